@@ -1,0 +1,5 @@
+std = "luajit"
+max_line_length = 100
+self = false
+exclude_files = { "build*/**", ".cache/**" }
+files["spec"] = { std = "+busted" }

@@ -1,0 +1,18 @@
+# The build folder has the layout of an install, so build/bin/th runs as it is. All paths between
+# the parts are relative, which makes both relocatable.
+set(RK_LUA_DIR share/lua/5.1)
+set(RK_LUA_LIB_DIR lib/lua/5.1)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(CMAKE_INSTALL_RPATH $ORIGIN/../lib)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+set(CMAKE_INSTALL_MESSAGE NEVER)
+
+# Sets `variable` to the C files under the given folders. A file registers what it defines, so
+# adding one changes no list.
+function(rk_sources variable)
+  list(TRANSFORM ARGN APPEND /*.c OUTPUT_VARIABLE patterns)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${patterns})
+  set(${variable} ${files} PARENT_SCOPE)
+endfunction()

@@ -1,0 +1,22 @@
+#include "base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { MESSAGE_SIZE = 2048 };
+
+static _Thread_local char message[MESSAGE_SIZE];
+
+const char *rk_last_error(void) {
+    return message;
+}
+
+void rk_set_error(const char *format, ...) {
+    char next[MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(next, sizeof next, format, arguments);
+    va_end(arguments);
+    memcpy(message, next, strlen(next) + 1);
+}

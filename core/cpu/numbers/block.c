@@ -1,0 +1,90 @@
+#include "cpu/numbers/block.h"
+
+#include "ops/op.h"
+
+const element *load_block(element *buffer, const rk_tensor *tensor, run from) {
+    const void *data = rk_data(tensor);
+    if (tensor->dtype == ELEMENT_TYPE && from.stride == 1) return (element *)data + from.offset;
+#define LOAD(tag, type)                                                                            \
+    case tag:                                                                                      \
+        for (int64_t i = 0; i < from.count; i++)                                                   \
+            buffer[i] = (element)((const type *)data)[from.offset + i * from.stride];              \
+        break;
+#define LOAD_REAL(tag, type)                                                                       \
+    case tag:                                                                                      \
+        for (int64_t i = 0; i < from.count; i++)                                                   \
+            buffer[i] = to_element(((const type *)data)[from.offset + i * from.stride]);           \
+        break;
+    switch (tensor->dtype) {
+        RK_EACH_INTEGER_TYPE(LOAD)
+        RK_EACH_REAL_TYPE(LOAD_REAL)
+    case RK_HALF:
+        for (int64_t i = 0; i < from.count; i++)
+            buffer[i] =
+                to_element(rk_half_to_float(((const uint16_t *)data)[from.offset + i * from.stride]));
+    }
+    return buffer;
+}
+
+RK_INLINE int64_t to_integer(element value) {
+    return is_whole() ? (int64_t)value : rk_truncate((double)value);
+}
+
+void store_block(const rk_tensor *tensor, run to, const element *values) {
+    void *data = rk_data(tensor);
+#define STORE(tag, type, value)                                                                    \
+    case tag:                                                                                      \
+        for (int64_t i = 0; i < to.count; i++)                                                     \
+            ((type *)data)[to.offset + i * to.stride] = (type)(value);                             \
+        break;
+#define STORE_INTEGER(tag, type) STORE(tag, type, to_integer(values[i]))
+#define STORE_REAL(tag, type) STORE(tag, type, values[i])
+    switch (tensor->dtype) {
+        RK_EACH_INTEGER_TYPE(STORE_INTEGER)
+        RK_EACH_REAL_TYPE(STORE_REAL)
+        STORE(RK_HALF, uint16_t, rk_float_to_half((float)values[i]))
+    }
+}
+
+typedef void op_fn(int64_t count, element *result, const element *const *in, element a, element b);
+
+/* The result may be the very array of an operand, which `omp simd` allows. */
+#define RK_OP(name, types, operands, value)                                                        \
+    static void op_##name(int64_t count, element *result, const element *const *in, element a,     \
+                          element b) {                                                             \
+        if (!rk_op_types_include(RK_TYPES_##types, !is_whole())) return;                           \
+        const element *xs = in[0], *us = in[(operands) > 1], *vs = in[(operands)-1];               \
+        _Pragma("omp simd") for (int64_t i = 0; i < count; i++) {                                  \
+            const element x = xs[i], u = us[i], v = vs[i], y = u;                                  \
+            (void)x, (void)u, (void)v, (void)y, (void)a, (void)b;                                  \
+            result[i] = (element)(value);                                                          \
+        }                                                                                          \
+    }
+#include "ops/each_op.h"
+
+static op_fn *const functions[RK_OP_COUNT] = {
+#define RK_OP(name, types, operands, value) op_##name,
+#include "ops/each_op.h"
+};
+
+static const element *constant_block(evaluator *e, int64_t count) {
+    const element value = to_element(e->formula->number);
+    for (int64_t i = e->constants; i < count; i++) e->constant[i] = value;
+    e->constants = rk_max(e->constants, count);
+    return e->constant;
+}
+
+const element *evaluate(evaluator *e, element *result, const int64_t *offset, const int64_t *stride,
+                        int64_t count) {
+    const rk_formula *formula = e->formula;
+    const bool copies = formula->op == rk_op_copy;
+    const element *in[FORMULA_OPERANDS] = {NULL};
+    for (int k = 0; k < rk_ops[formula->op].operands; k++) {
+        element *buffer = copies ? result : e->buffer[k];
+        in[k] = e->operand[k] ? load_block(buffer, e->operand[k], (run){offset[k], stride[k], count})
+                              : constant_block(e, count);
+    }
+    if (copies) return in[0];
+    functions[formula->op](count, result, in, to_element(formula->a), to_element(formula->b));
+    return result;
+}

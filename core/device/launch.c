@@ -1,0 +1,138 @@
+/* The one door to the kernels. It checks that the operands lie in their storages and on one
+ * device, and stands in with copies wherever a kernel cannot take an operand as it is. */
+#include "device/loop.h"
+#include "device/memory.h"
+#include "tensor/view.h"
+
+#include <rekindle/arithmetic.h>
+
+enum { OPERANDS = RK_MAX_RESULTS + RK_MAX_INPUTS };
+
+typedef enum layout { POINTWISE, STRIDED, DENSE } layout;
+
+static const layout layouts[RK_KERNEL_COUNT] = {
+#define RK_KERNEL(name, layout) layout,
+#include "device/kernels.def"
+#undef RK_KERNEL
+};
+
+/* Copies of operands, by their place in the task: results first. Only those marked are set. */
+typedef struct stand_ins {
+    rk_tensor tensor[OPERANDS];
+    unsigned used;
+} stand_ins;
+
+static const rk_tensor *operand(const rk_task *task, int i) {
+    return i < RK_MAX_RESULTS ? task->out[i] : task->in[i - RK_MAX_RESULTS];
+}
+
+static rk_tensor *stand_in(stand_ins *copies, rk_task *task, int i, rk_device *device) {
+    rk_tensor *copy = &copies->tensor[i];
+    *copy = rk_empty(device, operand(task, i)->dtype);
+    copies->used |= 1U << i;
+    if (i < RK_MAX_RESULTS) task->out[i] = copy;
+    else task->in[i - RK_MAX_RESULTS] = copy;
+    return copy;
+}
+
+static void drop(stand_ins *copies) {
+    for (int i = 0; i < OPERANDS; i++)
+        if (copies->used >> i & 1) rk_tensor_clear(&copies->tensor[i]);
+}
+
+/* Copies the bytes that `from` spans into the span of `to`, which has the same strides. */
+static rk_status transfer_span(const rk_tensor *to, const rk_tensor *from) {
+    return rk_device_transfer(rk_device_of(to), rk_data(to), rk_device_of(from), rk_data(from),
+                              (size_t)(rk_span(from) * rk_dtype_size(from->dtype)));
+}
+
+/* The host's copies keep the strides, so that the kernel meets the layout that it was promised.
+ * An input that is a result stays one, since an overlapping result reads what it wrote. */
+static rk_status run_on_host(rk_kernel kernel, const rk_task *task) {
+    __attribute__((cleanup(drop))) stand_ins copies = {.used = 0};
+    rk_task staged = *task;
+    for (int i = 0; i < OPERANDS; i++) {
+        const rk_tensor *original = operand(task, i);
+        if (!original) continue;
+        if (i >= RK_MAX_RESULTS && task->out[0] && rk_same_view(original, task->out[0])) {
+            staged.in[i - RK_MAX_RESULTS] = staged.out[0];
+            continue;
+        }
+        rk_tensor *copy = stand_in(&copies, &staged, i, rk_cpu());
+        RK_TRY(rk_tensor_resize(copy, RK_SHAPE(rk_span(original))));
+        RK_TRY(rk_tensor_set_storage(copy, copy->storage, 0, &original->shape, original->stride));
+        RK_TRY(transfer_span(copy, original));
+    }
+    RK_TRY(rk_cpu()->kernel[kernel](&staged));
+    /* Element by element, since the gaps in one result's span may belong to another. */
+    for (int i = 0; i < RK_MAX_RESULTS; i++) {
+        rk_tensor *result = task->out[i];
+        if (!result) continue;
+        const bool whole = layouts[kernel] == POINTWISE || rk_overlaps_itself(result);
+        RK_TRY(whole ? transfer_span(result, staged.out[i]) : rk_copy(result, staged.out[i]));
+    }
+    return RK_OK;
+}
+
+static rk_status run(rk_device *device, rk_kernel kernel, const rk_task *task) {
+    for (int i = 0; i < RK_MAX_RESULTS; i++)
+        if (task->out[i]) rk_storage_touch(task->out[i]->storage);
+    if (device->is_host) return device->kernel[kernel](task);
+    const bool in_order = layouts[kernel] == POINTWISE && rk_overlaps_itself(task->out[0]);
+    if (in_order || !device->kernel[kernel]) return run_on_host(kernel, task);
+    return device->kernel[kernel](task);
+}
+
+static bool overlap(const rk_tensor *a, const rk_tensor *b) {
+    if (a->storage != b->storage && !a->storage->owner && !b->storage->owner) return false;
+    const uintptr_t a_start = (uintptr_t)rk_data(a), b_start = (uintptr_t)rk_data(b);
+    return a_start < b_start + (uintptr_t)(rk_span(b) * rk_dtype_size(b->dtype)) &&
+           b_start < a_start + (uintptr_t)(rk_span(a) * rk_dtype_size(a->dtype));
+}
+
+static bool needs_copy(layout accepted, const rk_task *task, int i) {
+    const rk_tensor *tensor = operand(task, i);
+    if (accepted == DENSE && !rk_is_contiguous(tensor)) return true;
+    if (i < RK_MAX_RESULTS) return accepted == STRIDED && rk_overlaps_itself(tensor);
+    for (int r = 0; r < RK_MAX_RESULTS; r++) {
+        const rk_tensor *result = task->out[r];
+        if (result && overlap(result, tensor) &&
+            !(accepted == POINTWISE && rk_same_view(result, tensor)))
+            return true;
+    }
+    return false;
+}
+
+static rk_status run_on_copies(rk_device *device, rk_kernel kernel, const rk_task *task,
+                               unsigned copied) {
+    __attribute__((cleanup(drop))) stand_ins copies = {.used = 0};
+    rk_task staged = *task;
+    for (int i = 0; i < OPERANDS; i++) {
+        if (!(copied >> i & 1)) continue;
+        rk_tensor *copy = stand_in(&copies, &staged, i, device);
+        RK_TRY(rk_tensor_resize(copy, &operand(task, i)->shape));
+        RK_TRY(rk_copy(copy, operand(task, i)));
+    }
+    RK_TRY(run(device, kernel, &staged));
+    for (int i = 0; i < RK_MAX_RESULTS; i++)
+        if (copied >> i & 1) RK_TRY(rk_copy(task->out[i], staged.out[i]));
+    return RK_OK;
+}
+
+rk_status rk_launch(rk_kernel kernel, const rk_task *task) {
+    rk_device *device = NULL;
+    unsigned copied = 0;
+    for (int i = 0; i < OPERANDS; i++) {
+        const rk_tensor *tensor = operand(task, i);
+        if (!tensor) continue;
+        if (tensor->ndim == 0) return RK_OK;
+        RK_TRY(rk_check_bounds(tensor));
+        if (!device) device = tensor->storage->device;
+        if (tensor->storage->device != device)
+            return rk_fail(RK_ERROR_TYPE, "the tensors must be on one device, but are on %s and %s",
+                           device->name, tensor->storage->device->name);
+        copied |= (unsigned)needs_copy(layouts[kernel], task, i) << i;
+    }
+    if (!device) return RK_OK;
+    return copied ? run_on_copies(device, kernel, task, copied) : run(device, kernel, task);
+}

@@ -1,0 +1,93 @@
+/* Tensors: strided views of a reference-counted storage.
+ *
+ * Dimensions and offsets count from 0. Positions held in a tensor (indices, class labels) count
+ * from 1, as they do in Lua and in saved files. A tensor with no dimensions is empty. */
+#ifndef REKINDLE_TENSOR_H
+#define REKINDLE_TENSOR_H
+
+#include <rekindle/status.h>
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define RK_MAX_DIMS 16
+
+typedef enum rk_dtype {
+    RK_BYTE,
+    RK_CHAR,
+    RK_SHORT,
+    RK_INT,
+    RK_LONG,
+    RK_FLOAT,
+    RK_DOUBLE,
+    RK_HALF,
+} rk_dtype;
+
+typedef struct rk_shape {
+    int ndim;
+    int64_t size[RK_MAX_DIMS];
+} rk_shape;
+
+typedef struct rk_device rk_device;
+typedef struct rk_tensor rk_tensor;
+
+/* The host's processor and memory. */
+rk_device *rk_cpu(void);
+
+/* Makes a tensor with undefined elements, which the caller releases. `shape` may be NULL, for an
+ * empty tensor that takes its shape when it is first used as a result. */
+rk_status rk_tensor_new(rk_tensor **tensor, rk_device *device, rk_dtype dtype,
+                        const rk_shape *shape);
+
+/* References may be taken and dropped on any thread. Releasing NULL does nothing. */
+void rk_tensor_retain(rk_tensor *tensor);
+void rk_tensor_release(rk_tensor *tensor);
+
+rk_dtype rk_tensor_dtype(const rk_tensor *tensor);
+rk_device *rk_tensor_device(const rk_tensor *tensor);
+const rk_shape *rk_tensor_shape(const rk_tensor *tensor);
+int64_t rk_tensor_count(const rk_tensor *tensor);
+
+/* Gives `tensor` a contiguous layout of `shape`, growing its storage if need be. A tensor that
+ * has the shape already keeps its strides. A size of 0 anywhere makes it empty. */
+rk_status rk_tensor_resize(rk_tensor *tensor, const rk_shape *shape);
+
+/* Move all elements, in row-major order, from or to a host array of `count` elements of `dtype`,
+ * converting them. RK_ERROR_SHAPE if the counts differ. */
+rk_status rk_tensor_write(rk_tensor *tensor, const void *values, rk_dtype dtype, int64_t count);
+rk_status rk_tensor_read(const rk_tensor *tensor, void *values, rk_dtype dtype, int64_t count);
+
+/* The functions below make `view` show elements of `source`. Nothing is copied: `view` retains
+ * the storage, and may be `source` itself. On failure `view` is unchanged. */
+
+/* All of them. The two must have one element type. */
+rk_status rk_tensor_set(rk_tensor *view, const rk_tensor *source);
+
+/* `length` slices along `dim`, from `start`. */
+rk_status rk_tensor_narrow(rk_tensor *view, const rk_tensor *source, int dim, int64_t start,
+                           int64_t length);
+
+/* One slice, without the dimension. A slice of a vector is a vector of one element. */
+rk_status rk_tensor_select(rk_tensor *view, const rk_tensor *source, int dim, int64_t index);
+
+rk_status rk_tensor_transpose(rk_tensor *view, const rk_tensor *source, int dim, int other);
+
+/* The same elements in row-major order under `shape`, in which one size may be -1 for "the
+ * rest". RK_ERROR_SHAPE if no strides can express that. */
+rk_status rk_tensor_view(rk_tensor *view, const rk_tensor *source, const rk_shape *shape);
+
+/* Repeats dimensions of size 1, and adds leading ones, to reach `shape`. */
+rk_status rk_tensor_expand(rk_tensor *view, const rk_tensor *source, const rk_shape *shape);
+
+/* Every window of `length` slices along `dim`, `step` apart, in a new last dimension. */
+rk_status rk_tensor_unfold(rk_tensor *view, const rk_tensor *source, int dim, int64_t length,
+                           int64_t step);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

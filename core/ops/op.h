@@ -1,0 +1,30 @@
+/* What is known about each row of ops.def. */
+#ifndef RK_OPS_OP_H
+#define RK_OPS_OP_H
+
+#include "device/kernels.h"
+
+typedef enum rk_op_types { RK_TYPES_ANY, RK_TYPES_REAL, RK_TYPES_WHOLE } rk_op_types;
+
+typedef struct rk_op_info {
+    const char *name;
+    rk_op_types types;
+    int operands;
+    const char *value;
+} rk_op_info;
+
+extern const rk_op_info rk_ops[RK_OP_COUNT];
+
+RK_INLINE bool rk_op_types_include(rk_op_types types, bool real) {
+    return types != (real ? RK_TYPES_WHOLE : RK_TYPES_REAL);
+}
+
+/* The gradient's op, for a unary op or a loss. */
+RK_INLINE rk_op rk_op_gradient(rk_op op) {
+    return (rk_op)(op + 1);
+}
+
+/* Whether the op's value mentions a variable, such as 'x' or 'y'. */
+bool rk_op_reads(rk_op op, char variable);
+
+#endif

@@ -1,0 +1,25 @@
+/* The generator's state, and drawing from any distribution. */
+#ifndef RK_OPS_RANDOM_H
+#define RK_OPS_RANDOM_H
+
+#include "device/kernels.h"
+
+enum { RK_TWISTER_WORDS = 624 };
+
+struct rk_generator {
+    uint64_t seed;
+    uint32_t state[RK_TWISTER_WORDS];
+    int used; /* words of the state that have been handed out */
+
+    /* Normal values come in pairs. These two uniform draws still owe their second. */
+    bool normal_pending;
+    double normal_turn, normal_tail;
+};
+
+/* The next `count` 32-bit words of the stream. */
+void rk_generator_draw(rk_generator *generator, uint32_t *words, int64_t count);
+
+/* Checks the parameters and fills a tensor of any element type, in row-major order. */
+rk_status rk_sample(rk_tensor *tensor, const rk_random_args *args);
+
+#endif

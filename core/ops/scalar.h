@@ -1,0 +1,75 @@
+/* The functions that rows of ops.def call, for one `element` type: int64_t, float or double.
+ * The includer defines that type and makes the C library's functions generic in it; CUDA includes
+ * this inside a class template. So it has no include guard and no includes. */
+
+RK_INLINE bool is_whole(void) {
+    return (element)0.5 == 0;
+}
+
+RK_INLINE element lt(element x, element u) {
+    return x < u ? 1 : 0;
+}
+
+RK_INLINE element le(element x, element u) {
+    return x <= u ? 1 : 0;
+}
+
+RK_INLINE element gt(element x, element u) {
+    return lt(u, x);
+}
+
+RK_INLINE element ge(element x, element u) {
+    return le(u, x);
+}
+
+RK_INLINE element where(element condition, element yes, element no) {
+    return condition != 0 ? yes : no;
+}
+
+RK_INLINE element chain(element gradient, element slope) {
+    return slope != 0 ? gradient * slope : 0;
+}
+
+RK_INLINE element sign(element x) {
+    return gt(x, 0) - lt(x, 0);
+}
+
+RK_INLINE element magnitude(element x) {
+    return x <= 0 ? 0 - x : x;
+}
+
+/* Both pass NaN on. */
+RK_INLINE element cmax(element x, element u) {
+    return (x < u) | (u != u) ? u : x;
+}
+
+RK_INLINE element cmin(element x, element u) {
+    return (x > u) | (u != u) ? u : x;
+}
+
+RK_INLINE element sigmoid(element x) {
+    return (element)(1 / (1 + exp(-x)));
+}
+
+/* Whole division by 0 is refused before a kernel runs, and by -1 it can trap. */
+RK_INLINE element quotient(element x, element u) {
+    return is_whole() && (u == 0 || u == -1) ? x * u : x / u;
+}
+
+RK_INLINE element truncated_modulo(element x, element u) {
+    return is_whole() ? x - quotient(x, u) * u : (element)fmod(x, u);
+}
+
+RK_INLINE element floored_modulo(element x, element u) {
+    const element rest = truncated_modulo(x, u);
+    return rest != 0 && (rest < 0) != (u < 0) ? rest + u : rest;
+}
+
+RK_INLINE element power(element x, element u) {
+    if (!is_whole()) return (element)pow(x, u);
+    if (u < 0 && magnitude(x) != 1) return 0;
+    uint64_t result = 1, base = (uint64_t)x;
+    for (uint64_t bits = (uint64_t)magnitude(u); bits != 0; bits >>= 1, base *= base)
+        if (bits & 1) result *= base;
+    return (element)result;
+}

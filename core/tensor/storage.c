@@ -1,0 +1,142 @@
+#include "tensor/storage.h"
+
+#include "base/heap.h"
+#include "device/memory.h"
+
+#include <inttypes.h>
+
+static rk_status byte_count(size_t *bytes, rk_dtype dtype, int64_t size) {
+    int64_t product = 0;
+    if (size < 0) return rk_fail(RK_ERROR_ARGUMENT, "the size %" PRId64 " is negative", size);
+    if (__builtin_mul_overflow(size, rk_dtype_size(dtype), &product))
+        return rk_fail(RK_ERROR_ARGUMENT, "%" PRId64 " %s elements are too large for any memory",
+                       size, rk_dtype_name(dtype));
+    *bytes = (size_t)product;
+    return RK_OK;
+}
+
+static size_t bytes_held(const rk_storage *storage) {
+    return (size_t)(storage->size * rk_dtype_size(storage->dtype));
+}
+
+static void *element_at(const rk_storage *storage, int64_t index) {
+    return (char *)storage->data + index * rk_dtype_size(storage->dtype);
+}
+
+static void leave_to_owner(rk_storage *storage) {
+    (void)storage;
+}
+
+rk_status rk_storage_wrap(rk_storage **storage, rk_device *device, rk_dtype dtype, void *data,
+                          int64_t size, void *owner, void (*release_owner)(rk_storage *)) {
+    RK_TRY(RK_NEW(storage, 1));
+    **storage = (rk_storage){
+        .data = data,
+        .size = size,
+        .dtype = dtype,
+        .device = device,
+        .references = 1,
+        .version = 1,
+        .owner = owner,
+        .release_owner = release_owner ? release_owner : leave_to_owner,
+    };
+    return RK_OK;
+}
+
+rk_status rk_storage_new(rk_storage **storage, rk_device *device, rk_dtype dtype, int64_t size) {
+    rk_storage *made = NULL;
+    RK_TRY(rk_storage_wrap(&made, device, dtype, NULL, 0, NULL, NULL));
+    made->release_owner = NULL;
+    const rk_status status = rk_storage_resize(made, size);
+    if (status == RK_OK) *storage = made;
+    else free(made);
+    return status;
+}
+
+static void release_whole(rk_storage *part) {
+    rk_storage *whole = part->owner;
+    __atomic_sub_fetch(&whole->borrowers, 1, __ATOMIC_RELAXED);
+    rk_storage_release(whole);
+}
+
+rk_status rk_storage_part(rk_storage **part, rk_storage *whole, int64_t start, int64_t size) {
+    if (start < 0 || size < 0 || start > whole->size || size > whole->size - start)
+        return rk_fail(RK_ERROR_RANGE,
+                       "%" PRId64 " elements from position %" PRId64
+                       " are out of range for a storage of %" PRId64,
+                       size, start + 1, whole->size);
+    void *data = size > 0 ? element_at(whole, start) : NULL;
+    /* Borrowing from the first owner keeps chains of parts one link long. */
+    if (whole->release_owner == release_whole) whole = whole->owner;
+    RK_TRY(rk_storage_wrap(part, whole->device, whole->dtype, data, size, whole, release_whole));
+    rk_storage_retain(whole);
+    __atomic_add_fetch(&whole->borrowers, 1, __ATOMIC_RELAXED);
+    return RK_OK;
+}
+
+void rk_storage_retain(rk_storage *storage) {
+    if (storage) __atomic_add_fetch(&storage->references, 1, __ATOMIC_RELAXED);
+}
+
+void rk_storage_release(rk_storage *storage) {
+    if (!storage || __atomic_sub_fetch(&storage->references, 1, __ATOMIC_ACQ_REL) > 0) return;
+    if (storage->release_owner) storage->release_owner(storage);
+    else rk_device_release(storage->device, storage->data, bytes_held(storage));
+    free(storage);
+}
+
+rk_status rk_storage_resize(rk_storage *storage, int64_t size) {
+    size_t bytes = 0;
+    RK_TRY(byte_count(&bytes, storage->dtype, size));
+    if (size == storage->size) return RK_OK;
+    if (storage->release_owner || __atomic_load_n(&storage->borrowers, __ATOMIC_RELAXED) > 0)
+        return rk_fail(RK_ERROR_STATE,
+                       "cannot resize a storage of %" PRId64 " elements to %" PRId64
+                       ": its memory is mapped, or shared with another storage",
+                       storage->size, size);
+    rk_device *device = storage->data ? storage->device : rk_device_current(storage->device);
+    const size_t held = bytes_held(storage);
+    void *data = NULL;
+    RK_TRY(rk_device_allocate(device, &data, bytes));
+    const rk_status status =
+        rk_device_transfer(device, data, device, storage->data, held < bytes ? held : bytes);
+    if (status != RK_OK) {
+        rk_device_release(device, data, bytes);
+        return status;
+    }
+    rk_device_release(device, storage->data, held);
+    storage->data = data;
+    storage->size = size;
+    storage->device = device;
+    return RK_OK;
+}
+
+static rk_status check_index(const rk_storage *storage, int64_t index) {
+    if (index >= 0 && index < storage->size) return RK_OK;
+    return rk_fail(RK_ERROR_RANGE, "position %" PRId64 " is out of range for a storage of %" PRId64,
+                   index + 1, storage->size);
+}
+
+rk_status rk_storage_get(const rk_storage *storage, int64_t index, double *value) {
+    RK_TRY(check_index(storage, index));
+    const void *element = element_at(storage, index);
+    max_align_t copy;
+    if (!storage->device->is_host) {
+        RK_TRY(rk_device_transfer(rk_cpu(), &copy, storage->device, element,
+                                  (size_t)rk_dtype_size(storage->dtype)));
+        element = &copy;
+    }
+    *value = rk_element_load(element, storage->dtype);
+    return RK_OK;
+}
+
+rk_status rk_storage_put(rk_storage *storage, int64_t index, double value) {
+    RK_TRY(check_index(storage, index));
+    rk_storage_touch(storage);
+    void *element = element_at(storage, index);
+    max_align_t copy;
+    rk_element_store(storage->device->is_host ? element : &copy, storage->dtype, value);
+    if (storage->device->is_host) return RK_OK;
+    return rk_device_transfer(storage->device, element, rk_cpu(), &copy,
+                              (size_t)rk_dtype_size(storage->dtype));
+}

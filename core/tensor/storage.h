@@ -1,0 +1,52 @@
+/* A storage is a flat, reference-counted array on one device. Resizing may move `data` and may
+ * leave a tensor pointing past the end, so every access checks the view against `size`. */
+#ifndef RK_TENSOR_STORAGE_H
+#define RK_TENSOR_STORAGE_H
+
+#include "base/error.h"
+#include "tensor/dtype.h"
+
+typedef struct rk_storage {
+    void *data;
+    int64_t size; /* in elements */
+    rk_dtype dtype;
+    rk_device *device;
+    int references;
+    int borrowers;    /* storages that point into `data`, which therefore cannot move */
+    uint64_t version; /* grows with each write; see rk_storage_touch */
+    uint64_t kept;    /* the version that is still to be read; see rk_tensor_keep */
+
+    /* Memory from elsewhere has an owner, which is told when it is no longer used. */
+    void *owner;
+    void (*release_owner)(struct rk_storage *storage);
+} rk_storage;
+
+rk_status rk_storage_new(rk_storage **storage, rk_device *device, rk_dtype dtype, int64_t size);
+
+/* Wraps memory that the storage does not own and cannot grow. `release_owner` may be NULL. */
+rk_status rk_storage_wrap(rk_storage **storage, rk_device *device, rk_dtype dtype, void *data,
+                          int64_t size, void *owner, void (*release_owner)(rk_storage *));
+
+/* A storage for `size` elements of `whole` from `start`, which it retains. */
+rk_status rk_storage_part(rk_storage **part, rk_storage *whole, int64_t start, int64_t size);
+
+void rk_storage_retain(rk_storage *storage);
+void rk_storage_release(rk_storage *storage);
+
+/* Keeps the elements that the old and new sizes have in common. */
+rk_status rk_storage_resize(rk_storage *storage, int64_t size);
+
+/* One element, on any device. */
+rk_status rk_storage_get(const rk_storage *storage, int64_t index, double *value);
+rk_status rk_storage_put(rk_storage *storage, int64_t index, double value);
+
+static inline uint64_t rk_storage_version(const rk_storage *storage) {
+    return __atomic_load_n(&storage->version, __ATOMIC_RELAXED);
+}
+
+/* Records a write. Threads that write at once may count as one, which still shows a change. */
+static inline void rk_storage_touch(rk_storage *storage) {
+    __atomic_store_n(&storage->version, rk_storage_version(storage) + 1, __ATOMIC_RELAXED);
+}
+
+#endif
