@@ -1,0 +1,21 @@
+pkg_check_modules(LuaJIT REQUIRED IMPORTED_TARGET luajit)
+include(LuaPackage)
+
+# What the packages' C modules share. The host program supplies LuaJIT's own symbols.
+rk_sources(sources binding)
+add_library(rekindle-lua SHARED ${sources})
+target_include_directories(rekindle-lua PUBLIC . ${LuaJIT_INCLUDE_DIRS})
+target_link_libraries(rekindle-lua PUBLIC rekindle rk_core_headers m)
+target_link_options(rekindle-lua PRIVATE LINKER:-Bsymbolic LINKER:-z,nodelete)
+install(TARGETS rekindle-lua LIBRARY DESTINATION lib)
+
+# Every other folder is a package. It has a CMakeLists.txt only if it needs more than the default.
+file(GLOB folders CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
+list(REMOVE_ITEM folders binding CMakeLists.txt)
+foreach(folder IN LISTS folders)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  else()
+    rk_lua_package(${folder})
+  endif()
+endforeach()

@@ -5,7 +5,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* The loop's operands: the side that runs in step with the index, and the side that it addresses. */
+/* The loop's operands: the side that runs in step with the index, and the side that it addresses.
+ */
 enum { PLAIN, INDEX, ADDRESSED };
 
 typedef enum movement { GATHER, SCATTER, SCATTER_ADD } movement;
@@ -58,17 +59,23 @@ RK_INLINE void move_run(const job *work, const rk_cursor *at, rk_dtype dtype) {
     char *addressed = work->addressed + at->offset[ADDRESSED] * size;
     if (index_step == 0 && plain_step == size && addressed_step == size) {
         char *slice = addressed + (*index - 1) * jump;
-        if (how == GATHER) memcpy(plain, slice, (size_t)(length * size));
-        else if (how == SCATTER) memcpy(slice, plain, (size_t)(length * size));
+        if (how == GATHER)
+            memcpy(plain, slice, (size_t)(length * size));
+        else if (how == SCATTER)
+            memcpy(slice, plain, (size_t)(length * size));
         else
-            for (int64_t i = 0; i < length; i++) add_element(dtype, slice + i * size, plain + i * size);
+            for (int64_t i = 0; i < length; i++)
+                add_element(dtype, slice + i * size, plain + i * size);
         return;
     }
     for (int64_t i = 0; i < length; i++, plain += plain_step) {
         char *found = addressed + i * addressed_step + (index[i * index_step] - 1) * jump;
-        if (how == GATHER) memcpy(plain, found, (size_t)size);
-        else if (how == SCATTER) memcpy(found, plain, (size_t)size);
-        else add_element(dtype, found, plain);
+        if (how == GATHER)
+            memcpy(plain, found, (size_t)size);
+        else if (how == SCATTER)
+            memcpy(found, plain, (size_t)size);
+        else
+            add_element(dtype, found, plain);
     }
 }
 
@@ -92,14 +99,20 @@ static rk_status move(const rk_task *task, movement how, const rk_tensor *plain,
     const int dim = ((const rk_index_args *)task->args)->dim;
     const rk_tensor *index = task->in[1];
     RK_TRY(check_positions(index, addressed->size[dim]));
-    job work = {how, plain->dtype, .plain = rk_data(plain), .addressed = rk_data(addressed),
-                .index = rk_data(index), .step = addressed->stride[dim]};
+    job work = {how,
+                plain->dtype,
+                .plain = rk_data(plain),
+                .addressed = rk_data(addressed),
+                .index = rk_data(index),
+                .step = addressed->stride[dim]};
     rk_tensor first_slice = *addressed;
     first_slice.stride[dim] = 0;
     rk_loop_plan(&work.loop, (rk_operands){plain, index, &first_slice}, 0, false);
     /* A position may come twice, so scattering stays on one thread and in order. */
-    if (how == GATHER) rk_parallel_for(work.loop.count, 1, move_range, &work);
-    else move_range(&work, 0, work.loop.count);
+    if (how == GATHER)
+        rk_parallel_for(work.loop.count, 1, move_range, &work);
+    else
+        move_range(&work, 0, work.loop.count);
     return RK_OK;
 }
 

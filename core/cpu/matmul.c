@@ -36,7 +36,8 @@ static void multiply_integers(const rk_task *task, int64_t index) {
         int64_t *row = (int64_t *)matrix(c, index) + i * c->stride[1];
         for (int64_t j = 0; j < c->size[2]; j++) row[j] *= rk_truncate(args->beta);
         for (int64_t k = 0; k < a->size[2]; k++) {
-            const int64_t factor = rk_truncate(args->alpha) * left[i * a->stride[1] + k * a->stride[2]];
+            const int64_t factor =
+                rk_truncate(args->alpha) * left[i * a->stride[1] + k * a->stride[2]];
             for (int64_t j = 0; j < c->size[2]; j++)
                 row[j] += factor * right[k * b->stride[1] + j * b->stride[2]];
         }

@@ -33,6 +33,8 @@ static void run_team(int64_t count, int64_t wanted, rk_range_fn *body, const voi
 
 void rk_parallel_for(int64_t count, int64_t cost, rk_range_fn *body, const void *context) {
     const int64_t wanted = rk_min(count, rk_truncate((double)count * (double)cost / RK_GRAIN));
-    if (wanted > 1 && rk_thread_count() > 1) run_team(count, wanted, body, context);
-    else if (count > 0) body(context, 0, count);
+    if (wanted > 1 && rk_thread_count() > 1)
+        run_team(count, wanted, body, context);
+    else if (count > 0)
+        body(context, 0, count);
 }

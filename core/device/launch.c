@@ -30,8 +30,10 @@ static rk_tensor *stand_in(stand_ins *copies, rk_task *task, int i, rk_device *d
     rk_tensor *copy = &copies->tensor[i];
     *copy = rk_empty(device, operand(task, i)->dtype);
     copies->used |= 1U << i;
-    if (i < RK_MAX_RESULTS) task->out[i] = copy;
-    else task->in[i - RK_MAX_RESULTS] = copy;
+    if (i < RK_MAX_RESULTS)
+        task->out[i] = copy;
+    else
+        task->in[i - RK_MAX_RESULTS] = copy;
     return copy;
 }
 

@@ -6,8 +6,10 @@
 static rk_status check_types(const rk_tensor **typed, const rk_expr *expr) {
     for (int i = expr->op == rk_op_where; i < RK_EXPR_OPERANDS; i++) {
         const rk_tensor *operand = expr->operand[i];
-        if (operand && !*typed) *typed = operand;
-        else if (operand) RK_TRY(rk_check_same_type(*typed, operand));
+        if (operand && !*typed)
+            *typed = operand;
+        else if (operand)
+            RK_TRY(rk_check_same_type(*typed, operand));
     }
     return RK_OK;
 }
@@ -68,12 +70,13 @@ rk_status rk_map(rk_tensor *result, const rk_expr *expr) {
     RK_PREPARED(ready);
     RK_TRY(rk_prepare(&ready, expr, result));
     if (ready.lead) RK_TRY(rk_tensor_resize(result, &ready.lead->shape));
-    return rk_launch(rk_kernel_map, &(rk_task){
-                                        .type = ready.type,
-                                        .out = {result},
-                                        .in = {ready.operand[0], ready.operand[1], ready.operand[2]},
-                                        .args = &ready.formula,
-                                    });
+    return rk_launch(rk_kernel_map,
+                     &(rk_task){
+                         .type = ready.type,
+                         .out = {result},
+                         .in = {ready.operand[0], ready.operand[1], ready.operand[2]},
+                         .args = &ready.formula,
+                     });
 }
 
 rk_status rk_fill(rk_tensor *tensor, double value) {

@@ -28,7 +28,8 @@ static uint32_t twisted(uint32_t word, uint32_t next, uint32_t lagged) {
 
 /* In three parts, so that no index wraps and the loops vectorise. */
 static void twist(uint32_t *state) {
-    for (int i = 0; i < WORDS - LAG; i++) state[i] = twisted(state[i], state[i + 1], state[i + LAG]);
+    for (int i = 0; i < WORDS - LAG; i++)
+        state[i] = twisted(state[i], state[i + 1], state[i + LAG]);
     for (int i = WORDS - LAG; i < WORDS - 1; i++)
         state[i] = twisted(state[i], state[i + 1], state[i + LAG - WORDS]);
     state[WORDS - 1] = twisted(state[WORDS - 1], state[0], state[LAG - 1]);

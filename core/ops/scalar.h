@@ -38,13 +38,17 @@ RK_INLINE element magnitude(element x) {
     return x <= 0 ? 0 - x : x;
 }
 
+RK_INLINE bool is_nan(element x) {
+    return (double)x != (double)x;
+}
+
 /* Both pass NaN on. */
 RK_INLINE element cmax(element x, element u) {
-    return (x < u) | (u != u) ? u : x;
+    return (x < u) | is_nan(u) ? u : x;
 }
 
 RK_INLINE element cmin(element x, element u) {
-    return (x > u) | (u != u) ? u : x;
+    return (x > u) | is_nan(u) ? u : x;
 }
 
 RK_INLINE element sigmoid(element x) {

@@ -35,9 +35,12 @@ enum { HALF_SIGN = 0x8000, HALF_INFINITY = 0x7c00, HALF_NAN = 0x7e00, HALF_ONE_E
 float rk_half_to_float(uint16_t half) {
     const int exponent = (half & HALF_INFINITY) >> 10, fraction = half % HALF_ONE_EXPONENT;
     float magnitude = 0;
-    if (exponent == 31) magnitude = fraction ? NAN : INFINITY;
-    else if (exponent == 0) magnitude = (float)fraction * 0x1p-24F;
-    else magnitude = (float)(HALF_ONE_EXPONENT + fraction) * (float)(1 << exponent) * 0x1p-25F;
+    if (exponent == 31)
+        magnitude = fraction ? NAN : INFINITY;
+    else if (exponent == 0)
+        magnitude = (float)fraction * 0x1p-24F;
+    else
+        magnitude = (float)(HALF_ONE_EXPONENT + fraction) * (float)(1 << exponent) * 0x1p-25F;
     return half & HALF_SIGN ? -magnitude : magnitude;
 }
 

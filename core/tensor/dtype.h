@@ -10,8 +10,8 @@ enum { RK_DTYPE_COUNT = RK_HALF + 1 };
 
 /* The types that C can compute with: all but Half. */
 #define RK_EACH_INTEGER_TYPE(X)                                                                    \
-    X(RK_BYTE, uint8_t) X(RK_CHAR, int8_t) X(RK_SHORT, int16_t) X(RK_INT, int32_t)                 \
-    X(RK_LONG, int64_t)
+    X(RK_BYTE, uint8_t)                                                                            \
+    X(RK_CHAR, int8_t) X(RK_SHORT, int16_t) X(RK_INT, int32_t) X(RK_LONG, int64_t)
 #define RK_EACH_REAL_TYPE(X) X(RK_FLOAT, float) X(RK_DOUBLE, double)
 
 RK_INLINE int64_t rk_dtype_size(rk_dtype dtype) {

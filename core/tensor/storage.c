@@ -48,8 +48,10 @@ rk_status rk_storage_new(rk_storage **storage, rk_device *device, rk_dtype dtype
     RK_TRY(rk_storage_wrap(&made, device, dtype, NULL, 0, NULL, NULL));
     made->release_owner = NULL;
     const rk_status status = rk_storage_resize(made, size);
-    if (status == RK_OK) *storage = made;
-    else free(made);
+    if (status == RK_OK)
+        *storage = made;
+    else
+        free(made);
     return status;
 }
 
@@ -80,8 +82,10 @@ void rk_storage_retain(rk_storage *storage) {
 
 void rk_storage_release(rk_storage *storage) {
     if (!storage || __atomic_sub_fetch(&storage->references, 1, __ATOMIC_ACQ_REL) > 0) return;
-    if (storage->release_owner) storage->release_owner(storage);
-    else rk_device_release(storage->device, storage->data, bytes_held(storage));
+    if (storage->release_owner)
+        storage->release_owner(storage);
+    else
+        rk_device_release(storage->device, storage->data, bytes_held(storage));
     free(storage);
 }
 

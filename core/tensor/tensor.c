@@ -17,8 +17,10 @@ rk_status rk_tensor_new(rk_tensor **tensor, rk_device *device, rk_dtype dtype,
     made->dtype = dtype;
     made->references = 1;
     const rk_status status = shape ? rk_tensor_resize(made, shape) : RK_OK;
-    if (status == RK_OK) *tensor = made;
-    else rk_tensor_release(made);
+    if (status == RK_OK)
+        *tensor = made;
+    else
+        rk_tensor_release(made);
     return status;
 }
 

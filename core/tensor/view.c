@@ -73,8 +73,10 @@ bool rk_try_reshape(rk_tensor *view, const rk_tensor *tensor, const rk_shape *sh
     for (int d = shape->ndim - 1; d >= 0; d--) {
         for (; left % shape->size[d] != 0; old--) {
             if (tensor->size[old] == 1) continue;
-            if (left == 1) stride = tensor->stride[old];
-            else if (tensor->stride[old] != left * stride) return false;
+            if (left == 1)
+                stride = tensor->stride[old];
+            else if (tensor->stride[old] != left * stride)
+                return false;
             left *= tensor->size[old];
         }
         result.stride[d] = stride;

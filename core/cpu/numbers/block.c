@@ -20,8 +20,8 @@ const element *load_block(element *buffer, const rk_tensor *tensor, run from) {
         RK_EACH_REAL_TYPE(LOAD_REAL)
     case RK_HALF:
         for (int64_t i = 0; i < from.count; i++)
-            buffer[i] =
-                to_element(rk_half_to_float(((const uint16_t *)data)[from.offset + i * from.stride]));
+            buffer[i] = to_element(
+                rk_half_to_float(((const uint16_t *)data)[from.offset + i * from.stride]));
     }
     return buffer;
 }
@@ -81,8 +81,9 @@ const element *evaluate(evaluator *e, element *result, const int64_t *offset, co
     const element *in[FORMULA_OPERANDS] = {NULL};
     for (int k = 0; k < rk_ops[formula->op].operands; k++) {
         element *buffer = copies ? result : e->buffer[k];
-        in[k] = e->operand[k] ? load_block(buffer, e->operand[k], (run){offset[k], stride[k], count})
-                              : constant_block(e, count);
+        in[k] = e->operand[k]
+                    ? load_block(buffer, e->operand[k], (run){offset[k], stride[k], count})
+                    : constant_block(e, count);
     }
     if (copies) return in[0];
     functions[formula->op](count, result, in, to_element(formula->a), to_element(formula->b));

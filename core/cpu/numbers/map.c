@@ -23,8 +23,10 @@ static void map_blocks(const void *context, int64_t begin, int64_t end) {
     while (rk_cursor_next(&at, work->longest)) {
         element *target = direct ? (element *)rk_data(result) + at.offset[0] : buffer;
         const element *values = evaluate(&e, target, at.offset + 1, stride + 1, at.length);
-        if (!direct) store_block(result, (run){at.offset[0], stride[0], at.length}, values);
-        else if (values != target) memcpy(target, values, (size_t)at.length * sizeof(element));
+        if (!direct)
+            store_block(result, (run){at.offset[0], stride[0], at.length}, values);
+        else if (values != target)
+            memcpy(target, values, (size_t)at.length * sizeof(element));
     }
 }
 
@@ -46,8 +48,10 @@ static void move_bytes(const void *context, int64_t begin, int64_t end) {
     const int64_t size = rk_dtype_size(task->out[0]->dtype);
     char *to = (char *)rk_data(task->out[0]) + begin * size;
     const size_t bytes = (size_t)((end - begin) * size);
-    if (task->in[0]) memmove(to, (char *)rk_data(task->in[0]) + begin * size, bytes);
-    else memset(to, 0, bytes);
+    if (task->in[0])
+        memmove(to, (char *)rk_data(task->in[0]) + begin * size, bytes);
+    else
+        memset(to, 0, bytes);
 }
 
 static rk_status map(const rk_task *task) {

@@ -26,8 +26,8 @@ RK_INLINE accumulator combine(rk_fold fold, accumulator a, accumulator b) {
     switch (fold) {
     case RK_FOLD_SUM: return a + b;
     case RK_FOLD_PRODUCT: return a * b;
-    case RK_FOLD_MAX: return (a < b) | (b != b) ? b : a;
-    default: return (a > b) | (b != b) ? b : a;
+    case RK_FOLD_MAX: return (a < b) | is_nan(b) ? b : a;
+    default: return (a > b) | is_nan(b) ? b : a;
     }
 }
 
@@ -36,7 +36,8 @@ static accumulator identity(rk_fold fold) {
     return to_element(fold == RK_FOLD_MAX ? -INFINITY : INFINITY);
 }
 
-RK_INLINE void fold_across(rk_fold fold, accumulator *totals, const element *values, int64_t count) {
+RK_INLINE void fold_across(rk_fold fold, accumulator *totals, const element *values,
+                           int64_t count) {
 #pragma omp simd
     for (int64_t i = 0; i < count; i++) totals[i] = combine(fold, totals[i], values[i]);
 }
@@ -58,8 +59,10 @@ static void fold_block(rk_fold fold, bool across, accumulator *totals, const ele
                        int64_t count) {
 #define FOLD(constant)                                                                             \
     case constant:                                                                                 \
-        if (across) fold_across(constant, totals, values, count);                                  \
-        else fold_along(constant, totals, values, count);                                          \
+        if (across)                                                                                \
+            fold_across(constant, totals, values, count);                                          \
+        else                                                                                       \
+            fold_along(constant, totals, values, count);                                           \
         break;
     switch (fold) {
         FOLD(RK_FOLD_SUM)
@@ -78,7 +81,8 @@ static void fold_part(const job *work, evaluator *e, const rk_cursor *group, int
     _Alignas(64) element buffer[BLOCK];
     for (int64_t i = 0; i < group->length; i++) totals[i] = identity(work->args->fold);
     rk_cursor at;
-    rk_cursor_start(&at, &work->folded, part * share, rk_min((part + 1) * share, work->folded.count));
+    rk_cursor_start(&at, &work->folded, part * share,
+                    rk_min((part + 1) * share, work->folded.count));
     while (rk_cursor_next(&at, across ? 1 : BLOCK)) {
         int64_t offset[FORMULA_OPERANDS];
         for (int k = 0; k < FORMULA_OPERANDS; k++) offset[k] = group->offset[k] + at.offset[k];
@@ -125,7 +129,8 @@ static void fold_units(const void *context, int64_t begin, int64_t end) {
     _Alignas(64) accumulator totals[BLOCK];
     for (int64_t unit = begin; unit < end; unit++) {
         rk_cursor group;
-        const int64_t first = find_group(&group, work, unit / work->parts), part = unit % work->parts;
+        const int64_t first = find_group(&group, work, unit / work->parts),
+                      part = unit % work->parts;
         if (work->parts > 1) {
             fold_part(work, &e, &group, part, work->partial + part * work->kept.count + first);
         } else {

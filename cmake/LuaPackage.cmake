@@ -1,0 +1,21 @@
+# Declares the Lua package in lua/NAME. Its Lua files are installed as they are, and linked into
+# the build folder so that an edit needs no build. The C files under lua/NAME/native, if there are
+# any, become the module NAME.native (the target lua_NAME), linked with the further arguments.
+function(rk_lua_package name)
+  set(folder ${PROJECT_SOURCE_DIR}/lua/${name})
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${RK_LUA_DIR})
+  file(CREATE_LINK ${folder} ${PROJECT_BINARY_DIR}/${RK_LUA_DIR}/${name} SYMBOLIC)
+  install(DIRECTORY ${folder} DESTINATION ${RK_LUA_DIR}
+    FILES_MATCHING PATTERN *.lua PATTERN native EXCLUDE)
+
+  rk_sources(sources ${folder}/native)
+  if(sources)
+    add_library(lua_${name} MODULE ${sources})
+    target_link_libraries(lua_${name} PRIVATE rekindle-lua ${ARGN})
+    target_link_options(lua_${name} PRIVATE LINKER:-Bsymbolic LINKER:-z,nodelete)
+    set_target_properties(lua_${name} PROPERTIES PREFIX "" OUTPUT_NAME native
+      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${RK_LUA_LIB_DIR}/${name}
+      INSTALL_RPATH $ORIGIN/../../..)
+    install(TARGETS lua_${name} LIBRARY DESTINATION ${RK_LUA_LIB_DIR}/${name})
+  endif()
+endfunction()

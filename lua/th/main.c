@@ -1,0 +1,35 @@
+/* th: LuaJIT with the packages of this install on its paths. The rest is the Lua package `th`. */
+#include <lauxlib.h>
+#include <libgen.h>
+#include <lualib.h>
+#include <stdlib.h>
+
+static const char start[] =
+    "local prefix, words = ...\n"
+    "local lua = prefix .. '/" RK_LUA_DIR "/?'\n"
+    "package.path = lua .. '.lua;' .. lua .. '/init.lua;' .. package.path\n"
+    "package.cpath = prefix .. '/" RK_LUA_LIB_DIR "/?.so;' .. package.cpath\n"
+    "return require('th')(words)\n";
+
+int main(int count, char **words) {
+    char *self = realpath("/proc/self/exe", NULL);
+    lua_State *L = luaL_newstate();
+    if (!self || !L) {
+        perror("th");
+        return EXIT_FAILURE;
+    }
+    luaL_openlibs(L);
+    luaL_loadstring(L, start);
+    lua_pushstring(L, dirname(dirname(self)));
+    free(self);
+    lua_newtable(L);
+    for (int i = 0; i < count; i++) {
+        lua_pushstring(L, words[i]);
+        lua_rawseti(L, -2, i);
+    }
+    const int failed = lua_pcall(L, 2, 1, 0);
+    if (failed) fprintf(stderr, "th: %s\n", lua_tostring(L, -1));
+    const int status = failed ? EXIT_FAILURE : (int)lua_tointeger(L, -1);
+    lua_close(L);
+    return status;
+}
