@@ -1,0 +1,15 @@
+# The C tests, one program each, in build/spec.
+add_library(rk_check STATIC c/check.c)
+target_include_directories(rk_check PUBLIC c)
+target_link_libraries(rk_check PUBLIC rekindle rk_core_headers m)
+
+file(GLOB tests CONFIGURE_DEPENDS c/*_test.c)
+foreach(source IN LISTS tests)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE rk_check)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/spec)
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()
+
+add_subdirectory(device)
