@@ -1,0 +1,33 @@
+/* Drawing a graph in Graphviz's DOT language: a box for each module, and a pill for each part of
+ * the input and the output. Tables are not drawn, but show as numbers on the edges. */
+#ifndef RK_GRAPH_DOT_H
+#define RK_GRAPH_DOT_H
+
+#include "graph/graph.h"
+
+/* Any text may be NULL, and any bytes stay text. */
+typedef struct rk_caption {
+    const char *title, *detail;
+    const char *shape; /* of the node's value */
+    bool learns;       /* the module has parameters */
+    int cluster;       /* from 1; 0 for none */
+} rk_caption;
+
+/* A frame around the modules of one container. */
+typedef struct rk_cluster {
+    const char *title;
+    int parent; /* an earlier cluster, from 1; 0 for none */
+} rk_cluster;
+
+typedef struct rk_drawing {
+    const rk_graph *graph;      /* planned */
+    const rk_caption *captions; /* one for each node */
+    const rk_cluster *clusters;
+    int cluster_count;
+    const char *const *key_names; /* of the keys -1, -2, ... */
+} rk_drawing;
+
+/* The same drawing always gives the same bytes. */
+rk_status rk_drawing_save(const rk_drawing *drawing, const char *path);
+
+#endif

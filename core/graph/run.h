@@ -1,0 +1,78 @@
+/* Running a graph: routing values forward, and gradients back.
+ *
+ * One gradient is passed on as it is. Several are summed into a buffer of the node's own, which the
+ * host keeps, so a warm run allocates nothing. A value with another reader is kept from in-place
+ * layers (rk_tensor_keep), and one that is overwritten all the same stops the run. */
+#ifndef RK_GRAPH_RUN_H
+#define RK_GRAPH_RUN_H
+
+#include "graph/graph.h"
+#include "graph/phrase.h"
+
+typedef struct rk_host rk_host;
+
+/* The owner of a graph's modules and values. A value is a tensor, a table of values or nothing.
+ * The arguments are slots, but for `module`, `key` and `length`. A slot that is given to `pack`,
+ * `add` or `zero` as the result is written in no other way, so it can own its memory. */
+struct rk_host {
+    /* The module's methods. The host knows which of them the present run is for. */
+    rk_status (*forward)(rk_host *host, int module, int output, int input);
+    rk_status (*backward)(rk_host *host, int module, int grad_input, int input, int grad_output);
+
+    /* Makes `table` hold a table with no item past `length`, unless that is RK_NONE. */
+    rk_status (*pack)(rk_host *host, int table, int length);
+    /* `item` may be RK_NONE, for nothing. */
+    void (*put)(rk_host *host, int table, int key, int item);
+    /* `item` holds nothing if the table lacks the key. */
+    void (*item)(rk_host *host, int item, int table, int key);
+    /* How many positions a table has; RK_NONE for any other value. */
+    int (*length)(rk_host *host, int value);
+    bool (*holds)(rk_host *host, int value);
+
+    /* sum = a + b, tensor by tensor. `a` may be `sum`. */
+    rk_status (*add)(rk_host *host, int sum, int a, int b);
+    rk_status (*zero)(rk_host *host, int zeros, int like);
+
+    /* rk_tensor_keep for each tensor in the value. */
+    void (*keep)(rk_host *host, int value);
+    /* rk_storage_version of a tensor; 0 for any other value. */
+    uint64_t (*version)(rk_host *host, int value);
+
+    /* For messages: 'module 3 "head" (nn.Linear)', "{2x3, 4}", and the name that a key stands for.
+     */
+    void (*name_module)(rk_host *host, rk_phrase *phrase, int module);
+    void (*describe)(rk_host *host, rk_phrase *phrase, int value);
+    void (*name_key)(rk_host *host, rk_phrase *phrase, int key);
+};
+
+/* A node's value is in the slot of its own number, so the input's slot is 0. */
+enum { RK_INPUT_SLOT = 0 };
+
+/* A slot for each node's value, table of inputs and sum, each link's gradient, and gradOutput. */
+static inline int rk_slot_count(const rk_graph *graph) {
+    return 3 * graph->node_count + graph->link_count + 1;
+}
+
+static inline int rk_grad_output_slot(const rk_graph *graph) {
+    return rk_slot_count(graph) - 1;
+}
+
+/* Sorts and plans the graph. The message for a cycle names its modules. */
+rk_status rk_graph_prepare(rk_graph *graph, rk_host *host, int output);
+
+/* Takes the input from its slot and leaves the output in slot `graph->output`. */
+rk_status rk_graph_forward(rk_graph *graph, rk_host *host);
+
+/* Hands out the parts of another input, for backward to use in place of the one that forward had.
+ */
+rk_status rk_graph_route_input(rk_graph *graph, rk_host *host);
+
+/* Takes gradOutput from its slot. gradInput is then in slot `graph->nodes[0].gradient`. A module
+ * that no gradient reaches is passed over. `will_revisit` keeps all gradients from in-place layers.
+ */
+rk_status rk_graph_backward(rk_graph *graph, rk_host *host, bool will_revisit);
+
+/* Calls each module again with the arguments that backward gave it, and RK_NONE for the result. */
+rk_status rk_graph_revisit(rk_graph *graph, rk_host *host);
+
+#endif
