@@ -1,0 +1,5 @@
+rk_sources(sources .)
+add_library(rk_nn OBJECT ${sources})
+target_include_directories(rk_nn PRIVATE .)
+target_link_libraries(rk_nn PRIVATE rk_core_headers)
+target_sources(rekindle PRIVATE $<TARGET_OBJECTS:rk_nn>)

@@ -1,0 +1,176 @@
+/* A layer is a constant descriptor. It has no state, no device and no element type: each call
+ * borrows its tensors and settings from a module, which is a Lua table or an rk_module.
+ *
+ * The runner (run.h) checks types, applies the shape rule and sizes the results before it calls a
+ * method. Tensors may have any strides. A criterion is a layer with a target, whose output is its
+ * loss as a tensor of one element. */
+#ifndef RK_LAYER_LAYER_H
+#define RK_LAYER_LAYER_H
+
+#include "tensor/view.h"
+
+#include <rekindle/random.h>
+
+#include <math.h>
+
+enum { RK_MAX_SETTINGS = 20, RK_MAX_SIZES_SETTINGS = 2, RK_MAX_PARAMS = 4, RK_MAX_BUFFERS = 6 };
+
+/* ---- Settings ---- */
+
+typedef enum rk_setting_kind {
+    RK_SETTING_NUMBER,
+    RK_SETTING_INTEGER,  /* false and true count as 0 and 1 */
+    RK_SETTING_NATURAL,  /* an integer of at least 0 */
+    RK_SETTING_POSITIVE, /* an integer of at least 1 */
+    RK_SETTING_BOOLEAN,
+    RK_SETTING_SIZES, /* a list of integers, empty unless it is set */
+} rk_setting_kind;
+
+/* The fallback of a setting that must be given. */
+#define RK_REQUIRED NAN
+
+typedef struct rk_setting {
+    const char *field;
+    rk_setting_kind kind;
+    double fallback;
+    bool initial; /* only `initialize` reads it, so a Lua module has no such field */
+} rk_setting;
+
+typedef union rk_setting_value {
+    double number;
+    int64_t integer;
+    bool flag;
+    const rk_shape *sizes;
+} rk_setting_value;
+
+/* ---- Tensors that a module holds ---- */
+
+/* An optional parameter that is absent is NULL in a call, and so is its gradient. */
+typedef struct rk_param {
+    const char *field, *grad_field;
+    bool optional;
+} rk_param;
+
+typedef enum rk_buffer_role {
+    RK_BUFFER_WORK,     /* made empty on first use; the layer sizes it; clearState drops it */
+    RK_BUFFER_SAVED,    /* the same, but every forward fills it for backward */
+    RK_BUFFER_STATE,    /* part of the model, like a running mean */
+    RK_BUFFER_OPTIONAL, /* the same, but NULL if it is absent */
+} rk_buffer_role;
+
+/* A buffer has the type of the output, unless `dtype` is another than RK_BYTE. */
+typedef struct rk_buffer {
+    const char *field;
+    rk_buffer_role role;
+    rk_dtype dtype;
+} rk_buffer;
+
+/* ---- A call ---- */
+
+typedef struct rk_layer rk_layer;
+
+/* The arrays follow the order of the descriptor's. */
+typedef struct rk_call {
+    const rk_layer *layer;
+    const rk_tensor *input; /* the first of `inputs` */
+    const rk_tensor *const *inputs;
+    int input_count;
+    const rk_tensor *target; /* of a criterion, in any type and on any device; NULL if not given */
+    rk_tensor *output;
+    rk_generator *generator; /* if the layer `draws` */
+
+    /* Backward only. */
+    const rk_tensor *grad_output; /* shaped like the output; NULL for a criterion */
+    rk_tensor *grad_input;        /* the first of `grad_inputs` */
+    rk_tensor *const *grad_inputs;
+    rk_tensor *grad_param[RK_MAX_PARAMS];
+
+    rk_tensor *param[RK_MAX_PARAMS];
+    rk_tensor *buffer[RK_MAX_BUFFERS];
+    rk_setting_value setting[RK_MAX_SETTINGS];
+    rk_shape output_shape; /* what the shape rule gave */
+} rk_call;
+
+/* ---- The descriptor ---- */
+
+typedef enum rk_input_types {
+    RK_INPUT_REAL,      /* Float or Double, like the parameters */
+    RK_INPUT_ANY,       /* any one type */
+    RK_INPUT_POSITIONS, /* any type and device; the output is typed like the first parameter */
+} rk_input_types;
+
+enum { RK_READS_INPUT = 1, RK_READS_OUTPUT = 2 };
+
+/* Each list ends at its first entry without a field. */
+struct rk_layer {
+    const char *name;
+    int variant; /* tells the members of a family apart, for the methods that they share */
+    rk_setting settings[RK_MAX_SETTINGS];
+    rk_param params[RK_MAX_PARAMS];
+    rk_buffer buffers[RK_MAX_BUFFERS];
+
+    rk_input_types input_types;
+    bool takes_list; /* of one or more tensors */
+    bool is_criterion;
+    bool draws;         /* random numbers */
+    int backward_reads; /* the values that must last until backward: RK_READS_ bits */
+
+    /* The runner leaves these results unsized: the method calls rk_lend or rk_own on them. */
+    bool lends_output, lends_grad_input;
+
+    /* The shape rule, which also checks the settings. It reads only those and the shapes of the
+     * inputs, target, parameters and state: there may be no data. */
+    rk_status (*infer_shape)(const rk_call *call, rk_shape *output);
+
+    rk_status (*update_output)(const rk_call *call);
+    rk_status (*update_grad_input)(const rk_call *call);
+    rk_status (*acc_grad_parameters)(const rk_call *call, double scale);
+
+    /* Optional: both backward methods in one pass. It also stands in for either that is left out,
+     * and then finds NULL in `grad_input` or in each `grad_param`. */
+    rk_status (*backward)(const rk_call *call, double scale);
+
+    /* Optional: whether the settings ask for, and allow, work in place. The output may then be a
+     * view of the first input, and the gradient of a lone input a view of grad_output. */
+    bool (*in_place)(const rk_call *call);
+
+    /* Optional: sizes and fills the parameters and state of a module made in C, which come empty.
+     * An optional one that stays empty is absent. */
+    rk_status (*initialize)(const rk_call *call);
+};
+
+/* Makes descriptors known by name when the library loads: RK_REGISTER_LAYERS(&tanh, &sigmoid) */
+#define RK_REGISTER_LAYERS(...)                                                                    \
+    RK_AT_LOAD void register_layers(void) {                                                        \
+        const rk_layer *const listed[] = {__VA_ARGS__};                                            \
+        for (int i = 0; i < RK_LENGTH(listed); i++) rk_layer_register(listed[i]);                  \
+    }
+
+void rk_layer_register(const rk_layer *layer);
+rk_status rk_layer_find(const rk_layer **layer, const char *name);
+
+/* ---- For the methods ---- */
+
+/* The shape rules of elementwise layers and of criteria that check nothing. */
+rk_status rk_shape_like_input(const rk_call *call, rk_shape *output);
+rk_status rk_shape_of_loss(const rk_call *call, rk_shape *output);
+
+/* Turns a dimension as Torch7's layers give it into an index of `shape`. It counts from 1, or from
+ * the end if negative. With `sample_dims` above 0 it counts within one sample of that many
+ * dimensions, which may come in a batch. */
+rk_status rk_resolve_dim(int *dim, const rk_shape *shape, int64_t given, int64_t sample_dims);
+
+/* Makes a result show `view`, which belongs to someone else. */
+rk_status rk_lend(rk_tensor *result, const rk_tensor *view);
+
+/* Sizes a result in memory of its own, giving up any that was lent. */
+rk_status rk_own(rk_tensor *result, const rk_shape *shape);
+
+/* Fails, asking for a forward pass, unless what one left in `saved` has this shape. */
+rk_status rk_check_saved(const rk_tensor *saved, const rk_shape *shape);
+
+/* Sizes a parameter and draws it uniformly from within 1 / sqrt(fan_in) of 0. */
+rk_status rk_initialize_uniform(const rk_call *call, int param, const rk_shape *shape,
+                                int64_t fan_in);
+
+#endif

@@ -1,0 +1,41 @@
+/* The one way to call a layer. The holder of a module's state fills in an rk_call, with NULL for
+ * what it lacks, and these functions do the rest. Their messages do not name the layer.
+ *
+ * The holder supplies an output, input gradients and buffers of the right types, none of which is
+ * the same rk_tensor as an input. It leaves `input`, `grad_input` and `output_shape` to be set. */
+#ifndef RK_LAYER_RUN_H
+#define RK_LAYER_RUN_H
+
+#include "layer/layer.h"
+
+/* Loops `i` over the entries of one of a descriptor's lists. */
+#define RK_EACH_SLOT(i, list) for (int i = 0; i < RK_LENGTH(list) && (list)[i].field; i++)
+
+/* Checks a number against a setting of any kind but sizes. NaN stands for one that is not set. */
+rk_status rk_setting_parse(rk_setting_value *value, const rk_setting *setting, double number);
+
+/* Whether the holder makes the buffer when it is first needed. */
+static inline bool rk_buffer_is_transient(const rk_buffer *buffer) {
+    return buffer->role == RK_BUFFER_WORK || buffer->role == RK_BUFFER_SAVED;
+}
+
+static inline rk_dtype rk_buffer_dtype(const rk_buffer *buffer, rk_dtype output) {
+    return buffer->dtype == RK_BYTE ? output : buffer->dtype;
+}
+
+/* The tensor whose type the output has. An input's gradient has the type of that input. */
+static inline const rk_tensor *rk_output_model(const rk_call *call) {
+    const bool by_param = call->layer->input_types == RK_INPUT_POSITIONS && call->param[0];
+    return by_param ? call->param[0] : call->inputs[0];
+}
+
+/* Sets `output_shape`. The tensors need only have shapes, and there need be no results. */
+rk_status rk_run_shape(rk_call *call);
+
+rk_status rk_run_forward(rk_call *call);
+
+/* Computes the input gradients unless `grad_inputs` is NULL, and with `accumulate` adds `scale`
+ * times the parameters' gradients. */
+rk_status rk_run_backward(rk_call *call, bool accumulate, double scale);
+
+#endif
