@@ -264,7 +264,8 @@ static rk_status backward(rk_module *module, rk_tensor *const *inputs, int count
         call.grad_output = grad_output;
     for (int i = 0; i < count; i++)
         if (grad_output == module->grad_inputs[i])
-            return rk_fail(RK_ERROR_ARGUMENT, "gradOutput is the module's own gradInput: pass a copy");
+            return rk_fail(RK_ERROR_ARGUMENT,
+                           "gradOutput is the module's own gradInput: pass a copy");
     return rk_run_backward(&call, true, scale);
 }
 

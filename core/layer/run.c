@@ -2,7 +2,8 @@
  *   a layer keeps (rk_tensor_keep) what its backward will read, as a container does with a value
  *     that several modules read;
  *   a layer that is asked to overwrite a kept tensor uses memory of its own instead;
- *   a result that shows someone else's memory is on loan, and lets go of it before it is written. */
+ *   a result that shows someone else's memory is on loan, and lets go of it before it is written.
+ */
 #include "layer/run.h"
 
 #include "device/loop.h"
@@ -239,11 +240,13 @@ rk_status rk_run_backward(rk_call *call, bool accumulate, double scale) {
         RK_TRY(check_type(call, call->grad_output, "gradOutput"));
         usable = rk_shape_equal(&call->grad_output->shape, shape);
         if (!usable && !is_regrouping(&call->grad_output->shape, shape))
-            return rk_fail(RK_ERROR_SHAPE, "expected a gradOutput of size %s for an input of %s, got %s",
+            return rk_fail(RK_ERROR_SHAPE,
+                           "expected a gradOutput of size %s for an input of %s, got %s",
                            RK_SIZES(shape), RK_SIZES(call->input), RK_SIZES(call->grad_output));
     }
     RK_TRY(check_forward_ran(call));
     if (layer->backward_reads & RK_READS_OUTPUT)
         usable &= rk_shape_equal(&call->output->shape, shape) && !output_was_overwritten(call);
-    return usable ? run_methods(call, accumulate, scale) : run_on_stand_ins(call, accumulate, scale);
+    return usable ? run_methods(call, accumulate, scale)
+                  : run_on_stand_ins(call, accumulate, scale);
 }

@@ -68,7 +68,8 @@ static const rk_layer linear = {
             [OUTPUT_SIZE] = {"outputSize", RK_SETTING_POSITIVE, RK_REQUIRED, .initial = true},
             [HAS_BIAS] = {"bias", RK_SETTING_BOOLEAN, true, .initial = true},
         },
-    .params = {[WEIGHT] = {"weight", "gradWeight"}, [BIAS] = {"bias", "gradBias", .optional = true}},
+    .params =
+        {[WEIGHT] = {"weight", "gradWeight"}, [BIAS] = {"bias", "gradBias", .optional = true}},
     .backward_reads = RK_READS_INPUT,
     .infer_shape = infer_shape,
     .update_output = update_output,

@@ -1,0 +1,100 @@
+/* The activations that are one op of ops.def. A layer's variant is that op, whose settings a and b
+ * are the layer's numbers. One that can work in place has "inplace" as its last setting. */
+#include "layer/layer.h"
+#include "ops/map.h"
+
+enum { A, B };
+
+static double number(const rk_call *call, int i) {
+    const rk_setting *setting = &call->layer->settings[i];
+    return setting->field && setting->kind == RK_SETTING_NUMBER ? call->setting[i].number : 0;
+}
+
+static rk_expr formula(const rk_call *call) {
+    return (rk_expr){
+        .op = (rk_op)call->layer->variant,
+        .x = call->input,
+        .a = number(call, A),
+        .b = number(call, B),
+    };
+}
+
+static rk_status update_output(const rk_call *call) {
+    const rk_expr expr = formula(call);
+    return rk_map(call->output, &expr);
+}
+
+static rk_status update_grad_input(const rk_call *call) {
+    rk_expr expr = formula(call);
+    expr.op = rk_op_gradient(expr.op);
+    expr.x = call->layer->backward_reads & RK_READS_INPUT ? call->input : NULL;
+    expr.u = call->layer->backward_reads & RK_READS_OUTPUT ? call->output : NULL;
+    expr.v = call->grad_output;
+    return rk_map(call->grad_input, &expr);
+}
+
+/* Each holds where the slope is the same at the output as at the input. */
+
+static bool threshold_in_place(const rk_call *call) {
+    return call->setting[B + 1].flag && number(call, B) <= number(call, A);
+}
+
+static bool clip_in_place(const rk_call *call) {
+    return call->setting[B + 1].flag;
+}
+
+static bool leak_in_place(const rk_call *call) {
+    return call->setting[A + 1].flag && number(call, A) >= 0;
+}
+
+#define NUMBER(field, fallback)                                                                    \
+    { field, RK_SETTING_NUMBER, fallback }
+#define IN_PLACE                                                                                   \
+    { "inplace", RK_SETTING_BOOLEAN }
+
+static rk_layer layers[] = {
+    {"Abs", rk_op_abs},
+    {"Exp", rk_op_exp},
+    {"Log", rk_op_log},
+    {"Square", rk_op_square},
+    {"Tanh", rk_op_tanh},
+    {"Sigmoid", rk_op_sigmoid},
+    {"LogSigmoid", rk_op_log_sigmoid},
+    {"SoftSign", rk_op_soft_sign},
+    {"TanhShrink", rk_op_tanh_shrink},
+    {"Sqrt", rk_op_shifted_sqrt, {NUMBER("eps", 0)}},
+    {"Power", rk_op_raise, {NUMBER("pow", RK_REQUIRED)}},
+    {"HardShrink", rk_op_hard_shrink, {NUMBER("lambda", 0.5)}},
+    {"SoftShrink", rk_op_soft_shrink, {NUMBER("lambda", 0.5)}},
+    {"SoftPlus", rk_op_soft_plus, {NUMBER("beta", 1), NUMBER("threshold", 20)}},
+    {"Threshold",
+     rk_op_threshold,
+     {NUMBER("threshold", 1e-6), NUMBER("val", 0), IN_PLACE},
+     .in_place = threshold_in_place},
+    {"ReLU",
+     rk_op_threshold,
+     {NUMBER("threshold", 0), NUMBER("val", 0), IN_PLACE},
+     .in_place = threshold_in_place},
+    {"HardTanh",
+     rk_op_hard_tanh,
+     {NUMBER("min_val", -1), NUMBER("max_val", 1), IN_PLACE},
+     .in_place = clip_in_place},
+    {"ReLU6",
+     rk_op_hard_tanh,
+     {NUMBER("min_val", 0), NUMBER("max_val", 6), IN_PLACE},
+     .in_place = clip_in_place},
+    {"LeakyReLU", rk_op_leaky_relu, {NUMBER("negval", 0.01), IN_PLACE}, .in_place = leak_in_place},
+    {"ELU", rk_op_elu, {NUMBER("alpha", 1), IN_PLACE}, .in_place = leak_in_place},
+};
+
+RK_AT_LOAD void register_activations(void) {
+    for (rk_layer *layer = layers; layer < layers + RK_LENGTH(layers); layer++) {
+        const rk_op slope = rk_op_gradient((rk_op)layer->variant);
+        layer->backward_reads = (rk_op_reads(slope, 'x') ? RK_READS_INPUT : 0) |
+                                (rk_op_reads(slope, 'y') ? RK_READS_OUTPUT : 0);
+        layer->infer_shape = rk_shape_like_input;
+        layer->update_output = update_output;
+        layer->update_grad_input = update_grad_input;
+        rk_layer_register(layer);
+    }
+}
