@@ -39,8 +39,8 @@ static int largest_operand(const rk_expr *expr) {
 
 rk_status rk_prepare(rk_prepared *prepared, const rk_expr *expr, const rk_tensor *result) {
     const rk_tensor *typed = NULL;
-    RK_TRY(check_types(&typed, expr));
-    const rk_dtype dtype = (typed ? typed : result)->dtype;
+    if (!expr->in_double) RK_TRY(check_types(&typed, expr));
+    const rk_dtype dtype = expr->in_double ? RK_DOUBLE : (typed ? typed : result)->dtype;
     if (!rk_op_types_include(rk_ops[expr->op].types, rk_dtype_is_real(dtype)))
         return rk_fail(RK_ERROR_TYPE, "%s is not defined for %s elements", rk_ops[expr->op].name,
                        rk_dtype_name(dtype));
@@ -93,4 +93,20 @@ rk_status rk_mul(rk_tensor *result, const rk_tensor *x, const rk_tensor *y) {
 
 rk_status rk_scale(rk_tensor *result, const rk_tensor *x, double scale) {
     return rk_map(result, RK_EXPR(scale, .x = x, .a = scale));
+}
+
+static rk_op power_op(double exponent, bool real) {
+    if (exponent == 1) return rk_op_copy;
+    if (exponent == 2) return rk_op_square;
+    if (exponent == 3) return rk_op_cube;
+    if (real && exponent == 0.5) return rk_op_sqrt;
+    if (real && exponent == -0.5) return rk_op_rsqrt;
+    return real && exponent == -1 ? rk_op_cinv : rk_op_pow;
+}
+
+rk_status rk_power(rk_tensor *result, const rk_tensor *x, double exponent) {
+    const bool real = rk_dtype_is_real(x->dtype);
+    const bool needs_fractions = !real && exponent != (double)rk_truncate(exponent);
+    return rk_map(result, &(rk_expr){power_op(exponent, real), .x = x, .number = exponent,
+                                     .in_double = needs_fractions});
 }

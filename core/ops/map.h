@@ -18,13 +18,17 @@ typedef struct rk_expr {
         };
         const rk_tensor *operand[RK_EXPR_OPERANDS];
     };
-    double number; /* the value of any operand left NULL */
-    double a, b;   /* the op's settings */
+    double number;  /* the value of any operand left NULL */
+    double a, b;    /* the op's settings */
+    bool in_double; /* compute in Double, from operands of any element types */
 } rk_expr;
 
 /* Resizes `result` and computes it. It may have another element type than the operands, which
  * share one, but for the condition of `where`. With no tensor operand it keeps its shape. */
 rk_status rk_map(rk_tensor *result, const rk_expr *expr);
+
+/* result = x ^ exponent, by cheaper ops for the common exponents. */
+rk_status rk_power(rk_tensor *result, const rk_tensor *x, double exponent);
 
 /* An expression checked and brought to one shape, ready for a kernel. */
 typedef struct rk_prepared {

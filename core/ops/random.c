@@ -3,6 +3,8 @@
 
 #include "base/heap.h"
 
+#include <math.h>
+
 enum { WORDS = RK_TWISTER_WORDS, LAG = 397 };
 
 void rk_generator_seed(rk_generator *generator, uint64_t seed) {
@@ -54,6 +56,49 @@ void rk_generator_draw(rk_generator *generator, uint32_t *words, int64_t count) 
         generator->used += run;
         done += run;
     }
+}
+
+typedef struct saved_state {
+    uint64_t seed;
+    int32_t left, seeded; /* `left` is one more than the words that remain */
+    uint64_t used, state[WORDS];
+    double normal_turn, normal_tail, normal_radius;
+    int32_t normal_pending, padding;
+} saved_state;
+
+rk_status rk_generator_save(rk_tensor *bytes, const rk_generator *generator) {
+    saved_state saved = {
+        .seed = generator->seed,
+        .left = WORDS + 1 - generator->used,
+        .seeded = 1,
+        .used = (uint64_t)generator->used,
+        .normal_turn = generator->normal_turn,
+        .normal_tail = generator->normal_tail,
+        .normal_radius = sqrt(-2 * log(1 - generator->normal_tail)),
+        .normal_pending = generator->normal_pending,
+    };
+    for (int i = 0; i < WORDS; i++) saved.state[i] = generator->state[i];
+    RK_TRY(rk_tensor_resize(bytes, RK_SHAPE(sizeof saved)));
+    return rk_tensor_write(bytes, &saved, RK_BYTE, sizeof saved);
+}
+
+rk_status rk_generator_restore(rk_generator *generator, const rk_tensor *bytes) {
+    saved_state saved;
+    if (bytes->dtype != RK_BYTE || rk_count(bytes) != sizeof saved)
+        return rk_fail(RK_ERROR_SHAPE, "a generator's state is %zu Byte elements, not %s %s ones",
+                       sizeof saved, RK_SIZES(bytes), rk_dtype_name(bytes->dtype));
+    RK_TRY(rk_tensor_read(bytes, &saved, RK_BYTE, sizeof saved));
+    if (saved.seeded != 1 || saved.left < 1 || saved.left > WORDS)
+        return rk_fail(RK_ERROR_ARGUMENT, "these bytes are not a generator's state");
+    *generator = (rk_generator){
+        .seed = saved.seed,
+        .used = WORDS + 1 - saved.left,
+        .normal_pending = saved.normal_pending != 0,
+        .normal_turn = saved.normal_turn,
+        .normal_tail = saved.normal_tail,
+    };
+    for (int i = 0; i < WORDS; i++) generator->state[i] = (uint32_t)saved.state[i];
+    return RK_OK;
 }
 
 static rk_status require(bool holds, const char *rule, double value) {

@@ -19,6 +19,11 @@ struct rk_generator {
 /* The next `count` 32-bit words of the stream. */
 void rk_generator_draw(rk_generator *generator, uint32_t *words, int64_t count);
 
+/* The whole state, as a vector of bytes laid out like Torch7's, so that a saved one loads in both.
+ */
+rk_status rk_generator_save(rk_tensor *bytes, const rk_generator *generator);
+rk_status rk_generator_restore(rk_generator *generator, const rk_tensor *bytes);
+
 /* Checks the parameters and fills a tensor of any element type, in row-major order. */
 rk_status rk_sample(rk_tensor *tensor, const rk_random_args *args);
 

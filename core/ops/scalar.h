@@ -77,3 +77,11 @@ RK_INLINE element power(element x, element u) {
         if (bits & 1) result *= base;
     return (element)result;
 }
+
+/* x * 2 ^ places. A whole x is taken as an unsigned number of `width` bits. */
+RK_INLINE element shifted(element x, element places, element width) {
+    if (!is_whole()) return x * power(2, places);
+    if (places >= 64 || places <= -64) return 0;
+    const uint64_t bits = (uint64_t)x & ~(uint64_t)0 >> ((64 - (int)width) & 63);
+    return (element)(places < 0 ? bits >> (int)-places : bits << (int)places);
+}
