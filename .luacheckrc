@@ -3,3 +3,4 @@ max_line_length = 100
 self = false
 exclude_files = { "build*/**", ".cache/**" }
 files["spec"] = { std = "+busted" }
+files["types"] = { unused = false, unused_args = false }

@@ -1,0 +1,10 @@
+---torch: tensors, classes and files.
+local torch = require("torch.package")
+
+require("torch.objects")
+require("torch.tensor")
+require("torch.math")
+require("torch.file")
+require("torch.tools")
+
+return torch

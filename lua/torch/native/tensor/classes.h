@@ -1,0 +1,35 @@
+/* What classes.c puts in the metatables of tensors and storages. */
+#ifndef RK_TORCH_NATIVE_TENSOR_CLASSES_H
+#define RK_TORCH_NATIVE_TENSOR_CLASSES_H
+
+#include "torch/native/module.h"
+
+/* The constructors, whose upvalues are the device and the element type of their class. */
+int torch_new_tensor(lua_State *L);
+int torch_new_storage(lua_State *L);
+
+static inline rk_device *torch_class_device(lua_State *L) {
+    return lua_touserdata(L, lua_upvalueindex(1));
+}
+
+static inline rk_dtype torch_class_dtype(lua_State *L) {
+    return (rk_dtype)lua_tointeger(L, lua_upvalueindex(2));
+}
+
+int torch_index_tensor(lua_State *L);
+int torch_assign_tensor(lua_State *L);
+int torch_index_storage(lua_State *L);
+int torch_assign_storage(lua_State *L);
+
+/* The __index of a name: looks it up in the class of the first argument. */
+static inline int torch_find_method(lua_State *L) {
+    if (!lua_getmetatable(L, 1)) return 0;
+    lua_pushvalue(L, 2);
+    lua_gettable(L, -2);
+    return 1;
+}
+
+/* Gives `tensor` the shape and values of the nested table at `index`. */
+rk_status torch_read_table(lua_State *L, int index, rk_tensor *tensor);
+
+#endif

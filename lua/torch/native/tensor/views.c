@@ -1,0 +1,124 @@
+/* Tensors that show the elements of another. */
+#include "ops/copy.h"
+#include "torch/native/module.h"
+
+#include <inttypes.h>
+
+static rk_tensor *new_view(const rkl_args *args) {
+    return rkl_new_like(args->L, args->tensor[0]);
+}
+
+static rk_status narrow(const rkl_args *args) {
+    return rk_tensor_narrow(new_view(args), args->tensor[0], args->dim[0], args->integer[0],
+                            args->integer[1]);
+}
+
+/* An element of the storage of `x`. */
+static rk_status return_element(const rkl_args *args, const rk_tensor *x, int64_t offset) {
+    double value = 0;
+    RK_TRY(rk_storage_get(x->storage, offset, &value));
+    return rkl_return_number(args, value);
+}
+
+/* A slice of a vector is a number. */
+static rk_status select_slice(const rkl_args *args) {
+    const rk_tensor *x = args->tensor[0];
+    if (x->ndim != 1) return rk_tensor_select(new_view(args), x, args->dim[0], args->integer[0]);
+    RK_SCRATCH rk_tensor slice = rk_empty_like(x);
+    RK_TRY(rk_tensor_select(&slice, x, args->dim[0], args->integer[0]));
+    return return_element(args, x, slice.offset);
+}
+
+/* The sizes are the first and last positions in each leading dimension. */
+static rk_status sub(const rkl_args *args) {
+    const rk_shape *bounds = &args->sizes;
+    if (bounds->ndim % 2 != 0)
+        return rk_fail(RK_ERROR_ARGUMENT, "expected a first and a last position per dimension");
+    rk_tensor *view = rkl_new_view(args->L, args->tensor[0]);
+    for (int d = 0; d < bounds->ndim / 2; d++) {
+        RK_TRY(rk_shape_check_dim(&view->shape, d));
+        int64_t first = bounds->size[2 * d], last = bounds->size[2 * d + 1];
+        if (first < 0) first += view->size[d] + 1;
+        if (last < 0) last += view->size[d] + 1;
+        RK_TRY(rk_tensor_narrow(view, view, d, first - 1, last - first + 1));
+    }
+    return RK_OK;
+}
+
+static rk_status transpose(const rkl_args *args) {
+    return rk_tensor_transpose(new_view(args), args->tensor[0], args->dim[0], args->dim[1]);
+}
+
+static rk_status transpose_matrix(const rkl_args *args) {
+    const rk_tensor *x = args->tensor[0];
+    if (x->ndim != 2)
+        return rk_fail(RK_ERROR_SHAPE, "expected 2 dimensions, got %d (%s)", x->ndim, RK_SIZES(x));
+    return rk_tensor_transpose(new_view(args), x, 0, 1);
+}
+
+static rk_status permute(const rkl_args *args) {
+    const rk_tensor *x = args->tensor[0];
+    const rk_shape *order = &args->sizes;
+    if (order->ndim != x->ndim)
+        return rk_fail(RK_ERROR_SHAPE, "a %s tensor has %d dimensions to list, not %d", RK_SIZES(x),
+                       x->ndim, order->ndim);
+    rk_tensor permuted = *x;
+    unsigned seen = 0;
+    for (int d = 0; d < x->ndim; d++) {
+        const int64_t from = order->size[d] - 1;
+        if (from < 0 || from >= x->ndim || seen >> from & 1)
+            return rk_fail(RK_ERROR_RANGE,
+                           "dimension %" PRId64 " is repeated or out of range for %s", from + 1,
+                           RK_SIZES(x));
+        seen |= 1U << from;
+        permuted.size[d] = x->size[from];
+        permuted.stride[d] = x->stride[from];
+    }
+    return rk_tensor_set(new_view(args), &permuted);
+}
+
+static rk_status unfold(const rkl_args *args) {
+    return rk_tensor_unfold(new_view(args), args->tensor[0], args->dim[0], args->integer[0],
+                            args->integer[1]);
+}
+
+/* Drops one dimension of size 1, or all of them, in which case a single element is a number. */
+static rk_status squeeze(const rkl_args *args) {
+    const int only = args->dim[0];
+    rk_tensor x = *args->tensor[1];
+    if (only != RKL_NO_DIM) RK_TRY(rk_shape_check_dim(&x.shape, only));
+    for (int d = x.ndim - 1; d >= 0; d--)
+        if (x.size[d] == 1 && (only == RKL_NO_DIM || d == only)) x = rk_selected(&x, d, 0);
+    RK_TRY(rk_tensor_set(args->tensor[0], &x));
+    return only == RKL_NO_DIM && rk_count(&x) == 1 ? return_element(args, &x, x.offset) : RK_OK;
+}
+
+enum { BY_SIZES, BY_MODEL };
+
+static const rk_shape *wanted_shape(const rkl_args *args) {
+    return args->variant == BY_MODEL ? &args->tensor[2]->shape : &args->sizes;
+}
+
+static rk_status view(const rkl_args *args) {
+    return rk_tensor_view(args->tensor[0], args->tensor[1], wanted_shape(args));
+}
+
+static rk_status expand(const rkl_args *args) {
+    return rk_tensor_expand(args->tensor[0], args->tensor[1], wanted_shape(args));
+}
+
+static const rkl_row rows[] = {
+    {"narrow", "tensor dim position integer", narrow, .place = RKL_METHOD},
+    {"select", "tensor dim position", select_slice, .place = RKL_METHOD},
+    {"sub", "tensor sizes", sub, .place = RKL_METHOD},
+    {"transpose", "tensor dim dim", transpose, .place = RKL_METHOD},
+    {"t", "tensor", transpose_matrix, .place = RKL_METHOD},
+    {"permute", "tensor sizes", permute},
+    {"unfold", "tensor dim integer integer", unfold, .place = RKL_METHOD},
+    {"squeeze", "out tensor dim?", squeeze},
+    {"view", "out tensor sizes", view, BY_SIZES},
+    {"viewAs", "out tensor tensor", view, BY_MODEL},
+    {"expand", "out tensor sizes", expand, BY_SIZES},
+    {"expandAs", "out tensor tensor", expand, BY_MODEL},
+};
+TORCH_ROWS(rows)

@@ -1,0 +1,132 @@
+---The classes of tensors and storages, and conversion between them. The methods are shared by all
+---of them, in native.Tensor and native.Storage; a script may add its own to any one class.
+local class = require("torch.class")
+local native = require("torch.native")
+local torch = require("torch.package")
+
+local Tensor, Storage = native.Tensor, native.Storage
+local classes = {}
+
+---@class torch.ElementType
+---@field element string "Float"
+---@field size integer bytes
+---@field ctype string as the FFI names it
+---@field on_host boolean
+---@field tensor table the class of tensors
+---@field storage table the class of storages
+
+---@type table<table, torch.ElementType> by the class of tensors, and by that of storages
+local types = {}
+
+local layouts = {
+  Byte = { 1, "uint8_t" },
+  Char = { 1, "int8_t" },
+  Short = { 2, "int16_t" },
+  Int = { 4, "int32_t" },
+  Long = { 8, "int64_t" },
+  Float = { 4, "float" },
+  Double = { 8, "double" },
+  Half = { 2, "uint16_t" },
+}
+
+---Opens storages that map a file. The file package sets it.
+---@type fun(empty: torch.Storage, path: string, ...): torch.Storage
+classes.map_file = nil
+
+---@param object torch.Tensor|torch.Storage
+---@return torch.ElementType
+function classes.type_of(object)
+  return types[getmetatable(object)]
+    or error("expected a tensor or a storage, got " .. torch.type(object), 3)
+end
+
+---Declares torch.PREFIXTensor and torch.PREFIXStorage.
+---@param prefix string "Float", "CudaLong"
+---@param device lightuserdata the rk_device of a family
+---@param element string "Byte", "Float", ...
+---@param converter string the name of the method that converts a tensor to this type
+---@return torch.ElementType
+function classes.declare(prefix, device, element, converter)
+  local tensor, storage = native.metatables(device, element)
+  local size, ctype = unpack(layouts[element])
+  local allocate = storage.new
+  local function new_storage(first, ...)
+    if type(first) == "string" then return classes.map_file(allocate(), first, ...) end
+    return allocate(first, ...)
+  end
+  local function declare(suffix, metatable, parent, new)
+    local declaration = { metatable = metatable, parent = parent, new = new, factory = new }
+    class.declare("torch." .. prefix .. suffix, declaration)
+    metatable.elementSize = function() return size end
+  end
+  declare("Tensor", tensor, Tensor, tensor.new)
+  declare("Storage", storage, Storage, new_storage)
+  Tensor[converter] = function(self) return self:type(tensor.__typename) end
+
+  types[tensor] = {
+    element = element,
+    size = size,
+    ctype = ctype,
+    on_host = device == native.cpu,
+    tensor = tensor,
+    storage = storage,
+  }
+  types[storage] = types[tensor]
+  return types[tensor]
+end
+
+---@param object any
+---@return boolean
+function torch.isTensor(object) return class.parent(getmetatable(object)) == Tensor and type(object) == "userdata" end
+
+---@param object any
+---@return boolean
+function torch.isStorage(object) return class.parent(getmetatable(object)) == Storage and type(object) == "userdata" end
+
+---@param name any
+---@param caller string
+---@return torch.ElementType
+local function tensor_type(name, caller)
+  local found = types[class.find(name)]
+  if found and found.tensor.__typename == name then return found end
+  error(("%s: %s is not a tensor type"):format(caller, tostring(name)), 3)
+end
+
+---Sets the type that `torch.Tensor`, `torch.Storage` and functions such as `torch.zeros` make.
+---@param name string
+function torch.setdefaulttensortype(name)
+  local chosen = tensor_type(name, "torch.setdefaulttensortype")
+  native.set_default_type(chosen.tensor.new())
+  torch.Tensor = class.constructor_table(chosen.tensor)
+  torch.Storage = class.constructor_table(chosen.storage)
+end
+
+---@return string
+function torch.getdefaulttensortype() return torch.Tensor.__typename end
+
+---Does nothing: the collector always counts tensor memory.
+function torch.setheaptracking() end
+
+---With no name, the tensor's type. With one, the tensor in that type: itself, or else a copy.
+---@param name? string
+---@return any
+function Tensor:type(name)
+  local own = class.name(self)
+  if name == nil then return own end
+  if name == own then return self end
+  return tensor_type(name, "Tensor:type").tensor.new():resizeAs(self):copy(self)
+end
+
+---@param other torch.Tensor
+---@return torch.Tensor
+function Tensor:typeAs(other) return self:type(classes.type_of(other).tensor.__typename) end
+
+Tensor.isTensor = torch.isTensor
+
+---@return torch.Storage
+function Tensor:__len__() return self:size() end
+
+---@return integer
+function Storage:__len__() return self:size() end
+
+return classes
