@@ -13,9 +13,12 @@ typedef rk_status rk_kernel_fn(const rk_task *task);
 
 struct rk_device {
     int version;
-    const char *name;  /* as messages show it: "cpu", "cuda:1" */
-    bool is_host;      /* whether the host can address its memory */
-    rk_device *family; /* the first device of its kind; all share one set of tensor classes */
+    const char *name; /* as messages show it: "cpu", "cuda:1" */
+    bool is_host;     /* whether the host can address its memory */
+
+    /* Devices of one kind share one set of tensor classes. The family of the host is rk_cpu().
+     * That of the GPUs has no memory, and stands for whichever of them is current. */
+    rk_device *family;
 
     rk_status (*allocate)(rk_device *self, void **data, size_t bytes);
     void (*release)(rk_device *self, void *data, size_t bytes);

@@ -7,14 +7,16 @@
 
 enum { RK_LOOP_OPERANDS = 4 };
 
+struct rk_axis {
+    int64_t size, stride[RK_LOOP_OPERANDS];
+};
+
 /* Dimensions are listed innermost first, and there is at least one. Strides count elements. */
 typedef struct rk_loop {
     int ndim;
     int64_t count;
     int64_t start[RK_LOOP_OPERANDS]; /* from each operand's first element */
-    struct rk_axis {
-        int64_t size, stride[RK_LOOP_OPERANDS];
-    } axis[RK_MAX_DIMS];
+    struct rk_axis axis[RK_MAX_DIMS];
 } rk_loop;
 
 /* Operands of one shape. The first is required; any other may be NULL, and then stays at 0. */

@@ -34,7 +34,8 @@ rk_status rk_storage_wrap(rk_storage **storage, rk_device *device, rk_dtype dtyp
         .data = data,
         .size = size,
         .dtype = dtype,
-        .device = device,
+        .device = device->is_host ? device->family : device,
+        .allocator = device,
         .references = 1,
         .version = 1,
         .owner = owner,
@@ -85,7 +86,7 @@ void rk_storage_release(rk_storage *storage) {
     if (storage->release_owner)
         storage->release_owner(storage);
     else
-        rk_device_release(storage->device, storage->data, bytes_held(storage));
+        rk_device_release(storage->allocator, storage->data, bytes_held(storage));
     free(storage);
 }
 
@@ -98,7 +99,7 @@ rk_status rk_storage_resize(rk_storage *storage, int64_t size) {
                        "cannot resize a storage of %" PRId64 " elements to %" PRId64
                        ": its memory is mapped, or shared with another storage",
                        storage->size, size);
-    rk_device *device = storage->data ? storage->device : rk_device_current(storage->device);
+    rk_device *device = storage->data ? storage->allocator : rk_device_current(storage->allocator);
     const size_t held = bytes_held(storage);
     void *data = NULL;
     RK_TRY(rk_device_allocate(device, &data, bytes));
@@ -111,7 +112,8 @@ rk_status rk_storage_resize(rk_storage *storage, int64_t size) {
     rk_device_release(device, storage->data, held);
     storage->data = data;
     storage->size = size;
-    storage->device = device;
+    storage->allocator = device;
+    storage->device = device->is_host ? device->family : device;
     return RK_OK;
 }
 

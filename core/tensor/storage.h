@@ -11,6 +11,7 @@ typedef struct rk_storage {
     int64_t size; /* in elements */
     rk_dtype dtype;
     rk_device *device;
+    rk_device *allocator; /* the device, or for the host one of its family, such as pinned memory */
     int references;
     int borrowers;    /* storages that point into `data`, which therefore cannot move */
     uint64_t version; /* grows with each write; see rk_storage_touch */

@@ -23,19 +23,27 @@ end
 
 ---@param object any
 ---@return string?
-function class.name(object) return name_of[debug.getmetatable(object)] end
+function class.name(object)
+  return name_of[debug.getmetatable(object)]
+end
 
 ---@param name string
 ---@return table?
-function class.find(name) return by_name[name] end
+function class.find(name)
+  return by_name[name]
+end
 
 ---@param metatable table
 ---@return table?
-function class.parent(metatable) return parent_of[metatable] end
+function class.parent(metatable)
+  return parent_of[metatable]
+end
 
 ---@param metatable table
 ---@return table?
-function class.constructor_table(metatable) return constructor_table_of[metatable] end
+function class.constructor_table(metatable)
+  return constructor_table_of[metatable]
+end
 
 ---@param event string
 ---@param default? function what happens in a class that does not define the operator
@@ -93,7 +101,9 @@ local function new_constructor_table(metatable, construct)
     __index = metatable,
     __newindex = metatable,
     __metatable = metatable,
-    __call = function(_, ...) return construct(...) end,
+    __call = function(_, ...)
+      return construct(...)
+    end,
   })
 end
 

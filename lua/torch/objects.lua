@@ -22,7 +22,9 @@ function torch.class(name, parentName, module)
   end
   local parent = parentName and existing_class(parentName, "torch.class")
   local metatable = {}
-  local function factory() return setmetatable({}, metatable) end
+  local function factory()
+    return setmetatable({}, metatable)
+  end
   local function new(...)
     local object = factory()
     if metatable.__init then metatable.__init(object, ...) end
@@ -59,7 +61,9 @@ torch.setenv = debug.setfenv
 ---The name of an object's class, or the Lua type of any other value.
 ---@param object any
 ---@return string
-function torch.type(object) return class.name(object) or type(object) end
+function torch.type(object)
+  return class.name(object) or type(object)
+end
 
 ---Whether the class of `object`, or an ancestor, is the given one.
 ---@param object any
@@ -89,7 +93,9 @@ end
 
 ---@param name string
 ---@return function? factory makes an object of the class without running `__init`
-function torch.factory(name) return rawget(class.find(name) or {}, "__factory") end
+function torch.factory(name)
+  return rawget(class.find(name) or {}, "__factory")
+end
 
 ---@param name string
 ---@return table?
@@ -109,7 +115,9 @@ end
 
 ---@param object any
 ---@return integer? version of the object's class, which saved files record
-function torch.version(object) return (class.of(object) or {}).__version end
+function torch.version(object)
+  return (class.of(object) or {}).__version
+end
 
 ---Whether the two are one object. Two handles of one tensor or storage are.
 ---@param a any

@@ -57,11 +57,15 @@ function classes.declare(prefix, device, element, converter)
   local function declare(suffix, metatable, parent, new)
     local declaration = { metatable = metatable, parent = parent, new = new, factory = new }
     class.declare("torch." .. prefix .. suffix, declaration)
-    metatable.elementSize = function() return size end
+    metatable.elementSize = function()
+      return size
+    end
   end
   declare("Tensor", tensor, Tensor, tensor.new)
   declare("Storage", storage, Storage, new_storage)
-  Tensor[converter] = function(self) return self:type(tensor.__typename) end
+  Tensor[converter] = function(self)
+    return self:type(tensor.__typename)
+  end
 
   types[tensor] = {
     element = element,
@@ -77,11 +81,15 @@ end
 
 ---@param object any
 ---@return boolean
-function torch.isTensor(object) return class.parent(getmetatable(object)) == Tensor and type(object) == "userdata" end
+function torch.isTensor(object)
+  return class.parent(getmetatable(object)) == Tensor and type(object) == "userdata"
+end
 
 ---@param object any
 ---@return boolean
-function torch.isStorage(object) return class.parent(getmetatable(object)) == Storage and type(object) == "userdata" end
+function torch.isStorage(object)
+  return class.parent(getmetatable(object)) == Storage and type(object) == "userdata"
+end
 
 ---@param name any
 ---@param caller string
@@ -102,7 +110,9 @@ function torch.setdefaulttensortype(name)
 end
 
 ---@return string
-function torch.getdefaulttensortype() return torch.Tensor.__typename end
+function torch.getdefaulttensortype()
+  return torch.Tensor.__typename
+end
 
 ---Does nothing: the collector always counts tensor memory.
 function torch.setheaptracking() end
@@ -119,14 +129,20 @@ end
 
 ---@param other torch.Tensor
 ---@return torch.Tensor
-function Tensor:typeAs(other) return self:type(classes.type_of(other).tensor.__typename) end
+function Tensor:typeAs(other)
+  return self:type(classes.type_of(other).tensor.__typename)
+end
 
 Tensor.isTensor = torch.isTensor
 
 ---@return torch.Storage
-function Tensor:__len__() return self:size() end
+function Tensor:__len__()
+  return self:size()
+end
 
 ---@return integer
-function Storage:__len__() return self:size() end
+function Storage:__len__()
+  return self:size()
+end
 
 return classes

@@ -71,20 +71,26 @@ local function update_elements(name, tensor, fn, others)
   local kind = classes.type_of(tensor)
   local addressable = kind.on_host and kind.element ~= "Half"
   local target = addressable and tensor or tensor:double()
-  if tensor:dim() > 0 then native.borrow(target, function() visit(target, fn, others) end) end
+  if tensor:dim() > 0 then native.borrow(target, function()
+    visit(target, fn, others)
+  end) end
   return addressable and tensor or tensor:copy(target)
 end
 
 ---Replaces each element by what `fn` returns for it, unless that is nil.
 ---@param fn fun(x: number): number?
 ---@return torch.Tensor self
-function Tensor:apply(fn) return update_elements("apply", self, fn, {}) end
+function Tensor:apply(fn)
+  return update_elements("apply", self, fn, {})
+end
 
 ---Like `apply`, with the matching element of another tensor.
 ---@param other torch.Tensor
 ---@param fn fun(x: number, u: number): number?
 ---@return torch.Tensor self
-function Tensor:map(other, fn) return update_elements("map", self, fn, { other or false }) end
+function Tensor:map(other, fn)
+  return update_elements("map", self, fn, { other or false })
+end
 
 ---Like `apply`, with the matching elements of two other tensors.
 ---@param first torch.Tensor

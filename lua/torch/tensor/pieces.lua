@@ -29,6 +29,10 @@ local function cutter(name, piece_length)
   end
 end
 
-torch.split = cutter("split", function(size, length) return math.min(size, math.floor(length)) end)
-torch.chunk = cutter("chunk", function(size, count) return math.max(1, math.ceil(size / count)) end)
+torch.split = cutter("split", function(size, length)
+  return math.min(size, math.floor(length))
+end)
+torch.chunk = cutter("chunk", function(size, count)
+  return math.max(1, math.ceil(size / count))
+end)
 Tensor.split, Tensor.chunk = torch.split, torch.chunk
