@@ -43,6 +43,16 @@ rk_status rk_resolve_dim(int *dim, const rk_shape *shape, int64_t given, int64_t
     return RK_OK;
 }
 
+rk_shape rk_shape_around(const rk_shape *shape, int dim) {
+    return *RK_SHAPE(rk_shape_product(shape, 0, dim), shape->size[dim],
+                     rk_shape_product(shape, dim + 1, shape->ndim));
+}
+
+rk_shape rk_shape_without(const rk_shape *shape, int dim) {
+    const rk_tensor blank = {.shape = *shape};
+    return rk_selected(&blank, dim, 0).shape;
+}
+
 rk_status rk_lend(rk_tensor *result, const rk_tensor *view) {
     RK_TRY(rk_tensor_set(result, view));
     result->on_loan = true;
@@ -50,7 +60,7 @@ rk_status rk_lend(rk_tensor *result, const rk_tensor *view) {
 }
 
 rk_status rk_own(rk_tensor *result, const rk_shape *shape) {
-    if (result->on_loan) rk_tensor_clear(result);
+    if (result->on_loan || !rk_is_contiguous(result)) rk_tensor_clear(result);
     return rk_tensor_resize(result, shape);
 }
 

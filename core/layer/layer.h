@@ -2,8 +2,8 @@
  * borrows its tensors and settings from a module, which is a Lua table or an rk_module.
  *
  * The runner (run.h) checks types, applies the shape rule and sizes the results before it calls a
- * method. Tensors may have any strides. A criterion is a layer with a target, whose output is its
- * loss as a tensor of one element. */
+ * method. Results are contiguous unless the layer works in place; other tensors may have any
+ * strides. A criterion is a layer with a target, whose output is its loss, of one element. */
 #ifndef RK_LAYER_LAYER_H
 #define RK_LAYER_LAYER_H
 
@@ -139,6 +139,10 @@ struct rk_layer {
     rk_status (*initialize)(const rk_call *call);
 };
 
+/* The methods of a descriptor, from a file that names them with one prefix. */
+#define RK_METHODS(prefix)                                                                         \
+    .update_output = prefix##_output, .update_grad_input = prefix##_grad_input
+
 /* Makes descriptors known by name when the library loads: RK_REGISTER_LAYERS(&tanh, &sigmoid) */
 #define RK_REGISTER_LAYERS(...)                                                                    \
     RK_AT_LOAD void register_layers(void) {                                                        \
@@ -160,10 +164,16 @@ rk_status rk_shape_of_loss(const rk_call *call, rk_shape *output);
  * dimensions, which may come in a batch. */
 rk_status rk_resolve_dim(int *dim, const rk_shape *shape, int64_t given, int64_t sample_dims);
 
+/* As three sizes: all that comes before `dim`, that dimension, and all that follows. */
+rk_shape rk_shape_around(const rk_shape *shape, int dim);
+
+/* The shape of one slice along `dim`, which for a vector is one element. */
+rk_shape rk_shape_without(const rk_shape *shape, int dim);
+
 /* Makes a result show `view`, which belongs to someone else. */
 rk_status rk_lend(rk_tensor *result, const rk_tensor *view);
 
-/* Sizes a result in memory of its own, giving up any that was lent. */
+/* Sizes a result in contiguous memory of its own, giving up any that was lent. */
 rk_status rk_own(rk_tensor *result, const rk_shape *shape);
 
 /* Fails, asking for a forward pass, unless what one left in `saved` has this shape. */

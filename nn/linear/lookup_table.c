@@ -1,0 +1,106 @@
+/* nn.LookupTable: the rows of the weight at the positions that the input holds. */
+#include "layer/layer.h"
+#include "ops/index.h"
+#include "ops/map.h"
+
+enum { WEIGHT };
+enum { PADDING, BY_FREQUENCY, ROWS, WIDTH };
+enum { POSITIONS, FACTORS, COUNTS, SCALED };
+
+static rk_status infer_shape(const rk_call *call, rk_shape *output) {
+    const rk_tensor *weight = call->param[WEIGHT];
+    if (weight->ndim != 2)
+        return rk_fail(RK_ERROR_SHAPE, "weight must be a matrix, but is %s", RK_SIZES(weight));
+    RK_TRY(rk_shape_check_rank(call->input->ndim + 1));
+    *output = call->input->shape;
+    output->size[output->ndim++] = weight->size[1];
+    return RK_OK;
+}
+
+/* Brings the input to the weight's device, as a vector of Long. */
+static rk_status load_positions(const rk_call *call) {
+    RK_TRY(rk_own(call->buffer[POSITIONS], RK_SHAPE(rk_count(call->input))));
+    rk_tensor shaped = rk_reshaped(call->buffer[POSITIONS], &call->input->shape);
+    return rk_copy(&shaped, call->input);
+}
+
+static rk_shape rows_shape(const rk_call *call) {
+    return *RK_SHAPE(rk_count(call->input), call->param[WEIGHT]->size[1]);
+}
+
+static rk_status lookup_output(const rk_call *call) {
+    const rk_shape shape = rows_shape(call);
+    rk_tensor rows = rk_reshaped(call->output, &shape);
+    RK_TRY(load_positions(call));
+    return rk_gather_slices(&rows, call->param[WEIGHT], 0, call->buffer[POSITIONS]);
+}
+
+static rk_status lookup_grad_input(const rk_call *call) {
+    return rk_fill(call->grad_input, 0);
+}
+
+/* What each looked-up row's gradient counts for: nothing for padding, and optionally less the more
+ * often the row occurs. */
+static rk_status weigh_rows(const rk_call *call) {
+    const rk_tensor *positions = call->buffer[POSITIONS];
+    rk_tensor *factors = call->buffer[FACTORS], *counts = call->buffer[COUNTS];
+    const double padding = (double)call->setting[PADDING].integer;
+    RK_TRY(rk_map(factors, RK_EXPR(ne, .x = positions, .number = padding)));
+    if (!call->setting[BY_FREQUENCY].flag) return RK_OK;
+    RK_TRY(rk_own(counts, RK_SHAPE(call->param[WEIGHT]->size[0])));
+    RK_TRY(rk_fill(counts, 0));
+    RK_TRY(rk_scatter(counts, 0, positions, factors, true));
+    rk_tensor *occurrences = call->buffer[SCALED];
+    RK_TRY(rk_gather(occurrences, counts, 0, positions));
+    RK_TRY(rk_map(occurrences, RK_EXPR(cmax, .x = occurrences, .number = 1)));
+    return rk_map(factors, RK_EXPR(cdiv, .x = factors, .u = occurrences));
+}
+
+static rk_status acc_grad_parameters(const rk_call *call, double scale) {
+    const rk_shape shape = rows_shape(call);
+    RK_SCRATCH rk_tensor given = rk_empty_like(call->grad_output);
+    const rk_tensor *rows = &given;
+    RK_TRY(rk_conform(&given, call->grad_output, &shape));
+    RK_TRY(load_positions(call));
+    if (scale != 1 || call->setting[PADDING].integer > 0 || call->setting[BY_FREQUENCY].flag) {
+        RK_TRY(weigh_rows(call));
+        const rk_tensor factors = rk_unsqueezed(call->buffer[FACTORS], 1);
+        rows = call->buffer[SCALED];
+        RK_TRY(
+            rk_map(call->buffer[SCALED], RK_EXPR(addcmul, .u = &given, .v = &factors, .a = scale)));
+    }
+    return rk_scatter_slices(call->grad_param[WEIGHT], 0, call->buffer[POSITIONS], rows, true);
+}
+
+static rk_status initialize(const rk_call *call) {
+    const rk_shape shape = *RK_SHAPE(call->setting[ROWS].integer, call->setting[WIDTH].integer);
+    RK_TRY(rk_tensor_resize(call->param[WEIGHT], &shape));
+    return rk_normal(call->param[WEIGHT], call->generator, 0, 1);
+}
+
+static const rk_layer lookup_table = {
+    .name = "LookupTable",
+    .settings =
+        {
+            [PADDING] = {"paddingValue", RK_SETTING_INTEGER},
+            [BY_FREQUENCY] = {"shouldScaleGradByFreq", RK_SETTING_BOOLEAN},
+            [ROWS] = {"nIndex", RK_SETTING_POSITIVE, RK_REQUIRED, .initial = true},
+            [WIDTH] = {"nOutput", RK_SETTING_POSITIVE, RK_REQUIRED, .initial = true},
+        },
+    .params = {[WEIGHT] = {"weight", "gradWeight"}},
+    .buffers =
+        {
+            [POSITIONS] = {"_input", .dtype = RK_LONG},
+            [FACTORS] = {"_factors"},
+            [COUNTS] = {"_count"},
+            [SCALED] = {"_gradOutput"},
+        },
+    .input_types = RK_INPUT_POSITIONS,
+    .backward_reads = RK_READS_INPUT,
+    .infer_shape = infer_shape,
+    RK_METHODS(lookup),
+    .acc_grad_parameters = acc_grad_parameters,
+    .initialize = initialize,
+};
+
+RK_REGISTER_LAYERS(&lookup_table)

@@ -1,0 +1,86 @@
+/* Reductions along one dimension: nn.Sum, nn.Mean, nn.Max and nn.Min. */
+#include "ops/reduce.h"
+#include "layer/layer.h"
+#include "ops/index.h"
+
+enum { DIM, SAMPLE_DIMS, SQUEEZE, AVERAGE };
+enum { POSITIONS };
+
+/* Finds the dimension, and the input's shape with a size of 1 there. */
+static rk_status reduced_shape(rk_shape *shape, int *dim, const rk_call *call) {
+    *shape = call->input->shape;
+    RK_TRY(
+        rk_resolve_dim(dim, shape, call->setting[DIM].integer, call->setting[SAMPLE_DIMS].integer));
+    shape->size[*dim] = 1;
+    return RK_OK;
+}
+
+static rk_status infer_shape(const rk_call *call, rk_shape *output) {
+    int dim = 0;
+    RK_TRY(reduced_shape(output, &dim, call));
+    if (call->setting[SQUEEZE].flag) *output = rk_shape_without(output, dim);
+    return RK_OK;
+}
+
+/* Views the output or its gradient with the reduced dimension in place. */
+static rk_status align(rk_tensor *view, int *dim, const rk_call *call, const rk_tensor *reduced) {
+    rk_shape shape;
+    RK_TRY(reduced_shape(&shape, dim, call));
+    *view = reduced->ndim < shape.ndim ? rk_unsqueezed(reduced, *dim) : *reduced;
+    return RK_OK;
+}
+
+static double factor(const rk_call *call, int dim) {
+    return call->setting[AVERAGE].flag ? 1 / (double)call->input->size[dim] : 1;
+}
+
+static rk_status sum_output(const rk_call *call) {
+    rk_tensor sums;
+    int dim = 0;
+    RK_TRY(align(&sums, &dim, call, call->output));
+    return rk_sum_into(&sums, false, factor(call, dim), RK_EXPR(copy, .x = call->input));
+}
+
+static rk_status sum_grad_input(const rk_call *call) {
+    rk_tensor gradient;
+    int dim = 0;
+    RK_TRY(align(&gradient, &dim, call, call->grad_output));
+    gradient = rk_expanded(&gradient, &call->input->shape);
+    return rk_scale(call->grad_input, &gradient, factor(call, dim));
+}
+
+static rk_status extreme_output(const rk_call *call) {
+    rk_tensor values, *positions = call->buffer[POSITIONS];
+    rk_line_args args = {.descending = call->layer->variant == RK_FOLD_MAX};
+    RK_TRY(align(&values, &args.dim, call, call->output));
+    RK_TRY(rk_own(positions, &values.shape));
+    return rk_launch(rk_kernel_extreme,
+                     &(rk_task){values.dtype, {&values, positions}, {call->input}, &args});
+}
+
+static rk_status extreme_grad_input(const rk_call *call) {
+    rk_tensor gradient;
+    int dim = 0;
+    RK_TRY(align(&gradient, &dim, call, call->grad_output));
+    RK_TRY(rk_check_saved(call->buffer[POSITIONS], &gradient.shape));
+    RK_TRY(rk_fill(call->grad_input, 0));
+    return rk_scatter(call->grad_input, dim, call->buffer[POSITIONS], &gradient, false);
+}
+
+#define ALONG                                                                                      \
+    [DIM] = {"dimension", RK_SETTING_INTEGER, 1},                                                  \
+    [SAMPLE_DIMS] = {"nInputDims", RK_SETTING_NATURAL},                                            \
+    [SQUEEZE] = {"squeeze", RK_SETTING_BOOLEAN, true}
+#define SUM(average)                                                                               \
+    .settings = {ALONG, [AVERAGE] = {"sizeAverage", RK_SETTING_BOOLEAN, average}},                 \
+    .infer_shape = infer_shape, RK_METHODS(sum)
+#define EXTREME                                                                                    \
+    .settings = {ALONG}, .buffers = {[POSITIONS] = {"_indices", RK_BUFFER_SAVED, RK_LONG}},        \
+    .infer_shape = infer_shape, RK_METHODS(extreme)
+
+static const rk_layer sum = {"Sum", SUM(false)};
+static const rk_layer mean = {"Mean", SUM(true)};
+static const rk_layer max = {"Max", RK_FOLD_MAX, EXTREME};
+static const rk_layer min = {"Min", RK_FOLD_MIN, EXTREME};
+
+RK_REGISTER_LAYERS(&sum, &mean, &max, &min)
