@@ -134,4 +134,17 @@ RK_INLINE void transpose_square(vector rows[LANES]) {
     }
 }
 
+/* Makes square[j] column j of a matrix, of which `rows` and `columns` are left; 0 beyond those. */
+RK_INLINE void load_transposed(vector square[LANES], const element *from, int64_t stride,
+                               int64_t rows, int64_t columns) {
+    if (rows >= LANES && columns >= LANES) {
+        UNROLLED for (int i = 0; i < LANES; i++) square[i] = load(from + i * stride);
+    } else {
+        UNROLLED for (int i = 0; i < LANES; i++) {
+            square[i] = i < rows ? load_first(from + i * stride, columns) : repeated(0);
+        }
+    }
+    transpose_square(square);
+}
+
 #endif

@@ -1,0 +1,57 @@
+/* The convolution kernels: each states its problem and chooses a way to solve it. */
+#include "cpu/reals/convolution/convolution.h"
+
+static problem state(const rk_task *task, const rk_tensor *x, const rk_tensor *weight,
+                     const rk_tensor *y) {
+    const rk_convolution_args *args = task->args;
+    const rk_window *window = &args->window;
+    return (problem){
+        .batch = x->size[0],
+        .groups = args->groups,
+        .inputs = x->size[1] / args->groups,
+        .outputs = y->size[1] / args->groups,
+        .in = {x->size[2], x->size[3], x->size[4]},
+        .out = {y->size[2], y->size[3], y->size[4]},
+        .in_count = rk_shape_product(&x->shape, 2, 5),
+        .out_count = rk_shape_product(&y->shape, 2, 5),
+        .taps = window->size[DEPTH] * window->size[HEIGHT] * window->size[WIDTH],
+        .window = *window,
+        .x = rk_data(x),
+        .weight = rk_data(weight),
+        .y = rk_data(y),
+    };
+}
+
+/* With steps of 1, the input's gradient is the convolution of dy with the mirrored weight. */
+static problem reversed(const problem *p) {
+    problem back = *p;
+    back.inputs = p->outputs, back.outputs = p->inputs;
+    back.in_count = p->out_count, back.out_count = p->in_count;
+    back.x = p->y, back.y = p->x;
+    for (int d = 0; d < RK_WINDOW_DIMS; d++) {
+        back.in[d] = p->out[d], back.out[d] = p->in[d];
+        back.window.pad[d] = (p->window.size[d] - 1) * p->window.dilation[d] - p->window.pad[d];
+    }
+    return back;
+}
+
+static rk_status convolution(const rk_task *task) {
+    problem p = state(task, task->in[0], task->in[1], task->out[0]);
+    p.bias = rk_data(task->in[2]);
+    return winograd_pays(&p) ? winograd_forward(&p, false) : unfolded_forward(&p);
+}
+
+static rk_status convolution_grad_input(const rk_task *task) {
+    const problem p = state(task, task->out[0], task->in[1], task->in[0]), back = reversed(&p);
+    return winograd_pays(&back) ? winograd_forward(&back, true) : unfolded_grad_input(&p);
+}
+
+static rk_status convolution_grad_weight(const rk_task *task) {
+    const rk_convolution_args *args = task->args;
+    const problem p = state(task, task->in[0], task->out[0], task->in[1]);
+    return (winograd_pays(&p) ? winograd_grad_weight : unfolded_grad_weight)(&p, args->scale);
+}
+
+RK_CPU_KERNEL(convolution)
+RK_CPU_KERNEL(convolution_grad_input)
+RK_CPU_KERNEL(convolution_grad_weight)

@@ -1,0 +1,88 @@
+/* What the ways of convolving have in common. Each cuts the output into boxes that are small
+ * enough to be worked on in the cache, and turns the work on a box into matrix products. */
+#ifndef RK_CPU_REALS_CONVOLUTION_CONVOLUTION_H
+#define RK_CPU_REALS_CONVOLUTION_CONVOLUTION_H
+
+#include "cpu/reals/product.h"
+#include "cpu/workspace.h"
+
+enum { DEPTH, HEIGHT, WIDTH };
+
+/* x, weight and y stand for their gradients too. */
+typedef struct problem {
+    int64_t batch, groups;
+    int64_t inputs, outputs;                         /* channels in each group */
+    int64_t in[RK_WINDOW_DIMS], out[RK_WINDOW_DIMS]; /* spatial sizes */
+    int64_t in_count, out_count, taps;               /* their products, and the window's */
+    rk_window window;
+    element *x, *weight, *y;
+    const element *bias;
+} problem;
+
+RK_INLINE element *x_channel(const problem *p, int64_t image, int64_t group, int64_t channel) {
+    return p->x + ((image * p->groups + group) * p->inputs + channel) * p->in_count;
+}
+
+RK_INLINE element *y_channel(const problem *p, int64_t image, int64_t group, int64_t channel) {
+    return p->y + ((image * p->groups + group) * p->outputs + channel) * p->out_count;
+}
+
+/* The size of the fewest equal parts of `count` that are at most `most`, but at least 1. */
+RK_INLINE int64_t even_part(int64_t count, int64_t most) {
+    return rk_ceil_div(count, rk_ceil_div(count, rk_max(1, most)));
+}
+
+/* A block of images and spatial positions. */
+typedef struct box {
+    int64_t image, images;
+    int64_t first[RK_WINDOW_DIMS], size[RK_WINDOW_DIMS];
+    int64_t count; /* of positions, over all its images */
+} box;
+
+/* Cuts a batch into boxes, each of which is a run of it in row-major order. */
+typedef struct grid {
+    box whole, largest;
+    int64_t boxes, boxes_per_image;
+} grid;
+
+grid cut_into_boxes(int64_t batch, const int64_t *size, int64_t most)
+    RK_PER_VARIANT(cut_into_boxes);
+box box_at(const grid *g, int64_t number) RK_PER_VARIANT(box_at);
+
+/* Where one of `parts` nearly equal runs of the boxes begins. */
+RK_INLINE int64_t first_box(const grid *g, int64_t part, int64_t parts) {
+    return part * (g->boxes / parts) + rk_min(part, g->boxes % parts);
+}
+
+/* The weight's gradient is summed over the batch in parts, so that threads do not share a sum.
+ * Each part is groups x (inputs x taps) x outputs. */
+typedef struct partial_sums {
+    int64_t parts, size;
+    size_t offset; /* in the shared workspace */
+} partial_sums;
+
+/* Plans enough parts to keep all threads busy, where each part has `units` of work. */
+partial_sums plan_partial_sums(rk_workspace *space, const problem *p, int64_t units, int64_t boxes)
+    RK_PER_VARIANT(plan_partial_sums);
+
+RK_INLINE element *partial_sum(const rk_workspace *space, const partial_sums *sums, int64_t part) {
+    return (element *)rk_workspace_shared(space, sums->offset) + part * sums->size;
+}
+
+void add_partial_sums(const rk_workspace *space, const partial_sums *sums, const problem *p,
+                      element scale) RK_PER_VARIANT(add_partial_sums);
+
+/* By unfolding, which serves for any problem. */
+rk_status unfolded_forward(const problem *p) RK_PER_VARIANT(unfolded_forward);
+rk_status unfolded_grad_input(const problem *p) RK_PER_VARIANT(unfolded_grad_input);
+rk_status unfolded_grad_weight(const problem *p, element scale)
+    RK_PER_VARIANT(unfolded_grad_weight);
+
+/* By Winograd's method, for a problem on which it pays. With `mirrored`, the weight is read as
+ * inputs x outputs in each group, and with its window turned by half a circle. */
+bool winograd_pays(const problem *p) RK_PER_VARIANT(winograd_pays);
+rk_status winograd_forward(const problem *p, bool mirrored) RK_PER_VARIANT(winograd_forward);
+rk_status winograd_grad_weight(const problem *p, element scale)
+    RK_PER_VARIANT(winograd_grad_weight);
+
+#endif

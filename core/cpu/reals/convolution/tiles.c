@@ -1,0 +1,134 @@
+/* The transforms work on a vector of channels at each pixel. So a vector's worth of channels at a
+ * time is turned into that form on a canvas, which also holds the padding. */
+#include "cpu/reals/convolution/tiles.h"
+
+/* Where a canvas meets an image: in `runs` of pixels that are dense in the image. A run covers one
+ * row, or all of them where they are whole. */
+typedef struct overlap {
+    int64_t height, pitch; /* of the canvas */
+    int64_t here, there;   /* the first pixel's place on the canvas and in a channel */
+    int64_t runs, length, width;
+    int64_t image_width, image_count;
+} overlap;
+
+/* `size` is the image's. Each tile covers `side` pixels each way, from `pad` before its own. */
+static overlap overlap_of(const tiled *t, const int64_t *size, int side, const int64_t *pad) {
+    int64_t start[RK_WINDOW_DIMS], extent[RK_WINDOW_DIMS];
+    int64_t first[RK_WINDOW_DIMS], count[RK_WINDOW_DIMS];
+    for (int d = HEIGHT; d <= WIDTH; d++) {
+        start[d] = t->b->first[d] * tile_side(t->p) - pad[d];
+        extent[d] = (t->b->size[d] - 1) * tile_side(t->p) + side;
+        first[d] = rk_max(0, start[d]);
+        count[d] = rk_max(0, rk_min(size[d], start[d] + extent[d]) - first[d]);
+    }
+    const bool joined = count[WIDTH] == size[WIDTH];
+    return (overlap){
+        .height = extent[HEIGHT],
+        .pitch = extent[WIDTH],
+        .here = (first[HEIGHT] - start[HEIGHT]) * extent[WIDTH] + first[WIDTH] - start[WIDTH],
+        .there = first[HEIGHT] * size[WIDTH] + first[WIDTH],
+        .runs = joined ? 1 : count[HEIGHT],
+        .length = joined ? count[HEIGHT] * count[WIDTH] : count[WIDTH],
+        .width = count[WIDTH],
+        .image_width = size[WIDTH],
+        .image_count = size[HEIGHT] * size[WIDTH],
+    };
+}
+
+/* Walks the canvas's pixels that lie in the image. */
+typedef struct walk {
+    int64_t at, left; /* the latter in this row */
+} walk;
+
+RK_INLINE int64_t next_pixel(walk *w, const overlap *o) {
+    const int64_t at = w->at++;
+    if (--w->left == 0) *w = (walk){w->at + o->pitch - o->width, o->width};
+    return at;
+}
+
+static void paint(vector *canvas, overlap o, const element *image, int64_t channels) {
+    walk w = {o.here, o.width};
+    for (int64_t run = 0; run < o.runs; run++)
+        for (int64_t i = 0; i < o.length; i += LANES) {
+            vector square[LANES];
+            load_transposed(square, image + o.there + run * o.image_width + i, o.image_count,
+                            channels, o.length - i);
+            UNROLLED for (int j = 0; j < LANES; j++) {
+                if (i + j < o.length) canvas[next_pixel(&w, &o)] = square[j];
+            }
+        }
+}
+
+static void copy_out(const vector *canvas, overlap o, element *image, int64_t channels,
+                     vector bias) {
+    walk w = {o.here, o.width};
+    for (int64_t run = 0; run < o.runs; run++)
+        for (int64_t i = 0; i < o.length; i += LANES) {
+            vector square[LANES];
+            UNROLLED for (int j = 0; j < LANES; j++) {
+                square[j] = i + j < o.length ? canvas[next_pixel(&w, &o)] + bias : bias;
+            }
+            transpose_square(square);
+            element *to = image + o.there + run * o.image_width + i;
+            if (channels >= LANES && i + LANES <= o.length) {
+                UNROLLED for (int j = 0; j < LANES; j++) store(to + j * o.image_count, square[j]);
+            } else {
+                UNROLLED for (int j = 0; j < LANES; j++) {
+                    if (j < channels) store_first(to + j * o.image_count, square[j], o.length - i);
+                }
+            }
+        }
+}
+
+/* Transforms the tiles of one image and one vector of channels. */
+RK_INLINE void transform_canvas(transform kind, int side, vector *first, transformed points,
+                                const tiled *t, int64_t pitch) {
+    const int64_t rows = t->b->size[HEIGHT], columns = t->b->size[WIDTH];
+    for (int64_t h = 0; h < rows; h++)
+        for (int64_t w = 0; w < columns; w++, first += points.tile) {
+            const square_view pixels = {t->canvas + (h * pitch + w) * side, pitch, 1};
+            const square_view values = {first, SIDE * points.point, points.point};
+            if (kind == EVALUATE_TRANSPOSED)
+                transform_square(kind, side, pixels, values);
+            else
+                transform_square(kind, side, values, pixels);
+        }
+}
+
+RK_INLINE void transform_box(transform kind, transformed points, const tiled *t) {
+    const problem *p = t->p;
+    const overlap o = kind == INTERPOLATE
+                          ? overlap_of(t, p->in, SIDE, p->window.pad)
+                          : overlap_of(t, p->out, tile_side(p), (int64_t[RK_WINDOW_DIMS]){0});
+    if (kind != EVALUATE_TRANSPOSED && o.runs * o.length < o.height * o.pitch)
+        memset(t->canvas, 0, o.height * o.pitch * sizeof(vector));
+    const int64_t tiles = t->b->size[HEIGHT] * t->b->size[WIDTH];
+    for (int64_t n = 0; n < t->b->images; n++)
+        for (int64_t c = 0; c < t->channels; c += LANES) {
+            const int64_t left = t->channels - c, channel = t->first + c;
+            element *image = kind == INTERPOLATE ? x_channel(p, t->b->image + n, t->group, channel)
+                                                 : y_channel(p, t->b->image + n, t->group, channel);
+            vector *first = points.data + n * tiles * points.tile + c / LANES;
+            if (kind != EVALUATE_TRANSPOSED) paint(t->canvas, o, image, left);
+            if (tile_side(p) == 4)
+                transform_canvas(kind, 4, first, points, t, o.pitch);
+            else
+                transform_canvas(kind, 2, first, points, t, o.pitch);
+            if (kind != EVALUATE_TRANSPOSED) continue;
+            copy_out(t->canvas, o, image, left,
+                     p->bias ? load_first(p->bias + t->group * p->outputs + channel, left)
+                             : repeated(0));
+        }
+}
+
+void transform_inputs(transformed to, const tiled *t) {
+    transform_box(INTERPOLATE, to, t);
+}
+
+void transform_gradients(transformed to, const tiled *t) {
+    transform_box(EVALUATE, to, t);
+}
+
+void restore_outputs(transformed from, const tiled *t) {
+    transform_box(EVALUATE_TRANSPOSED, from, t);
+}

@@ -1,0 +1,37 @@
+/* Moves the tiles of a box between images and Winograd's transformed form, in which each of the 36
+ * points has a matrix with a row for each tile and a column for each channel. */
+#ifndef RK_CPU_REALS_CONVOLUTION_TILES_H
+#define RK_CPU_REALS_CONVOLUTION_TILES_H
+
+#include "cpu/reals/convolution/convolution.h"
+#include "cpu/reals/convolution/transforms.h"
+
+/* Strides count vectors. Columns past the last channel, up to a whole vector, are 0. */
+typedef struct transformed {
+    vector *data;
+    int64_t point, tile;
+} transformed;
+
+/* Some channels of one group, under a box whose sizes count tiles. */
+typedef struct tiled {
+    const problem *p;
+    const box *b;
+    int64_t group, first, channels;
+    vector *canvas; /* room for canvas_size vectors */
+} tiled;
+
+/* How many outputs a tile has along each side. */
+RK_INLINE int tile_side(const problem *p) {
+    return SIDE + 1 - (int)p->window.size[WIDTH];
+}
+
+RK_INLINE int64_t canvas_size(const problem *p, const box *b) {
+    return (b->size[HEIGHT] * tile_side(p) + SIDE) * (b->size[WIDTH] * tile_side(p) + SIDE) + LANES;
+}
+
+/* B x B', E dy E', and y = E' m E + bias. */
+void transform_inputs(transformed to, const tiled *t) RK_PER_VARIANT(transform_inputs);
+void transform_gradients(transformed to, const tiled *t) RK_PER_VARIANT(transform_gradients);
+void restore_outputs(transformed from, const tiled *t) RK_PER_VARIANT(restore_outputs);
+
+#endif

@@ -1,0 +1,242 @@
+/* Convolution by Winograd's method (see transforms.h), for 3x3 and 5x5 windows with steps of 1.
+ *
+ * With the inputs transformed to V (tiles x inputs) and the weight to U (inputs x outputs), each of
+ * the 36 points has M = V U, which is transformed back to y; and dU = V' dM. */
+#include "cpu/reals/convolution/tiles.h"
+
+enum {
+    BOX_BYTES = 256 << 10, /* of V and M, so that they stay in the cache */
+    FEWEST_TILES = 32,
+    MOST_TILES = 96, /* in a box; with fewer, reading U takes too long */
+    SLICE = 128,     /* channels each way in the part of dU that a thread sums */
+};
+
+/* Room for a transformed matrix in a workspace. */
+typedef struct room {
+    size_t offset;
+    int64_t point, tile;
+} room;
+
+typedef struct job {
+    const problem *p;
+    bool mirrored;
+    grid boxes;
+    int64_t inputs, outputs; /* the most channels worked on at once */
+    rk_workspace space;
+    room v, m, u;
+    size_t canvas;
+    partial_sums sums;
+} job;
+
+static int64_t tiles_along(const problem *p, int d) {
+    return rk_ceil_div(p->out[d], tile_side(p));
+}
+
+/* Compares the times, counted in multiplications of vectors. */
+bool winograd_pays(const problem *p) {
+    const rk_window *window = &p->window;
+    const int64_t side = window->size[WIDTH];
+    if ((side != 3 && side != 5) || window->size[HEIGHT] != side || window->size[DEPTH] != 1 ||
+        p->in[DEPTH] != 1 || window->pad[DEPTH] != 0 || p->out[DEPTH] != 1)
+        return false;
+    for (int d = HEIGHT; d <= WIDTH; d++)
+        if (window->step[d] != 1 || window->dilation[d] != 1) return false;
+    enum { TILE_COST = 400, WEIGHT_COST = 600, UNFOLDING_COST = 6 };
+    const double tiles = (double)(p->batch * tiles_along(p, HEIGHT) * tiles_along(p, WIDTH));
+    const double in_vectors = (double)rk_ceil_div(p->inputs, LANES);
+    const double out_vectors = (double)rk_ceil_div(p->outputs, LANES);
+    const double transformed_cost = (tiles * POINTS + WEIGHT_COST) * p->inputs * out_vectors +
+                                    tiles * TILE_COST * (in_vectors + out_vectors);
+    const double windows = (double)(p->batch * p->out_count) * p->taps * p->inputs;
+    return transformed_cost < windows * (p->outputs + UNFOLDING_COST) / LANES;
+}
+
+static room add_room(size_t *bytes, int64_t rows, int64_t channels) {
+    const int64_t tile = rk_ceil_div(channels, LANES);
+    const int64_t point = spread_stride(rows * tile * LANES) / LANES;
+    return (room){rk_workspace_add(bytes, point, POINTS * sizeof(vector)), point, tile};
+}
+
+static transformed own(const job *work, room r) {
+    return (transformed){rk_workspace_own(&work->space, r.offset), r.point, r.tile};
+}
+
+static element *at_point(transformed t, int point) {
+    return (element *)(t.data + point * t.point);
+}
+
+static void plan(job *work, const problem *p, int64_t inputs, int64_t outputs) {
+    const int64_t tile_bytes = POINTS * (inputs + outputs) * (int64_t)sizeof(element);
+    const int64_t most = rk_min(MOST_TILES, rk_max(FEWEST_TILES, BOX_BYTES / tile_bytes));
+    const int64_t tiles[RK_WINDOW_DIMS] = {1, tiles_along(p, HEIGHT), tiles_along(p, WIDTH)};
+    *work = (job){p, .boxes = cut_into_boxes(p->batch, tiles, most), inputs, outputs};
+    const box *largest = &work->boxes.largest;
+    size_t *bytes = &work->space.own_bytes;
+    work->v = add_room(bytes, largest->count, inputs);
+    work->m = add_room(bytes, largest->count, outputs);
+    work->canvas = rk_workspace_add(bytes, canvas_size(p, largest), sizeof(vector));
+}
+
+static int64_t cost_of_box(const job *work) {
+    return work->boxes.largest.count * POINTS * work->inputs * rk_ceil_div(work->outputs, 4);
+}
+
+static void scale_points(square_view to, square_view from) {
+    UNROLLED for (int i = 0; i < SIDE; i++) {
+        UNROLLED for (int j = 0; j < SIDE; j++) {
+            to.first[i * to.row + j * to.column] =
+                point_scale(i) * point_scale(j) * from.first[i * from.row + j * from.column];
+        }
+    }
+}
+
+/* The shared U has, for each group and each panel of outputs, 36 matrices of inputs x PANEL. */
+static transformed weight_panel(const job *work, int64_t group, int64_t output) {
+    const int64_t panel = group * rk_ceil_div(work->outputs, PANEL) + output / PANEL;
+    vector *all = rk_workspace_shared(&work->space, work->u.offset);
+    return (transformed){all + panel * POINTS * work->u.point, work->u.point, work->u.tile};
+}
+
+/* The windows from one input to a vector of outputs. */
+static void read_windows(vector *taps, const job *work, int64_t group, int64_t input,
+                         int64_t output) {
+    const problem *p = work->p;
+    const int64_t pair = work->mirrored ? input * p->outputs + output : output * p->inputs + input;
+    const element *from = p->weight + (group * p->inputs * p->outputs + pair) * p->taps;
+    for (int64_t first = 0; first < p->taps; first += LANES) {
+        vector square[LANES];
+        load_transposed(square, from + first, (work->mirrored ? 1 : p->inputs) * p->taps,
+                        p->outputs - output, p->taps - first);
+        for (int64_t i = first; i < rk_min(first + LANES, p->taps); i++)
+            taps[work->mirrored ? p->taps - 1 - i : i] = square[i - first];
+    }
+}
+
+/* A unit is one panel of one group. */
+static void transform_weights(const void *context, int64_t begin, int64_t end) {
+    const job *work = context;
+    const int64_t panels = rk_ceil_div(work->outputs, PANEL);
+    vector taps[POINTS], values[POINTS];
+    const square_view points = {values, SIDE, 1};
+    for (int64_t unit = begin; unit < end; unit++) {
+        const int64_t group = unit / panels, first = unit % panels * PANEL;
+        const transformed u = weight_panel(work, group, first);
+        for (int64_t c = 0; c < work->inputs; c++)
+            for (int64_t k = 0; k < rk_min(PANEL, work->outputs - first); k += LANES) {
+                read_windows(taps, work, group, c, first + k);
+                if (work->p->taps == 9)
+                    transform_square(EVALUATE, 3, points, (square_view){taps, 3, 1});
+                else
+                    transform_square(EVALUATE, 5, points, (square_view){taps, 5, 1});
+                scale_points(
+                    (square_view){u.data + c * u.tile + k / LANES, SIDE * u.point, u.point},
+                    points);
+            }
+    }
+}
+
+/* A unit is one box of one group. */
+static void forward_units(const void *context, int64_t begin, int64_t end) {
+    const job *work = context;
+    const problem *p = work->p;
+    const transformed v = own(work, work->v), m = own(work, work->m);
+    vector *canvas = rk_workspace_own(&work->space, work->canvas);
+    for (int64_t unit = begin; unit < end; unit++) {
+        const int64_t group = unit / work->boxes.boxes;
+        const box b = box_at(&work->boxes, unit % work->boxes.boxes);
+        transform_inputs(v, &(tiled){p, &b, group, 0, p->inputs, canvas});
+        for (int point = 0; point < POINTS; point++)
+            for (int64_t k = 0; k < p->outputs; k += PANEL) {
+                const transformed u = weight_panel(work, group, k);
+                multiply(&(product){b.count, rk_min(PANEL, m.tile * LANES - k), p->inputs,
+                                    .a = {at_point(v, point), v.tile * LANES, 1},
+                                    .b = {at_point(u, point), u.tile * LANES, 1},
+                                    at_point(m, point) + k, m.tile * LANES, 1, 0});
+            }
+        restore_outputs(m, &(tiled){p, &b, group, 0, p->outputs, canvas});
+    }
+}
+
+rk_status winograd_forward(const problem *p, bool mirrored) {
+    job work;
+    plan(&work, p, p->inputs, p->outputs);
+    work.mirrored = mirrored;
+    const int64_t panels = p->groups * rk_ceil_div(p->outputs, PANEL);
+    size_t panel_bytes = 0;
+    work.u = add_room(&panel_bytes, p->inputs, rk_min(PANEL, p->outputs));
+    work.u.offset = rk_workspace_add(&work.space.shared_bytes, panels, panel_bytes);
+    RK_TRY(rk_workspace_reserve(&work.space));
+    rk_parallel_for(panels, p->inputs * PANEL * POINTS, transform_weights, &work);
+    rk_parallel_for(p->groups * work.boxes.boxes, cost_of_box(&work), forward_units, &work);
+    return RK_OK;
+}
+
+/* Transforms this thread's dU back, into its place in a partial sum. */
+static void restore_weights(const job *work, element *sum, const tiled *x, const tiled *dy) {
+    const problem *p = work->p;
+    const transformed u = own(work, work->u);
+    vector taps[POINTS], values[POINTS];
+    const square_view points = {values, SIDE, 1};
+    sum += (x->group * p->inputs + x->first) * p->taps * p->outputs + dy->first;
+    for (int64_t c = 0; c < x->channels; c++)
+        for (int64_t k = 0; k < dy->channels; k += LANES) {
+            scale_points(points,
+                         (square_view){u.data + c * u.tile + k / LANES, SIDE * u.point, u.point});
+            if (p->taps == 9)
+                transform_square(EVALUATE_TRANSPOSED, 3, (square_view){taps, 3, 1}, points);
+            else
+                transform_square(EVALUATE_TRANSPOSED, 5, (square_view){taps, 5, 1}, points);
+            for (int64_t i = 0; i < p->taps; i++)
+                store_first(sum + (c * p->taps + i) * p->outputs + k, taps[i], dy->channels - k);
+        }
+}
+
+static int64_t slice_pairs(const job *work) {
+    return rk_ceil_div(work->p->inputs, work->inputs) *
+           rk_ceil_div(work->p->outputs, work->outputs);
+}
+
+/* A unit is a slice of the inputs and one of the outputs, in one group and one part of the boxes.
+ */
+static void sum_unit(const job *work, int64_t unit) {
+    const problem *p = work->p;
+    const transformed v = own(work, work->v), m = own(work, work->m), u = own(work, work->u);
+    vector *canvas = rk_workspace_own(&work->space, work->canvas);
+    const int64_t pairs = slice_pairs(work), across = rk_ceil_div(p->outputs, work->outputs);
+    const int64_t part = unit / pairs / p->groups, group = unit / pairs % p->groups;
+    const int64_t input = unit % pairs / across * work->inputs;
+    const int64_t output = unit % across * work->outputs;
+    box b;
+    const tiled x = {p, &b, group, input, rk_min(work->inputs, p->inputs - input), canvas};
+    const tiled dy = {p, &b, group, output, rk_min(work->outputs, p->outputs - output), canvas};
+    const int64_t first = first_box(&work->boxes, part, work->sums.parts);
+    for (int64_t i = first; i < first_box(&work->boxes, part + 1, work->sums.parts); i++) {
+        b = box_at(&work->boxes, i);
+        transform_inputs(v, &x);
+        transform_gradients(m, &dy);
+        for (int point = 0; point < POINTS; point++)
+            multiply(&(product){x.channels, whole_vectors(dy.channels), b.count,
+                                .a = {at_point(v, point), 1, v.tile * LANES},
+                                .b = {at_point(m, point), m.tile * LANES, 1}, at_point(u, point),
+                                u.tile * LANES, 1, i > first});
+    }
+    restore_weights(work, partial_sum(&work->space, &work->sums, part), &x, &dy);
+}
+
+static void sum_units(const void *context, int64_t begin, int64_t end) {
+    for (int64_t unit = begin; unit < end; unit++) sum_unit(context, unit);
+}
+
+rk_status winograd_grad_weight(const problem *p, element scale) {
+    job work;
+    plan(&work, p, whole_vectors(even_part(p->inputs, SLICE)),
+         whole_vectors(even_part(p->outputs, SLICE)));
+    work.u = add_room(&work.space.own_bytes, work.inputs, work.outputs);
+    const int64_t units = p->groups * slice_pairs(&work);
+    work.sums = plan_partial_sums(&work.space, p, units, work.boxes.boxes);
+    RK_TRY(rk_workspace_reserve(&work.space));
+    rk_parallel_for(work.sums.parts * units,
+                    work.boxes.boxes / work.sums.parts * cost_of_box(&work), sum_units, &work);
+    add_partial_sums(&work.space, &work.sums, p, scale);
+    return RK_OK;
+}

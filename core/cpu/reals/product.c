@@ -1,0 +1,177 @@
+/* A tile of the result stays in registers while the rows of one panel of b go by, each multiplied
+ * by single elements of a. So a is read where it lies, with any strides, and b is copied only if
+ * its rows are not dense, end within a vector, or would evict each other from the cache. */
+#include "cpu/reals/product.h"
+
+enum {
+    REGISTERS = VECTOR_BYTES == 64 ? 32 : 16,
+    TALLEST = 8,
+    DEEPEST = VECTOR_BYTES == 64 ? 128 : 256, /* so that a panel fits in the first-level cache */
+    MOST_ROWS = 192,                          /* so that a's part fits in the second */
+    CACHE_BYTES = 32 << 10,
+};
+
+RK_INLINE void write_tile(int rows, int vectors, const product *p, element *c,
+                          vector sums[TALLEST][PANEL_VECTORS]) {
+    const int64_t c_row = p->c_row, columns = p->columns;
+    const element alpha = p->alpha, beta = p->beta;
+    if (columns == vectors * LANES && alpha == 1 && beta == 0) {
+        UNROLLED for (int i = 0; i < rows; i++, c += c_row) {
+            UNROLLED for (int j = 0; j < vectors; j++) store(c + j * LANES, sums[i][j]);
+        }
+    } else if (columns == vectors * LANES && beta == 1) {
+        UNROLLED for (int i = 0; i < rows; i++, c += c_row) {
+            UNROLLED for (int j = 0; j < vectors; j++) {
+                store(c + j * LANES, load(c + j * LANES) + alpha * sums[i][j]);
+            }
+        }
+    } else {
+        vector spilled[TALLEST][PANEL_VECTORS];
+        UNROLLED for (int i = 0; i < rows; i++) {
+            UNROLLED for (int j = 0; j < vectors; j++) spilled[i][j] = alpha * sums[i][j];
+        }
+        _Pragma("GCC unroll 1") for (int i = 0; i < rows; i++, c += c_row) {
+            UNROLLED for (int j = 0; j < vectors; j++) {
+                const int64_t count = j < vectors - 1 ? LANES : columns - j * LANES;
+                vector values = spilled[i][j];
+                if (beta != 0) values += beta * load_first(c + j * LANES, count);
+                store_first(c + j * LANES, values, count);
+            }
+        }
+    }
+}
+
+RK_INLINE void multiply_tile(int rows, int vectors, const product *p, int64_t first) {
+    const int64_t a_row = p->a.row, a_column = p->a.column, b_row = p->b.row;
+    const element *a = p->a.data + first * a_row, *b = p->b.data;
+    vector sums[TALLEST][PANEL_VECTORS];
+    UNROLLED for (int i = 0; i < rows; i++) {
+        const vector start = repeated(p->bias ? p->bias[first + i] : 0);
+        UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = start;
+    }
+    int64_t left = p->depth;
+    do {
+        vector across[PANEL_VECTORS];
+        UNROLLED for (int j = 0; j < vectors; j++) across[j] = load(b + j * LANES);
+        UNROLLED for (int i = 0; i < rows; i++) {
+            UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] += a[i * a_row] * across[j];
+        }
+        a += a_column, b += b_row;
+    } while (--left > 0);
+    write_tile(rows, vectors, p, p->c + first * p->c_row, sums);
+}
+
+/* Two tiles of 4 rows keep more multipliers busy than one of 6 and one of 2. */
+RK_INLINE void multiply_tiles(int vectors, const product *p) {
+    const int tall = (TALLEST + 1) * vectors < REGISTERS ? TALLEST : 6;
+    int64_t i = 0;
+    for (; i + tall <= p->rows && (tall == 8 || p->rows - i != 8); i += tall)
+        multiply_tile(tall, vectors, p, i);
+    for (; i + 4 <= p->rows; i += 4) multiply_tile(4, vectors, p, i);
+    if ((p->rows - i) & 2) multiply_tile(2, vectors, p, i);
+    if ((p->rows - i) & 1) multiply_tile(1, vectors, p, p->rows - 1);
+}
+
+/* For a panel whose rows in b can be read as whole vectors. */
+__attribute__((noinline)) static void multiply_panel(const product *restrict p) {
+    if (p->columns <= LANES)
+        multiply_tiles(1, p);
+    else if (PANEL_VECTORS == 2 || p->columns <= 2 * LANES)
+        multiply_tiles(2, p);
+    else if (p->columns <= 3 * LANES)
+        multiply_tiles(PANEL_VECTORS - 1, p);
+    else
+        multiply_tiles(PANEL_VECTORS, p);
+}
+
+static void pack_rows(element *packed, const product *p) {
+    for (int64_t j = 0; j < p->columns; j += LANES)
+        for (int64_t k = 0; k < p->depth; k++)
+            store(packed + k * PANEL + j, load_first(p->b.data + k * p->b.row + j, p->columns - j));
+}
+
+static void pack_columns(element *packed, const product *p) {
+    for (int64_t j = 0; j < p->columns; j += LANES)
+        for (int64_t k = 0; k < p->depth; k += LANES) {
+            vector square[LANES];
+            load_transposed(square, p->b.data + j * p->b.column + k, p->b.column, p->columns - j,
+                            p->depth - k);
+            UNROLLED for (int i = 0; i < LANES; i++) store(packed + (k + i) * PANEL + j, square[i]);
+        }
+}
+
+static bool needs_packing(const product *p) {
+    if (p->b.column != 1 || p->columns % LANES != 0) return true;
+    const int64_t stride = p->b.row * (int64_t)sizeof(element);
+    return p->rows > 2 * TALLEST && stride % 256 == 0 && stride * p->depth > CACHE_BYTES;
+}
+
+static void multiply_block(const product *block) {
+    _Alignas(64) element packed[DEEPEST * PANEL];
+    product panel = *block;
+    for (int64_t j = 0; j < block->columns; j += PANEL) {
+        panel.columns = rk_min(PANEL, block->columns - j);
+        panel.b = (matrix){block->b.data + j * block->b.column, block->b.row, block->b.column};
+        panel.c = block->c + j;
+        if (needs_packing(&panel)) {
+            (panel.b.column == 1 ? pack_rows : pack_columns)(packed, &panel);
+            panel.b = (matrix){packed, PANEL, 1};
+        }
+        multiply_panel(&panel);
+    }
+}
+
+static element dot(const element *a, const element *b, int64_t count) {
+    vector sums[4] = {{0}};
+    int64_t k = 0;
+    for (; k + 4 * LANES <= count; k += 4 * LANES) {
+        UNROLLED for (int i = 0; i < 4; i++) {
+            sums[i] += load(a + k + i * LANES) * load(b + k + i * LANES);
+        }
+    }
+    for (; k < count; k += LANES)
+        sums[0] += load_first(a + k, count - k) * load_first(b + k, count - k);
+    return sum_of_lanes(sums[0] + sums[1] + (sums[2] + sums[3]));
+}
+
+/* With so few rows or columns, turning b around would cost more than it saves. */
+static bool suits_dots(const product *p) {
+    return p->a.column == 1 && p->b.row == 1 && p->depth >= 4 * LANES &&
+           (p->rows <= 3 || p->columns <= LANES / 2);
+}
+
+static void multiply_by_dots(const product *p) {
+    for (int64_t j = 0; j < p->columns; j++)
+        for (int64_t i = 0; i < p->rows; i++) {
+            element *c = p->c + i * p->c_row + j;
+            const element sum =
+                dot(p->a.data + i * p->a.row, p->b.data + j * p->b.column, p->depth);
+            *c = chain(*c, p->beta) + p->alpha * (p->bias ? p->bias[i] + sum : sum);
+        }
+}
+
+/* The size of the fewest equal parts of `count`, rounded up to `unit`, that are at most `most`. */
+RK_INLINE int64_t part_size(int64_t count, int64_t most, int64_t unit) {
+    return count <= most ? count : rk_ceil_div(count, rk_ceil_div(count, most) * unit) * unit;
+}
+
+void multiply(const product *p) {
+    if (suits_dots(p)) {
+        multiply_by_dots(p);
+        return;
+    }
+    const int64_t depth = part_size(p->depth, DEEPEST, LANES);
+    const int64_t rows = part_size(p->rows, MOST_ROWS, 24);
+    product block = *p;
+    for (int64_t i = 0; i < p->rows; i += rows)
+        for (int64_t k = 0; k < p->depth; k += depth) {
+            block.rows = rk_min(rows, p->rows - i);
+            block.depth = rk_min(depth, p->depth - k);
+            block.a.data = p->a.data + i * p->a.row + k * p->a.column;
+            block.b.data = p->b.data + k * p->b.row;
+            block.c = p->c + i * p->c_row;
+            block.beta = k == 0 ? p->beta : 1;
+            block.bias = k == 0 && p->bias ? p->bias + i : NULL;
+            multiply_block(&block);
+        }
+}

@@ -1,0 +1,37 @@
+/* Matrix products on one thread, for operands that are small or already in the cache. There, the
+ * locks and copies with which a BLAS begins cost as much as the arithmetic. */
+#ifndef RK_CPU_REALS_PRODUCT_H
+#define RK_CPU_REALS_PRODUCT_H
+
+#include "cpu/reals/vector.h"
+
+/* Results are made in panels of this many columns, so multiples of it are quickest. */
+enum { PANEL_VECTORS = VECTOR_BYTES == 64 ? 4 : 2, PANEL = PANEL_VECTORS * LANES };
+
+/* One of the two strides is 1. */
+typedef struct matrix {
+    const element *data;
+    int64_t row, column;
+} matrix;
+
+/* c = beta * c + alpha * (a b + bias), where a is rows x depth and b is depth x columns. A beta of
+ * 0 ignores what c held. The bias, which may be NULL, has an entry for each row. */
+typedef struct product {
+    int64_t rows, columns, depth;
+    matrix a, b;
+    element *c;
+    int64_t c_row;
+    element alpha, beta;
+    const element *bias;
+} product;
+
+void multiply(const product *p) RK_PER_VARIANT(multiply);
+
+/* A stride for rows of `count` elements with which a column spreads over all of the cache's sets:
+ * an odd number of cache lines. */
+RK_INLINE int64_t spread_stride(int64_t count) {
+    enum { LINE = 64 / sizeof(element) };
+    return (rk_ceil_div(count, LINE) | 1) * LINE;
+}
+
+#endif

@@ -1,0 +1,60 @@
+#include "cpu/workspace.h"
+
+#include "base/heap.h"
+
+#include <rekindle/arithmetic.h>
+
+#include <omp.h>
+#include <pthread.h>
+
+enum { CACHE_LINE = 64 };
+
+/* More than can be allocated, yet small enough to multiply by the number of threads. */
+static const size_t too_much = (size_t)1 << 50;
+
+static _Thread_local struct {
+    void *memory;
+    size_t bytes;
+} block;
+
+/* Holds each thread's block too, to free it when the thread ends. */
+static pthread_key_t key;
+
+RK_AT_LOAD void create_key(void) {
+    pthread_key_create(&key, free);
+}
+
+size_t rk_workspace_add(size_t *bytes, int64_t count, size_t item_size) {
+    const size_t offset = *bytes;
+    const bool fits = (size_t)count < (too_much - offset) / item_size;
+    *bytes = fits ? offset + rk_ceil_div(count * item_size, CACHE_LINE) * CACHE_LINE : too_much;
+    return offset;
+}
+
+void rk_workspace_trim(void) {
+    free(block.memory);
+    block.memory = NULL;
+    block.bytes = 0;
+    pthread_setspecific(key, NULL);
+}
+
+rk_status rk_workspace_reserve(rk_workspace *space) {
+    const int threads = rk_thread_count();
+    const size_t bytes = space->shared_bytes + threads * space->own_bytes;
+    if (bytes > block.bytes) {
+        rk_workspace_trim();
+        void *memory = NULL;
+        RK_TRY(rk_heap_aligned(&memory, bytes));
+        block.memory = memory;
+        block.bytes = bytes;
+        pthread_setspecific(key, memory);
+    }
+    space->memory = block.memory;
+    space->threaded = threads > 1;
+    return RK_OK;
+}
+
+void *rk_workspace_own(const rk_workspace *space, size_t offset) {
+    const size_t thread = space->threaded ? omp_get_thread_num() : 0;
+    return space->memory + space->shared_bytes + thread * space->own_bytes + offset;
+}
