@@ -1,0 +1,184 @@
+/* Layers whose every output element is read from a place in the input, axis by axis: padding by
+ * reflection or replication, and upsampling. Each gives a rule for that place. One between two
+ * elements mixes them linearly. */
+#include "base/heap.h"
+#include "layer/layer.h"
+#include "ops/index.h"
+#include "ops/map.h"
+
+#include <inttypes.h>
+
+enum { REFLECT, REPLICATE, NEAREST, LINEAR };
+enum { SCALE, OUTPUT_WIDTH }; /* upsampling; the other output sizes follow */
+enum { STAGE, OTHER_STAGE, TERM };
+
+/* Axes count from the width, which is 0. Padding has a setting for each end of each. */
+static int axis_count(const rk_call *call) {
+    if (call->layer->variant >= NEAREST) return call->input->ndim == 5 ? 3 : 2;
+    return call->layer->settings[4].field ? 3 : 2;
+}
+
+/* ---- Shapes ---- */
+
+static rk_status check_input(const rk_call *call, rk_shape *output) {
+    const int axes = axis_count(call), ndim = call->input->ndim;
+    *output = call->input->shape;
+    if (ndim == axes + 1 || ndim == axes + 2) return RK_OK;
+    return rk_fail(RK_ERROR_SHAPE, "expected a %dD or %dD input, got %s", axes + 1, axes + 2,
+                   RK_SIZES(call->input));
+}
+
+static rk_status infer_padded_shape(const rk_call *call, rk_shape *output) {
+    RK_TRY(check_input(call, output));
+    for (int axis = 0; axis < axis_count(call); axis++) {
+        const int64_t before = call->setting[2 * axis].integer;
+        const int64_t after = call->setting[2 * axis + 1].integer;
+        int64_t *size = &output->size[output->ndim - 1 - axis];
+        const bool outreaches = call->layer->variant == REFLECT && rk_max(before, after) >= *size;
+        *size += before + after;
+        if (outreaches || *size < 1)
+            return rk_fail(RK_ERROR_SHAPE,
+                           "the input of %s is too small for a padding of %" PRId64 " and %" PRId64,
+                           RK_SIZES(call->input), before, after);
+    }
+    return RK_OK;
+}
+
+static rk_status infer_upsampled_shape(const rk_call *call, rk_shape *output) {
+    RK_TRY(check_input(call, output));
+    const int64_t scale = call->setting[SCALE].integer;
+    for (int axis = 0; axis < axis_count(call); axis++) {
+        int64_t *size = &output->size[output->ndim - 1 - axis];
+        *size = scale > 0 ? *size * scale : call->setting[OUTPUT_WIDTH + axis].integer;
+        if (*size < 1)
+            return rk_fail(RK_ERROR_ARGUMENT, "neither scale_factor nor %s is set",
+                           call->layer->settings[OUTPUT_WIDTH + axis].field);
+    }
+    return RK_OK;
+}
+
+/* ---- Where each output element comes from ---- */
+
+/* The place, from 0, among `from` input elements, of element `i` of `to`. */
+static double source_of(const rk_call *call, int axis, int64_t i, int64_t from, int64_t to) {
+    const int rule = call->layer->variant;
+    if (rule == NEAREST) return floor((double)(i * from) / (double)to);
+    /* In single precision, as Torch7 has it for every type. */
+    if (rule == LINEAR) return to > 1 ? (float)(from - 1) / (float)(to - 1) * (float)i : 0;
+    const int64_t place = i - call->setting[2 * axis].integer, last = from - 1;
+    if (rule == REPLICATE) return (double)rk_max(0, rk_min(place, last));
+    return (double)(last - llabs(last - llabs(place)));
+}
+
+/* One of the one or two input elements that each output element reads along a dimension. */
+typedef struct tap {
+    int dim;
+    rk_tensor positions, weights; /* no weights unless the rule mixes */
+} tap;
+
+static void clear_tap(tap *t) {
+    rk_tensor_clear(&t->positions);
+    rk_tensor_clear(&t->weights);
+}
+
+static rk_status plan_tap(tap *t, const rk_call *call, int axis, int side) {
+    t->dim = call->input->ndim - 1 - axis;
+    t->positions = rk_empty(rk_device_of(call->input), RK_LONG);
+    t->weights = rk_empty_like(call->input);
+    const int64_t from = call->input->size[t->dim], to = call->output_shape.size[t->dim];
+    RK_AUTO_FREE double *positions = NULL;
+    RK_TRY(RK_NEW(&positions, 2 * to));
+    double *weights = positions + to;
+    for (int64_t i = 0; i < to; i++) {
+        const double place = source_of(call, axis, i, from, to), below = floor(place);
+        positions[i] = fmin(below + 1 + side, (double)from);
+        weights[i] = side ? place - below : 1 - (place - below);
+    }
+    RK_TRY(rk_tensor_resize(&t->positions, RK_SHAPE(to)));
+    RK_TRY(rk_tensor_write(&t->positions, positions, RK_DOUBLE, to));
+    if (call->layer->variant != LINEAR) return RK_OK;
+    rk_shape column = {axis + 1, {to, 1, 1}};
+    RK_TRY(rk_tensor_resize(&t->weights, &column));
+    return rk_tensor_write(&t->weights, weights, RK_DOUBLE, to);
+}
+
+/* ---- One axis ---- */
+
+typedef rk_status axis_step(const rk_call *call, const tap *t, int side, rk_tensor *to,
+                            const rk_tensor *from);
+
+static rk_status read_tap(const rk_call *call, const tap *t, int side, rk_tensor *to,
+                          const rk_tensor *from) {
+    rk_tensor *term = side ? call->buffer[TERM] : to;
+    RK_TRY(rk_gather_slices(term, from, t->dim, &t->positions));
+    if (t->weights.ndim == 0) return RK_OK;
+    const rk_tensor weights = rk_expanded(&t->weights, &term->shape);
+    if (side == 0) return rk_mul(to, to, &weights);
+    return rk_map(to, RK_EXPR(addcmul, .x = to, .u = term, .v = &weights, .a = 1));
+}
+
+static rk_status return_tap(const rk_call *call, const tap *t, int side, rk_tensor *to,
+                            const rk_tensor *from) {
+    if (side == 0) {
+        rk_shape shape = from->shape;
+        shape.size[t->dim] = call->input->size[t->dim];
+        RK_TRY(rk_tensor_resize(to, &shape));
+        RK_TRY(rk_fill(to, 0));
+    }
+    if (t->weights.ndim > 0) {
+        const rk_tensor weights = rk_expanded(&t->weights, &from->shape);
+        RK_TRY(rk_mul(call->buffer[TERM], from, &weights));
+        from = call->buffer[TERM];
+    }
+    return rk_scatter_slices(to, t->dim, &t->positions, from, true);
+}
+
+static rk_status through_axes(const rk_call *call, axis_step *step, rk_tensor *result,
+                              const rk_tensor *from) {
+    for (int axis = 0; axis < axis_count(call); axis++) {
+        rk_tensor *to = axis + 1 < axis_count(call) ? call->buffer[STAGE + axis] : result;
+        for (int side = 0; side <= (call->layer->variant == LINEAR); side++) {
+            __attribute__((cleanup(clear_tap))) tap t = {0};
+            RK_TRY(plan_tap(&t, call, axis, side));
+            RK_TRY(step(call, &t, side, to, from));
+        }
+        from = to;
+    }
+    return RK_OK;
+}
+
+static rk_status update_output(const rk_call *call) {
+    return through_axes(call, read_tap, call->output, call->input);
+}
+
+static rk_status update_grad_input(const rk_call *call) {
+    return through_axes(call, return_tap, call->grad_input, call->grad_output);
+}
+
+#define RESAMPLING(layer_name, rule, shape_rule, ...)                                              \
+    {                                                                                              \
+        .name = (layer_name), .variant = (rule), .settings = {__VA_ARGS__},                        \
+        .buffers = {[STAGE] = {"_stage"}, [OTHER_STAGE] = {"_otherStage"}, [TERM] = {"_term"}},    \
+        .infer_shape = (shape_rule), .update_output = update_output,                               \
+        .update_grad_input = update_grad_input,                                                    \
+    }
+#define ENDS(before, after)                                                                        \
+    {before, RK_SETTING_INTEGER}, {                                                                \
+        after, RK_SETTING_INTEGER                                                                  \
+    }
+#define SPATIAL_PADDING(name, rule)                                                                \
+    RESAMPLING(name, rule, infer_padded_shape, ENDS("pad_l", "pad_r"), ENDS("pad_t", "pad_b"))
+#define UPSAMPLING(name, rule)                                                                     \
+    RESAMPLING(name, rule, infer_upsampled_shape, {"scale_factor", RK_SETTING_POSITIVE},           \
+               {"owidth", RK_SETTING_POSITIVE}, {"oheight", RK_SETTING_POSITIVE},                  \
+               {"odepth", RK_SETTING_POSITIVE})
+
+static const rk_layer reflection = SPATIAL_PADDING("SpatialReflectionPadding", REFLECT);
+static const rk_layer replication = SPATIAL_PADDING("SpatialReplicationPadding", REPLICATE);
+static const rk_layer volumetric_replication =
+    RESAMPLING("VolumetricReplicationPadding", REPLICATE, infer_padded_shape,
+               ENDS("pleft", "pright"), ENDS("ptop", "pbottom"), ENDS("pfront", "pback"));
+static const rk_layer nearest = UPSAMPLING("SpatialUpSamplingNearest", NEAREST);
+static const rk_layer linear = UPSAMPLING("SpatialUpSamplingBilinear", LINEAR);
+
+RK_REGISTER_LAYERS(&reflection, &replication, &volumetric_replication, &nearest, &linear)
