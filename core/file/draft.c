@@ -1,0 +1,119 @@
+#include "file/draft.h"
+
+#include "base/heap.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { MAX_LINKS = 40, NAME_ROOM = 64 };
+
+static rk_status fail_with_errno(void) {
+    return rk_fail(RK_ERROR_FILE, "%s", strerror(errno));
+}
+
+/* With its last slash. */
+static int folder_length(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? (int)(slash - path) + 1 : 0;
+}
+
+/* Points `*joined` at the path of `name` as seen from the folder of `neighbour`. */
+static rk_status path_beside(char **joined, const char *neighbour, const char *name) {
+    const int length = name[0] == '/' ? 0 : folder_length(neighbour);
+    const size_t size = (size_t)length + strlen(name) + 1;
+    char *made = NULL;
+    RK_TRY(RK_NEW(&made, (int64_t)size));
+    snprintf(made, size, "%.*s%s", length, neighbour, name);
+    free(*joined);
+    *joined = made;
+    return RK_OK;
+}
+
+/* Not realpath, since the last link may point at a file that is still to be made. */
+static rk_status follow_links(char **target, const char *path) {
+    RK_TRY(path_beside(target, "", path));
+    for (int links = 0; links < MAX_LINKS; links++) {
+        char next[PATH_MAX];
+        const ssize_t length = readlink(*target, next, sizeof next - 1);
+        if (length < 0) return RK_OK;
+        next[length] = '\0';
+        RK_TRY(path_beside(target, *target, next));
+    }
+    errno = ELOOP;
+    return fail_with_errno();
+}
+
+/* Links the nameless file `*descriptor` under a fresh name, or creates one if that is -1. */
+static rk_status give_name(rk_draft *draft, int *descriptor) {
+    static unsigned drafts;
+    char name[NAME_ROOM], self[NAME_ROOM];
+    snprintf(self, sizeof self, "/proc/self/fd/%d", *descriptor);
+    do {
+        snprintf(name, sizeof name, ".draft-%d-%u", getpid(),
+                 __atomic_add_fetch(&drafts, 1, __ATOMIC_RELAXED));
+        RK_TRY(path_beside(&draft->path, draft->target, name));
+        if (*descriptor >= 0) {
+            if (linkat(AT_FDCWD, self, AT_FDCWD, draft->path, AT_SYMLINK_FOLLOW) == 0) return RK_OK;
+        } else {
+            *descriptor = open(draft->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+            if (*descriptor >= 0) return RK_OK;
+        }
+    } while (errno == EEXIST);
+    const rk_status status =
+        rk_fail(RK_ERROR_FILE, "cannot create a file in its folder: %s", strerror(errno));
+    free(draft->path);
+    draft->path = NULL;
+    return status;
+}
+
+bool rk_draft_suits(const char *target) {
+    struct stat facts;
+    return stat(target, &facts) != 0 || (S_ISREG(facts.st_mode) && facts.st_nlink > 0);
+}
+
+rk_status rk_draft_begin(rk_draft *draft, const char *target, int *descriptor) {
+    RK_TRY(follow_links(&draft->target, target));
+    struct stat old;
+    const bool exists = stat(draft->target, &old) == 0;
+    if (exists ? access(draft->target, W_OK) != 0 : errno != ENOENT) return fail_with_errno();
+    draft->replaces_data = exists && old.st_size > 0;
+
+    RK_AUTO_FREE char *folder = NULL;
+    RK_TRY(path_beside(&folder, draft->target, "."));
+    /* Some file systems have no nameless files, and only /proc can name one. */
+    const bool can_name = access("/proc/self/fd", X_OK) == 0;
+    *descriptor = can_name ? open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666) : -1;
+    if (*descriptor < 0) RK_TRY(give_name(draft, descriptor));
+    if (exists) {
+        /* Only root may give a file away, and some file systems have no permissions. */
+        if (fchown(*descriptor, old.st_uid, old.st_gid) != 0)
+            (void)!fchown(*descriptor, (uid_t)-1, old.st_gid);
+        fchmod(*descriptor, old.st_mode & ACCESSPERMS);
+    }
+    return RK_OK;
+}
+
+rk_status rk_draft_publish(rk_draft *draft, int descriptor) {
+    /* After a power cut, the new name must not turn out to have reached the disk before the data.
+     * Closing a copy of the descriptor makes a network file system report its delayed errors. */
+    if (draft->replaces_data ? fdatasync(descriptor) != 0 && errno != EINVAL
+                             : close(dup(descriptor)) != 0 && errno != EBADF)
+        return rk_fail(RK_ERROR_FILE, "write error: %s", strerror(errno));
+    if (!draft->path) RK_TRY(give_name(draft, &descriptor));
+    if (rename(draft->path, draft->target) != 0) return fail_with_errno();
+    free(draft->path);
+    draft->path = NULL;
+    return RK_OK;
+}
+
+void rk_draft_end(rk_draft *draft) {
+    if (draft->path) unlink(draft->path);
+    free(draft->path);
+    free(draft->target);
+    *draft = (rk_draft){0};
+}

@@ -1,0 +1,242 @@
+#include "file/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { LEAST_GROWTH = 1024 };
+
+static rk_status fail_with_errno(const char *what) {
+    return rk_fail(RK_ERROR_FILE, "%s%s", what, strerror(errno));
+}
+
+/* Writing to a command that has exited raises SIGPIPE, which would end the process. Between these
+ * two calls the write fails instead. */
+static void hold_sigpipe(const rk_file *file, sigset_t *before) {
+    if (!file->is_pipe) return;
+    sigset_t held;
+    sigemptyset(&held);
+    sigaddset(&held, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &held, before);
+}
+
+static void drop_sigpipe(const rk_file *file, const sigset_t *before) {
+    if (!file->is_pipe) return;
+    const int cause = errno;
+    sigset_t held;
+    sigemptyset(&held);
+    sigaddset(&held, SIGPIPE);
+    sigtimedwait(&held, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_SETMASK, before, NULL);
+    errno = cause;
+}
+
+/* Takes `descriptor` over, also on failure. */
+static rk_status adopt(rk_file *file, int descriptor, rk_access access) {
+    static const char *const modes[] = {[RK_READ] = "r", [RK_WRITE] = "w", [RK_READ_WRITE] = "r+"};
+    struct stat facts;
+    if (fstat(descriptor, &facts) == 0 && S_ISDIR(facts.st_mode))
+        errno = EISDIR;
+    else
+        file->stream = fdopen(descriptor, modes[access]);
+    if (!file->stream) {
+        const rk_status status = fail_with_errno("");
+        close(descriptor);
+        return status;
+    }
+    file->access = access;
+    return RK_OK;
+}
+
+rk_status rk_file_open(rk_file *file, const char *path, rk_access access) {
+    static const int flags[] = {[RK_READ] = O_RDONLY,
+                                [RK_WRITE] = O_WRONLY | O_CREAT | O_TRUNC,
+                                [RK_READ_WRITE] = O_RDWR | O_CREAT};
+    const int descriptor = open(path, flags[access] | O_CLOEXEC, 0666);
+    return descriptor < 0 ? fail_with_errno("") : adopt(file, descriptor, access);
+}
+
+rk_status rk_file_open_draft(rk_file *file, const char *path) {
+    if (!rk_draft_suits(path)) return rk_file_open(file, path, RK_WRITE);
+    int descriptor = -1;
+    rk_status status = rk_draft_begin(&file->draft, path, &descriptor);
+    if (status == RK_OK) status = adopt(file, descriptor, RK_WRITE);
+    if (status != RK_OK) rk_draft_end(&file->draft);
+    return status;
+}
+
+rk_status rk_file_open_pipe(rk_file *file, const char *command, rk_access access) {
+    fflush(stdout); /* so that what was printed comes before what the command prints */
+    file->stream = popen(command, access == RK_READ ? "re" : "we");
+    if (!file->stream) return fail_with_errno("");
+    file->access = access;
+    file->is_pipe = true;
+    return RK_OK;
+}
+
+void rk_file_open_memory(rk_file *file, rk_storage *memory, int64_t length, rk_access access) {
+    rk_storage_retain(memory);
+    file->memory = memory;
+    file->length = length;
+    file->access = access;
+}
+
+rk_status rk_file_flush(rk_file *file) {
+    if (!file->stream || file->last_use != RK_WRITE) return RK_OK;
+    sigset_t before;
+    hold_sigpipe(file, &before);
+    const bool failed = fflush(file->stream) != 0;
+    drop_sigpipe(file, &before);
+    return failed ? fail_with_errno("write error: ") : RK_OK;
+}
+
+rk_status rk_file_close(rk_file *file) {
+    rk_status status = rk_file_flush(file);
+    if (file->is_pipe)
+        pclose(file->stream);
+    else if (file->stream && fclose(file->stream) != 0 && status == RK_OK)
+        status = fail_with_errno("write error: ");
+    rk_draft_end(&file->draft);
+    rk_storage_release(file->memory);
+    *file = (rk_file){0};
+    return status;
+}
+
+rk_status rk_file_commit(rk_file *file) {
+    rk_status status = rk_file_flush(file);
+    if (status == RK_OK && file->draft.target) {
+        status = ferror(file->stream) ? rk_fail(RK_ERROR_FILE, "write error: a write has failed")
+                                      : rk_draft_publish(&file->draft, fileno(file->stream));
+    }
+    const rk_status closed = rk_file_close(file);
+    return status == RK_OK ? closed : status;
+}
+
+/* The owner of the storage may have shrunk it. */
+static int64_t bytes_in_memory(rk_file *file) {
+    file->length = rk_min(file->length, file->memory->size);
+    file->position = rk_min(file->position, file->length);
+    return file->length - file->position;
+}
+
+static unsigned char *cursor(const rk_file *file) {
+    return (unsigned char *)file->memory->data + file->position;
+}
+
+rk_status rk_file_prepare(rk_file *file, rk_access use) {
+    if (!(file->access & use))
+        return rk_fail(RK_ERROR_STATE, "the file is %s",
+                       !file->access    ? "closed"
+                       : use == RK_READ ? "write-only"
+                                        : "read-only");
+    if (!file->stream) return RK_OK;
+    if (file->last_use && file->last_use != use && fseeko(file->stream, 0, SEEK_CUR) != 0)
+        return fail_with_errno("");
+    file->last_use = use;
+    /* Another process may have added to the file since its end was met. */
+    if (use == RK_READ) clearerr_unlocked(file->stream);
+    return RK_OK;
+}
+
+int rk_file_next(rk_file *file) {
+    if (file->stream) return getc_unlocked(file->stream);
+    const int byte = rk_file_peek(file);
+    file->position += byte != EOF;
+    return byte;
+}
+
+int rk_file_peek(rk_file *file) {
+    if (file->stream) return ungetc(getc_unlocked(file->stream), file->stream);
+    return bytes_in_memory(file) > 0 ? *cursor(file) : EOF;
+}
+
+rk_status rk_file_fail_short(const rk_file *file) {
+    if (file->stream && ferror(file->stream)) return fail_with_errno("read error: ");
+    return rk_fail(RK_ERROR_FILE, "read error: the file ends early");
+}
+
+rk_status rk_file_read(rk_file *file, void *bytes, int64_t size, int64_t *done) {
+    *done = 0;
+    RK_TRY(rk_file_prepare(file, RK_READ));
+    if (size == 0) return RK_OK;
+    if (file->stream) {
+        *done = (int64_t)fread_unlocked(bytes, 1, (size_t)size, file->stream);
+    } else if (bytes_in_memory(file) > 0) {
+        *done = rk_min(size, bytes_in_memory(file));
+        memmove(bytes, cursor(file), (size_t)*done);
+        file->position += *done;
+    }
+    return *done == size ? RK_OK : rk_file_fail_short(file);
+}
+
+/* Keeps a zero after the last byte. */
+static rk_status write_to_memory(rk_file *file, const void *bytes, int64_t size) {
+    bytes_in_memory(file);
+    const int64_t end = file->position + size;
+    if (end >= file->memory->size)
+        RK_TRY(rk_storage_resize(file->memory, end + rk_max(end / 2, LEAST_GROWTH)));
+    rk_storage_touch(file->memory);
+    memmove(cursor(file), bytes, (size_t)size);
+    file->position = end;
+    if (end > file->length) {
+        file->length = end;
+        *cursor(file) = 0;
+    }
+    return RK_OK;
+}
+
+rk_status rk_file_write(rk_file *file, const void *bytes, int64_t size, int64_t *done) {
+    *done = 0;
+    RK_TRY(rk_file_prepare(file, RK_WRITE));
+    if (size == 0) return RK_OK;
+    if (file->memory) {
+        RK_TRY(write_to_memory(file, bytes, size));
+        *done = size;
+        return RK_OK;
+    }
+    sigset_t before;
+    hold_sigpipe(file, &before);
+    *done = (int64_t)fwrite_unlocked(bytes, 1, (size_t)size, file->stream);
+    drop_sigpipe(file, &before);
+    return *done == size ? RK_OK : fail_with_errno("write error: ");
+}
+
+int64_t rk_file_remaining(rk_file *file) {
+    if (file->memory) return bytes_in_memory(file);
+    struct stat facts;
+    if (fstat(fileno(file->stream), &facts) != 0 || !S_ISREG(facts.st_mode)) return 0;
+    return rk_max(0, facts.st_size - ftello(file->stream));
+}
+
+rk_status rk_file_tell(rk_file *file, int64_t *position) {
+    *position = file->stream ? ftello(file->stream) : file->position;
+    return *position < 0 ? fail_with_errno("no position: ") : RK_OK;
+}
+
+rk_status rk_file_seek(rk_file *file, int64_t position) {
+    if (position < 0 || (file->memory && position > file->length))
+        return rk_fail(RK_ERROR_FILE, "cannot seek: position %" PRId64 " is outside the file",
+                       position + 1);
+    if (file->stream && fseeko(file->stream, position, SEEK_SET) != 0)
+        return fail_with_errno("cannot seek: ");
+    file->position = position;
+    return RK_OK;
+}
+
+rk_status rk_file_seek_end(rk_file *file) {
+    if (file->stream && fseeko(file->stream, 0, SEEK_END) != 0)
+        return fail_with_errno("cannot seek: ");
+    file->position = file->length;
+    return RK_OK;
+}
+
+rk_status rk_file_trim(rk_file *file, bool terminated) {
+    bytes_in_memory(file);
+    RK_TRY(rk_storage_resize(file->memory, file->length + terminated));
+    if (terminated) ((char *)file->memory->data)[file->length] = 0;
+    return RK_OK;
+}

@@ -1,0 +1,78 @@
+/* A file of bytes on disk, in memory or behind a pipe, and the way numbers are spelled in it.
+ * A zeroed rk_file is closed. Messages leave the file's name to the caller. */
+#ifndef RK_FILE_FILE_H
+#define RK_FILE_FILE_H
+
+#include "file/draft.h"
+#include "tensor/storage.h"
+
+#include <stdio.h>
+
+typedef enum rk_access { RK_READ = 1, RK_WRITE = 2, RK_READ_WRITE = 3 } rk_access;
+
+typedef struct rk_file {
+    rk_access access; /* 0 when closed */
+
+    /* On disk or a pipe. */
+    FILE *stream;
+    rk_access last_use; /* stdio wants a seek between a read and a write */
+    bool is_pipe;
+    rk_draft draft;
+
+    /* In memory: the first `length` bytes of a Char storage, which others may resize. */
+    rk_storage *memory;
+    int64_t length, position;
+
+    /* The spelling; see values.h. */
+    bool is_binary;
+    bool is_unspaced;     /* ASCII without spaces between values and a line end after them */
+    bool swaps_bytes;     /* binary in the other byte order than this machine's */
+    bool has_short_longs; /* binary with longs of four bytes */
+    bool line_ended;      /* whether a line end followed the latest ASCII read */
+    bool has_crlf;        /* whether one of those was CR LF */
+} rk_file;
+
+/* Reading and writing creates the file if need be, and keeps what it holds. */
+rk_status rk_file_open(rk_file *file, const char *path, rk_access access);
+
+/* For writing a file that takes the place of `path` at rk_file_commit, and never otherwise. */
+rk_status rk_file_open_draft(rk_file *file, const char *path);
+
+/* Runs a shell command, to read its output or write its input. */
+rk_status rk_file_open_pipe(rk_file *file, const char *command, rk_access access);
+
+/* Retains `memory`, a Char storage on the host. */
+void rk_file_open_memory(rk_file *file, rk_storage *memory, int64_t length, rk_access access);
+
+/* Both leave the file closed, and fail if something written was lost. */
+rk_status rk_file_close(rk_file *file);
+rk_status rk_file_commit(rk_file *file);
+
+/* Moves `size` bytes, or fails; `*done` is how many were moved. */
+rk_status rk_file_read(rk_file *file, void *bytes, int64_t size, int64_t *done);
+rk_status rk_file_write(rk_file *file, const void *bytes, int64_t size, int64_t *done);
+
+/* Fails unless the file is open for `use`, which must precede the three functions below. */
+rk_status rk_file_prepare(rk_file *file, rk_access use);
+
+/* The next byte, or EOF. Peeking leaves it to be read. */
+int rk_file_next(rk_file *file);
+int rk_file_peek(rk_file *file);
+
+/* Says why a read came up short. */
+rk_status rk_file_fail_short(const rk_file *file);
+
+/* How many bytes are left to read, or 0 where that cannot be known. */
+int64_t rk_file_remaining(rk_file *file);
+
+/* Positions count from 0. */
+rk_status rk_file_tell(rk_file *file, int64_t *position);
+rk_status rk_file_seek(rk_file *file, int64_t position);
+rk_status rk_file_seek_end(rk_file *file);
+
+rk_status rk_file_flush(rk_file *file);
+
+/* Fits the storage of a file in memory to its bytes, and to a zero after them if asked. */
+rk_status rk_file_trim(rk_file *file, bool terminated);
+
+#endif
