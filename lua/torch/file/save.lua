@@ -1,0 +1,135 @@
+-- One object to and from a path, a string or a storage.
+local foreign = require("torch.file.foreign")
+local native = require("torch.native").file --[[@as torch.file.Native]]
+---@class torch
+local torch = require("torch.package")
+
+---@alias torch.Format "binary"|"ascii"|"b32"|"b64"
+
+---@class torch.LoadOptions
+---@field format? torch.Format
+---@field safe? boolean refuse functions, whose bytecode can do anything
+
+local LONG_SIZE = { binary = 8, ascii = 8, b32 = 4, b64 = 8 }
+
+---@param format any
+---@return torch.Format
+local function checked_format(format)
+  if not format or LONG_SIZE[format] then return format or "binary" end
+  error(("the format must be 'binary', 'ascii', 'b32' or 'b64', not '%s'"):format(format), 0)
+end
+
+---@param options? torch.Format|torch.LoadOptions
+---@return torch.LoadOptions
+local function checked_options(options)
+  if type(options) ~= "table" then return { format = checked_format(options) } end
+  for key in pairs(options) do
+    if key ~= "format" and key ~= "safe" then
+      error(("'%s' is not an option: there are 'format' and 'safe'"):format(key), 0)
+    end
+  end
+  return { format = checked_format(options.format), safe = options.safe }
+end
+
+---@param file torch.DiskFile|torch.MemoryFile
+---@param format torch.Format
+local function set_format(file, format)
+  file:longSize(LONG_SIZE[format])
+  if format ~= "ascii" then file:binary() end
+end
+
+---Calls `action(file, ...)` and closes `file`, whatever happens.
+---@param file torch.File
+---@param action function
+---@param ... any
+---@return any
+local function using(file, action, ...)
+  local ok, result = pcall(action, file, ...)
+  native.abandon(file)
+  if not ok then error(result, 0) end
+  return result
+end
+
+---@param file torch.DiskFile|torch.MemoryFile
+---@param finish fun(file: torch.File): any
+---@param object any
+---@param format torch.Format
+---@param referenced? boolean
+---@return any
+local function write(file, finish, object, format, referenced)
+  set_format(file, format)
+  file:referenced(referenced ~= false):writeObject(object)
+  return finish(file)
+end
+
+---The first tag tells ASCII from binary and the byte order, though not the size of a long.
+---@param file torch.DiskFile|torch.MemoryFile
+---@param options torch.LoadOptions
+---@return any
+local function read(file, options)
+  set_format(file, options.format)
+  if options.safe then file:safe() end
+  local head = native.head(file)
+  if head:find("^[%z\1-\8]%z%z%z") then
+    file:binary():littleEndianEncoding()
+  elseif head:find("^%z%z%z[\1-\8]") then
+    file:binary():bigEndianEncoding()
+  elseif head:find("^[0-8]\r?\n") then
+    file:ascii()
+  elseif head:find("^\239\187\191[0-8]\r?\n") then
+    file:ascii():seek(4) -- past an editor's byte order mark
+  elseif #head >= 4 and not (options.format == "ascii" and head:find("^%s*[0-8]%s")) then
+    local kind = foreign(head)
+    local cause = kind and "it is " .. kind or "it starts with an unknown object"
+    error(
+      ("cannot read %s, which is not a Torch file: %s"):format(native.notes(file).name, cause),
+      0
+    )
+  end
+  return file:readObject()
+end
+
+---Saves `object`. The file at `path` is replaced only once the new one is whole.
+---@param path string
+---@param object any
+---@param format? torch.Format
+---@param referenced? boolean false writes a new copy each time that an object occurs
+function torch.save(path, object, format, referenced)
+  format = checked_format(format)
+  using(native.open_draft(path), write, native.commit, object, format, referenced)
+end
+
+---Loads an object. Outside safe mode, the file must be as trustworthy as a program.
+---@param path string
+---@param options? torch.Format|torch.LoadOptions
+---@param _referenced? boolean not needed: files saved either way load alike
+---@return any
+function torch.load(path, options, _referenced) -- luacheck: no unused args
+  options = checked_options(options)
+  return using(torch.DiskFile(path, "r"), read, options)
+end
+
+---The bytes that `torch.save` would write.
+---@param object any
+---@param format? torch.Format
+---@return string
+function torch.serialize(object, format)
+  return using(torch.MemoryFile("w"), write, native.to_string, object, checked_format(format))
+end
+
+---@param object any
+---@param format? torch.Format
+---@return torch.Storage
+function torch.serializeToStorage(object, format)
+  return using(torch.MemoryFile("w"), write, native.to_storage, object, checked_format(format))
+end
+
+---@param bytes string|torch.Storage a string, or a CharStorage
+---@param options? torch.Format|torch.LoadOptions
+---@return any
+function torch.deserialize(bytes, options)
+  return using(native.open_bytes(bytes), read, checked_options(options))
+end
+
+torch.deserializeFromStorage = torch.deserialize
+torch.saveobj, torch.loadobj = torch.save, torch.load
