@@ -27,11 +27,15 @@ static rk_device *device_at(int number) {
     return number < RK_MAX_DEVICES ? __atomic_load_n(&devices[number], __ATOMIC_ACQUIRE) : NULL;
 }
 
-static void account(rk_device *device, int64_t bytes) {
-    __atomic_add_fetch(&device->live_bytes, bytes, __ATOMIC_RELAXED);
+void rk_memory_adopt(const rk_device *device, int64_t bytes) {
     const int64_t taken = rk_max(0, pace.taken[device->number] + bytes);
     pace.taken[device->number] = taken;
     pace.due |= taken > rk_max(LEAST_ALLOWANCE, pace.allowance[device->number]);
+}
+
+static void account(rk_device *device, int64_t bytes) {
+    __atomic_add_fetch(&device->live_bytes, bytes, __ATOMIC_RELAXED);
+    rk_memory_adopt(device, bytes);
 }
 
 rk_status rk_device_allocate(rk_device *device, void **data, size_t bytes) {

@@ -16,6 +16,9 @@ rk_status rk_device_transfer(rk_device *to_device, void *to, rk_device *from_dev
 /* Gives every device's cached memory back to the system. */
 void rk_memory_trim(void);
 
+/* Counts memory that another thread took and has handed over as taken by this one. */
+void rk_memory_adopt(const rk_device *device, int64_t bytes);
+
 /* Whether this thread has taken enough memory, on any device, for a collection to pay off. */
 bool rk_memory_collection_due(void);
 
