@@ -9,6 +9,12 @@
 /* Resizes `to` like `from`, then copies. */
 rk_status rk_assign(rk_tensor *to, const rk_tensor *from);
 
+/* Whether writing to one could change the other, by the storages alone. */
+static inline bool rk_may_share(const rk_tensor *a, const rk_tensor *b) {
+    const rk_storage *first = a->storage, *second = b->storage;
+    return a == b || (first && second && (first == second || first->owner || second->owner));
+}
+
 /* Each of these makes `scratch`, an empty tensor of the wanted type, show the values of `x`: as a
  * view where it can, else as a copy. */
 

@@ -53,9 +53,7 @@ rk_status rk_cat(rk_tensor *result, const rk_tensor *const *parts, int64_t count
     rk_tensor *whole = result;
     for (int64_t i = 0; i < count; i++) {
         RK_TRY(rk_check_same_type(result, parts[i]));
-        const rk_storage *ours = result->storage, *theirs = parts[i]->storage;
-        const bool may_share = ours && theirs && (ours == theirs || ours->owner || theirs->owner);
-        if (may_share || parts[i] == result) whole = &scratch;
+        if (rk_may_share(result, parts[i])) whole = &scratch;
     }
     RK_TRY(rk_tensor_resize(whole, &shape));
     for (int64_t i = 0, start = 0; i < count; i++) {
