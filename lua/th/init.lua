@@ -1,25 +1,166 @@
----Runs `th [-l NAME | -e CODE]... [SCRIPT ARGUMENTS...]`.
----@param words string[] the command line, with the program at 0
-local function run(words)
-  require("torch")
-  local at = 1
-  while words[at] == "-e" or words[at] == "-l" do
-    local value = words[at + 1]
-    if words[at] == "-l" then require(value) else assert(loadstring(value, "=-e"))() end
-    at = at + 2
-  end
-  if not words[at] then return end
-  _G.arg = {}
-  for i = 0, #words do
-    arg[i - at] = words[i]
-  end
-  assert(loadfile(words[at]))(unpack(words, at + 1))
-end
+---The command line of `th`.
+local USAGE = [[
+usage: th [OPTION]... [SCRIPT [ARGUMENT]...]
+Runs SCRIPT ("-" is the standard input). With nothing to run, starts an interactive session.
+
+  -e CODE               run CODE
+  -l NAME               require the package NAME
+  -m NAME [ARGUMENT]... run the command of the package NAME
+  -i, --interactive     start an interactive session afterwards
+  -g, --globals         warn when a global is created, or read without having been set
+  -gg, --gglobals       make that an error
+  -v, --version         show the version
+  -h, --help            show this help
+]]
+
+local STDIN = 0
+local FAILED, MISUSED, INTERRUPTED = 1, 2, 130
+
+local SWITCHES = {
+  ["-i"] = "interactive",
+  ["--interactive"] = "interactive",
+  ["-g"] = "globals",
+  ["--globals"] = "globals",
+  ["-gg"] = "strict",
+  ["--gglobals"] = "strict",
+  ["-v"] = "version",
+  ["--version"] = "version",
+  ["-h"] = "help",
+  ["--help"] = "help",
+}
+
+---@class th.Request
+---@field switches table<string, boolean>
+---@field steps { letter: "e"|"l", value: string }[]
+---@field has_code? boolean whether -e is among the steps
+---@field command? string the package named by -m
+---@field script? string
+---@field last integer the position of the script's or the command's name
 
 ---@param words string[]
+---@return th.Request? request
+---@return string? mistake
+local function parse(words)
+  local request, at = { switches = {}, steps = {} }, 1
+  while words[at] and words[at]:find("^%-.") and words[at] ~= "--" do
+    local word = words[at]
+    local letter, value = word:match("^%-([elm])(.*)")
+    if value == "" then
+      at = at + 1
+      value = words[at]
+      if not value then return nil, word .. " needs a value" end
+    end
+    if letter == "m" then
+      request.command, request.last = value, at
+      return request
+    elseif letter then
+      table.insert(request.steps, { letter = letter, value = value })
+      request.has_code = request.has_code or letter == "e"
+    elseif SWITCHES[word] then
+      request.switches[SWITCHES[word]] = true
+    else
+      return nil, "unknown option " .. word
+    end
+    at = at + 1
+  end
+  request.last = words[at] == "--" and at + 1 or at
+  request.script = words[request.last]
+  return request
+end
+
+---Sets the global `arg`: the script at 0, its arguments after it, and `th` itself always at -1,
+---so that a script can start another.
+---@param words string[]
+---@param last integer
+local function set_arg(words, last)
+  local arguments = { [-1] = words[0], [0] = words[last], unpack(words, last + 1) }
+  rawset(_G, "arg", arguments)
+end
+
+---What there is to run, in order. Each action gives a function to call with the arguments, or nil
+---and the reason why there is none.
+---@param request th.Request
+---@return (fun(): function?, string?)[]
+local function plan(request)
+  local actions = {}
+  for i, step in ipairs(request.steps) do
+    actions[i] = function()
+      if step.letter == "e" then return loadstring(step.value, "=(command line)") end
+      return function()
+        require(step.value)
+      end
+    end
+  end
+  if request.script then
+    table.insert(actions, function()
+      if request.script == "-" then return loadfile() end
+      require("trepl.require").search(require("paths").concat(request.script, ".."))
+      return loadfile(request.script)
+    end)
+  end
+  return actions
+end
+
+---@param message string
 ---@return integer status
-return function(words)
-  local ok, message = xpcall(run, debug.traceback, words)
-  if not ok then io.stderr:write("th: ", tostring(message), "\n") end
-  return ok and 0 or 1
+local function report(message)
+  io.stdout:flush()
+  io.stderr:write("th: ", message, "\n")
+  return message:find("^[^\n]*interrupted!") and INTERRUPTED or FAILED
+end
+
+---Runs the command of a package: the function that its module NAME.main returns.
+---@param name string
+---@return integer status
+local function run_command(name)
+  local module = name .. ".main"
+  if not require("xlua").installed(module) then
+    return report(("there is no command '%s' (no module '%s')"):format(name, module))
+  end
+  local ok, result = xpcall(function()
+    return require(module)(arg)
+  end, require("trepl.traceback"))
+  return ok and (tonumber(result) or 0) or report(result)
+end
+
+---@param request th.Request
+---@return integer status
+local function run(request)
+  for _, action in ipairs(plan(request)) do
+    local chunk, message = action()
+    if not chunk then return report(tostring(message)) end
+    local ok, problem = xpcall(chunk, require("trepl.traceback"), unpack(arg))
+    if not ok then return report(problem) end
+  end
+  return request.command and run_command(request.command) or 0
+end
+
+---@param words string[] the command line, with the program at 0
+---@param version string
+---@return integer status
+return function(words, version)
+  local request, mistake = parse(words)
+  if not request then
+    io.stderr:write("th: ", mistake, "\n", USAGE)
+    return MISUSED
+  end
+  local switches, title = request.switches, ("Rekindle %s on %s"):format(version, jit.version)
+  if switches.help or switches.version then
+    io.stdout:write(switches.help and USAGE or title .. "\n")
+    return 0
+  end
+  if not (request.script or request.command or request.has_code or switches.interactive) then
+    switches.interactive = require("sys.native").terminal_width(STDIN) ~= nil
+    request.script = not switches.interactive and "-" or nil
+  end
+
+  set_arg(words, request.last)
+  require("th.native").watch()
+  local repl = require("trepl")
+  if switches.globals or switches.strict then rawget(_G, "monitor_G")(switches.strict) end
+  local status = run(request)
+  if not switches.interactive then return status end
+  print(title .. ". Type ? for help.")
+  repl()
+  return 0
 end

@@ -2,14 +2,17 @@
 #include <lauxlib.h>
 #include <libgen.h>
 #include <lualib.h>
+#include <signal.h>
 #include <stdlib.h>
+
+enum { INTERRUPTED = 128 + SIGINT };
 
 static const char start[] =
     "local prefix, words = ...\n"
     "local lua = prefix .. '/" RK_LUA_DIR "/?'\n"
     "package.path = lua .. '.lua;' .. lua .. '/init.lua;' .. package.path\n"
     "package.cpath = prefix .. '/" RK_LUA_LIB_DIR "/?.so;' .. package.cpath\n"
-    "return require('th')(words)\n";
+    "return require('th')(words, '" RK_VERSION "')\n";
 
 int main(int count, char **words) {
     char *self = realpath("/proc/self/exe", NULL);
@@ -31,5 +34,9 @@ int main(int count, char **words) {
     if (failed) fprintf(stderr, "th: %s\n", lua_tostring(L, -1));
     const int status = failed ? EXIT_FAILURE : (int)lua_tointeger(L, -1);
     lua_close(L);
+    if (status == INTERRUPTED) { /* a shell stops its own loop only if th dies of the signal */
+        fflush(NULL);
+        raise(SIGINT);
+    }
     return status;
 }
