@@ -103,5 +103,6 @@ for name in pairs(_G) do
   predefined[name] = true
 end
 modules.search(".")
+table.insert(package.loaders, modules.find_by_file_name)
 
 return globals.repl

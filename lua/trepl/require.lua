@@ -41,16 +41,19 @@ function modules.require(name)
   error(("module '%s' not found: no file '%s.lua' or '%s/init.lua'"):format(name, stem, stem), 2)
 end
 
----Makes `require` look in `folder` last, for NAME.lua, NAME/init.lua, or NAME if it ends in ".lua".
+---Makes `require` look in `folder` too, after everywhere else.
 ---@param folder string
 function modules.search(folder)
-  table.insert(package.loaders, function(name)
-    local stem = folder .. "/" .. name:gsub("%.lua$", ""):gsub("%.", "/")
-    for _, file in ipairs({ stem .. ".lua", stem .. "/init.lua" }) do
-      if paths.filep(file) then return assert(loadfile(file)) end
-    end
-    return ("\n\tno file '%s.lua'"):format(stem)
-  end)
+  package.path = table.concat({ package.path, folder .. "/?.lua", folder .. "/?/init.lua" }, ";")
+end
+
+---A searcher for `package.loaders` that lets a module be named as a file: `require "util.lua"`.
+---@param name string
+---@return function?
+function modules.find_by_file_name(name)
+  local stem = name:match("^(.+)%.lua$")
+  local file = stem and package.searchpath(stem, package.path, "")
+  return file and assert(loadfile(file))
 end
 
 return modules
