@@ -80,7 +80,9 @@ function sys.split(text, separator)
   local pieces, from = {}, 1
   while from <= #text do
     local first, last = text:find(separator, from)
-    if first and last < from then first, last = text:find(separator, from + 1) end
+    if first and last < from then
+      first, last = text:find(separator, from + 1)
+    end
     first, last = first or #text + 1, last or #text
     if first > 1 then pieces[#pieces + 1] = text:sub(from, first - 1) end
     from = last + 1

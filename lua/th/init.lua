@@ -155,7 +155,7 @@ return function(words, version)
   end
 
   set_arg(words, request.last)
-  require("th.native").watch()
+  require("th.native")[switches.interactive and "watch_session" or "watch"]()
   local repl = require("trepl")
   if switches.globals or switches.strict then rawget(_G, "monitor_G")(switches.strict) end
   local status = run(request)

@@ -63,7 +63,8 @@ local function in_columns(words)
   for _, word in ipairs(words) do
     width = math.max(width, #word + 2)
   end
-  local columns = math.max(math.floor((require("sys.native").terminal_width(STDOUT) or 80) / width), 1)
+  local columns =
+    math.max(math.floor((require("sys.native").terminal_width(STDOUT) or 80) / width), 1)
   for i, word in ipairs(words) do
     cells[i] = word .. (i % columns == 0 and i < #words and "\n" or (" "):rep(width - #word))
   end

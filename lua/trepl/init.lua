@@ -77,7 +77,12 @@ function globals.monitor_G(reaction)
     if known[name] or caller.what == "C" or caller.source:find(library, 1, true) then return end
     if type(reaction) == "function" then return reaction(name, event) end
     local what = event == "index" and "read undeclared" or "created"
-    local message = ("%s:%d: %s global '%s'"):format(caller.short_src, caller.currentline, what, name)
+    local message = ("%s:%d: %s global '%s'"):format(
+      caller.short_src,
+      caller.currentline,
+      what,
+      name
+    )
     if reaction then error(message, 0) end
     io.stderr:write(message, "\n")
   end

@@ -26,7 +26,9 @@ end
 ---@param b any
 ---@return boolean
 local function comes_before(a, b)
-  if type(a) ~= type(b) then return type(a) == "number" or (type(b) ~= "number" and type(a) < type(b)) end
+  if type(a) ~= type(b) then
+    return type(a) == "number" or (type(b) ~= "number" and type(a) < type(b))
+  end
   if type(a) == "number" then return a < b end
   return tostring(a) < tostring(b)
 end

@@ -80,7 +80,7 @@ end
 
 ---Runs the session until Ctrl-D or `exit`. Ctrl-C drops the line, or stops what is running.
 return function()
-  require("th.native").watch()
+  require("th.native").watch_session()
   rawset(_G, "_RESULTS", rawget(_G, "_RESULTS") or {})
   editor.load_history(HISTORY)
   local startup = os.getenv("TREPLSTARTUP")

@@ -39,7 +39,9 @@ function OptionParser:flags(option)
   local forms = { unpack(option) }
   if SWITCHES[option.action] == nil then
     for i, spelling in ipairs(forms) do
-      forms[i] = spelling .. (#spelling > 2 and "=" or " ") .. (option.metavar or option.dest:upper())
+      forms[i] = spelling
+        .. (#spelling > 2 and "=" or " ")
+        .. (option.metavar or option.dest:upper())
     end
   end
   return table.concat(forms, ", ")

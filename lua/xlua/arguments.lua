@@ -29,7 +29,8 @@ function arguments.table2string(fields, newline)
   end
   for key, value in pairs(fields) do
     if not listed[key] then
-      local name = type(key) == "string" and key:match("^[%a_][%w_]*$") or "[" .. literal(key) .. "]"
+      local name = type(key) == "string" and key:match("^[%a_][%w_]*$")
+        or "[" .. literal(key) .. "]"
       named[#named + 1] = name .. (newline and " : " or "=") .. literal(value)
     end
   end

@@ -67,7 +67,10 @@ local bar
 ---@param goal number
 function progress.show(current, goal)
   if type(current) ~= "number" or type(goal) ~= "number" then
-    error(("xlua.progress: expected two numbers, got %s and %s"):format(type(current), type(goal)), 2)
+    error(
+      ("xlua.progress: expected two numbers, got %s and %s"):format(type(current), type(goal)),
+      2
+    )
   end
   local now = native.clock()
   if not bar or goal ~= bar.goal or current < bar.current then
@@ -77,7 +80,9 @@ function progress.show(current, goal)
   bar.current = current
 
   local samples = bar.samples
-  if current < goal and #samples > 0 and now - samples[#samples].time < REDRAW_SECONDS then return end
+  if current < goal and #samples > 0 and now - samples[#samples].time < REDRAW_SECONDS then
+    return
+  end
   if #samples == RATE_SAMPLES then table.remove(samples, 1) end
   table.insert(samples, { time = now, count = current })
   local width = native.terminal_width(STDOUT)

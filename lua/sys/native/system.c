@@ -30,8 +30,10 @@ static int terminal_width(lua_State *L) {
 }
 
 int luaopen_sys_native(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"clock", wall_clock}, {"sleep", sleep_seconds}, {"terminal_width", terminal_width}, {NULL}};
+    static const luaL_Reg functions[] = {{"clock", wall_clock},
+                                         {"sleep", sleep_seconds},
+                                         {"terminal_width", terminal_width},
+                                         {NULL}};
     luaL_newlib(L, functions);
     return 1;
 }

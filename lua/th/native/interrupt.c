@@ -1,39 +1,50 @@
 /* th.native: turns Ctrl-C into the Lua error "interrupted!".
  *
- * A debug hook raises the error, but compiled code never looks at hooks. It does look at the flag
- * of LuaJIT's profiler, once in every loop, for as long as that is running. So the profiler is
- * started with its timer stopped, and Ctrl-C sends its signal instead. */
+ * A debug hook raises the error, but compiled code never looks at hooks. A script that has not
+ * noticed within a second is therefore ended. A session must survive, and compiled code does look
+ * at the flag of LuaJIT's line profiler: so that is started with its timer stopped, and Ctrl-C
+ * sends its signal. Scripts go without, since it slows tight loops up to threefold. */
 #include <errno.h>
 #include <lauxlib.h>
 #include <luajit.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/time.h>
+#include <unistd.h>
 
 static lua_State *watched;
 static pthread_t watched_thread;
-static volatile sig_atomic_t pending;
+static volatile sig_atomic_t is_session;
 
 static void raise_error(lua_State *L, lua_Debug *where) {
     (void)where;
     lua_sethook(L, NULL, 0, 0);
-    pending = 0;
+    alarm(0);
     lua_pushliteral(L, "interrupted!");
     lua_error(L);
 }
 
-/* A second Ctrl-C, while native code keeps the first one waiting, ends the process. */
+static void give_up(int number) {
+    (void)number;
+    static const char message[] = "th: interrupted!\n";
+    (void)!write(STDERR_FILENO, message, sizeof message - 1);
+    signal(SIGINT, SIG_DFL);
+    raise(SIGINT);
+}
+
+/* lua_sethook and lua_gethook are the calls that LuaJIT allows in a signal handler. */
 static void on_interrupt(int number) {
     const int saved_errno = errno;
     if (!pthread_equal(pthread_self(), watched_thread)) {
         pthread_kill(watched_thread, number);
-    } else if (pending) {
-        signal(number, SIG_DFL);
-        raise(number);
-    } else {
-        pending = 1;
+    } else if (is_session || lua_gethook(watched) != raise_error) {
         lua_sethook(watched, raise_error, LUA_MASKCALL | LUA_MASKCOUNT, 1);
-        raise(SIGPROF);
+        if (is_session) {
+            raise(SIGPROF);
+        } else {
+            sigaction(SIGALRM, &(struct sigaction){.sa_handler = give_up}, NULL);
+            alarm(1);
+        }
     }
     errno = saved_errno;
 }
@@ -56,27 +67,35 @@ static int watch(lua_State *L) {
     struct sigaction before;
     sigaction(SIGINT, NULL, &before);
     if (watched || before.sa_handler == SIG_IGN) return 0; /* ignored in a background job */
-    watched = L;
+
+    /* A thread that is never collected, with a finaliser that ends the watch before the state. */
+    watched = lua_newthread(L);
     watched_thread = pthread_self();
-
-    /* A finaliser stops the watch before the state is gone. */
-    lua_newuserdata(L, 0);
-    lua_newtable(L);
-    lua_pushcfunction(L, stop_watching);
-    lua_setfield(L, -2, "__gc");
-    lua_setmetatable(L, -2);
     luaL_ref(L, LUA_REGISTRYINDEX);
+    lua_newuserdata(watched, 0);
+    lua_newtable(watched);
+    lua_pushcfunction(watched, stop_watching);
+    lua_setfield(watched, -2, "__gc");
+    lua_setmetatable(watched, -2);
 
-    signal(SIGPROF, ignore_signal); /* in force again after a script's own use of the profiler */
-    luaJIT_profile_start(L, "f", ignore_sample, NULL);
-    setitimer(ITIMER_PROF, &(struct itimerval){0}, NULL);
     /* Without SA_RESTART, so that a read or a sleep returns. */
     sigaction(SIGINT, &(struct sigaction){.sa_handler = on_interrupt}, NULL);
     return 0;
 }
 
+static int watch_session(lua_State *L) {
+    watch(L);
+    if (!watched || is_session) return 0;
+    signal(SIGPROF, ignore_signal); /* in force again after the user's own use of the profiler */
+    luaJIT_profile_start(watched, "l", ignore_sample, NULL);
+    setitimer(ITIMER_PROF, &(struct itimerval){0}, NULL);
+    is_session = 1;
+    return 0;
+}
+
 int luaopen_th_native(lua_State *L) {
-    static const luaL_Reg functions[] = {{"watch", watch}, {NULL}};
+    static const luaL_Reg functions[] = {
+        {"watch", watch}, {"watch_session", watch_session}, {NULL}};
     luaL_newlib(L, functions);
     return 1;
 }

@@ -1,0 +1,170 @@
+---`?name`: documentation from the comments in the installed Lua source, the annotations of native
+---modules, and the manual.
+local paths = require("paths")
+local torch = require("torch")
+
+local OVERVIEW = [[
+EXPRESSION     print its value and the time taken; end it with ; to print no value
+?NAME          show help on a function, class or package: ?nn.Linear, ?torch.randn
+$ COMMAND      run a shell command
+_LAST          the latest value; _RESULTS holds them all
+who()          list your global variables
+Tab            complete a name or, within a string, a file name
+Up, Ctrl-R     recall or search earlier lines
+Ctrl-C         stop what is running
+Ctrl-D, exit   leave]]
+
+local SHARE = paths.install_share .. "/rekindle"
+
+---@param path string
+---@return string[]
+local function lines_of(path)
+  return require("pl.utils").readlines(path) or {}
+end
+
+---The files under a folder with one extension, in order.
+---@param folder string
+---@param extension string
+---@param found? string[]
+---@return string[]
+local function files_under(folder, extension, found)
+  found = found or {}
+  for name in paths.files(folder, "^[^.]") do
+    local path = folder .. "/" .. name
+    if paths.dirp(path) then files_under(path, extension, found) end
+    if paths.extname(name) == extension then found[#found + 1] = path end
+  end
+  return found
+end
+
+---The run of `---` lines around line `at`, for reading.
+---@param lines string[]
+---@param at integer
+---@return string?
+local function comment_at(lines, at)
+  local text = {}
+  while (lines[at] or ""):find("^%s*%-%-%-") do
+    at = at - 1
+  end
+  for i = at + 1, #lines do
+    local line = lines[i]:match("^%s*%-%-%-(.*)")
+    if not line then break end
+    if not line:find("^@class") and not line:find("^@diagnostic") and not line:find("^@meta") then
+      text[#text + 1] = line:gsub("^@param ", "  "):gsub("^@(%a+) ", "  %1: ")
+    end
+  end
+  return #text > 0 and table.concat(text, "\n") or nil
+end
+
+---@param fn function
+---@param name string
+---@return string?
+local function from_definition(fn, name)
+  local place = debug.getinfo(fn, "S")
+  local lines = lines_of(place.source:match("^@(.*)") or "")
+  local parameters = (lines[place.linedefined] or ""):match("function[^(]*(%b())")
+  local comment = parameters and comment_at(lines, place.linedefined - 1)
+  return comment and name .. parameters .. "\n" .. comment
+end
+
+---The comment at the first line that matches `pattern` under `folder`.
+---@param folder string
+---@param pattern string
+---@return string?
+local function from_declaration(folder, pattern)
+  for _, path in ipairs(files_under(folder, "lua")) do
+    local lines = lines_of(path)
+    for at, line in ipairs(lines) do
+      if (line .. " "):find(pattern) then
+        return comment_at(lines, line:find("^%-%-%-") and at or at - 1)
+      end
+    end
+  end
+end
+
+---The table rows of the manual whose first cell shows the name as code.
+---@param owner string
+---@param field string
+---@return string?
+local function from_manual(owner, field)
+  local rows, word = {}, "%f[%w_]" .. field .. "%f[^%w_]"
+  local pages = owner == "torch" and { SHARE .. "/docs/tensors.md" } or {}
+  for _, page in ipairs(files_under(SHARE .. "/docs", "md")) do
+    if page ~= pages[1] then pages[#pages + 1] = page end
+  end
+  for i, page in ipairs(pages) do
+    local wanted = i == 1 and owner == "torch" and "[`.:]" .. word or owner .. "[.:]" .. word
+    for _, line in ipairs(lines_of(page)) do
+      local first, rest = line:match("^| (`.-) | (.*) |$")
+      if first and first:find(wanted) then rows[#rows + 1] = first .. "\n  " .. rest end
+    end
+    if #rows > 0 then return (table.concat(rows, "\n"):gsub("`", "")) end
+  end
+end
+
+---@param name string such as "nn.Linear" or "x:add"
+---@return any value
+---@return any owner the value of which it is a field
+local function look_up(name)
+  local value, owner = _G, nil
+  for field in name:gmatch("[%w_]+") do
+    local ok, found = pcall(function()
+      return value[field] or value == _G and require(field) or nil
+    end)
+    value, owner = ok and found or nil, value
+  end
+  return value, owner
+end
+
+---@param class string
+---@return string?
+local function about_class(class)
+  local declaration = "^%-%-%-@class " .. class:gsub("%.", "%%.") .. "[%s:]"
+  local comment = from_declaration(
+    paths.install_lua_path .. "/" .. class:match("^[^.]*"),
+    declaration
+  ) or from_declaration(paths.install_lua_path, declaration)
+  local init = torch.getmetatable(class).__init
+  local constructor = type(init) == "function" and from_definition(init, class)
+  if comment and constructor then
+    return constructor:gsub("\n", "\n" .. comment:gsub("%%", "%%%%") .. "\n", 1)
+  end
+  return constructor or comment and class .. "\n" .. comment
+end
+
+---@param name string
+---@param package table
+---@return string
+local function about_package(name, package)
+  local fields = {}
+  for field in pairs(package) do
+    if type(field) == "string" and not field:find("^_") then fields[#fields + 1] = field end
+  end
+  table.sort(fields)
+  local comment = comment_at(lines_of(("%s/%s/init.lua"):format(paths.install_lua_path, name)), 1)
+  local listing = require("pl.stringx").fill(table.concat(fields, ", "), 79):gsub("\n$", "")
+  return (comment or name) .. "\n" .. listing
+end
+
+---@param topic any a name, or a value
+---@return string
+return function(topic)
+  if topic == nil or topic == "" then return OVERVIEW end
+  local name, value, owner = "", topic, nil
+  if type(topic) == "string" then
+    name, value, owner = topic, look_up(topic)
+    if value == nil then return ("%s is not defined"):format(name) end
+  end
+  local class = torch.typename(value) or type(value) == "table" and value.__typename
+  local prefix, field = name:match("^([%w_]+).*[.:]([%w_]+)$")
+  if torch.isTensor(owner) or torch.isStorage(owner) then prefix = "torch" end
+  return type(value) == "function" and from_definition(value, name)
+    or class and about_class(class)
+    or field and from_manual(prefix, field)
+    or field and from_declaration(
+      SHARE .. "/types",
+      ("^function %s[.:]%s%%("):format(prefix, field)
+    )
+    or type(value) == "table" and not class and about_package(name, value)
+    or ("There is no help on this %s."):format(torch.type(value))
+end

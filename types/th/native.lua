@@ -1,0 +1,11 @@
+---@meta
+
+local native = {}
+
+---Makes Ctrl-C raise "interrupted!", or end the process if that takes more than a second.
+function native.watch() end
+
+---Makes Ctrl-C raise "interrupted!" in compiled loops too, and never end the process.
+function native.watch_session() end
+
+return native
