@@ -1,0 +1,43 @@
+/* A plan is cuDNN's description of one convolution pass, and the algorithm chosen for it. */
+#ifndef RK_CUNN_CONVOLUTION_PLAN_H
+#define RK_CUNN_CONVOLUTION_PLAN_H
+
+#include "gpu.h"
+
+#include <cudnn.h>
+
+/* Returns from the calling function if a call to cuDNN fails. */
+#define RK_CUDNN_TRY(call) RK_TRY(rk_cudnn_check((call), #call))
+
+rk_status rk_cudnn_check(cudnnStatus_t result, const char *call);
+
+typedef enum rk_pass { RK_PASS_FORWARD, RK_PASS_GRAD_INPUT, RK_PASS_GRAD_WEIGHT } rk_pass;
+
+enum { RK_CONVOLUTION_DIMS = 2 + RK_WINDOW_DIMS };
+
+/* All that a plan depends on. It is only ints, so that it has no padding and compares as bytes. */
+typedef struct rk_problem {
+    int pass, dtype, groups;
+    int ndim; /* 4 or 5; the arrays are filled from their starts */
+    int x[RK_CONVOLUTION_DIMS], weight[RK_CONVOLUTION_DIMS], y[RK_CONVOLUTION_DIMS];
+    int step[RK_WINDOW_DIMS], pad[RK_WINDOW_DIMS], dilation[RK_WINDOW_DIMS];
+    int benchmark, deterministic, tf32;
+} rk_problem;
+
+typedef struct rk_plan {
+    rk_problem problem;
+    cudnnTensorDescriptor_t x, y;
+    cudnnFilterDescriptor_t weight;
+    cudnnConvolutionDescriptor_t convolution;
+    int algorithm;
+    size_t workspace_bytes;
+    struct rk_plan *next;
+} rk_plan;
+
+/* Finds the GPU's plan for a problem, or makes it. It is valid until the next call. */
+rk_status rk_plan_for(rk_plan **plan, rk_stream *stream, const rk_problem *problem);
+
+/* Chooses the best algorithm whose workspace can be had now. */
+rk_status rk_plan_choose(rk_plan *plan, rk_stream *stream);
+
+#endif

@@ -1,0 +1,126 @@
+/* The inside of the plug-in: GPUs, their streams, and the door to their kernels.
+ *
+ * Each GPU has a lock, held while work is queued on it and never while waiting for a result.
+ * Nothing uses CUDA's default stream, which a graph could not capture. */
+#ifndef RK_CUNN_GPU_H
+#define RK_CUNN_GPU_H
+
+#include <cuda_runtime_api.h>
+#include <pthread.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "device/loop.h"
+#include "plugin.h"
+#include "pool.h"
+
+/* Returns from the calling function if a call to the CUDA runtime fails. */
+#define RK_CUDA_TRY(call) RK_TRY(rk_cuda_check((call), #call))
+
+rk_status rk_cuda_check(cudaError_t result, const char *call);
+
+typedef enum rk_fault_kind { RK_FAULT_NONE, RK_FAULT_INDEX, RK_FAULT_CLASS } rk_fault_kind;
+
+/* A position that a kernel found outside 1 to `limit`. It lies in host memory, so that looking
+ * for one costs nothing. */
+typedef struct rk_fault {
+    int64_t value, limit;
+    int kind;
+} rk_fault;
+
+typedef struct rk_gpu rk_gpu;
+
+/* The handles of the libraries are made on first use. */
+typedef struct rk_stream {
+    rk_gpu *gpu;
+    cudaStream_t handle;
+    cudaEvent_t mark;
+    void *scratch;
+    size_t scratch_bytes;
+    struct cublasContext *cublas;
+    struct cudnnContext *cudnn;
+} rk_stream;
+
+struct rk_gpu {
+    rk_device device;
+    int number;
+    char name[16];
+    pthread_mutex_t lock;
+    rk_stream stream[RK_CUDA_STREAMS];
+    int stream_count;     /* how many have been made, from the first on */
+    rk_stream *last_used; /* by rk_stream_enter */
+    bool released;        /* whether a stream may still be using memory that is back in the pool */
+    rk_pool pool;
+    rk_cuda_random random;
+    volatile rk_fault *fault;
+    struct rk_staging *staging;
+    struct rk_plans *plans;
+    uint32_t peers_tried;
+};
+
+extern rk_cuda rk_cuda_plugin;
+extern rk_gpu rk_gpus[RK_CUDA_GPUS];
+
+static inline rk_gpu *rk_gpu_of(rk_device *device) {
+    return (rk_gpu *)device;
+}
+
+/* ---- streams.c ---- */
+
+rk_cuda_place *rk_cuda_here(void);
+
+/* The calling thread's stream on a GPU. */
+rk_cuda_place rk_gpu_place(const rk_gpu *gpu);
+
+/* Declares a stream for rk_stream_enter, which is left again at the end of the scope. */
+#define RK_ENTERED(name) __attribute__((cleanup(rk_stream_leave))) rk_stream *name = NULL
+
+/* Locks a GPU, makes it CUDA's current one, and gets a stream ready for work. Calls may nest, for
+ * one place only. */
+rk_status rk_stream_enter(rk_stream **stream, rk_cuda_place place);
+void rk_stream_leave(rk_stream **stream);
+
+/* Makes all later work on an entered GPU follow all of its work so far. */
+rk_status rk_gpu_join_streams(rk_gpu *gpu);
+
+rk_status rk_cuda_order(rk_cuda_place later, rk_cuda_place earlier);
+rk_status rk_cuda_synchronize(rk_cuda_place place);
+
+/* ---- memory.c ---- */
+
+rk_status rk_gpu_allocate(rk_device *device, void **data, size_t bytes);
+void rk_gpu_release(rk_device *device, void *data, size_t bytes);
+void rk_gpu_trim(rk_device *device);
+rk_status rk_cuda_memory(int number, size_t *available, size_t *total);
+
+rk_status rk_pinned_allocate(rk_device *device, void **data, size_t bytes);
+void rk_pinned_release(rk_device *device, void *data, size_t bytes);
+
+/* Memory for a kernel's own use, until it next asks for any or leaves the stream. */
+rk_status rk_stream_scratch(rk_stream *stream, void **data, size_t bytes);
+
+/* ---- transfer.c ---- */
+
+rk_status rk_gpu_transfer(rk_device *to_device, void *to, rk_device *from_device, const void *from,
+                          size_t bytes);
+rk_status rk_gpu_transfer_later(rk_device *to_device, void *to, rk_device *from_device,
+                                const void *from, size_t bytes);
+
+/* ---- device.c ---- */
+
+typedef rk_status rk_gpu_kernel_fn(rk_stream *stream, const rk_task *task);
+
+extern rk_gpu_kernel_fn *rk_gpu_kernels[RK_KERNEL_COUNT];
+
+/* Registers `function` as the kernel `name`. It is called with its stream entered. */
+#define RK_GPU_KERNEL(name, function)                                                              \
+    RK_AT_LOAD void register_##name(void) {                                                        \
+        rk_gpu_kernels[rk_kernel_##name] = function;                                               \
+    }
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,64 @@
+/* The rows of ops.def, as device code. */
+#ifndef RK_CUNN_KERNELS_FORMULA_CUH
+#define RK_CUNN_KERNELS_FORMULA_CUH
+
+#include "operands.cuh"
+
+extern "C" {
+#include "ops/op.h"
+}
+
+template <class element> struct scalar {
+#include "ops/scalar.h"
+
+#define RK_OP(name, types, operands, value)                                                        \
+    static DEVICE element op_##name(element x, element u, element v, element a, element b) {       \
+        [[maybe_unused]] const element y = u;                                                      \
+        if constexpr (RK_TYPES_##types !=                                                          \
+                      (std::is_integral_v<element> ? RK_TYPES_REAL : RK_TYPES_WHOLE))              \
+            return element(value);                                                                 \
+        else                                                                                       \
+            return 0;                                                                              \
+    }
+#include "ops/each_op.h"
+
+    /* One function for all ops, so that each kernel that takes a formula is compiled once. */
+    static __device__ __attribute__((noinline)) element apply(rk_op op, element x, element u,
+                                                              element v, element a, element b) {
+        switch (op) {
+#define RK_OP(name, types, operands, value)                                                        \
+    case rk_op_##name: return op_##name(x, u, v, a, b);                                            \
+        #include "ops/each_op.h"
+        default: return 0;
+        }
+    }
+};
+
+constexpr int FORMULA_OPERANDS = 3;
+
+template <class T> struct formula {
+    rk_op op;
+    T a, b, number;
+    operand in[FORMULA_OPERANDS];
+
+    static formula of(const rk_formula &source, const rk_task *task) {
+        return {source.op,
+                convert<T>(source.a),
+                convert<T>(source.b),
+                convert<T>(source.number),
+                {operand::of(task->in[0]), operand::of(task->in[1]), operand::of(task->in[2])}};
+    }
+
+    DEVICE T fetch(int k, int64_t offset) const {
+        return in[k].data ? in[k].template load<T>(offset) : number;
+    }
+
+    /* `offset` has an entry for each operand. */
+    DEVICE T at(const int64_t *offset) const {
+        const T x = fetch(0, offset[0]);
+        if (op == rk_op_copy) return x;
+        return scalar<T>::apply(op, x, fetch(1, offset[1]), fetch(2, offset[2]), a, b);
+    }
+};
+
+#endif

@@ -1,0 +1,117 @@
+/* Streams: starting a GPU, ordering its work, and waiting for it. */
+#include "gpu.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static _Thread_local rk_cuda_place here;
+
+rk_cuda_place *rk_cuda_here(void) {
+    return &here;
+}
+
+rk_cuda_place rk_gpu_place(const rk_gpu *gpu) {
+    return (rk_cuda_place){gpu->number, here.stream};
+}
+
+rk_status rk_cuda_check(cudaError_t result, const char *call) {
+    if (result == cudaSuccess) return RK_OK;
+    cudaGetLastError(); /* or the libraries would take it for a failure of their own */
+    return rk_fail(result == cudaErrorMemoryAllocation ? RK_ERROR_MEMORY : RK_ERROR_DEVICE,
+                   "CUDA failed in %.*s: %s", (int)strcspn(call, "("), call,
+                   cudaGetErrorString(result));
+}
+
+/* What a failure leaves half made is kept for the next try. */
+static rk_status add_stream(rk_gpu *gpu) {
+    if (!gpu->fault) {
+        void *fault = NULL;
+        RK_CUDA_TRY(cudaHostAlloc(&fault, sizeof(rk_fault), cudaHostAllocMapped));
+        gpu->fault = memset(fault, 0, sizeof(rk_fault));
+    }
+    rk_stream *stream = &gpu->stream[gpu->stream_count];
+    stream->gpu = gpu;
+    if (!stream->mark) RK_CUDA_TRY(cudaEventCreateWithFlags(&stream->mark, cudaEventDisableTiming));
+    RK_CUDA_TRY(cudaStreamCreateWithFlags(&stream->handle, cudaStreamNonBlocking));
+    __atomic_add_fetch(&gpu->stream_count, 1, __ATOMIC_RELAXED);
+    return RK_OK;
+}
+
+static rk_status follow(rk_stream *later, rk_stream *earlier) {
+    RK_CUDA_TRY(cudaEventRecord(earlier->mark, earlier->handle));
+    RK_CUDA_TRY(cudaStreamWaitEvent(later->handle, earlier->mark, cudaEventWaitDefault));
+    return RK_OK;
+}
+
+/* Gives stream 0 the manners of CUDA's default stream, on which Torch7's scripts rely. */
+static rk_status catch_up(rk_stream *stream) {
+    rk_gpu *gpu = stream->gpu;
+    if (stream != gpu->stream) return follow(stream, gpu->stream);
+    for (int i = 1; i < gpu->stream_count; i++) RK_TRY(follow(stream, &gpu->stream[i]));
+    return RK_OK;
+}
+
+rk_status rk_gpu_join_streams(rk_gpu *gpu) {
+    for (int i = 0; i < gpu->stream_count; i++) RK_TRY(catch_up(&gpu->stream[i]));
+    return RK_OK;
+}
+
+static rk_status make_ready(rk_gpu *gpu, int number) {
+    RK_CUDA_TRY(cudaSetDevice(gpu->number));
+    while (gpu->stream_count <= number) RK_TRY(add_stream(gpu));
+    rk_stream *stream = &gpu->stream[number];
+    if (gpu->last_used != stream) RK_TRY(catch_up(stream));
+    gpu->last_used = stream;
+    return RK_OK;
+}
+
+rk_status rk_stream_enter(rk_stream **stream, rk_cuda_place place) {
+    rk_gpu *gpu = &rk_gpus[place.gpu];
+    pthread_mutex_lock(&gpu->lock);
+    const rk_status status = make_ready(gpu, place.stream);
+    if (status == RK_OK)
+        *stream = &gpu->stream[place.stream];
+    else
+        pthread_mutex_unlock(&gpu->lock);
+    return status;
+}
+
+void rk_stream_leave(rk_stream **stream) {
+    if (*stream) pthread_mutex_unlock(&(*stream)->gpu->lock);
+    *stream = NULL;
+}
+
+/* One lock at a time. If another thread moves the mark meanwhile, the wait is only longer. */
+rk_status rk_cuda_order(rk_cuda_place later, rk_cuda_place earlier) {
+    RK_ENTERED(stream);
+    RK_TRY(rk_stream_enter(&stream, earlier));
+    cudaEvent_t mark = stream->mark;
+    RK_CUDA_TRY(cudaEventRecord(mark, stream->handle));
+    rk_stream_leave(&stream);
+    RK_TRY(rk_stream_enter(&stream, later));
+    RK_CUDA_TRY(cudaStreamWaitEvent(stream->handle, mark, cudaEventWaitDefault));
+    return RK_OK;
+}
+
+static rk_status report_fault(rk_gpu *gpu) {
+    if (gpu->fault->kind == RK_FAULT_NONE) return RK_OK;
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
+    const rk_fault fault = *gpu->fault;
+    gpu->fault->kind = RK_FAULT_NONE;
+    const bool target = fault.kind == RK_FAULT_CLASS;
+    return rk_fail(RK_ERROR_RANGE,
+                   "%s %" PRId64 " is out of range%s 1 to %" PRId64 " (in earlier work on %s)",
+                   target ? "target" : "index", fault.value, target ? ": the classes are" : "",
+                   fault.limit, gpu->name);
+}
+
+rk_status rk_cuda_synchronize(rk_cuda_place place) {
+    rk_gpu *gpu = &rk_gpus[place.gpu];
+    if (__atomic_load_n(&gpu->stream_count, __ATOMIC_RELAXED) == 0) return RK_OK;
+    RK_ENTERED(stream);
+    RK_TRY(rk_stream_enter(&stream, place));
+    cudaStream_t handle = stream->handle;
+    rk_stream_leave(&stream);
+    RK_CUDA_TRY(cudaStreamSynchronize(handle));
+    return report_fault(gpu);
+}

@@ -1,0 +1,33 @@
+---@meta cutorch.native
+
+---The CUDA plug-in. GPUs count from 1 and streams from 0.
+---@class cutorch.Driver
+---@field family lightuserdata the rk_device that stands for the current GPU
+---@field count integer of GPUs
+---@field most_streams integer
+---@field caching boolean
+---@field driver_version integer
+---@field runtime_version integer
+---@field cudnn_version integer
+---@field get_place fun(): integer, integer this thread's GPU and stream
+---@field set_place fun(gpu: integer, stream: integer)
+---@field synchronize fun(gpu: integer, stream: integer)
+---@field order fun(later_gpu: integer, later_stream: integer, gpu: integer, stream: integer)
+---@field memory fun(gpu: integer): number, number available and total bytes
+---@field trim fun()
+---@field describe fun(gpu: integer): table<string, any>
+---@field get_random fun(gpu: integer): string, number the state and its seed
+---@field set_random fun(gpu: integer, seed_or_state: number|string)
+---@field setting fun(name: string, value?: any): boolean
+---@field device_of fun(object: torch.Tensor|torch.Storage): integer
+---@field pinned_storage fun(model: torch.Tensor): torch.Storage
+---@field start_copy fun(to: torch.Tensor, from: torch.Tensor): boolean
+
+local native = {}
+
+---@param path string
+---@return cutorch.Driver?
+---@return string? reason
+function native.open(path) end
+
+return native
