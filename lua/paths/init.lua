@@ -232,10 +232,12 @@ end
 ---@param depth? integer the stack level of the caller, 2 by default
 ---@return string?
 function paths.thisfile(name, depth)
-  local level, frame = depth or 2, nil
-  repeat -- past pcall and the like
-    frame, level = debug.getinfo(level, "S"), level + 1
-  until not frame or frame.what ~= "C"
+  local level = depth or 2
+  local frame = debug.getinfo(level, "S")
+  while frame and frame.what == "C" do -- past pcall and the like
+    level = level + 1
+    frame = debug.getinfo(level, "S")
+  end
   local file = frame and frame.source:match("^@(.*)")
   if not file then return name end
   return name and paths.concat(paths.dirname(file), name) or paths.concat(file)

@@ -101,9 +101,10 @@ local function plan(request)
   return actions
 end
 
----@param message string
+---@param message? string
 ---@return integer status
 local function report(message)
+  if not message then return FAILED end
   io.stdout:flush()
   io.stderr:write("th: ", message, "\n")
   return message:find("^[^\n]*interrupted!") and INTERRUPTED or FAILED

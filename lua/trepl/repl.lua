@@ -63,9 +63,9 @@ local function execute(text)
   local chunk, mistake = compile(text)
   if not chunk then return print(colorize.red(tostring(mistake))) end
   local started = sys.clock()
-  local results = table.pack(xpcall(chunk, traceback))
+  local results = require("pl.utils").pack(xpcall(chunk, traceback))
   local seconds = sys.clock() - started
-  if not results[1] then return print(colorize.red(results[2])) end
+  if not results[1] then return print(colorize.red(results[2] or "error")) end
   deliver(rest:sub(-1) == ";", unpack(results, 2, results.n))
   print(colorize.Black(("[%.4fs]"):format(seconds)))
 end

@@ -1,7 +1,8 @@
 ---An error handler for `xpcall`: the message, and the stack down to that `xpcall`.
 ---@param problem any
----@return string
+---@return string? text nil for `error()`, with which programs fail without a word
 return function(problem)
+  if problem == nil then return nil end
   local message = require("trepl.print").format(problem)
   local stack = debug.traceback("", 2)
   return message .. (stack:match("^(.*)\n\t%[C%]: in function 'xpcall'") or stack)
