@@ -1,0 +1,86 @@
+/* The criteria that sum, or average, one row of losses.def over the elements. A layer's variant is
+ * that op. A target has as many elements as the input, or one that serves for all. */
+#include "ops/reduce.h"
+#include "target.h"
+
+enum { AVERAGE, MARGIN };
+enum { TARGET, WEIGHTS };
+
+static const double entropy_epsilon = 1e-12;
+
+static const rk_tensor *weights_of(const rk_call *call) {
+    return call->layer->buffers[WEIGHTS].field ? call->buffer[WEIGHTS] : NULL;
+}
+
+static rk_status infer_shape(const rk_call *call, rk_shape *output) {
+    const rk_tensor *input = call->input, *weights = weights_of(call);
+    RK_TRY(rk_check_has_target(call));
+    if (rk_count(call->target) != rk_count(input) && rk_count(call->target) != 1)
+        return rk_fail(RK_ERROR_SHAPE, "the input is %s, but the target is %s", RK_SIZES(input),
+                       RK_SIZES(call->target));
+    if (weights && rk_count(weights) != rk_count(input) &&
+        !rk_shape_expands_to(&weights->shape, &input->shape))
+        return rk_fail(RK_ERROR_SHAPE, "the input is %s, but the weights are %s", RK_SIZES(input),
+                       RK_SIZES(weights));
+    return rk_shape_of_loss(call, output);
+}
+
+/* The loss of each element, with the factor of their sum as `b`. It borrows `view`. */
+static rk_status formula(rk_expr *expr, rk_tensor *view, const rk_call *call) {
+    const rk_tensor *target = NULL;
+    RK_TRY(rk_stage(&target, call->target, call->buffer[TARGET]));
+    *view = rk_count(target) == 1 ? rk_reshaped(target, RK_SHAPE(1)) : *target;
+    *expr = (rk_expr){
+        .op = (rk_op)call->layer->variant,
+        .x = call->input,
+        .u = view,
+        .v = weights_of(call),
+        .number = 1,
+        .a = call->layer->settings[MARGIN].field ? call->setting[MARGIN].number : entropy_epsilon,
+        .b = call->setting[AVERAGE].flag ? 1 / (double)rk_count(call->input) : 1,
+    };
+    return RK_OK;
+}
+
+static rk_status update_output(const rk_call *call) {
+    rk_expr loss;
+    rk_tensor target;
+    RK_TRY(formula(&loss, &target, call));
+    return rk_sum_into(call->output, false, loss.b, &loss);
+}
+
+static rk_status update_grad_input(const rk_call *call) {
+    rk_expr slope;
+    rk_tensor target;
+    RK_TRY(formula(&slope, &target, call));
+    slope.op = rk_op_gradient(slope.op);
+    return rk_map(call->grad_input, &slope);
+}
+
+#define WITH_MARGIN .settings[MARGIN] = {"margin", RK_SETTING_NUMBER, 1}
+#define WITH_WEIGHTS .buffers[WEIGHTS] = {"weights", RK_BUFFER_OPTIONAL}
+
+static rk_layer layers[] = {
+    {"MSECriterion", rk_op_squared_error},
+    {"AbsCriterion", rk_op_absolute_error},
+    {"SmoothL1Criterion", rk_op_smooth_error},
+    {"DistKLDivCriterion", rk_op_divergence},
+    {"SoftMarginCriterion", rk_op_soft_hinge},
+    {"BCECriterion", rk_op_binary_entropy, WITH_WEIGHTS},
+    {"MultiLabelSoftMarginCriterion", rk_op_logit_entropy, WITH_WEIGHTS},
+    {"MarginCriterion", rk_op_hinge, WITH_MARGIN},
+    {"HingeEmbeddingCriterion", rk_op_distance_hinge, WITH_MARGIN},
+};
+
+RK_AT_LOAD void register_losses(void) {
+    for (rk_layer *layer = layers; layer < layers + RK_LENGTH(layers); layer++) {
+        layer->settings[AVERAGE] = (rk_setting){"sizeAverage", RK_SETTING_BOOLEAN, 1};
+        layer->buffers[TARGET] = (rk_buffer){"target_tensor", RK_BUFFER_WORK};
+        layer->is_criterion = true;
+        layer->backward_reads = RK_READS_INPUT;
+        layer->infer_shape = infer_shape;
+        layer->update_output = update_output;
+        layer->update_grad_input = update_grad_input;
+        rk_layer_register(layer);
+    }
+}
