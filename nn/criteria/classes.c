@@ -26,7 +26,8 @@ static rk_shape squeezed(const rk_shape *shape) {
 static rk_status layout_of_images(rk_shape *layout, const rk_call *call) {
     const rk_tensor *input = call->input;
     if (input->ndim != 4)
-        return rk_fail(RK_ERROR_SHAPE, "expected an input of batch x classes x height x width, got %s",
+        return rk_fail(RK_ERROR_SHAPE,
+                       "expected an input of batch x classes x height x width, got %s",
                        RK_SIZES(input));
     const int64_t *size = input->size;
     const rk_shape *expected = RK_SHAPE(size[0], size[2], size[3]);
@@ -121,7 +122,8 @@ static rk_status stage(operands *staged, const rk_call *call) {
     staged->scores = rk_reshaped(scores, &layout);
     staged->target = rk_reshaped(target, RK_SHAPE(layout.size[0], layout.size[2]));
     staged->log_sum = call->layer->variant & LOGITS ? call->buffer[LOG_SUM] : NULL;
-    staged->args = (rk_class_loss_args){call->setting[AVERAGE].flag, call->setting[IGNORED].integer};
+    staged->args =
+        (rk_class_loss_args){call->setting[AVERAGE].flag, call->setting[IGNORED].integer};
     return RK_OK;
 }
 
