@@ -46,7 +46,7 @@ rk_status rk_array_keep_triangle(rk_array *array, char triangle) {
 }
 
 rk_status rk_deliver(rk_tensor *result, const rk_tensor *matrix) {
-    if (!rk_shape_equal(&result->shape, &matrix->shape))
+    if (rk_is_contiguous(result) || !rk_shape_equal(&result->shape, &matrix->shape))
         RK_TRY(resize_by_columns(result, matrix->size[0], matrix->size[1]));
     return rk_copy(result, matrix);
 }

@@ -1,7 +1,7 @@
 /* Linear algebra on Float and Double matrices, by LAPACK on copies in host memory.
  *
- * A result may be an operand, and is unchanged on failure. One that has its shape already keeps its
- * strides; any other is laid out column by column. A right-hand side `b` may be a vector, which
+ * A result may be an operand, and is unchanged on failure. It is laid out column by column, unless
+ * it is a view with gaps that has its shape already. A right-hand side `b` may be a vector, which
  * counts as one column. Letters are LAPACK's options: 'U' or 'L' for the upper or lower triangle,
  * 'N' or 'T' for as it is or transposed. */
 #ifndef RK_OPS_LINALG_LINALG_H
@@ -17,7 +17,7 @@ rk_status rk_solve(rk_tensor *x, rk_tensor *lu, const rk_tensor *b, const rk_ten
 rk_status rk_solve_triangular(rk_tensor *x, rk_tensor *copy, const rk_tensor *b, const rk_tensor *a,
                               char triangle, char transpose, char diagonal);
 
-/* In the least-squares or least-norm sense. Any rows of `x` past the solution hold residuals. */
+/* In the least-squares or least-norm sense. */
 rk_status rk_least_squares(rk_tensor *x, rk_tensor *qr, const rk_tensor *b, const rk_tensor *a);
 
 rk_status rk_inverse(rk_tensor *result, const rk_tensor *a);

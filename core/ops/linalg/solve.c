@@ -77,6 +77,7 @@ rk_status rk_least_squares(rk_tensor *x, rk_tensor *qr, const rk_tensor *b, cons
     RK_LAPACK_WITH_WORK(matrix, gels, "N", &matrix.rows, &matrix.columns, &side.columns,
                         RK_MATRIX(matrix), RK_MATRIX(side), RK_WORK, &info, LETTER_LENGTH);
     RK_TRY(check_regular(info));
+    side.tensor = rk_narrowed(&side.tensor, 0, 0, matrix.columns);
     return deliver_both(x, &side, qr, &matrix);
 }
 
