@@ -1,5 +1,5 @@
-/* The one place that enters OpenMP. OpenBLAS and oneDNN share the same runtime. */
-#include "cpu/cpu.h"
+/* The one place that starts OpenMP's threads. OpenBLAS shares the same runtime. */
+#include "cpu/blas.h"
 
 #include <rekindle/arithmetic.h>
 
@@ -16,6 +16,7 @@ rk_status rk_set_thread_count(int count) {
         return rk_fail(RK_ERROR_ARGUMENT, "the number of threads must be 1 to %d, not %d",
                        MOST_THREADS, count);
     omp_set_num_threads(count);
+    rk_blas_set_thread_count(count);
     return RK_OK;
 }
 

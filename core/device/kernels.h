@@ -164,7 +164,8 @@ typedef enum rk_pooling {
 } rk_pooling;
 
 /* pool:      out {y, positions?} from in {x}. Only RK_POOL_MAX has positions: Int, shaped like y,
- *            counting through one channel of x.
+ *            counting through one channel of x. A window that misses x altogether gives an average
+ *            of 0, or a maximum of minus infinity at position 0, which takes no gradient.
  * pool_grad: out {dx} from in {dy, positions?}.
  * The size of y says how many windows there are, and the last may hang over the padding. With
  * `adaptive` the window is ignored: window i of n covers [floor(i s / n), ceil((i + 1) s / n)). */
@@ -179,6 +180,7 @@ typedef struct rk_pool_args {
  *                  in {x, weight?, bias?}. In training it takes the batch's statistics and moves
  *                  the running ones toward them (the variance unbiased); otherwise it takes the
  *                  running ones. Either way, mean and inverse_deviation record what it took.
+ *                  Where variance + epsilon is 0, so is inverse_deviation.
  * batch_norm_grad: out {dx?, dweight?, dbias?} from in {x, dy, mean, inverse_deviation, weight?}.
  *                  The parameters' gradients are added, times `scale`. */
 typedef struct rk_batch_norm_args {
@@ -189,7 +191,7 @@ typedef struct rk_batch_norm_args {
 typedef enum rk_update_rule { RK_UPDATE_SGD, RK_UPDATE_ADAM, RK_UPDATE_RMSPROP } rk_update_rule;
 
 /* update: one optimiser step on out {x, m?, v?} from in {gradient}, all of one size.
- * With g = gradient + decay * x, and x first multiplied by 1 - shrink:
+ * With x first multiplied by 1 - shrink, and then g = gradient + decay * x:
  *   SGD      m = momentum * m + gain * g;  x -= rate * (nesterov ? g + momentum * m : m),
  *            or x -= rate * g where there is no m
  *   ADAM     m = momentum * m + gain * g;  v = memory * v + (1 - memory) * g * g;

@@ -6,6 +6,7 @@
 enum {
     REGISTERS = VECTOR_BYTES == 64 ? 32 : 16,
     TALLEST = 8,
+    SHALLOW = 32,
     DEEPEST = VECTOR_BYTES == 64 ? 128 : 256, /* so that a panel fits in the first-level cache */
     MOST_ROWS = 192,                          /* so that a's part fits in the second */
     CACHE_BYTES = 32 << 10,
@@ -160,8 +161,13 @@ void multiply(const product *p) {
         multiply_by_dots(p);
         return;
     }
-    const int64_t depth = part_size(p->depth, DEEPEST, LANES);
-    const int64_t rows = part_size(p->rows, MOST_ROWS, 24);
+    /* Where little is done with each element of b or c, reading them is the work, and that is
+     * quickest along a few rows at a time. */
+    const bool long_rows = p->b.column == 1 && p->columns > 4 * PANEL;
+    const bool streams_b = long_rows && p->rows <= TALLEST && p->b.row * p->depth > CACHE_BYTES;
+    const bool streams_c = long_rows && p->depth <= SHALLOW;
+    const int64_t depth = streams_b ? 16 : part_size(p->depth, DEEPEST, LANES);
+    const int64_t rows = streams_c ? part_size(p->rows, 16, 4) : part_size(p->rows, MOST_ROWS, 24);
     product block = *p;
     for (int64_t i = 0; i < p->rows; i += rows)
         for (int64_t k = 0; k < p->depth; k += depth) {

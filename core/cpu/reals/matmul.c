@@ -1,0 +1,109 @@
+/* Matrix products: OpenBLAS for those that are large every way, and product.c for the rest. */
+#include "cpu/blas.h"
+#include "cpu/reals/product.h"
+
+#include <rekindle/arithmetic.h>
+
+#include <cblas.h>
+#include <limits.h>
+
+enum { LEAST_BLAS_SIDE = 128, LEAST_BLAS_VOLUME = 1 << 26, ROW_UNIT = 12 };
+
+typedef struct job {
+    const rk_task *task;
+    int64_t row_parts, column_parts; /* of each product */
+} job;
+
+static matrix matrix_of(const rk_tensor *x, int64_t index) {
+    return (matrix){(element *)rk_data(x) + index * x->stride[0], x->stride[1], x->stride[2]};
+}
+
+static product product_of(const rk_task *task, int64_t index) {
+    const rk_matmul_args *args = task->args;
+    const rk_tensor *c = task->out[0];
+    return (product){
+        .rows = c->size[1],
+        .columns = c->size[2],
+        .depth = task->in[0]->size[2],
+        .a = matrix_of(task->in[0], index),
+        .b = matrix_of(task->in[1], index),
+        .c = (element *)rk_data(c) + index * c->stride[0],
+        .c_row = c->stride[1],
+        .alpha = args->alpha,
+        .beta = args->beta,
+    };
+}
+
+static int64_t leading_size(matrix m) {
+    return rk_max(m.row, m.column);
+}
+
+static bool suits_blas(const product *p) {
+    const int64_t widest = rk_max(rk_max(leading_size(p->a), leading_size(p->b)), p->c_row);
+    return rk_min(rk_min(p->rows, p->columns), p->depth) >= LEAST_BLAS_SIDE &&
+           p->rows * p->columns >= LEAST_BLAS_VOLUME / p->depth &&
+           rk_max(rk_max(p->rows, p->depth), widest) <= INT_MAX && rk_blas_is_fast(RK_ISA);
+}
+
+static void multiply_by_blas(const product *p) {
+    _Generic((element)0, float
+             : cblas_sgemm, default
+             : cblas_dgemm)(CblasRowMajor, p->a.column == 1 ? CblasNoTrans : CblasTrans,
+                            p->b.column == 1 ? CblasNoTrans : CblasTrans, (int)p->rows,
+                            (int)p->columns, (int)p->depth, p->alpha, p->a.data,
+                            (int)leading_size(p->a), p->b.data, (int)leading_size(p->b), p->beta,
+                            p->c, (int)p->c_row);
+}
+
+/* Where a part of `count` begins: at the multiple of `unit` that is nearest to an equal share. */
+static int64_t start_of_part(int64_t count, int64_t unit, int64_t part, int64_t parts) {
+    return part == parts ? count : rk_min(count, (count * part / parts + unit / 2) / unit * unit);
+}
+
+static void multiply_parts(const void *context, int64_t begin, int64_t end) {
+    const job *work = context;
+    for (int64_t unit = begin; unit < end; unit++) {
+        const int64_t down = unit / work->column_parts % work->row_parts;
+        const int64_t across = unit % work->column_parts;
+        product p = product_of(work->task, unit / work->column_parts / work->row_parts);
+        const int64_t i = start_of_part(p.rows, ROW_UNIT, down, work->row_parts);
+        const int64_t j = start_of_part(p.columns, PANEL, across, work->column_parts);
+        p.rows = start_of_part(p.rows, ROW_UNIT, down + 1, work->row_parts) - i;
+        p.columns = start_of_part(p.columns, PANEL, across + 1, work->column_parts) - j;
+        p.a.data += i * p.a.row;
+        p.b.data += j * p.b.column;
+        p.c += i * p.c_row + j;
+        if (p.rows > 0 && p.columns > 0) multiply(&p);
+    }
+}
+
+/* In element operations. Each element of an operand must be read, however little it is used. */
+static int64_t cost_of(const product *p) {
+    const double rows = (double)p->rows, columns = (double)p->columns;
+    return rk_truncate((rows * columns / (2 * LANES) + (rows + columns) / 2) * (double)p->depth);
+}
+
+static rk_status matmul(const rk_task *task) {
+    const int64_t batch = task->out[0]->size[0];
+    product p = product_of(task, 0);
+    if (suits_blas(&p)) {
+        for (int64_t index = 0; index < batch; index++) {
+            p = product_of(task, index);
+            multiply_by_blas(&p);
+        }
+        return RK_OK;
+    }
+    const int64_t cost = cost_of(&p);
+    if (batch == 1 && cost < 2 * RK_GRAIN) {
+        multiply(&p);
+        return RK_OK;
+    }
+    const int threads = rk_thread_count();
+    const int64_t parts = batch >= 4 * threads || batch % threads == 0 ? 1 : threads;
+    const bool by_columns = p.columns >= parts * PANEL && (2 * p.columns >= p.rows);
+    rk_parallel_for(batch * parts, cost / parts + 1, multiply_parts,
+                    &(job){task, by_columns ? 1 : parts, by_columns ? parts : 1});
+    return RK_OK;
+}
+
+RK_CPU_KERNEL(matmul)

@@ -1,0 +1,81 @@
+/* The CPU's matrix products against a plain loop. */
+#include "operands.h"
+#include "tensor/view.h"
+
+/* A batch of matrices whose rows, or whose columns, lie `gap` further apart than they need to. */
+static rk_shape room_for(int64_t batch, int64_t rows, int64_t columns, bool turned, int64_t gap) {
+    return *RK_SHAPE(batch, turned ? columns : rows, (turned ? rows : columns) + gap);
+}
+
+static rk_tensor view_of(const operand *room, bool turned, int64_t gap) {
+    rk_tensor view = *room->tensor;
+    view.size[2] -= gap;
+    return turned ? rk_transposed(&view, 1, 2) : view;
+}
+
+static int64_t place(const rk_tensor *view, int64_t n, int64_t i, int64_t j) {
+    return n * view->stride[0] + i * view->stride[1] + j * view->stride[2];
+}
+
+static bool is_right_in(rk_dtype type, int64_t batch, int64_t rows, int64_t columns, int64_t depth,
+                        int turns) {
+    const int64_t gap = any_below(2) * 3;
+    const rk_matmul_args args = {any_below(2) ? 1 : -0.5, (double[]){0, 1, 2}[any_below(3)]};
+    const rk_shape a_room = room_for(batch, rows, depth, turns & 1, gap);
+    const rk_shape b_room = room_for(batch, depth, columns, turns & 2, gap);
+    OPERAND a = any_operand(type, &a_room), b = any_operand(type, &b_room);
+    OPERAND c = any_operand(type, RK_SHAPE(batch, rows, columns + gap));
+    const rk_tensor left = view_of(&a, turns & 1, gap), right = view_of(&b, turns & 2, gap);
+    rk_tensor result = view_of(&c, false, gap);
+    if (args.beta == 0) c.values[0] = NAN;
+    upload(&c);
+    for (int64_t n = 0; n < batch; n++)
+        for (int64_t i = 0; i < rows; i++)
+            for (int64_t j = 0; j < columns; j++) {
+                double sum = 0, *to = &c.values[place(&result, n, i, j)];
+                for (int64_t k = 0; k < depth; k++)
+                    sum += a.values[place(&left, n, i, k)] * b.values[place(&right, n, k, j)];
+                *to = args.alpha * sum + (args.beta == 0 ? 0 : args.beta * *to);
+            }
+    const rk_task task = {type, {&result}, {&left, &right}, &args};
+    return rk_launch(rk_kernel_matmul, &task) == RK_OK && agrees(&c);
+}
+
+static bool is_right(int64_t batch, int64_t rows, int64_t columns, int64_t depth) {
+    for (int turns = 0; turns < 4; turns++) {
+        FOR_EACH_REAL(type) {
+            if (!is_right_in(type, batch, rows, columns, depth, turns)) return false;
+        }
+    }
+    return true;
+}
+
+TEST(every_small_count_of_rows_and_columns) {
+    for (int64_t rows = 1; rows <= 18; rows++)
+        for (int64_t columns = 1; columns <= 70; columns++)
+            CHECK(is_right(1, rows, columns, 1 + any_below(20)));
+}
+
+TEST(matrices_that_are_long_one_way_or_two) {
+    CHECK(is_right(1, 3, 5, 1000));
+    CHECK(is_right(1, 1, 700, 301));
+    CHECK(is_right(1, 700, 1, 301));
+    CHECK(is_right(1, 401, 300, 1));
+    CHECK(is_right(1, 7, 512, 530));
+    CHECK(is_right(1, 203, 128, 270));
+}
+
+TEST(matrices_large_enough_for_blas) {
+    CHECK(is_right_in(RK_FLOAT, 1, 410, 420, 400, 1));
+    CHECK(is_right_in(RK_DOUBLE, 1, 410, 420, 400, 2));
+}
+
+TEST(batches_on_any_number_of_threads) {
+    const int threads = rk_thread_count();
+    bool right = true;
+    for (int count = 1; count <= 5; count += 2)
+        right = right && rk_set_thread_count(count) == RK_OK && is_right(2, 90, 33, 200) &&
+                is_right(1, 20, 350, 150) && is_right(1, 13, 20, 3000) && is_right(21, 9, 30, 70);
+    CHECK_OK(rk_set_thread_count(threads));
+    CHECK(right);
+}
