@@ -50,4 +50,13 @@ static inline void rk_storage_touch(rk_storage *storage) {
     __atomic_store_n(&storage->version, rk_storage_version(storage) + 1, __ATOMIC_RELAXED);
 }
 
+/* Records that a script has the address, and may write. Caches see a change; the low half of the
+ * version, which counts certain writes, does not; and values that were kept stay so. */
+static inline void rk_storage_expose(rk_storage *storage) {
+    const uint64_t before = rk_storage_version(storage), after = before + (UINT64_C(1) << 32);
+    __atomic_store_n(&storage->version, after, __ATOMIC_RELAXED);
+    if (__atomic_load_n(&storage->kept, __ATOMIC_RELAXED) == before)
+        __atomic_store_n(&storage->kept, after, __ATOMIC_RELAXED);
+}
+
 #endif

@@ -6,5 +6,6 @@ require("torch.tensor")
 require("torch.math")
 require("torch.file")
 require("torch.tools")
+require("torch.scripts")
 
 return torch

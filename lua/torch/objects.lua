@@ -67,7 +67,7 @@ end
 
 ---Whether the class of `object`, or an ancestor, is the given one.
 ---@param object any
----@param kind string|table a name, a pattern that covers a whole name, or a constructor table
+---@param kind string|table a whole name, a pattern with special characters, or a constructor table
 ---@return boolean
 function torch.isTypeOf(object, kind)
   local wanted = type(kind) == "table" and kind.__typename
@@ -77,9 +77,8 @@ function torch.isTypeOf(object, kind)
   local metatable = class.of(object)
   while metatable do
     local name = rawget(metatable, "__typename")
-    if name == (wanted or kind) or name and not wanted and name:match(kind) == name then
-      return true
-    end
+    local match = name and not wanted and name:match(kind)
+    if name == (wanted or kind) or match and match ~= kind then return true end
     metatable = class.parent(metatable)
   end
   return false

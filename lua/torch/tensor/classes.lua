@@ -114,8 +114,11 @@ function torch.getdefaulttensortype()
   return torch.Tensor.__typename
 end
 
----Does nothing: the collector always counts tensor memory.
-function torch.setheaptracking() end
+---Only records the wish: the collector always counts tensor memory.
+---@param enabled boolean
+function torch.setheaptracking(enabled)
+  torch._heaptracking = enabled
+end
 
 ---With no name, the tensor's type. With one, the tensor in that type: itself, or else a copy.
 ---@param name? string
@@ -131,6 +134,11 @@ end
 ---@return torch.Tensor
 function Tensor:typeAs(other)
   return self:type(classes.type_of(other).tensor.__typename)
+end
+
+---@return torch.Tensor tensor in the default type
+function Tensor:real()
+  return self:type(torch.getdefaulttensortype())
 end
 
 Tensor.isTensor = torch.isTensor

@@ -139,7 +139,7 @@ static rk_status assign(lua_State *L, const rk_tensor *tensor) {
         if (!source) return rk_storage_put(tensor->storage, s.view.offset, lua_tonumber(L, 3));
         s.view = rk_unsqueezed(&s.view, 0);
     }
-    return source ? rk_copy(&s.view, source) : rk_fill(&s.view, lua_tonumber(L, 3));
+    return source ? torch_copy(&s.view, source) : rk_fill(&s.view, lua_tonumber(L, 3));
 }
 
 int torch_assign_tensor(lua_State *L) {

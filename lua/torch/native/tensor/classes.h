@@ -1,4 +1,4 @@
-/* What classes.c puts in the metatables of tensors and storages. */
+/* What the files of this folder share. Most of it goes in the metatables of the classes. */
 #ifndef RK_TORCH_NATIVE_TENSOR_CLASSES_H
 #define RK_TORCH_NATIVE_TENSOR_CLASSES_H
 
@@ -28,6 +28,9 @@ static inline int torch_find_method(lua_State *L) {
     lua_gettable(L, -2);
     return 1;
 }
+
+/* rk_copy, but it never broadcasts: scripts count on an error when the counts differ. */
+rk_status torch_copy(rk_tensor *to, const rk_tensor *from);
 
 /* Gives `tensor` the shape and values of the nested table at `index`. */
 rk_status torch_read_table(lua_State *L, int index, rk_tensor *tensor);

@@ -1,6 +1,6 @@
 /* Asking about a tensor's layout, resizing it, and copying it. */
 #include "ops/copy.h"
-#include "torch/native/module.h"
+#include "torch/native/tensor/classes.h"
 
 static rk_status dimensions(const rkl_args *args) {
     return rkl_return_number(args, args->tensor[0]->ndim);
@@ -61,8 +61,14 @@ static rk_status resize_as(const rkl_args *args) {
     return rk_tensor_resize(args->tensor[0], &args->tensor[1]->shape);
 }
 
+rk_status torch_copy(rk_tensor *to, const rk_tensor *from) {
+    if (rk_count(to) == rk_count(from)) return rk_copy(to, from);
+    return rk_fail(RK_ERROR_SHAPE, "inconsistent sizes: cannot copy %s into %s", RK_SIZES(from),
+                   RK_SIZES(to));
+}
+
 static rk_status copy(const rkl_args *args) {
-    return rk_copy(args->tensor[0], args->tensor[1]);
+    return torch_copy(args->tensor[0], args->tensor[1]);
 }
 
 /* Onto the current device of its family, which is how scripts move a tensor between GPUs. */

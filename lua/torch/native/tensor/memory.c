@@ -1,11 +1,10 @@
 /* Raw addresses, for LuaJIT's FFI. */
 #include "torch/native/module.h"
 
-/* Whoever has the address may write, so it counts as a change. */
 static rk_status address(const rkl_args *args) {
     const rk_tensor *x = args->tensor[0];
     RK_TRY(rk_check_bounds(x));
-    if (x->storage) rk_storage_touch(x->storage);
+    if (x->storage) rk_storage_expose(x->storage);
     lua_pushlightuserdata(args->L, rk_data(x));
     return RK_OK;
 }
@@ -18,6 +17,7 @@ static int borrow(lua_State *L) {
     rk_storage_retain(storage);
     __atomic_add_fetch(&storage->borrowers, 1, __ATOMIC_RELAXED);
     const int failed = lua_pcall(L, 0, 0, 0);
+    rk_storage_touch(storage);
     __atomic_sub_fetch(&storage->borrowers, 1, __ATOMIC_RELAXED);
     rk_storage_release(storage);
     return failed ? lua_error(L) : 0;

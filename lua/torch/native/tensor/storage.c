@@ -106,9 +106,7 @@ static rk_status fill(const rkl_args *args) {
 static rk_status copy(const rkl_args *args) {
     rk_tensor to = rk_storage_view(args->storage[0]);
     const rk_tensor from = rk_storage_view(args->storage[1]);
-    if (!rk_shape_equal(&to.shape, &from.shape))
-        return rk_fail(RK_ERROR_SHAPE, "size mismatch: %s and %s", RK_SIZES(&to), RK_SIZES(&from));
-    RK_TRY(rk_copy(&to, &from));
+    RK_TRY(torch_copy(&to, &from));
     return return_self(args);
 }
 

@@ -20,12 +20,12 @@ static rk_status return_element(const rkl_args *args, const rk_tensor *x, int64_
     return rkl_return_number(args, value);
 }
 
-/* A slice of a vector is a number. */
+/* A slice of a vector is a number, whatever dimension is named. */
 static rk_status select_slice(const rkl_args *args) {
     const rk_tensor *x = args->tensor[0];
     if (x->ndim != 1) return rk_tensor_select(new_view(args), x, args->dim[0], args->integer[0]);
     RK_SCRATCH rk_tensor slice = rk_empty_like(x);
-    RK_TRY(rk_tensor_select(&slice, x, args->dim[0], args->integer[0]));
+    RK_TRY(rk_tensor_select(&slice, x, 0, args->integer[0]));
     return return_element(args, x, slice.offset);
 }
 
