@@ -50,7 +50,7 @@ enum { RK_INPUT_SLOT = 0 };
 
 /* A slot for each node's value, table of inputs and sum, each link's gradient, and gradOutput. */
 static inline int rk_slot_count(const rk_graph *graph) {
-    return 3 * graph->node_count + graph->link_count + 1;
+    return 3 * graph->node_room + graph->link_room + 1;
 }
 
 static inline int rk_grad_output_slot(const rk_graph *graph) {
