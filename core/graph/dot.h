@@ -23,7 +23,6 @@ typedef struct rk_drawing {
     const rk_graph *graph;      /* planned */
     const rk_caption *captions; /* one for each node */
     const rk_cluster *clusters;
-    int cluster_count;
     const char *const *key_names; /* of the keys -1, -2, ... */
 } rk_drawing;
 

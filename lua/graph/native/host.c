@@ -1,0 +1,214 @@
+#include "graph/native/host.h"
+
+#include "binding/call.h"
+#include "graph/native/values.h"
+#include "graph/sum.h"
+
+static lua_State *state_of(rk_host *host) {
+    return ((rkl_host *)host)->L;
+}
+
+/* Returns the value's place on the stack. */
+static int push_slot(lua_State *L, int slot) {
+    lua_rawgeti(L, RKL_AT_SLOTS, slot);
+    return lua_gettop(L);
+}
+
+static void pop_to_slot(lua_State *L, int slot) {
+    lua_rawseti(L, RKL_AT_SLOTS, slot);
+}
+
+/* ---- Modules */
+
+/* Pushes the function to call, and the module as its first argument. */
+static void push_method(lua_State *L, int module) {
+    lua_pushvalue(L, RKL_AT_METHOD);
+    lua_rawgeti(L, RKL_AT_MODULES, module + 1);
+    if (lua_isfunction(L, RKL_AT_METHOD)) return;
+    lua_pushvalue(L, RKL_AT_METHOD);
+    lua_gettable(L, -2);
+    lua_replace(L, -3);
+}
+
+static rk_status call(lua_State *L, int arguments, int result) {
+    if (lua_pcall(L, arguments, result != RK_NONE, 0) != 0) {
+        lua_replace(L, RKL_AT_CAUSE);
+        return rk_fail(RK_ERROR_ARGUMENT, "%s", "");
+    }
+    if (result != RK_NONE) pop_to_slot(L, result);
+    return RK_OK;
+}
+
+static rk_status forward(rk_host *host, int module, int output, int input) {
+    lua_State *L = state_of(host);
+    push_method(L, module);
+    lua_rawgeti(L, RKL_AT_SLOTS, input);
+    return call(L, 2, output);
+}
+
+static rk_status backward(rk_host *host, int module, int grad_input, int input, int grad_output) {
+    lua_State *L = state_of(host);
+    push_method(L, module);
+    lua_rawgeti(L, RKL_AT_SLOTS, input);
+    lua_rawgeti(L, RKL_AT_SLOTS, grad_output);
+    lua_pushvalue(L, RKL_AT_SCALE);
+    return call(L, 4, grad_input);
+}
+
+/* ---- Tables */
+
+static void push_key(lua_State *L, int key) {
+    if (key > 0) {
+        lua_pushinteger(L, key);
+        return;
+    }
+    lua_getfield(L, RKL_AT_PLAN, "key_names");
+    lua_rawgeti(L, -1, -key);
+    lua_replace(L, -2);
+}
+
+static rk_status pack(rk_host *host, int table, int length) {
+    lua_State *L = state_of(host);
+    const int at = push_slot(L, table);
+    if (!lua_istable(L, at)) {
+        lua_createtable(L, rk_max(length, 0), 0);
+        pop_to_slot(L, table);
+    } else if (length != RK_NONE) {
+        /* Scripts append to the tables that they are given. */
+        for (int extra = (int)lua_objlen(L, at); extra > length; extra--) {
+            lua_pushnil(L);
+            lua_rawseti(L, at, extra);
+        }
+    }
+    lua_pop(L, 1);
+    return RK_OK;
+}
+
+static void put(rk_host *host, int table, int key, int item) {
+    lua_State *L = state_of(host);
+    lua_rawgeti(L, RKL_AT_SLOTS, table);
+    push_key(L, key);
+    lua_rawgeti(L, RKL_AT_SLOTS, item); /* RK_NONE is no slot, and so gives nil */
+    lua_rawset(L, -3);
+    lua_pop(L, 1);
+}
+
+static void take_item(rk_host *host, int item, int table, int key) {
+    lua_State *L = state_of(host);
+    lua_rawgeti(L, RKL_AT_SLOTS, table);
+    push_key(L, key);
+    lua_gettable(L, -2);
+    pop_to_slot(L, item);
+    lua_pop(L, 1);
+}
+
+static int length_of(rk_host *host, int value) {
+    lua_State *L = state_of(host);
+    lua_rawgeti(L, RKL_AT_SLOTS, value);
+    const int length = lua_istable(L, -1) ? (int)lua_objlen(L, -1) : RK_NONE;
+    lua_pop(L, 1);
+    return length;
+}
+
+static bool holds(rk_host *host, int value) {
+    lua_State *L = state_of(host);
+    lua_rawgeti(L, RKL_AT_SLOTS, value);
+    const bool found = !lua_isnil(L, -1);
+    lua_pop(L, 1);
+    return found;
+}
+
+/* ---- Tensors */
+
+static rk_status finish(lua_State *L, rk_status status, int result) {
+    if (status == RK_OK) pop_to_slot(L, result);
+    lua_settop(L, RKL_AT_SLOTS);
+    return status;
+}
+
+static rk_status add(rk_host *host, int sum, int a, int b) {
+    lua_State *L = state_of(host);
+    rkl_enter(L);
+    const int buffer = push_slot(L, sum), first = push_slot(L, a), second = push_slot(L, b);
+    return finish(L, rkl_push_sum(L, buffer, first, second), sum);
+}
+
+static rk_status zero(rk_host *host, int zeros, int like) {
+    lua_State *L = state_of(host);
+    rkl_enter(L);
+    const int buffer = push_slot(L, zeros), model = push_slot(L, like);
+    return finish(L, rkl_push_zeros(L, buffer, model), zeros);
+}
+
+static void keep_tensor(lua_State *L, const rk_tensor *tensor, void *context) {
+    (void)L, (void)context;
+    rk_tensor_keep(tensor);
+}
+
+static void keep(rk_host *host, int value) {
+    lua_State *L = state_of(host);
+    rkl_each_tensor(L, push_slot(L, value), keep_tensor, NULL);
+    lua_pop(L, 1);
+}
+
+static uint64_t version(rk_host *host, int value) {
+    lua_State *L = state_of(host);
+    lua_rawgeti(L, RKL_AT_SLOTS, value);
+    const uint64_t found = rk_version_of(rkl_to_tensor(L, -1));
+    lua_pop(L, 1);
+    return found;
+}
+
+/* ---- Messages */
+
+static void pop_to_phrase(lua_State *L, rk_phrase *phrase) {
+    rk_phrase_add(phrase, "%s", lua_isstring(L, -1) ? lua_tostring(L, -1) : "?");
+    lua_pop(L, 1);
+}
+
+static void name_module(rk_host *host, rk_phrase *phrase, int module) {
+    lua_State *L = state_of(host);
+    lua_getfield(L, RKL_AT_PLAN, "name");
+    lua_pushvalue(L, RKL_AT_OWNER);
+    lua_pushinteger(L, module + 1);
+    lua_call(L, 2, 1);
+    pop_to_phrase(L, phrase);
+}
+
+static void describe(rk_host *host, rk_phrase *phrase, int value) {
+    lua_State *L = state_of(host);
+    lua_getfield(L, RKL_AT_PLAN, "describe");
+    lua_rawgeti(L, RKL_AT_SLOTS, value);
+    lua_call(L, 1, 1);
+    pop_to_phrase(L, phrase);
+}
+
+static void name_key(rk_host *host, rk_phrase *phrase, int key) {
+    push_key(state_of(host), key);
+    pop_to_phrase(state_of(host), phrase);
+}
+
+rkl_host rkl_open_host(lua_State *L) {
+    static const rk_host operations = {
+        .forward = forward,
+        .backward = backward,
+        .pack = pack,
+        .put = put,
+        .item = take_item,
+        .length = length_of,
+        .holds = holds,
+        .add = add,
+        .zero = zero,
+        .keep = keep,
+        .version = version,
+        .name_module = name_module,
+        .describe = describe,
+        .name_key = name_key,
+    };
+    lua_settop(L, RKL_AT_SCALE);
+    luaL_checktype(L, RKL_AT_PLAN, LUA_TTABLE);
+    lua_pushnil(L);
+    lua_getfield(L, RKL_AT_PLAN, "slots");
+    luaL_checktype(L, RKL_AT_SLOTS, LUA_TTABLE);
+    return (rkl_host){operations, L};
+}

@@ -1,0 +1,32 @@
+/* The host for Lua modules and values. It lives for one run, and finds all that it needs on the
+ * Lua stack. The slots are the items of one table. */
+#ifndef RK_GRAPH_NATIVE_HOST_H
+#define RK_GRAPH_NATIVE_HOST_H
+
+#include "graph/run.h"
+
+#include <lauxlib.h>
+
+/* Positions on the Lua stack. */
+enum {
+    RKL_AT_GRAPH = 1,
+    RKL_AT_PLAN,    /* a table with the slots, the keys' names, and `name` and `describe` */
+    RKL_AT_OWNER,   /* the container, for `name` */
+    RKL_AT_MODULES, /* a list */
+    RKL_AT_METHOD,  /* the name of a method of the modules, or a function that takes one */
+    RKL_AT_INPUT,
+    RKL_AT_GRAD_OUTPUT,
+    RKL_AT_SCALE,
+    RKL_AT_CAUSE, /* what a module raised */
+    RKL_AT_SLOTS,
+};
+
+typedef struct rkl_host {
+    rk_host operations;
+    lua_State *L;
+} rkl_host;
+
+/* Fills the stack up to RKL_AT_SLOTS. The values up to RKL_AT_SCALE are the caller's arguments. */
+rkl_host rkl_open_host(lua_State *L);
+
+#endif

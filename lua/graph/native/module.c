@@ -1,0 +1,257 @@
+/* graph.native: core/graph for Lua. types/graph.lua describes each function. Nodes and modules
+ * count from 1 on the Lua side. */
+#include "base/heap.h"
+#include "binding/call.h"
+#include "graph/dot.h"
+#include "graph/native/host.h"
+#include "graph/native/values.h"
+
+#include <string.h>
+
+static void release_graph(void *graph) {
+    if (graph) rk_graph_clear(graph);
+    free(graph);
+}
+
+static const rkl_kind graph_kind = {"graph", release_graph};
+
+static void check(lua_State *L, rk_status status) {
+    if (status != RK_OK) rkl_raise(L, "graph");
+}
+
+/* ---- Building */
+
+static int integer_at(lua_State *L, int table, int position, int fallback) {
+    lua_rawgeti(L, table, position);
+    const int value = lua_isnil(L, -1) ? fallback : (int)lua_tointeger(L, -1);
+    lua_pop(L, 1);
+    return value;
+}
+
+static void add_node(lua_State *L, rk_graph *graph, int node) {
+    static const char *const kinds[] = {"input", "call", "pack", "unpack", "item", NULL};
+    const int kind_at = node + 1, tag_at = node + 2, sources = node + 3, keys = node + 4;
+    lua_getfield(L, node, "kind");
+    const rk_node_kind kind = luaL_checkoption(L, kind_at, NULL, kinds);
+    lua_getfield(L, node, kind == RK_NODE_CALL ? "module" : "length");
+    const int tag = (int)luaL_optinteger(L, tag_at, RK_NONE);
+    check(L, rk_graph_add(graph, kind, kind == RK_NODE_CALL ? tag - 1 : tag));
+    lua_getfield(L, node, "sources");
+    lua_getfield(L, node, "keys");
+    luaL_checktype(L, sources, LUA_TTABLE);
+    for (int i = 1; i <= (int)lua_objlen(L, sources); i++) {
+        const int key = lua_istable(L, keys) ? integer_at(L, keys, i, i) : i;
+        check(L, rk_graph_link(graph, integer_at(L, sources, i, 0) - 1, key));
+    }
+}
+
+static int new_graph(lua_State *L) {
+    luaL_checktype(L, 1, LUA_TTABLE);
+    const int count = (int)lua_objlen(L, 1);
+    const int64_t links = luaL_checkinteger(L, 2);
+    lua_settop(L, 2);
+    rk_graph **graph = (rk_graph **)rkl_push_handle(L, &graph_kind, &graph_kind);
+    check(L, RK_NEW(graph, 1));
+    check(L, rk_graph_init(*graph, count, links));
+    for (int i = 1; i <= count; i++) {
+        lua_rawgeti(L, 1, i);
+        add_node(L, *graph, 4);
+        lua_settop(L, 3);
+    }
+    lua_createtable(L, rk_slot_count(*graph), 0);
+    return 2;
+}
+
+static int sort(lua_State *L) {
+    rk_graph *graph = rkl_check(L, 1, &graph_kind);
+    check(L, rk_graph_sort(graph));
+    if (graph->cycle_length > 0) return 0;
+    lua_createtable(L, graph->node_count, 0);
+    for (int i = 0; i < graph->node_count; i++) {
+        lua_pushinteger(L, graph->order[i] + 1);
+        lua_rawseti(L, -2, i + 1);
+    }
+    return 1;
+}
+
+/* ---- Running */
+
+/* Returns true and the value in `slot`; or false, the message, the cause and the module. */
+static int report(lua_State *L, const rk_graph *graph, rk_status status, int slot) {
+    lua_pushboolean(L, status == RK_OK);
+    if (status == RK_OK) {
+        lua_rawgeti(L, RKL_AT_SLOTS, slot);
+        return 2;
+    }
+    lua_pushstring(L, rk_last_error());
+    lua_pushvalue(L, RKL_AT_CAUSE);
+    if (graph->failed == RK_NONE || graph->nodes[graph->failed].kind != RK_NODE_CALL) return 3;
+    lua_pushinteger(L, graph->nodes[graph->failed].module + 1);
+    return 4;
+}
+
+static void fill_slot(lua_State *L, int slot, int value) {
+    lua_pushvalue(L, value);
+    lua_rawseti(L, RKL_AT_SLOTS, slot);
+}
+
+static int prepare(lua_State *L) {
+    rk_graph *graph = rkl_check(L, RKL_AT_GRAPH, &graph_kind);
+    const int output = (int)luaL_checkinteger(L, RKL_AT_OWNER + 1) - 1;
+    rkl_host host = rkl_open_host(L);
+    return report(L, graph, rk_graph_prepare(graph, &host.operations, output), RK_NONE);
+}
+
+static rk_graph *graph_to_run(lua_State *L) {
+    luaL_checktype(L, RKL_AT_MODULES, LUA_TTABLE);
+    return rkl_check(L, RKL_AT_GRAPH, &graph_kind);
+}
+
+static int forward(lua_State *L) {
+    rk_graph *graph = graph_to_run(L);
+    rkl_host host = rkl_open_host(L);
+    fill_slot(L, RK_INPUT_SLOT, RKL_AT_INPUT);
+    return report(L, graph, rk_graph_forward(graph, &host.operations), graph->output);
+}
+
+static int backward(lua_State *L) {
+    rk_graph *graph = graph_to_run(L);
+    const bool will_revisit = lua_toboolean(L, RKL_AT_SCALE + 1);
+    rkl_host host = rkl_open_host(L);
+    rk_status status = RK_OK;
+    if (!lua_isnil(L, RKL_AT_INPUT) && graph->stage != RK_STAGE_IDLE) {
+        fill_slot(L, RK_INPUT_SLOT, RKL_AT_INPUT);
+        status = rk_graph_route_input(graph, &host.operations);
+    }
+    fill_slot(L, rk_grad_output_slot(graph), RKL_AT_GRAD_OUTPUT);
+    if (status == RK_OK) status = rk_graph_backward(graph, &host.operations, will_revisit);
+    return report(L, graph, status, graph->nodes[RK_INPUT_SLOT].gradient);
+}
+
+static int revisit(lua_State *L) {
+    rk_graph *graph = graph_to_run(L);
+    rkl_host host = rkl_open_host(L);
+    return report(L, graph, rk_graph_revisit(graph, &host.operations), RK_NONE);
+}
+
+/* ---- Sets of storages: tables, at position 1, with addresses for keys */
+
+static void mark_storage(lua_State *L, const rk_tensor *tensor, void *is_member) {
+    if (!tensor->storage) return;
+    lua_pushlightuserdata(L, tensor->storage);
+    if (*(bool *)is_member)
+        lua_pushboolean(L, true);
+    else
+        lua_pushnil(L);
+    lua_rawset(L, 1);
+}
+
+static void find_storage(lua_State *L, const rk_tensor *tensor, void *found) {
+    lua_pushlightuserdata(L, tensor->storage);
+    lua_rawget(L, 1);
+    *(bool *)found |= lua_toboolean(L, -1);
+    lua_pop(L, 1);
+}
+
+static void unmark_storage(lua_State *L, const rk_tensor *tensor, void *context) {
+    (void)context;
+    bool found = false;
+    find_storage(L, tensor, &found);
+    if (found) mark_storage(L, tensor, &(bool){false});
+}
+
+static int collect_storages(lua_State *L) {
+    luaL_checktype(L, 1, LUA_TTABLE);
+    lua_settop(L, 3);
+    for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1)) {
+        lua_pushvalue(L, -2);
+        lua_pushnil(L);
+        lua_rawset(L, 1);
+    }
+    rkl_each_tensor(L, 2, mark_storage, &(bool){true});
+    rkl_each_tensor(L, 3, unmark_storage, NULL);
+    return 0;
+}
+
+static int uses_storages(lua_State *L) {
+    luaL_checktype(L, 1, LUA_TTABLE);
+    bool found = false;
+    rkl_each_tensor(L, 2, find_storage, &found);
+    lua_pushboolean(L, found);
+    return 1;
+}
+
+/* ---- Drawing */
+
+/* Pushes zeroed memory that the collector owns. */
+static void *push_array(lua_State *L, size_t count, size_t item_size) {
+    return memset(lua_newuserdata(L, count * item_size + 1), 0, count * item_size);
+}
+
+/* Pops a string, which the table that it came from keeps alive. */
+static const char *pop_text(lua_State *L) {
+    const char *text = lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : NULL;
+    lua_pop(L, 1);
+    return text;
+}
+
+static const char *text_field(lua_State *L, const char *field) {
+    lua_getfield(L, -1, field);
+    return pop_text(L);
+}
+
+static int integer_field(lua_State *L, const char *field) {
+    lua_getfield(L, -1, field);
+    const int value = lua_isboolean(L, -1) ? lua_toboolean(L, -1) : (int)lua_tointeger(L, -1);
+    lua_pop(L, 1);
+    return value;
+}
+
+static int save_dot(lua_State *L) {
+    enum { CAPTIONS = 2, CLUSTERS, KEY_NAMES, PATH };
+    const rk_graph *graph = rkl_check(L, 1, &graph_kind);
+    const char *path = luaL_checkstring(L, PATH);
+    for (int table = CAPTIONS; table < PATH; table++) luaL_checktype(L, table, LUA_TTABLE);
+    const int cluster_count = (int)lua_objlen(L, CLUSTERS), names = (int)lua_objlen(L, KEY_NAMES);
+    rk_caption *captions = push_array(L, graph->node_count, sizeof *captions);
+    rk_cluster *clusters = push_array(L, cluster_count, sizeof *clusters);
+    const char **key_names = push_array(L, names, sizeof *key_names);
+    for (int i = 0; i < graph->node_count; i++, lua_pop(L, 1)) {
+        lua_rawgeti(L, CAPTIONS, i + 1);
+        captions[i].title = text_field(L, "title");
+        captions[i].detail = text_field(L, "detail");
+        captions[i].shape = text_field(L, "shape");
+        captions[i].learns = integer_field(L, "learns");
+        captions[i].cluster = integer_field(L, "cluster");
+    }
+    for (int i = 0; i < cluster_count; i++, lua_pop(L, 1)) {
+        lua_rawgeti(L, CLUSTERS, i + 1);
+        clusters[i].title = text_field(L, "title");
+        clusters[i].parent = integer_field(L, "parent");
+    }
+    for (int i = 0; i < names; i++) {
+        lua_rawgeti(L, KEY_NAMES, i + 1);
+        key_names[i] = pop_text(L);
+    }
+    const rk_drawing drawing = {graph, captions, clusters, key_names};
+    if (rk_drawing_save(&drawing, path) != RK_OK) rkl_raise(L, "saveDot");
+    return 0;
+}
+
+int luaopen_graph_native(lua_State *L) {
+    static const luaL_Reg functions[] = {
+        {"new", new_graph},
+        {"sort", sort},
+        {"prepare", prepare},
+        {"forward", forward},
+        {"backward", backward},
+        {"revisit", revisit},
+        {"collect_storages", collect_storages},
+        {"uses_storages", uses_storages},
+        {"save_dot", save_dot},
+        {NULL, NULL},
+    };
+    lua_newtable(L);
+    luaL_register(L, NULL, functions);
+    return 1;
+}

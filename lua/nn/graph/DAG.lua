@@ -1,0 +1,375 @@
+---nn.DAG: a container whose modules are joined by edges.
+local Plan = require("nn.graph.Plan")
+local Wiring = require("nn.graph.Wiring")
+local describe = require("nn.graph.describe")
+local drawing = require("nn.graph.drawing")
+local torch = require("torch")
+
+---A module's position in `modules`, or any nesting of tables of them.
+---@alias nn.DAG.Ends integer|table<string|number, nn.DAG.Ends>
+
+---@class nn.DAG: nn.Container
+---@field predecessors integer[][] for each module, in the order of connection
+---@field labels table<integer, string?>
+---@field inputs? nn.DAG.Ends
+---@field outputs? nn.DAG.Ends
+---@field forwarded? boolean whether the modules hold the outputs of a forward on this structure
+local DAG, parent = torch.class("nn.DAG", "nn.Container")
+
+local MOST_LEVELS = 100
+
+local plans = Plan.cache()
+
+---For each DAG, the positions of its modules.
+---@type table<nn.DAG, table<table, integer>?>
+local positions = setmetatable({}, { __mode = "k" })
+
+---@param message string
+---@param ... any
+local function refuse(message, ...)
+  error("nn.DAG: " .. message:format(...), 0)
+end
+
+function DAG:__init()
+  parent.__init(self)
+  self.predecessors, self.labels = {}, {}
+end
+
+-- Structure
+
+---@param self nn.DAG
+local function forget_run(self)
+  plans[self], self.forwarded = nil, nil
+end
+
+---@param value any
+---@param what string
+local function check_module(value, what)
+  if torch.isTypeOf(value, "nn.Module") then return end
+  refuse("%s must be a module, but is %s", what, value == nil and "nil" or torch.type(value))
+end
+
+---@param self nn.DAG
+---@return table<table, integer>
+local function positions_in(self)
+  local known = positions[self]
+  if not known then
+    known = setmetatable({}, { __mode = "k" })
+    for position, module in ipairs(self.modules) do
+      known[module] = position
+    end
+    positions[self] = known
+  end
+  return known
+end
+
+---The position of a module, which becomes a node if it is not one yet.
+---@param self nn.DAG
+---@param module table
+---@return integer
+local function enrol(self, module)
+  local known = positions_in(self)
+  if not known[module] then
+    table.insert(self.modules, module)
+    known[module], self.predecessors[#self.modules] = #self.modules, {}
+    forget_run(self)
+  end
+  return known[module]
+end
+
+---@param self nn.DAG
+---@param value any
+---@param what string
+local function check_node(self, value, what)
+  check_module(value, what)
+  if rawequal(value, self) then refuse("%s is the DAG itself", what) end
+end
+
+---Adds a module without edges.
+---@param module table
+---@return nn.DAG self
+function DAG:add(module)
+  check_node(self, module, "the argument of add")
+  enrol(self, module)
+  return self
+end
+
+---Adds an edge from each module to the next. A module with several predecessors receives a table of
+---their outputs, in the order of connection.
+---@param ... table modules
+---@return nn.DAG self
+function DAG:connect(...)
+  local chain = { ... }
+  for i = 1, select("#", ...) do
+    check_node(self, chain[i], ("argument %d of connect"):format(i))
+  end
+  local previous
+  for _, module in ipairs(chain) do
+    local position = enrol(self, module)
+    if previous then table.insert(self.predecessors[position], previous) end
+    previous = position
+  end
+  forget_run(self)
+  return self
+end
+
+---@param self nn.DAG
+---@param ends any
+---@param what string
+---@param level integer
+local function check_ends(self, ends, what, level)
+  if torch.type(ends) ~= "table" then return check_node(self, ends, what) end
+  if next(ends) == nil then refuse("%s is an empty table", what) end
+  if level > MOST_LEVELS then refuse("tables of modules nest at most %d deep", MOST_LEVELS) end
+  for key, item in pairs(ends) do
+    if type(key) ~= "string" and type(key) ~= "number" then
+      refuse("%s has a %s for a key", what, torch.type(key))
+    end
+    if type(key) == "number" and key > 1 and ends[key - 1] == nil then
+      check_module(nil, ("%s[%s]"):format(what, key - 1))
+    end
+    check_ends(self, item, ("%s[%s]"):format(what, key), level + 1)
+  end
+end
+
+---@param self nn.DAG
+---@param ends table
+---@return nn.DAG.Ends
+local function enrol_ends(self, ends)
+  if torch.type(ends) ~= "table" then return enrol(self, ends) end
+  local enrolled = {}
+  for _, key in ipairs((describe.keys(ends))) do
+    enrolled[key] = enrol_ends(self, ends[key])
+  end
+  return enrolled
+end
+
+---Names the modules that receive the input, which has the same nesting.
+---@param modules table a module, or any nesting of tables of modules
+---@return nn.DAG self
+function DAG:setInput(modules)
+  check_ends(self, modules, "input", 1)
+  self.inputs = enrol_ends(self, modules)
+  forget_run(self)
+  return self
+end
+
+---Names the modules whose outputs make up the output, which has the same nesting.
+---@param modules table a module, or any nesting of tables of modules
+---@return nn.DAG self
+function DAG:setOutput(modules)
+  check_ends(self, modules, "output", 1)
+  self.outputs = enrol_ends(self, modules)
+  forget_run(self)
+  return self
+end
+
+---Gives a module a name for drawings and messages.
+---@param module table
+---@param text? string|number nil removes the label
+---@return nn.DAG self
+function DAG:setLabel(module, text)
+  check_node(self, module, "the first argument of setLabel")
+  if text ~= nil and type(text) ~= "string" and type(text) ~= "number" then
+    refuse("a label must be a string, but is %s", torch.type(text))
+  end
+  self.labels[enrol(self, module)] = text and tostring(text)
+  return self
+end
+
+---@param callback fun(module: table): table
+---@return table
+function DAG:replace(callback)
+  local replacement = parent.replace(self, callback)
+  positions[self] = nil
+  forget_run(self)
+  return replacement
+end
+
+-- The C graph
+
+---@param self nn.DAG
+---@param position integer
+---@return string
+local function name(self, position)
+  return describe.module(position, self.modules[position], self.labels[position])
+end
+
+---Takes the input apart, and notes in `parts` the node that each input module reads.
+---@param self nn.DAG
+---@param wiring nn.graph.Wiring
+---@param ends nn.DAG.Ends
+---@param node integer
+---@param parts table<integer, integer>
+local function wire_inputs(self, wiring, ends, node, parts)
+  if type(ends) == "number" then
+    if parts[ends] then refuse("%s is listed twice as an input", name(self, ends)) end
+    parts[ends] = node
+    return
+  end
+  local keys, length = describe.keys(ends)
+  local unpacked = wiring:unpack(node, length == #keys and length or nil)
+  for _, key in ipairs(keys) do
+    wire_inputs(self, wiring, ends[key], wiring:item(unpacked, key), parts)
+  end
+end
+
+---@param wiring nn.graph.Wiring
+---@param ends nn.DAG.Ends
+---@param offset integer from a module's position to its node
+---@return integer node
+local function wire_outputs(wiring, ends, offset)
+  if type(ends) == "number" then return offset + ends end
+  local keys, length = describe.keys(ends)
+  local sources = {}
+  for i, key in ipairs(keys) do
+    sources[i] = wire_outputs(wiring, ends[key], offset)
+  end
+  return wiring:pack(sources, length < #keys and keys or nil)
+end
+
+---@param self nn.DAG
+---@return nn.graph.Wiring
+local function wire(self)
+  if not self.inputs then refuse("the input modules are not known: call setInput first") end
+  if not self.outputs then refuse("the output modules are not known: call setOutput first") end
+  local wiring, parts = Wiring.new(), {}
+  wire_inputs(self, wiring, self.inputs, Wiring.INPUT, parts)
+  local offset = #wiring.nodes
+  for position, predecessors in ipairs(self.predecessors) do
+    local sources = { parts[position] }
+    if parts[position] and predecessors[1] then
+      refuse("%s is an input, but follows %s", name(self, position), name(self, predecessors[1]))
+    elseif not parts[position] and not predecessors[1] then
+      refuse("%s has no predecessor, and is not an input", name(self, position))
+    end
+    for i, predecessor in ipairs(predecessors) do
+      sources[i] = offset + predecessor
+    end
+    wiring:call(position, sources)
+  end
+  wiring.output = wire_outputs(wiring, self.outputs, offset)
+  return wiring
+end
+
+---@param self nn.DAG
+---@return nn.graph.Plan
+local function plan_of(self)
+  plans[self] = plans[self] or Plan.new(self, wire(self), name)
+  return plans[self]
+end
+
+-- Running
+
+---@param input any
+---@return any output
+function DAG:updateOutput(input)
+  self.forwarded = false
+  self.output = plan_of(self):forward(self, self.modules, "updateOutput", input)
+  self.forwarded = true
+  return self.output
+end
+
+---@param module table
+---@return any
+local function last_output(module)
+  return module.output
+end
+
+---@param self nn.DAG
+---@param method string
+---@param input any
+---@param gradient any
+---@param scale? number
+---@return any
+local function propagate(self, method, input, gradient, scale)
+  if self.forwarded and not plans[self] then -- A copy has its modules' outputs, but no plan.
+    plan_of(self):forward(self, self.modules, last_output, input)
+  end
+  local will_revisit = method ~= "backward"
+  return plan_of(self):backward(self, self.modules, method, input, gradient, scale, will_revisit)
+end
+
+---@param input any
+---@param gradOutput any
+---@param scale? number
+---@return any gradInput
+function DAG:backward(input, gradOutput, scale)
+  self.gradInput = propagate(self, "backward", input, gradOutput, scale or 1)
+  return self.gradInput
+end
+
+---@param input any
+---@param gradOutput any
+---@return any gradInput
+function DAG:updateGradInput(input, gradOutput)
+  self.gradInput = propagate(self, "updateGradInput", input, gradOutput)
+  return self.gradInput
+end
+
+for _, method in ipairs({
+  "accGradParameters",
+  "accUpdateGradParameters",
+  "sharedAccUpdateGradParameters",
+}) do
+  ---Each module gets the arguments that it had in the last updateGradInput.
+  ---@param self nn.DAG
+  ---@param scale? number
+  DAG[method] = function(self, _, _, scale)
+    plan_of(self):revisit(self, self.modules, method, scale or 1)
+  end
+end
+
+---@param type? string
+---@param tensorCache? table
+---@return any
+function DAG:type(type, tensorCache)
+  if type then plans[self] = nil end
+  return parent.type(self, type, tensorCache)
+end
+
+---@return nn.DAG self
+function DAG:clearState()
+  forget_run(self)
+  return parent.clearState(self)
+end
+
+-- Showing
+
+---@param ends? nn.DAG.Ends
+---@return string
+local function ends_text(ends)
+  if type(ends) ~= "table" then return ends and ("(%d)"):format(ends) or "not set" end
+  local keys, length = describe.keys(ends)
+  local parts = {}
+  for i, key in ipairs(keys) do
+    parts[i] = (i > length and key .. " = " or "") .. ends_text(ends[key])
+  end
+  return "{" .. table.concat(parts, ", ") .. "}"
+end
+
+---@return string
+function DAG:__tostring__()
+  local lines = { torch.type(self) .. " {", "input: " .. ends_text(self.inputs) }
+  for position, module in ipairs(self.modules) do
+    local label, from = self.labels[position], self.predecessors[position]
+    lines[#lines + 1] = ("%s(%d)%s: %s"):format(
+      from[1] and ends_text(from[2] and from or from[1]) .. " -> " or "",
+      position,
+      label and ' "' .. label .. '"' or "",
+      (tostring(module):gsub("\n", "\n  "))
+    )
+  end
+  lines[#lines + 1] = "output: " .. ends_text(self.outputs)
+  return table.concat(lines, "\n  ") .. "\n}"
+end
+
+---Prints the modules and their edges.
+function DAG:print()
+  print(tostring(self))
+end
+
+drawing.register("nn.DAG", function(self)
+  local input = plans[self] and plans[self]:input()
+  return { wiring = wire(self), modules = self.modules, labels = self.labels, input = input }
+end)

@@ -1,0 +1,373 @@
+---nn.gModule. Its fields are Torch7's, which scripts read and files hold. It runs as a C graph
+---that is wired from `forwardnodes`, and each node's `data` says at every run what its module is.
+local Plan = require("nn.graph.Plan")
+local Wiring = require("nn.graph.Wiring")
+local check = require("nngraph.check")
+local describe = require("nn.graph.describe")
+local drawing = require("nn.graph.drawing")
+local failure = require("nngraph.failure")
+local nn = require("nn")
+local nngraph = require("nngraph.package")
+local torch = require("torch")
+
+---@class nn.gModule: nn.Container
+---@field fg graph.Graph with edges in the direction of the data
+---@field bg graph.Graph with edges in the direction of the gradients
+---@field forwardnodes nngraph.Node[] those of `fg`, sorted
+---@field backwardnodes nngraph.Node[] those of `bg`, sorted
+---@field innode nngraph.Node the root of `fg`
+---@field outnode nngraph.Node the root of `bg`
+---@field nInputs? integer
+---@field verbose boolean whether each pass prints the nodes
+---@field name? string
+local gModule, parent = torch.class("nn.gModule", "nn.Container")
+
+local plans = Plan.cache()
+
+---@param self nn.gModule
+local function list_modules(self)
+  self.modules = {}
+  for _, node in ipairs(self.forwardnodes) do
+    self.modules[#self.modules + 1] = node.data.module
+  end
+end
+
+---@param inputs nngraph.Node[]
+---@param outputs nngraph.Node[]
+function gModule:__init(inputs, outputs)
+  check.graph(inputs, outputs)
+  parent.__init(self)
+  local source = nngraph.Node({ input = {} })
+  for i, part in ipairs(inputs[2] and { source:split(#inputs) } or { source }) do
+    inputs[i]:add(part, true)
+  end
+  self.outnode = nngraph.Node({ input = {} })
+  for _, output in ipairs(outputs) do
+    self.outnode:add(output, true)
+  end
+
+  self.bg = self.outnode:graph()
+  local forward_graph, twins = self.bg:reverse()
+  self.fg, self.innode, self.nInputs, self.verbose = forward_graph, twins[source], #inputs, false
+  self.forwardnodes, self.backwardnodes = self.fg:topsort(), self.bg:topsort()
+  for _, node in ipairs(self.forwardnodes) do
+    node.data.forwardNodeId = node.id
+  end
+  list_modules(self)
+end
+
+---@param file table
+function gModule:read(file)
+  for field, value in pairs(file:readObject()) do
+    self[field] = value
+  end
+  if not self.modules then list_modules(self) end
+end
+
+---@return string
+function gModule:__tostring__()
+  return self.name or torch.type(self)
+end
+
+-- The C graph, whose modules are numbered like `forwardnodes`
+
+---@param self nn.gModule
+---@return nn.graph.Wiring
+local function wire(self)
+  local wiring, node_of, unpacked = Wiring.new(), {}, {}
+  for number, node in ipairs(self.forwardnodes) do
+    local data, sources = node.data, {}
+    for i, input in ipairs(data.mapindex) do
+      sources[i] = node_of[input]
+    end
+    if data == self.innode.data then
+      node_of[data] = Wiring.INPUT
+    elseif data.selectindex then
+      local whole = data.mapindex[1]
+      unpacked[whole] = unpacked[whole] or wiring:unpack(sources[1], whole.nSplitOutputs)
+      node_of[data] = wiring:item(unpacked[whole], data.selectindex)
+    elseif data.module then
+      node_of[data] = wiring:call(number, sources)
+    else
+      node_of[data] = #sources == 1 and sources[1] or wiring:pack(sources)
+    end
+  end
+  wiring.output = node_of[self.outnode.data]
+  return wiring
+end
+
+---@param data nngraph.Data
+---@return string?
+local function label_of(data)
+  local label = data.annotations and data.annotations.name
+  return label and tostring(label)
+end
+
+---@param self nn.gModule
+---@param number integer
+---@return string
+local function name(self, number)
+  local data, index = self.forwardnodes[number].data, 0
+  for i = 1, number do
+    index = index + (self.forwardnodes[i].data.module and 1 or 0)
+  end
+  local place = data.annotations and data.annotations._debugLabel
+  return describe.module(index, data.module, label_of(data)) .. (place and " of " .. place or "")
+end
+
+---@param self nn.gModule
+---@return nn.graph.Plan
+local function plan_of(self)
+  if not plans[self] then
+    plans[self] = Plan.new(self, wire(self), name)
+    for _, node in ipairs(self.forwardnodes) do -- Torch7 keeps the terms of each sum here.
+      node.data.gradOutput, node.data.gradOutputBuffer = nil, nil
+    end
+  end
+  return plans[self]
+end
+
+drawing.register("nn.gModule", function(self)
+  local modules, labels = {}, {}
+  for number, node in ipairs(self.forwardnodes) do
+    modules[number], labels[number] = node.data.module, label_of(node.data)
+  end
+  local input = plans[self] and plans[self]:input()
+  return { wiring = wire(self), modules = modules, labels = labels, input = input }
+end)
+
+-- What scripts see of a run
+
+---Records a value as the one item of a list in a node's data.
+---@param data nngraph.Data
+---@param field string
+---@param value any
+local function note(data, field, value)
+  local list = data[field] or {}
+  data[field], list[1] = list, value
+end
+
+---@param data nngraph.Data
+---@param input any
+local function note_input(data, input)
+  if data.mapindex[2] or not data.mapindex[1] then
+    data.input = input
+  else
+    note(data, "input", input)
+  end
+end
+
+---@param self nn.gModule
+---@return integer
+local function input_count(self)
+  return self.nInputs or #self.innode.children
+end
+
+---Runs one of the plan's passes.
+---@param self nn.gModule
+---@param pass function
+---@param method function
+---@param ... any
+---@return any
+local function run(self, pass, method, ...)
+  local plan = plan_of(self)
+  if self.verbose then
+    local quiet = method
+    method = function(node, ...)
+      print(" V : " .. node:label())
+      return quiet(node, ...)
+    end
+  end
+  if failure.is_drawn then return failure.guard(pass, plan, self, self.forwardnodes, method, ...) end
+  return pass(plan, self, self.forwardnodes, method, ...)
+end
+
+-- Forward
+
+---@param self nn.gModule
+---@param method fun(node: nngraph.Node, input: any): any
+---@param input any
+---@return any
+local function forward(self, method, input)
+  local data, count = self.innode.data, input_count(self)
+  if data.input then data.input[1] = nil end
+  self.output = run(self, Plan.forward, method, input)
+  input = plans[self]:input()
+  data.input = data.input or {}
+  for i = 1, count do
+    data.input[i] = count == 1 and input or input[i]
+  end
+  note_input(self.outnode.data, self.output)
+  return self.output
+end
+
+---@param node nngraph.Node
+---@param input any
+---@return any
+local function update_output(node, input)
+  local data = node.data
+  note_input(data, input)
+  return data.module:updateOutput(input)
+end
+
+---A forward pass with another function in the place of each module's updateOutput.
+---@param method string|fun(module: table, input: any): any
+---@param input any
+---@return any output
+function gModule:runForwardFunction(method, input)
+  if method == "updateOutput" then return forward(self, update_output, input) end
+  return forward(self, function(node, value)
+    local module = node.data.module
+    note_input(node.data, value)
+    return (type(method) == "string" and module[method] or method)(module, value)
+  end, input)
+end
+
+---@param input any
+---@return any output
+function gModule:updateOutput(input)
+  return self:runForwardFunction("updateOutput", input)
+end
+
+-- Backward, which reads the input of the last forward and not the one that it is given
+
+---@param node nngraph.Node
+---@param input any
+---@param gradient any
+---@return any
+local function update_grad_input(node, input, gradient)
+  local data = node.data
+  note(data, "gradOutput", gradient)
+  return data.module:updateGradInput(input, gradient)
+end
+
+---@param node nngraph.Node
+---@param input any
+---@param gradient any
+---@param scale number
+local function acc_grad_parameters(node, input, gradient, scale)
+  node.data.module:accGradParameters(input, gradient, scale)
+end
+
+---@param node nngraph.Node
+---@param input any
+---@param gradient any
+---@param scale number
+---@return any
+local function both(node, input, gradient, scale)
+  local result = update_grad_input(node, input, gradient)
+  acc_grad_parameters(node, input, gradient, scale)
+  return result
+end
+
+---@param node nngraph.Node
+---@return any
+local function last_output(node)
+  return node.data.module.output
+end
+
+---@param self nn.gModule
+---@param method function
+---@param gradient any
+---@param scale? number
+---@return any
+local function propagate(self, method, gradient, scale)
+  local inputs = self.innode.data.input
+  if not plans[self] and inputs and inputs[1] then -- A copy has its modules' outputs, but no plan.
+    run(self, Plan.forward, last_output, input_count(self) == 1 and inputs[1] or inputs)
+  end
+  self.gradInput = run(self, Plan.backward, method, nil, gradient, scale, true)
+  note(self.outnode.data, "gradOutput", gradient)
+  note(self.innode.data, "gradOutput", self.gradInput)
+  return self.gradInput
+end
+
+---@param gradOutput any
+---@return any gradInput
+function gModule:updateGradInput(_, gradOutput)
+  return propagate(self, update_grad_input, gradOutput)
+end
+
+---@param scale? number
+function gModule:accGradParameters(_, _, scale)
+  run(self, Plan.revisit, acc_grad_parameters, scale or 1)
+end
+
+local first_pass, second_pass = gModule.updateGradInput, gModule.accGradParameters
+
+---Runs both backward methods node by node, unless a script has put its own in the place of one.
+---@param input any
+---@param gradOutput any
+---@param scale? number
+---@return any gradInput
+function gModule:backward(input, gradOutput, scale)
+  if self.updateGradInput == first_pass and self.accGradParameters == second_pass then
+    return propagate(self, both, gradOutput, scale or 1)
+  end
+  return nn.Module.backward(self, input, gradOutput, scale)
+end
+
+---@param rate number
+function gModule:accUpdateGradParameters(_, _, rate)
+  run(self, Plan.revisit, function(node, ...)
+    node.data.module:accUpdateGradParameters(...)
+  end, rate)
+end
+
+-- Whole-module operations
+
+---Calls `fn` on each module and its counterpart in a gModule of the same structure.
+---@param other nn.gModule
+---@param fn fun(mine: table, theirs: table)
+function gModule:map(other, fn)
+  for number, node in ipairs(self.forwardnodes) do
+    local twin = other.forwardnodes[number]
+    if not twin or (node.data.module == nil) ~= (twin.data.module == nil) then
+      error(("nn.gModule: the two graphs differ at node %d"):format(number), 2)
+    end
+    if node.data.module then fn(node.data.module, twin.data.module) end
+  end
+end
+
+---@param callback fun(module: table): table
+---@return table
+function gModule:replace(callback)
+  local replacement = callback(self)
+  for _, node in ipairs(self.forwardnodes) do
+    node.data.module = node.data.module and node.data.module:replace(callback)
+  end
+  list_modules(self)
+  return replacement
+end
+
+local GRAPH_FIELDS =
+  { fg = true, bg = true, forwardnodes = true, backwardnodes = true, innode = true, outnode = true }
+
+---Converts what the graph holds without walking along its edges, which may be any number deep.
+---@param type? string
+---@param tensorCache? table
+---@return any
+function gModule:type(type, tensorCache)
+  if not type then return parent.type(self) end
+  plans[self], tensorCache = nil, tensorCache or {}
+  local convert = nn.utils.recursiveType
+  for field, value in pairs(self) do
+    if not GRAPH_FIELDS[field] then self[field] = convert(value, type, tensorCache) end
+  end
+  for _, node in ipairs(self.forwardnodes) do
+    for _, field in ipairs({ "module", "input", "gradOutput", "gradOutputBuffer" }) do
+      node.data[field] = convert(node.data[field], type, tensorCache)
+    end
+  end
+  self._type = type
+  return self
+end
+
+---@return nn.gModule self
+function gModule:clearState()
+  plans[self] = nil
+  for _, node in ipairs(self.forwardnodes) do
+    node.data.input, node.data.gradOutput, node.data.gradOutputBuffer = nil, nil, nil
+  end
+  return parent.clearState(self)
+end

@@ -1,0 +1,15 @@
+---Torch7's nngraph package: graphs written as calls, run by the same C graph as nn.DAG.
+require("nn")
+require("graph")
+
+local nngraph = require("nngraph.package")
+
+_G.nngraph = nngraph
+
+require("nngraph.Node")
+require("nngraph.adapters")
+require("nngraph.syntax")
+require("nngraph.gModule")
+require("nngraph.inspect")
+
+return nngraph

@@ -1,0 +1,93 @@
+---@meta graph.native
+
+---A graph in C (core/graph), in integers only.
+---@class graph.native.Graph
+
+---@class graph.native.Node
+---@field kind "input"|"call"|"pack"|"unpack"|"item"
+---@field sources integer[] the nodes that it reads
+---@field keys? integer[] for each source a position, or minus the number of a name; 1, 2, ... if nil
+---@field module? integer of a call
+---@field length? integer of the table that is packed or unpacked, unless that has names
+
+---@class graph.native.Caption
+---@field title? string
+---@field detail? string
+---@field shape? string
+---@field learns? boolean
+---@field cluster? integer
+
+---@alias graph.native.Method string|function
+
+local native = {}
+
+---@param nodes graph.native.Node[]
+---@param edges integer how many sources they have in all
+---@return graph.native.Graph graph
+---@return table slots with room for all that a run holds; a node's value is at its number less 1
+function native.new(nodes, edges) end
+
+---@param graph graph.native.Graph
+---@return integer[]? order nothing if there is a cycle
+function native.sort(graph) end
+
+---This and the next three return true and their result; or else false, a message, what a module
+---raised if one did, and the number of the module at which they stopped.
+---@param graph graph.native.Graph
+---@param plan nn.graph.Plan
+---@param owner table
+---@param output integer
+---@return boolean, any, any, integer?
+function native.prepare(graph, plan, owner, output) end
+
+---@param graph graph.native.Graph
+---@param plan nn.graph.Plan
+---@param owner table
+---@param modules table[]
+---@param method graph.native.Method
+---@param input any
+---@return boolean, any, any, integer?
+function native.forward(graph, plan, owner, modules, method, input) end
+
+---@param graph graph.native.Graph
+---@param plan nn.graph.Plan
+---@param owner table
+---@param modules table[]
+---@param method graph.native.Method
+---@param input any nil for that of the last forward
+---@param gradient any
+---@param scale? number
+---@param will_revisit? boolean
+---@return boolean, any, any, integer?
+function native.backward(graph, plan, owner, modules, method, input, gradient, scale, will_revisit) end
+
+---@param graph graph.native.Graph
+---@param plan nn.graph.Plan
+---@param owner table
+---@param modules table[]
+---@param method graph.native.Method
+---@param input nil
+---@param gradient nil
+---@param scale? number
+---@return boolean, any, any, integer?
+function native.revisit(graph, plan, owner, modules, method, input, gradient, scale) end
+
+---Makes `set` hold the storages that `value` uses and `except` does not.
+---@param set table
+---@param value any
+---@param except any
+function native.collect_storages(set, value, except) end
+
+---@param set table
+---@param value any
+---@return boolean
+function native.uses_storages(set, value) end
+
+---@param graph graph.native.Graph prepared
+---@param captions graph.native.Caption[] one for each node
+---@param clusters {title: string, parent: integer?}[]
+---@param key_names string[]
+---@param path string
+function native.save_dot(graph, captions, clusters, key_names, path) end
+
+return native
