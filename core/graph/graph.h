@@ -42,7 +42,7 @@ typedef struct rk_node {
 
     /* What a run leaves. */
     int gradient;     /* the slot of its gradient, or RK_NONE */
-    uint64_t version; /* of the value or gradient that is waiting */
+    uint32_t version; /* of the value or gradient that is waiting */
 } rk_node;
 
 typedef enum rk_stage { RK_STAGE_IDLE, RK_STAGE_FORWARD_DONE, RK_STAGE_BACKWARD_DONE } rk_stage;

@@ -35,8 +35,8 @@ struct rk_host {
 
     /* rk_tensor_keep for each tensor in the value. */
     void (*keep)(rk_host *host, int value);
-    /* rk_storage_version of a tensor; 0 for any other value. */
-    uint64_t (*version)(rk_host *host, int value);
+    /* rk_version_of a tensor; 0 for any other value. */
+    uint32_t (*version)(rk_host *host, int value);
 
     /* For messages: 'module 3 "head" (nn.Linear)', "{2x3, 4}", and the name that a key stands for.
      */

@@ -10,9 +10,10 @@ rk_status rk_sum_gradients(rk_tensor *sum, const rk_tensor *a, const rk_tensor *
 
 rk_status rk_zero_gradient(rk_tensor *zeros, const rk_tensor *value);
 
-/* 0 for a tensor that is NULL or has no storage. */
-static inline uint64_t rk_version_of(const rk_tensor *tensor) {
-    return tensor && tensor->storage ? rk_storage_version(tensor->storage) : 0;
+/* Counts the certain writes to a tensor's storage, which are the low half of its version. 0 for a
+ * tensor that is NULL or has no storage. */
+static inline uint32_t rk_version_of(const rk_tensor *tensor) {
+    return tensor && tensor->storage ? (uint32_t)rk_storage_version(tensor->storage) : 0;
 }
 
 #endif

@@ -113,7 +113,7 @@ static void keep(rk_host *host, int value) {
     for (int i = 0; i < count_of(slot); i++) rk_tensor_keep(tensors_of(slot)[i]);
 }
 
-static uint64_t version(rk_host *host, int value) {
+static uint32_t version(rk_host *host, int value) {
     return rk_version_of(slot_at(host, value)->tensor);
 }
 

@@ -151,10 +151,10 @@ static void keep(rk_host *host, int value) {
     lua_pop(L, 1);
 }
 
-static uint64_t version(rk_host *host, int value) {
+static uint32_t version(rk_host *host, int value) {
     lua_State *L = state_of(host);
     lua_rawgeti(L, RKL_AT_SLOTS, value);
-    const uint64_t found = rk_version_of(rkl_to_tensor(L, -1));
+    const uint32_t found = rk_version_of(rkl_to_tensor(L, -1));
     lua_pop(L, 1);
     return found;
 }
