@@ -59,7 +59,18 @@ function native.forward(graph, plan, owner, modules, method, input) end
 ---@param scale? number
 ---@param will_revisit? boolean
 ---@return boolean, any, any, integer?
-function native.backward(graph, plan, owner, modules, method, input, gradient, scale, will_revisit) end
+function native.backward(
+  graph,
+  plan,
+  owner,
+  modules,
+  method,
+  input,
+  gradient,
+  scale,
+  will_revisit
+)
+end
 
 ---@param graph graph.native.Graph
 ---@param plan nn.graph.Plan

@@ -178,7 +178,9 @@ local function run(self, pass, method, ...)
       return quiet(node, ...)
     end
   end
-  if failure.is_drawn then return failure.guard(pass, plan, self, self.forwardnodes, method, ...) end
+  if failure.is_drawn then
+    return failure.guard(pass, plan, self, self.forwardnodes, method, ...)
+  end
   return pass(plan, self, self.forwardnodes, method, ...)
 end
 

@@ -12,9 +12,7 @@ function Module:__call__(...)
   local count, inputs = select("#", ...), ...
   if count > 1 then error("nngraph: several inputs go in one table: module({a, b})", 0) end
   if count == 0 then return nngraph.Node({ module = self }) end
-  if torch.type(inputs) ~= "table" then
-    inputs = { inputs or check.node(inputs, "inputs[1]") }
-  end
+  if torch.type(inputs) ~= "table" then inputs = { inputs or check.node(inputs, "inputs[1]") } end
   check.nodes(inputs, "inputs")
   local node = nngraph.Node({ module = self })
   for _, input in ipairs(inputs) do

@@ -27,8 +27,8 @@ static rk_tensor *pair(double first, double second) {
 
 static bool is_pair(const rk_tensor *tensor, double first, double second) {
     double values[2];
-    return tensor && rk_tensor_read(tensor, values, RK_DOUBLE, 2) == RK_OK &&
-           values[0] == first && values[1] == second;
+    return tensor && rk_tensor_read(tensor, values, RK_DOUBLE, 2) == RK_OK && values[0] == first &&
+           values[1] == second;
 }
 
 /* `layers` ends at NULL, and `edges` at -1. The first node is the input and the last the output. */

@@ -68,7 +68,8 @@ end
 ---@return any output
 function Plan:forward(owner, modules, method, input)
   input = detach(input, self.own_storages)
-  local output = finish(self, owner, native.forward(self.graph, self, owner, modules, method, input))
+  local output =
+    finish(self, owner, native.forward(self.graph, self, owner, modules, method, input))
   native.collect_storages(self.own_storages, output, input)
   return output
 end

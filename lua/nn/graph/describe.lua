@@ -33,7 +33,9 @@ function describe.value(value, level)
   if torch.isTensor(value) then
     return value:dim() == 0 and "empty" or table.concat(value:size():totable(), "x")
   end
-  if torch.type(value) ~= "table" then return value == nil and "nil" or "a " .. torch.type(value) end
+  if torch.type(value) ~= "table" then
+    return value == nil and "nil" or "a " .. torch.type(value)
+  end
   if level == MOST_LEVELS then return "{...}" end
   local keys, positions = describe.keys(value)
   local parts = {}
