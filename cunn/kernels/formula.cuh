@@ -26,9 +26,9 @@ template <class element> struct scalar {
     static __device__ __attribute__((noinline)) element apply(rk_op op, element x, element u,
                                                               element v, element a, element b) {
         switch (op) {
-#define RK_OP(name, types, operands, value)                                                        \
-    case rk_op_##name: return op_##name(x, u, v, a, b);                                            \
-        #include "ops/each_op.h"
+#define CASE(name) case rk_op_##name
+#define RK_OP(name, types, operands, value) CASE(name) : return op_##name(x, u, v, a, b);
+#include "ops/each_op.h"
         default: return 0;
         }
     }

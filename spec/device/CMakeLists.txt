@@ -10,3 +10,23 @@ function(rk_stand_in name)
 endfunction()
 
 rk_stand_in(hidden hidden.c)
+
+# The real plug-in's sources on an emulation of CUDA, which needs the toolkit's headers.
+if(TARGET rk_cuda_host)
+  enable_language(CXX)
+  file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cunn/kernels/*.cu)
+  file(GLOB mocks CONFIGURE_DEPENDS emulator/*.cpp)
+  rk_stand_in(emulator ${kernels} ${mocks})
+  target_link_libraries(rk_emulator PRIVATE rk_cuda_host)
+  target_link_options(rk_emulator PRIVATE
+    LINKER:--version-script=${PROJECT_SOURCE_DIR}/cunn/exports.map LINKER:-z,defs)
+  target_compile_features(rk_emulator PRIVATE cxx_std_17)
+
+  # A GPU faults on a misaligned access, and the host does not.
+  set(checks -fsanitize=alignment -fsanitize-undefined-trap-on-error)
+  if(REKINDLE_SANITIZE)
+    set(checks -fsanitize=${REKINDLE_SANITIZE} -fno-sanitize-recover=all --param=asan-stack=0)
+  endif()
+  set(flags -include ${CMAKE_CURRENT_SOURCE_DIR}/emulator/language.h -O1 -fwrapv ${checks})
+  set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${flags}")
+endif()

@@ -1,0 +1,247 @@
+/* cuDNN: convolution, by the definition. Like the real one, it rounds floats to TF32 unless told
+ * not to, and offers algorithms that cannot be used before those that can. */
+#include "emulator.h"
+
+#include <array>
+#include <cudnn.h>
+#include <vector>
+
+/* Sizes and settings are kept as for three spatial dimensions. */
+struct cudnnTensorStruct {
+    cudnnDataType_t type;
+    int ndim;
+    std::array<int64_t, 5> size;
+
+    cudnnStatus_t set(cudnnDataType_t new_type, int dims, const int *given) {
+        if (dims < 4 || dims > 5) return CUDNN_STATUS_NOT_SUPPORTED;
+        *this = {new_type, dims, {given[0], given[1], 1}};
+        std::copy(given + 2, given + dims, size.end() - (dims - 2));
+        return CUDNN_STATUS_SUCCESS;
+    }
+
+    int64_t count(int from = 0) const {
+        return from == 5 ? 1 : size[from] * count(from + 1);
+    }
+};
+
+struct cudnnFilterStruct : cudnnTensorStruct {};
+
+struct cudnnConvolutionStruct {
+    int ndim, groups = 1;
+    int pad[3] = {}, step[3] = {1, 1, 1}, dilation[3] = {1, 1, 1};
+    cudnnDataType_t type;
+    cudnnMathType_t math = CUDNN_DEFAULT_MATH;
+};
+
+struct cudnnContext {
+    cudaStream_t stream;
+};
+
+namespace {
+
+enum role { X, WEIGHT, Y };
+
+/* In the order in which they are offered. */
+enum { UNSUPPORTED, GREEDY, UNREPEATABLE, PLAIN, ALGORITHMS };
+constexpr size_t workspace_of[ALGORITHMS] = {0, size_t(1) << 30, 1000, 0};
+
+float to_tf32(float value) {
+    uint32_t bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    bits &= ~0U << 13;
+    memcpy(&value, &bits, sizeof bits);
+    return value;
+}
+
+struct problem {
+    cudnnTensorStruct shape[3];
+    cudnnConvolutionStruct how;
+
+    bool is_consistent() const {
+        const auto &x = shape[X].size, &weight = shape[WEIGHT].size, &y = shape[Y].size;
+        bool fits = x[0] == y[0] && x[1] == weight[1] * how.groups && y[1] == weight[0] &&
+                    y[1] % how.groups == 0;
+        for (int d = 0; d < 3; d++) {
+            const int64_t room = x[d + 2] + 2 * how.pad[d] - (weight[d + 2] - 1) * how.dilation[d];
+            fits &= room > 0 && y[d + 2] == 1 + (room - 1) / how.step[d];
+        }
+        for (const auto &one : shape) fits &= one.ndim == how.ndim + 2 && one.type == how.type;
+        return fits;
+    }
+
+    /* Calls `visit` with the places in a channel of x and of y that one tap of a filter joins. */
+    template <class Visit> void each_window(int64_t tap, Visit visit) const {
+        const auto &x = shape[X].size, &weight = shape[WEIGHT].size, &y = shape[Y].size;
+        int64_t shift[3], out = 0;
+        for (int d = 2; d >= 0; tap /= weight[2 + d--])
+            shift[d] = tap % weight[2 + d] * how.dilation[d] - how.pad[d];
+        for (int64_t d = shift[0], i = 0; i < y[2]; i++, d += how.step[0])
+            for (int64_t h = shift[1], j = 0; j < y[3]; j++, h += how.step[1])
+                for (int64_t w = shift[2], k = 0; k < y[4]; k++, w += how.step[2], out++)
+                    if (d >= 0 && d < x[2] && h >= 0 && h < x[3] && w >= 0 && w < x[4])
+                        visit((d * x[3] + h) * x[4] + w, out);
+    }
+
+    /* Each pass sums the products of two operands into the third. */
+    template <class T> void compute(role result, std::array<T *, 3> data, T alpha, T beta) const {
+        const int64_t outputs = shape[Y].size[1], inputs = shape[WEIGHT].size[1];
+        const int64_t taps = shape[WEIGHT].count(2);
+        const int first = (result + 1) % 3, second = (result + 2) % 3;
+        const bool rounds = how.type == CUDNN_DATA_FLOAT && how.math != CUDNN_FMA_MATH;
+        std::vector<double> sums(shape[result].count());
+        for (int64_t n = 0; n < shape[X].size[0]; n++)
+            for (int64_t w = 0; w < shape[WEIGHT].count(); w++) {
+                const int64_t out = w / taps / inputs;
+                const int64_t in = out / (outputs / how.groups) * inputs + w / taps % inputs;
+                const int64_t x = (n * shape[X].size[1] + in) * shape[X].count(2);
+                const int64_t y = (n * outputs + out) * shape[Y].count(2);
+                each_window(w % taps, [&](int64_t in_x, int64_t in_y) {
+                    const int64_t at[3] = {x + in_x, w, y + in_y};
+                    const T a = data[first][at[first]], b = data[second][at[second]];
+                    sums[at[result]] += rounds ? to_tf32(float(a)) * to_tf32(float(b)) : a * b;
+                });
+            }
+        for (size_t i = 0; i < sums.size(); i++)
+            data[result][i] = T(alpha * sums[i]) + (beta != 0 ? beta * data[result][i] : 0);
+    }
+
+    template <class T>
+    void queue(cudnnHandle_t handle, role result, std::array<const void *, 3> given,
+               const void *alpha, const void *beta) const {
+        std::array<T *, 3> data;
+        for (int k = 0; k < 3; k++) {
+            require(on_current_gpu(given[k], shape[k].count() * sizeof(T)), "operands are on the GPU");
+            data[k] = static_cast<T *>(const_cast<void *>(given[k]));
+        }
+        enqueue(handle->stream, [work = *this, result, data, a = *static_cast<const T *>(alpha),
+                                 b = *static_cast<const T *>(beta)] { work.compute(result, data, a, b); });
+    }
+
+    cudnnStatus_t measure(int algorithm, size_t *bytes) const {
+        if (!is_consistent()) return CUDNN_STATUS_BAD_PARAM;
+        if (algorithm <= UNSUPPORTED || algorithm >= ALGORITHMS) return CUDNN_STATUS_NOT_SUPPORTED;
+        *bytes = workspace_of[algorithm];
+        return CUDNN_STATUS_SUCCESS;
+    }
+
+    template <class Found> cudnnStatus_t list(int room, int *count, Found *found) const {
+        *count = min<int>(room, ALGORITHMS);
+        for (int i = 0; i < *count; i++) {
+            found[i] = {decltype(found->algo)(i)};
+            found[i].status = measure(i, &found[i].memory);
+            found[i].determinism = i == UNREPEATABLE ? CUDNN_NON_DETERMINISTIC : CUDNN_DETERMINISTIC;
+        }
+        return is_consistent() ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_BAD_PARAM;
+    }
+
+    cudnnStatus_t run(cudnnHandle_t handle, role result, std::array<const void *, 3> data,
+                      const void *alpha, const void *beta, int algorithm, void *workspace,
+                      size_t bytes) const {
+        size_t needed = 0;
+        if (const cudnnStatus_t status = measure(algorithm, &needed)) return status;
+        require(needed == 0 || (bytes >= needed && on_current_gpu(workspace, bytes)),
+                "an algorithm gets its workspace");
+        if (how.type == CUDNN_DATA_FLOAT)
+            queue<float>(handle, result, data, alpha, beta);
+        else
+            queue<double>(handle, result, data, alpha, beta);
+        return CUDNN_STATUS_SUCCESS;
+    }
+};
+
+} // namespace
+
+const char *cudnnGetErrorString(cudnnStatus_t status) {
+    return status == CUDNN_STATUS_BAD_PARAM ? "CUDNN_STATUS_BAD_PARAM" : "CUDNN_STATUS_NOT_SUPPORTED";
+}
+
+void cudnnGetLastErrorString(char *message, size_t) {
+    *message = 0;
+}
+
+#define LIFE(Name, Struct)                                                                         \
+    cudnnStatus_t cudnnCreate##Name(Struct **made) {                                               \
+        *made = new Struct{};                                                                      \
+        return CUDNN_STATUS_SUCCESS;                                                               \
+    }                                                                                              \
+    cudnnStatus_t cudnnDestroy##Name(Struct *old) {                                                \
+        delete old;                                                                                \
+        return CUDNN_STATUS_SUCCESS;                                                               \
+    }
+LIFE(, cudnnContext)
+LIFE(TensorDescriptor, cudnnTensorStruct)
+LIFE(FilterDescriptor, cudnnFilterStruct)
+LIFE(ConvolutionDescriptor, cudnnConvolutionStruct)
+
+cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
+    handle->stream = stream;
+    return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnSetTensorNdDescriptor(cudnnTensorDescriptor_t tensor, cudnnDataType_t type,
+                                         int ndim, const int *size, const int *stride) {
+    for (int d = 0; d < ndim; d++)
+        require(stride[d] == (d + 1 < ndim ? stride[d + 1] * size[d + 1] : 1), "tensors are packed");
+    return tensor->set(type, ndim, size);
+}
+
+cudnnStatus_t cudnnSetFilterNdDescriptor(cudnnFilterDescriptor_t filter, cudnnDataType_t type,
+                                         cudnnTensorFormat_t format, int ndim, const int *size) {
+    require(format == CUDNN_TENSOR_NCHW, "filters are outputs x inputs x window");
+    return filter->set(type, ndim, size);
+}
+
+cudnnStatus_t cudnnSetConvolutionNdDescriptor(cudnnConvolutionDescriptor_t how, int ndim,
+                                              const int *pad, const int *step, const int *dilation,
+                                              cudnnConvolutionMode_t mode, cudnnDataType_t type) {
+    require(mode == CUDNN_CROSS_CORRELATION && ndim <= 3, "it is a cross-correlation");
+    *how = {ndim};
+    how->type = type;
+    for (int d = 0, at = 3 - ndim; d < ndim; d++, at++) {
+        if (pad[d] < 0 || step[d] < 1 || dilation[d] < 1) return CUDNN_STATUS_BAD_PARAM;
+        how->pad[at] = pad[d], how->step[at] = step[d], how->dilation[at] = dilation[d];
+    }
+    return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnSetConvolutionGroupCount(cudnnConvolutionDescriptor_t how, int groups) {
+    how->groups = groups;
+    return groups > 0 ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_BAD_PARAM;
+}
+
+cudnnStatus_t cudnnSetConvolutionMathType(cudnnConvolutionDescriptor_t how, cudnnMathType_t math) {
+    how->math = math;
+    return CUDNN_STATUS_SUCCESS;
+}
+
+/* The calls of one pass, which takes the descriptors of two operands, `how` and its result's. */
+using X_t = cudnnTensorDescriptor_t;
+using Y_t = cudnnTensorDescriptor_t;
+using WEIGHT_t = cudnnFilterDescriptor_t;
+#define DESCRIPTORS(A, B, RESULT)                                                                  \
+    cudnnHandle_t, A##_t A##_shape, B##_t B##_shape, cudnnConvolutionDescriptor_t how,             \
+        RESULT##_t RESULT##_shape
+#define PROBLEM (problem{{*X_shape, *WEIGHT_shape, *Y_shape}, *how})
+#define LISTING(name, Short, ...)                                                                  \
+    cudnnStatus_t name(DESCRIPTORS(__VA_ARGS__), int room, int *count,                             \
+                       cudnnConvolution##Short##AlgoPerf_t *found) {                               \
+        return PROBLEM.list(room, count, found);                                                   \
+    }
+#define PASS(Pass, Short, A, B, RESULT)                                                            \
+    LISTING(cudnnFindConvolution##Pass##Algorithm, Short, A, B, RESULT)                            \
+    LISTING(cudnnGetConvolution##Pass##Algorithm_v7, Short, A, B, RESULT)                          \
+    cudnnStatus_t cudnnGetConvolution##Pass##WorkspaceSize(                                        \
+        DESCRIPTORS(A, B, RESULT), cudnnConvolution##Short##Algo_t algorithm, size_t *bytes) {     \
+        return PROBLEM.measure(algorithm, bytes);                                                  \
+    }                                                                                              \
+    cudnnStatus_t cudnnConvolution##Pass(                                                          \
+        cudnnHandle_t handle, const void *alpha, A##_t A##_shape, const void *A##_data,            \
+        B##_t B##_shape, const void *B##_data, cudnnConvolutionDescriptor_t how,                   \
+        cudnnConvolution##Short##Algo_t algorithm, void *workspace, size_t bytes,                  \
+        const void *beta, RESULT##_t RESULT##_shape, void *RESULT##_data) {                        \
+        return PROBLEM.run(handle, RESULT, {X_data, WEIGHT_data, Y_data}, alpha, beta, algorithm,  \
+                           workspace, bytes);                                                      \
+    }
+PASS(Forward, Fwd, X, WEIGHT, Y)
+PASS(BackwardData, BwdData, WEIGHT, Y, X)
+PASS(BackwardFilter, BwdFilter, X, Y, WEIGHT)
