@@ -1,0 +1,99 @@
+/* Reading an image between its pixels, which is all that rotating and warping need. */
+#include "cpu/cpu.h"
+#include "image/planes.h"
+
+#include <math.h>
+
+enum { LANCZOS_RADIUS = 3, MOST_TAPS = 2 * LANCZOS_RADIUS, OUTSIDE = -1 };
+
+/* The neighbours of a place along one axis. */
+typedef struct taps {
+    int count;
+    int64_t position[MOST_TAPS];
+    double weight[MOST_TAPS];
+} taps;
+
+static double sinc(double x) {
+    return fabs(x) < 1e-9 ? 1 : sin(M_PI * x) / (M_PI * x);
+}
+
+static void lanczos_weights(double weight[MOST_TAPS], double t) {
+    double total = 0;
+    for (int k = 0; k < MOST_TAPS; k++) {
+        const double distance = t + (LANCZOS_RADIUS - 1 - k);
+        total += weight[k] = sinc(distance) * sinc(distance / LANCZOS_RADIUS);
+    }
+    for (int k = 0; k < MOST_TAPS; k++) weight[k] /= total;
+}
+
+/* False if the place is off the image, as NaN is. */
+static bool find_taps(taps *out, const rk_sampling *how, double place, int64_t length) {
+    static const int counts[] = {1, 2, 4, MOST_TAPS};
+    const double last = (double)(length - 1);
+    if (!(place >= -how->margin && place <= last + how->margin)) return false;
+    place = (place < 0 ? 0 : place > last ? last : place) + (how->filter == RK_NEAREST ? 0.5 : 0);
+    const int64_t left = (int64_t)place;
+    const double t = place - (double)left;
+    out->count = counts[how->filter];
+    switch (how->filter) {
+    case RK_NEAREST: out->weight[0] = 1; break;
+    case RK_LINEAR: out->weight[0] = 1 - t, out->weight[1] = t; break;
+    case RK_CUBIC: rk_cubic_weights(out->weight, t); break;
+    case RK_LANCZOS: lanczos_weights(out->weight, t); break;
+    }
+    for (int k = 0; k < out->count; k++) {
+        const int64_t wanted = left + k - (out->count - 1) / 2;
+        const int64_t nearest = rk_min(rk_max(wanted, 0), length - 1);
+        out->position[k] = how->filter == RK_CUBIC && nearest != wanted ? OUTSIDE : nearest;
+    }
+    return true;
+}
+
+typedef struct job {
+    rk_planes from, field, to;
+    rk_sampling how;
+} job;
+
+static double blend(const job *j, int64_t channel, const taps *rows, const taps *columns) {
+    double sum = 0;
+    for (int r = 0; r < rows->count; r++) {
+        const int64_t y = rows->position[r], start = (channel * j->from.height + y) * j->from.width;
+        for (int c = 0; c < columns->count; c++) {
+            const int64_t x = columns->position[c];
+            const bool inside = y != OUTSIDE && x != OUTSIDE;
+            sum += rows->weight[r] * columns->weight[c] *
+                   (inside ? rk_pixel(j->from.data, j->from.dtype, start + x) : j->how.fill);
+        }
+    }
+    return sum;
+}
+
+static void sample_pixels(const void *context, int64_t begin, int64_t end) {
+    const job *j = context;
+    const int64_t area = j->to.height * j->to.width;
+    taps rows = {0}, columns = {0};
+    for (int64_t at = begin; at < end; at++) {
+        const double y = rk_pixel(j->field.data, j->field.dtype, at);
+        const double x = rk_pixel(j->field.data, j->field.dtype, area + at);
+        const bool on_image = find_taps(&rows, &j->how, y, j->from.height) &&
+                              find_taps(&columns, &j->how, x, j->from.width);
+        for (int64_t channel = 0; channel < j->to.channels; channel++)
+            rk_set_pixel(j->to.data, j->to.dtype, channel * area + at,
+                         on_image ? blend(j, channel, &rows, &columns) : j->how.fill);
+    }
+}
+
+rk_status rk_image_sample(rk_tensor *result, const rk_tensor *source, const rk_tensor *field,
+                          rk_sampling sampling) {
+    if (field->ndim != 3 || field->size[0] != 2)
+        return rk_fail(RK_ERROR_SHAPE, "the field must be 2 x height x width, not %s",
+                       RK_SIZES(field));
+    RK_SCRATCH rk_tensor input = {0}, places = {0}, output = {0};
+    job j = {.how = sampling};
+    RK_TRY(rk_planes_read(&j.from, &input, source));
+    RK_TRY(rk_planes_read(&j.field, &places, field));
+    j.to = (rk_planes){NULL, j.from.dtype, j.from.channels, j.field.height, j.field.width};
+    RK_TRY(rk_planes_make(&j.to, &output));
+    rk_parallel_for(j.to.height * j.to.width, 16 * j.to.channels, sample_pixels, &j);
+    return rk_planes_deliver(result, &output, source->ndim);
+}

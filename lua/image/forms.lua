@@ -1,0 +1,96 @@
+---The calling forms that the package's functions share.
+local torch = require("torch")
+
+local forms = {}
+
+---Raises an error that names the function.
+---@param name string
+---@param message string a format
+---@param ... any
+function forms.fail(name, message, ...)
+  error(("image.%s: " .. message):format(name, ...), 0)
+end
+
+---@param value any
+---@return string
+local function describe(value)
+  if not torch.isTensor(value) then return type(value) == "string" and ("%q"):format(value) or torch.type(value) end
+  return value:dim() == 0 and "an empty tensor" or "a tensor of " .. table.concat(value:size():totable(), "x")
+end
+
+---Fails unless `ok`.
+---@param name string
+---@param ok any
+---@param wanted string
+---@param value any
+function forms.expect(name, ok, wanted, value)
+  if not ok then forms.fail(name, "expected %s, got %s", wanted, describe(value)) end
+end
+
+---@param name string
+---@param ... any all of which must be numbers
+function forms.expect_numbers(name, ...)
+  for i = 1, select("#", ...) do
+    local value = select(i, ...)
+    forms.expect(name, type(value) == "number", "a number", value)
+  end
+end
+
+---Sorts out `([dst,] src, ...)`.
+---@param name string
+---@param operands integer how many tensors the function reads, `src` included
+---@param ... any
+---@return torch.Tensor? dst
+---@return any ... src and the rest
+function forms.split(name, operands, ...)
+  local has_dst = torch.isTensor((select(operands + 1, ...))) or (...) == nil and select("#", ...) > 1
+  local first = has_dst and 2 or 1
+  for i = first, first + operands - 1 do
+    local operand = select(i, ...)
+    forms.expect(name, torch.isTensor(operand) and operand:dim() > 0, "a tensor with elements", operand)
+  end
+  return has_dst and (...) or nil, select(first, ...)
+end
+
+---@param name string
+---@param picture any
+---@return integer height
+---@return integer width
+function forms.extent(name, picture)
+  local dims = torch.isTensor(picture) and picture:dim()
+  forms.expect(name, dims == 2 or dims == 3, "an image of 2 or 3 dimensions", picture)
+  return picture:size(dims - 1), picture:size(dims)
+end
+
+---@generic T
+---@param name string
+---@param key any
+---@param choices table<string, T>
+---@return T
+function forms.choose(name, key, choices)
+  if choices[key] == nil then
+    local keys = require("pl.tablex").keys(choices)
+    table.sort(keys)
+    forms.expect(name, false, "one of " .. table.concat(keys, ", "), key)
+  end
+  return choices[key]
+end
+
+---Arguments given in order, or as one table by name.
+---@param names string[]
+---@param ... any
+---@return table<string, any>
+function forms.named(names, ...)
+  local first, given = ..., {}
+  local by_name = select("#", ...) == 1 and torch.type(first) == "table" and #first == 0
+  for i, name in ipairs(names) do
+    if by_name then
+      given[name] = first[name]
+    else
+      given[name] = select(i, ...)
+    end
+  end
+  return given
+end
+
+return forms

@@ -1,0 +1,142 @@
+---Scaling, cropping, shifting and flipping. Coordinates count from 0, at the top left.
+local forms = require("image.forms")
+local native = require("image.native")
+local torch = require("torch")
+
+---@class image
+local image = require("image.package")
+
+local FILTERS = { simple = 0, bilinear = 1, bicubic = 2 }
+
+---Where a crop lies, as shares of the room to spare across and down.
+local ANCHORS = { c = { 0.5, 0.5 }, tl = { 0, 0 }, tr = { 1, 0 }, bl = { 0, 1 }, br = { 1, 1 } }
+
+---@param size number|string
+---@param height integer
+---@param width integer
+---@return number width
+---@return number height
+local function parse_size(size, height, width)
+  local text = tostring(size)
+  local new_width, new_height = text:match("^(%d+)x(%d+)$")
+  if new_width then return tonumber(new_width) or 0, tonumber(new_height) or 0 end
+  local sign, top, bottom = text:match("^([%^*]?)([^/]*)/?(.*)$")
+  local sides = { [""] = math.max(height, width), ["^"] = math.min(height, width), ["*"] = 1 }
+  local wanted, present = tonumber(size) or tonumber(top), bottom == "" and sides[sign] or tonumber(bottom)
+  forms.expect("scale", wanted and present, 'a size such as 64, "^64", "64x48" or "*0.5"', size)
+  return width * wanted / present, height * wanted / present
+end
+
+---Resizes an image: `scale(src, width, height, [mode])`, `scale(src, size, [mode])` or
+---`scale(dst, src, [mode])`. `size` is the longer side, "^N" for the shorter side, "WxH", "*F" or
+---"*N/D". `mode` is "bilinear" (the default), "bicubic" or "simple".
+---@param ... any
+---@return torch.Tensor
+function image.scale(...)
+  local dst, src, width, height, mode = forms.split("scale", 1, ...)
+  local old_height, old_width = forms.extent("scale", src)
+  if dst then
+    mode, height, width = width, forms.extent("scale", dst)
+    local alike = dst:dim() == src:dim() and (src:dim() == 2 or dst:size(1) == src:size(1))
+    forms.expect("scale", alike, "a result with the source's channels", dst)
+  elseif tonumber(height) then
+    width, height = tonumber(width), tonumber(height)
+  else
+    mode, width, height = height, parse_size(width, old_height, old_width)
+  end
+  forms.expect_numbers("scale", width, height)
+  if not (width >= 0 and height >= 0) then forms.fail("scale", "the size %sx%s is negative", width, height) end
+  local filter = forms.choose("scale", mode or "bilinear", FILTERS)
+  return native.scale(dst or src.new(), src, filter, math.max(height, 1), math.max(width, 1))
+end
+
+---@param picture torch.Tensor
+---@param x integer
+---@param y integer
+---@param width integer
+---@param height integer
+---@return torch.Tensor view
+local function window(picture, x, y, width, height)
+  return picture:narrow(picture:dim() - 1, y + 1, height):narrow(picture:dim(), x + 1, width)
+end
+
+---@param x number
+---@return integer
+local function whole(x)
+  return (math.modf(x))
+end
+
+---Copies a rectangle: `crop([dst,] src, x1, y1, x2, y2)`, where x2 and y2 are just outside it,
+---`crop([dst,] src, place, width, height)`, where `place` is "c", "tl", "tr", "bl" or "br", or
+---`crop(dst, src, x1, y1)`. The rectangle is scaled to fit a `dst` of another size.
+---@param ... any
+---@return torch.Tensor
+function image.crop(...)
+  local dst, src, x, y, right, bottom = forms.split("crop", 1, ...)
+  local full_height, full_width = forms.extent("crop", src)
+  local width, height
+  if type(x) == "string" then
+    local anchor = forms.choose("crop", x, ANCHORS)
+    width, height = y, right
+    forms.expect_numbers("crop", width, height)
+    x, y = anchor[1] * (full_width - width), anchor[2] * (full_height - height)
+  elseif dst and right == nil then
+    forms.expect_numbers("crop", x, y)
+    height, width = forms.extent("crop", dst)
+  else
+    forms.expect_numbers("crop", x, y, right, bottom)
+    width, height = right - x, bottom - y
+  end
+  x, y, width, height = whole(x), whole(y), whole(width), whole(height)
+  if math.min(x, y, width - 1, height - 1, full_width - x - width, full_height - y - height) < 0 then
+    local message = "a rectangle of %dx%d at (%d, %d) does not lie in an image of %dx%d"
+    forms.fail("crop", message, width, height, x, y, full_width, full_height)
+  end
+  local part = window(src, x, y, width, height)
+  if dst and dst:dim() > 0 then return image.scale(dst, part) end
+  return (dst or src.new()):resize(part:size()):copy(part)
+end
+
+---`translate([dst,] src, x, y)` moves an image right and down, and fills the rest with zeros.
+---@param ... any
+---@return torch.Tensor
+function image.translate(...)
+  local dst, src, x, y = forms.split("translate", 1, ...)
+  local height, width = forms.extent("translate", src)
+  forms.expect_numbers("translate", x, y)
+  x, y = whole(x), whole(y)
+  height, width = height - math.abs(y), width - math.abs(x)
+  local moved = src.new(src:size()):zero()
+  if height > 0 and width > 0 then
+    local kept = window(src, math.max(-x, 0), math.max(-y, 0), width, height)
+    window(moved, math.max(x, 0), math.max(y, 0), width, height):copy(kept)
+  end
+  return dst and dst:resize(src:size()):copy(moved) or moved
+end
+
+---`flip([dst,] src, dim)` reverses a tensor along one dimension.
+---@param ... any
+---@return torch.Tensor
+function image.flip(...)
+  local dst, src, dim = forms.split("flip", 1, ...)
+  local valid = type(dim) == "number" and dim >= 1 and dim <= src:dim()
+  forms.expect("flip", valid, "a dimension from 1 to " .. src:dim(), tostring(dim))
+  local flipped = src:index(dim, torch.LongTensor():range(src:size(dim), 1, -1))
+  return dst and dst:resize(src:size()):copy(flipped) or flipped
+end
+
+---`hflip([dst,] src)` swaps left and right.
+---@param ... any
+---@return torch.Tensor
+function image.hflip(...)
+  local dst, src = forms.split("hflip", 1, ...)
+  return image.flip(dst, src, src:dim())
+end
+
+---`vflip([dst,] src)` turns an image upside down.
+---@param ... any
+---@return torch.Tensor
+function image.vflip(...)
+  local dst, src = forms.split("vflip", 1, ...)
+  return image.flip(dst, src, src:dim() - 1)
+end

@@ -1,0 +1,2 @@
+find_package(Threads REQUIRED)
+rk_lua_package(threads Threads::Threads)

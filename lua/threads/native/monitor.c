@@ -1,0 +1,185 @@
+#include "threads/native/monitor.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+enum { PAUSE_NANOSECONDS = 50000000, SECOND = 1000000000 };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static rkt_object *objects;
+static int64_t last_id;
+
+static _Thread_local bool is_worker;
+static int busy_workers;
+static int64_t notices;
+static pthread_cond_t worker_left = PTHREAD_COND_INITIALIZER;
+
+void rkt_lock(void) {
+    pthread_mutex_lock(&lock);
+}
+
+void rkt_unlock(void) {
+    pthread_mutex_unlock(&lock);
+}
+
+void rkt_notify(rkt_object *object) {
+    notices++;
+    pthread_cond_broadcast(&object->changed);
+}
+
+/* Returns whether `event` came. */
+static bool wait_briefly(pthread_cond_t *event) {
+    struct timespec end;
+    clock_gettime(CLOCK_REALTIME, &end);
+    end.tv_nsec += PAUSE_NANOSECONDS;
+    end.tv_sec += end.tv_nsec / SECOND;
+    end.tv_nsec %= SECOND;
+    return pthread_cond_timedwait(event, &lock, &end) == 0;
+}
+
+static int do_nothing(lua_State *L) {
+    (void)L;
+    return 0;
+}
+
+/* Ctrl-C sets a hook in the main state, which any call sets off. */
+bool rkt_wait(lua_State *L, rkt_object *object) {
+    if (is_worker) {
+        busy_workers--;
+        pthread_cond_wait(&object->changed, &lock);
+        busy_workers++;
+    } else if (!wait_briefly(&object->changed)) {
+        rkt_unlock();
+        const bool ok = lua_cpcall(L, do_nothing, NULL) == 0;
+        rkt_lock();
+        return ok;
+    }
+    return true;
+}
+
+void rkt_unlock_or_raise(lua_State *L, bool ok) {
+    rkt_unlock();
+    if (!ok) lua_error(L);
+}
+
+void rkt_worker_enter(void) {
+    is_worker = true;
+    busy_workers++;
+}
+
+void rkt_worker_leave(void) {
+    busy_workers--;
+    notices++;
+    pthread_cond_broadcast(&worker_left);
+}
+
+bool rkt_workers_progress(void) {
+    const int64_t before = notices;
+    const bool were_busy = busy_workers > 0;
+    wait_briefly(&worker_left);
+    return were_busy || busy_workers > 0 || notices != before;
+}
+
+void rkt_retain(void *object) {
+    rkt_lock();
+    ((rkt_object *)object)->references++;
+    rkt_unlock();
+}
+
+void rkt_release(void *self) {
+    rkt_object *object = self, **link = &objects;
+    rkt_lock();
+    const bool last = --object->references == 0;
+    if (last) {
+        while (*link != object) link = &(*link)->next;
+        *link = object->next;
+    }
+    rkt_unlock();
+    if (!last) return;
+    if (object->class->destroy) object->class->destroy(object);
+    pthread_cond_destroy(&object->changed);
+    free(object);
+}
+
+rkt_object *rkt_to_object(lua_State *L, int index) {
+    const rkl_handle *handle = rkl_to_handle(L, index);
+    if (!handle || !luaL_getmetafield(L, index, "__shared")) return NULL;
+    const bool genuine = lua_touserdata(L, -1) == handle->kind;
+    lua_pop(L, 1);
+    return genuine ? handle->object : NULL;
+}
+
+static int is_shared(lua_State *L) {
+    lua_pushboolean(L, rkt_to_object(L, 1) != NULL);
+    return 1;
+}
+
+static int get_id(lua_State *L) {
+    const rkt_object *object = rkt_to_object(L, 1);
+    luaL_argcheck(L, object, 1, "expected an object of threads that has not been freed");
+    lua_pushnumber(L, (double)object->id);
+    return 1;
+}
+
+static int free_handle(lua_State *L) {
+    rkt_object *object = rkt_to_object(L, 1);
+    if (!object) return 0;
+    rkl_to_handle(L, 1)->object = NULL;
+    rkt_release(object);
+    return 0;
+}
+
+static void **push_handle(lua_State *L, const rkt_class *class) {
+    static const luaL_Reg common[] = {{"id", get_id}, {"free", free_handle}, {NULL}};
+    void **place = rkl_push_handle(L, &class->kind, class);
+    if (!luaL_getmetafield(L, -1, "__shared")) {
+        lua_getmetatable(L, -1);
+        luaL_setfuncs(L, common, 0);
+        luaL_setfuncs(L, class->methods, 0);
+        lua_pushlightuserdata(L, (void *)&class->kind);
+        lua_setfield(L, -2, "__shared");
+    }
+    lua_pop(L, 1);
+    return place;
+}
+
+void rkt_push(lua_State *L, rkt_object *object) {
+    *push_handle(L, object->class) = object;
+    rkt_retain(object);
+}
+
+void *rkt_new(lua_State *L, const rkt_class *class) {
+    void **place = push_handle(L, class);
+    rkt_object *object = calloc(1, class->size);
+    if (!object) {
+        luaL_error(L, "%s: out of memory", class->kind.name);
+        return NULL;
+    }
+    rkt_lock();
+    *object = (rkt_object){class, objects, ++last_id, 1, PTHREAD_COND_INITIALIZER};
+    objects = object;
+    rkt_unlock();
+    return *place = object;
+}
+
+void *rkt_open(lua_State *L, const rkt_class *class) {
+    if (lua_isnoneornil(L, 1)) return rkt_new(L, class);
+    const double id = luaL_checknumber(L, 1);
+    void **place = push_handle(L, class);
+    rkt_lock();
+    rkt_object *object = objects;
+    while (object && ((double)object->id != id || object->class != class)) object = object->next;
+    if (object) object->references++;
+    rkt_unlock();
+    if (!object) luaL_error(L, "no %s has the id %f; it may have been freed", class->kind.name, id);
+    return *place = object;
+}
+
+int luaopen_threads_native(lua_State *L) {
+    static const luaL_Reg functions[] = {{"Mutex", rkt_mutex},     {"Condition", rkt_condition},
+                                         {"Channel", rkt_channel}, {"Thread", rkt_thread},
+                                         {"lend", rkt_lend},       {"claim", rkt_claim}, {"is_shared", is_shared},
+                                         {NULL}};
+    luaL_newlib(L, functions);
+    return 1;
+}

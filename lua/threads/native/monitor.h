@@ -1,0 +1,70 @@
+/* What Lua states share. One lock guards all of it, and is never held while Lua code runs.
+ *
+ * Each shared object has an id, a number by which any state can open it for as long as some state
+ * holds it. Ids are never reused, so a stale one is an error and not a crash. */
+#ifndef RK_THREADS_MONITOR_H
+#define RK_THREADS_MONITOR_H
+
+#include "binding/handle.h"
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The first member of every shared object. */
+typedef struct rkt_object {
+    const struct rkt_class *class;
+    struct rkt_object *next; /* in the list of all objects */
+    int64_t id;
+    int references;
+    pthread_cond_t changed;
+} rkt_object;
+
+typedef struct rkt_class {
+    rkl_kind kind; /* whose release is rkt_release */
+    size_t size;
+    const luaL_Reg *methods;     /* besides `id`; one named `free` replaces the usual one */
+    void (*destroy)(void *self); /* optional; runs without the lock */
+} rkt_class;
+
+void rkt_lock(void);
+void rkt_unlock(void);
+
+/* With the lock held. */
+void rkt_notify(rkt_object *object);
+
+/* With the lock held, waits for rkt_notify, or for no reason. If Ctrl-C came meanwhile, returns
+ * false with the error on the stack, for the caller to pass to rkt_unlock_or_raise. */
+bool rkt_wait(lua_State *L, rkt_object *object);
+void rkt_unlock_or_raise(lua_State *L, bool ok);
+
+/* Pushes a handle to a new, zeroed object. */
+void *rkt_new(lua_State *L, const rkt_class *class);
+
+/* Pushes a handle to the object whose id is argument 1 or, if there is none, to a new one. */
+void *rkt_open(lua_State *L, const rkt_class *class);
+
+/* The object at `index`, or NULL if the value there is not a shared object. */
+rkt_object *rkt_to_object(lua_State *L, int index);
+void rkt_push(lua_State *L, rkt_object *object);
+
+void rkt_retain(void *object);
+void rkt_release(void *object);
+
+/* Marks the calling thread as one of this package's, or as one no more. Both need the lock. */
+void rkt_worker_enter(void);
+void rkt_worker_leave(void);
+
+/* With the lock held, pauses briefly. Returns false if all workers were waiting throughout, which
+ * means that none will ever go on unless the calling thread wakes it. */
+bool rkt_workers_progress(void);
+
+/* The module's functions. */
+int rkt_mutex(lua_State *L);
+int rkt_condition(lua_State *L);
+int rkt_channel(lua_State *L);
+int rkt_thread(lua_State *L);
+int rkt_lend(lua_State *L);
+int rkt_claim(lua_State *L);
+
+#endif

@@ -1,0 +1,139 @@
+---Serialisation for one trip to another Lua state. Mutexes, conditions and queues cross as
+---themselves, and so may tensors and storages. Libraries, and their native functions, cross by
+---name. A message starts with a line of the tickets of what it lends; see native/loan.c.
+local torch = require("torch")
+
+local exchange = require("torch.file.exchange")
+local native = require("threads.native")
+local paths = require("paths")
+
+---@class threads.Codec
+---@field encode fun(value: any): string
+---@field decode fun(message: string): any
+---@field discard fun(message: string) frees what a message that will never be read holds
+
+local transfer = {}
+
+---@param value any
+---@return boolean
+local function is_native_function(value)
+  return type(value) == "function" and debug.getinfo(value, "S").what == "C"
+end
+
+---@type table<string, boolean>
+local verdicts = {}
+
+---Whether a loaded module is installed with Rekindle or has native functions. The others are the
+---user's, and are copied like any table.
+---@param name string
+---@return boolean
+local function is_library(name)
+  if verdicts[name] == nil then
+    verdicts[name] = paths.filep(("%s/%s/init.lua"):format(paths.install_lua_path, name))
+    for _, field in pairs(package.loaded[name]) do
+      verdicts[name] = verdicts[name] or is_native_function(field)
+    end
+  end
+  return verdicts[name]
+end
+
+---@return table<table, string> names of the loaded modules
+local function module_names()
+  local names = {}
+  for name, module in pairs(package.loaded) do
+    if type(module) == "table" and type(name) == "string" then names[module] = name end
+  end
+  return names
+end
+
+---@param fn function
+---@param modules table<table, string>
+---@return string? token
+local function locate(fn, modules)
+  for module, name in pairs(modules) do
+    for key, field in next, module do
+      if rawequal(field, fn) and type(key) == "string" then return name .. " " .. key end
+    end
+  end
+end
+
+---@param message string
+---@return any[] loans
+---@return integer start of what follows the tickets
+local function claim_all(message)
+  local line, loans = message:match("^[^\n]*"), {}
+  for ticket in line:gmatch("%d+") do
+    loans[#loans + 1] = native.claim(tonumber(ticket))
+  end
+  return loans, #line + 2
+end
+
+---@param value any
+---@param share boolean whether tensors and storages are lent and not copied
+---@return string
+local function encode(value, share)
+  local loans, modules = {}, module_names()
+  local bytes = exchange.encode(value, function(item)
+    if modules[item] and is_library(modules[item]) then return modules[item] end
+    if is_native_function(item) then return locate(item, modules) end
+    if type(item) ~= "userdata" then return nil end
+    local is_data = torch.isTensor(item) or torch.isStorage(item)
+    if not (is_data and share or native.is_shared(item)) then return nil end
+    loans[#loans + 1] = item
+    return "#" .. #loans
+  end)
+  for i, item in ipairs(loans) do
+    loans[i] = ("%d"):format(native.lend(item))
+  end
+  return table.concat(loans, " ") .. "\n" .. bytes
+end
+
+---@param message string
+---@return any
+local function decode(message)
+  local loans, start = claim_all(message)
+  return exchange.decode(message:sub(start), function(token)
+    if token:find("^#") then return loans[tonumber(token:sub(2))] end
+    local name, field = token:match("^(%S+) ?(.*)")
+    return field == "" and require(name) or require(name)[field]
+  end)
+end
+
+local SHARING = { ["threads.serialize"] = false, ["threads.sharedserialize"] = true }
+
+---@param name string a module with `save` and `load`
+---@return threads.Codec
+function transfer.codec(name)
+  if SHARING[name] ~= nil then
+    local function encode_value(value)
+      return encode(value, SHARING[name])
+    end
+    return { encode = encode_value, decode = decode, discard = claim_all }
+  end
+  local scheme = require(name)
+  return {
+    encode = function(value)
+      return scheme.save(value):string()
+    end,
+    decode = function(message)
+      return scheme.load(torch.CharStorage():string(message))
+    end,
+    discard = function() end,
+  }
+end
+
+---The public form of one of this package's own codecs.
+---@param name "threads.serialize"|"threads.sharedserialize"
+---@return { save: (fun(value: any): torch.Storage), load: fun(storage: torch.Storage): any }
+function transfer.scheme(name)
+  return {
+    save = function(value)
+      return torch.CharStorage():string(encode(value, SHARING[name]))
+    end,
+    load = function(storage)
+      return decode(storage:string())
+    end,
+  }
+end
+
+return transfer

@@ -1,0 +1,46 @@
+---The loop of one thread of a pool. A job is "NUMBER MESSAGE", and its reply is
+---"NUMBER THREAD ok MESSAGE" or "NUMBER THREAD failed TEXT".
+require("threads.queue") -- so that a job can hold one
+local transfer = require("threads.transfer")
+local values = require("threads.values")
+
+---@param problem any
+---@return string
+local function with_traceback(problem)
+  return debug.traceback(tostring(problem), 2)
+end
+
+---@param thread integer
+---@param jobs threads.Channel
+---@param replies threads.Channel
+---@param serialization string
+return function(thread, jobs, replies, serialization)
+  rawset(_G, "__threadid", thread)
+  local codec = transfer.codec(serialization)
+
+  ---@param message string
+  ---@return string
+  local function perform(message)
+    return codec.encode(values.pack(values.call(codec.decode(message))))
+  end
+
+  ---@param reply string
+  local function discard(reply)
+    local message = reply:match("^%d+ %d+ ok (.*)")
+    if message then codec.discard(message) end
+  end
+
+  while true do
+    local job = jobs:take(thread)
+    if not job then break end
+    local number, message = job:match("^(%d+) (.*)")
+    local ok, result = xpcall(perform, with_traceback, message)
+    local reply = ("%s %d %s "):format(number, thread, ok and "ok" or "failed") .. result
+    if not replies:put(reply) then discard(reply) end
+  end
+  local unread = replies:take()
+  while unread do
+    discard(unread)
+    unread = replies:take()
+  end
+end
