@@ -7,7 +7,9 @@ local image = require("image.package")
 
 local GRID = { "input", "padding", "nrow", "scaleeach", "min", "max", "symmetric", "saturate" }
 local DISPLAY = require("sys").split(
-  "image zoom min max legend win x y scaleeach gui offscreen padding symmetric nrow saturate", " ")
+  "image zoom min max legend win x y scaleeach gui offscreen padding symmetric nrow saturate",
+  " "
+)
 
 ---@class image.Range
 ---@field tensor torch.Tensor
@@ -58,7 +60,11 @@ end
 local function tile(batch, per_row, padding)
   local count, channels, height, width = unpack(batch:size():totable())
   local columns, inset = math.min(per_row, count), math.floor(padding / 2)
-  local grid = batch.new(channels, math.ceil(count / columns) * (height + padding), columns * (width + padding))
+  local grid = batch.new(
+    channels,
+    math.ceil(count / columns) * (height + padding),
+    columns * (width + padding)
+  )
   grid:fill(batch:max())
   for i = 0, count - 1 do
     local top, left = math.floor(i / columns) * (height + padding), i % columns * (width + padding)
@@ -87,7 +93,12 @@ function image.toDisplayTensor(...)
   local dims = batch:dim()
   local channels = dims > 2 and batch:size(dims - 2)
   local is_picture = dims == 2 or channels == 1 or channels == 3
-  forms.expect("toDisplayTensor", dims == 3 or is_picture and dims <= 4, "images of 1 or 3 channels", batch)
+  forms.expect(
+    "toDisplayTensor",
+    dims == 3 or is_picture and dims <= 4,
+    "images of 1 or 3 channels",
+    batch
+  )
   if is_picture and dims < 4 then return stretch(batch) end
   if dims == 3 then batch = batch:view(batch:size(1), 1, batch:size(2), batch:size(3)) end
   for i = 1, given.scaleeach and batch:size(1) or 0 do

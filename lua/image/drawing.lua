@@ -21,7 +21,12 @@ local CELL_WIDTH, CELL_HEIGHT = 6, 8
 ---@param style image.Style
 ---@return torch.Tensor
 local function canvas_for(name, src, style)
-  forms.expect(name, torch.isTensor(src) and src:dim() == 3 and src:size(1) == 3, "an RGB image", src)
+  forms.expect(
+    name,
+    torch.isTensor(src) and src:dim() == 3 and src:size(1) == 3,
+    "an RGB image",
+    src
+  )
   return style.inplace and src or src:clone()
 end
 
@@ -54,7 +59,8 @@ end
 function image.drawRect(src, x1, y1, x2, y2, style)
   style = style or {}
   forms.expect_numbers("drawRect", x1, y1, x2, y2)
-  local canvas, color, pen = canvas_for("drawRect", src, style), style.color or RED, style.lineWidth or 1
+  local canvas, color, pen =
+    canvas_for("drawRect", src, style), style.color or RED, style.lineWidth or 1
   local reach = math.floor(pen / 2) + 1
   local left, top = math.floor(x1) - reach, math.floor(y1) - reach
   local width, height = math.floor(x2) - math.floor(x1), math.floor(y2) - math.floor(y1)

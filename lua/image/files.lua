@@ -16,7 +16,8 @@ local DEFAULT_QUALITY = 75
 
 ---By extension: the codec, and the number of channels if the format has only one.
 ---@type table<string, { [1]: image.Codec, [2]: integer? }>
-local FORMATS = { png = { "png" }, jpg = { "jpg" }, jpeg = { "jpg" }, ppm = { "pnm", 3 }, pgm = { "pnm", 1 } }
+local FORMATS =
+  { png = { "png" }, jpg = { "jpg" }, jpeg = { "jpg" }, ppm = { "pnm", 3 }, pgm = { "pnm", 1 } }
 
 ---@param bytes string
 ---@return image.Codec? codec
@@ -66,7 +67,9 @@ local function decode(name, origin, bytes, depth, element)
   local empty = torch[element and forms.choose(name, element, TYPES) or "Tensor"]()
   local codec, cause = recognise(bytes)
   local picture
-  if codec then picture, cause = native.decode(empty, codec, bytes) end
+  if codec then
+    picture, cause = native.decode(empty, codec, bytes)
+  end
   return with_depth(picture or forms.fail(name, "cannot read %s: %s", origin, cause), depth)
 end
 
@@ -86,7 +89,12 @@ end
 ---@param element? image.Type
 ---@return torch.Tensor
 function image.decompress(bytes, depth, element)
-  forms.expect("decompress", torch.type(bytes) == "torch.ByteTensor", "a ByteTensor", torch.type(bytes))
+  forms.expect(
+    "decompress",
+    torch.type(bytes) == "torch.ByteTensor",
+    "a ByteTensor",
+    torch.type(bytes)
+  )
   local text = bytes:dim() > 0 and bytes:clone():storage():string() or ""
   return decode("decompress", "the data", text, depth, element)
 end
@@ -98,8 +106,12 @@ function image.getSize(path)
   local bytes = read("getSize", path)
   local codec, cause = recognise(bytes)
   local sizes
-  if codec then sizes, cause = native.measure(codec, bytes) end
-  return torch.LongTensor((sizes or forms.fail("getSize", "cannot read %s: %s", path, cause)):totable())
+  if codec then
+    sizes, cause = native.measure(codec, bytes)
+  end
+  return torch.LongTensor(
+    (sizes or forms.fail("getSize", "cannot read %s: %s", path, cause)):totable()
+  )
 end
 
 ---@param name string
@@ -144,7 +156,9 @@ end
 ---@param quality? number 1 to 100; 75 by default
 ---@return torch.Tensor
 function image.compressJPG(picture, quality)
-  return torch.ByteTensor(torch.ByteStorage():string(encode("compressJPG", picture, "jpg", quality)))
+  return torch.ByteTensor(
+    torch.ByteStorage():string(encode("compressJPG", picture, "jpg", quality))
+  )
 end
 
 ---The contents of a PNG file, as a ByteTensor.

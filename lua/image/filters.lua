@@ -7,7 +7,9 @@ local image = require("image.package")
 
 local LINE = { "size", "sigma", "amplitude", "normalize", "mean", "tensor" }
 local PLANE = require("sys").split(
-  "size sigma amplitude normalize width height sigma_horz sigma_vert mean_horz mean_vert tensor", " ")
+  "size sigma amplitude normalize width height sigma_horz sigma_vert mean_horz mean_vert tensor",
+  " "
+)
 
 ---Half the squared distance of each cell from the mean, in deviations.
 ---@param size integer
@@ -15,7 +17,13 @@ local PLANE = require("sys").split(
 ---@param mean? number the same
 ---@return torch.Tensor
 local function exponents(size, sigma, mean)
-  return torch.DoubleTensor():range(1, size):add(-(mean or 0.5) * size - 0.5):div(sigma * size):pow(2):div(2)
+  return torch
+    .DoubleTensor()
+    :range(1, size)
+    :add(-(mean or 0.5) * size - 0.5)
+    :div(sigma * size)
+    :pow(2)
+    :div(2)
 end
 
 ---@param given table<string, any>
@@ -24,7 +32,9 @@ end
 local function plane_exponents(given, default_sigma)
   local size, sigma = given.size or 3, given.sigma or default_sigma
   local height, width = given.height or size, given.width or size
-  if given.tensor then height, width = forms.extent("gaussian", given.tensor) end
+  if given.tensor then
+    height, width = forms.extent("gaussian", given.tensor)
+  end
   local down = exponents(height, given.sigma_vert or sigma, given.mean_vert)
   local across = exponents(width, given.sigma_horz or sigma, given.mean_horz)
   return down:view(-1, 1):repeatTensor(1, across:size(1)):add(across:repeatTensor(down:size(1), 1))
@@ -99,7 +109,9 @@ end
 ---@return torch.Tensor[]
 function image.gaussianpyramid(...)
   local levels, src, scales = ...
-  if torch.isTensor(levels) then levels, src, scales = {}, ... end
+  if torch.isTensor(levels) then
+    levels, src, scales = {}, ...
+  end
   local height, width = forms.extent("gaussianpyramid", src)
   local blur, previous = image.gaussian({ normalize = true }), src
   for i, scale in ipairs(scales) do
@@ -136,7 +148,8 @@ local function count_covered(name, src, kernel, outside, product)
   forms.expect(name, torch.isTensor(src) and src:dim() == 2, "an image of 2 dimensions", src)
   local odd = kernel:dim() == 2 and kernel:nElement() % 2 == 1
   forms.expect(name, odd, "a kernel of odd height and width", kernel)
-  local padded = torch.DoubleTensor(src:size(1) + kernel:size(1) - 1, src:size(2) + kernel:size(2) - 1)
+  local padded =
+    torch.DoubleTensor(src:size(1) + kernel:size(1) - 1, src:size(2) + kernel:size(2) - 1)
   middle(padded:fill(outside), src):copy(src)
   return product(padded, kernel:double())
 end

@@ -56,7 +56,8 @@ local font = { [" "] = {} }
 
 for row, line in ipairs(require("sys").split(SHEET, "\n")) do
   for column in line:gmatch("()#") do
-    local character = string.char(32 + math.floor((row - 1) / 8) * 16 + math.floor((column - 1) / 6))
+    local character =
+      string.char(32 + math.floor((row - 1) / 8) * 16 + math.floor((column - 1) / 6))
     font[character] = font[character] or {}
     table.insert(font[character], { (column - 1) % 6, (row - 1) % 8 })
   end

@@ -14,8 +14,11 @@ end
 ---@param value any
 ---@return string
 local function describe(value)
-  if not torch.isTensor(value) then return type(value) == "string" and ("%q"):format(value) or torch.type(value) end
-  return value:dim() == 0 and "an empty tensor" or "a tensor of " .. table.concat(value:size():totable(), "x")
+  if not torch.isTensor(value) then
+    return type(value) == "string" and ("%q"):format(value) or torch.type(value)
+  end
+  return value:dim() == 0 and "an empty tensor"
+    or "a tensor of " .. table.concat(value:size():totable(), "x")
 end
 
 ---Fails unless `ok`.
@@ -43,11 +46,17 @@ end
 ---@return torch.Tensor? dst
 ---@return any ... src and the rest
 function forms.split(name, operands, ...)
-  local has_dst = torch.isTensor((select(operands + 1, ...))) or (...) == nil and select("#", ...) > 1
+  local has_dst = torch.isTensor((select(operands + 1, ...)))
+    or (...) == nil and select("#", ...) > 1
   local first = has_dst and 2 or 1
   for i = first, first + operands - 1 do
     local operand = select(i, ...)
-    forms.expect(name, torch.isTensor(operand) and operand:dim() > 0, "a tensor with elements", operand)
+    forms.expect(
+      name,
+      torch.isTensor(operand) and operand:dim() > 0,
+      "a tensor with elements",
+      operand
+    )
   end
   return has_dst and (...) or nil, select(first, ...)
 end

@@ -22,7 +22,8 @@ local function parse_size(size, height, width)
   if new_width then return tonumber(new_width) or 0, tonumber(new_height) or 0 end
   local sign, top, bottom = text:match("^([%^*]?)([^/]*)/?(.*)$")
   local sides = { [""] = math.max(height, width), ["^"] = math.min(height, width), ["*"] = 1 }
-  local wanted, present = tonumber(size) or tonumber(top), bottom == "" and sides[sign] or tonumber(bottom)
+  local wanted, present =
+    tonumber(size) or tonumber(top), bottom == "" and sides[sign] or tonumber(bottom)
   forms.expect("scale", wanted and present, 'a size such as 64, "^64", "64x48" or "*0.5"', size)
   return width * wanted / present, height * wanted / present
 end
@@ -45,7 +46,9 @@ function image.scale(...)
     mode, width, height = height, parse_size(width, old_height, old_width)
   end
   forms.expect_numbers("scale", width, height)
-  if not (width >= 0 and height >= 0) then forms.fail("scale", "the size %sx%s is negative", width, height) end
+  if not (width >= 0 and height >= 0) then
+    forms.fail("scale", "the size %sx%s is negative", width, height)
+  end
   local filter = forms.choose("scale", mode or "bilinear", FILTERS)
   return native.scale(dst or src.new(), src, filter, math.max(height, 1), math.max(width, 1))
 end
@@ -88,7 +91,9 @@ function image.crop(...)
     width, height = right - x, bottom - y
   end
   x, y, width, height = whole(x), whole(y), whole(width), whole(height)
-  if math.min(x, y, width - 1, height - 1, full_width - x - width, full_height - y - height) < 0 then
+  if
+    math.min(x, y, width - 1, height - 1, full_width - x - width, full_height - y - height) < 0
+  then
     local message = "a rectangle of %dx%d at (%d, %d) does not lie in an image of %dx%d"
     forms.fail("crop", message, width, height, x, y, full_width, full_height)
   end

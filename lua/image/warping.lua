@@ -58,7 +58,14 @@ end
 ---@param fill? number
 ---@return torch.Tensor
 local function sample(name, dst, src, field, mode, margin, fill)
-  return native.sample(dst or src.new(), src, field, forms.choose(name, mode, FILTERS), margin, fill or 0)
+  return native.sample(
+    dst or src.new(),
+    src,
+    field,
+    forms.choose(name, mode, FILTERS),
+    margin,
+    fill or 0
+  )
 end
 
 ---@param name string
@@ -89,9 +96,16 @@ end
 ---@return torch.Tensor
 function image.warp(...)
   local dst, src, field, mode, offset, border, fill = forms.split("warp", 2, ...)
-  forms.expect("warp", field:dim() == 3 and field:size(1) == 2, "a field of 2 x height x width", field)
+  forms.expect(
+    "warp",
+    field:dim() == 3 and field:size(1) == 2,
+    "a field of 2 x height x width",
+    field
+  )
   if offset ~= false then
-    field = linear_field(field:size(2), field:size(3), { { 1, 0 }, { 0, 1 } }, { 0, 0 }):add(field:double())
+    field = linear_field(field:size(2), field:size(3), { { 1, 0 }, { 0, 1 } }, { 0, 0 }):add(
+      field:double()
+    )
   end
   return sample("warp", dst, src, field, mode or "bilinear", margin_of("warp", border, fill), fill)
 end
@@ -103,7 +117,12 @@ end
 function image.affinetransform(...)
   local name = "affinetransform"
   local dst, src, matrix, mode, translation, border, fill = forms.split(name, 2, ...)
-  forms.expect(name, matrix:dim() == 2 and matrix:nElement() == 4 and matrix:size(1) == 2, "a 2x2 matrix", matrix)
+  forms.expect(
+    name,
+    matrix:dim() == 2 and matrix:nElement() == 4 and matrix:size(1) == 2,
+    "a 2x2 matrix",
+    matrix
+  )
   local shift = translation and { -translation[1], -translation[2] } or { 0, 0 }
   local field = centred_field(name, src, matrix:totable(), shift)
   return sample(name, dst, src, field, mode or "bilinear", margin_of(name, border, fill), fill)
@@ -118,9 +137,12 @@ local function to_polar(name, radii, ...)
   local height, width = forms.extent(name, src)
   local diameters = { valid = math.min(height, width), full = math.sqrt(height ^ 2 + width ^ 2) }
   local rows, columns = math.max(height, width), math.max(height, width)
-  if dst then rows, columns = forms.extent(name, dst) end
+  if dst then
+    rows, columns = forms.extent(name, dst)
+  end
   local angle = steps(rows):mul(2 * math.pi / rows)
-  local radius = radii(steps(columns):div(columns), forms.choose(name, extent or "valid", diameters) / 2)
+  local radius =
+    radii(steps(columns):div(columns), forms.choose(name, extent or "valid", diameters) / 2)
   local field = torch.DoubleTensor(2, rows, columns)
   field[1]:copy(torch.ger(torch.cos(angle), radius)):add(height / 2)
   field[2]:copy(torch.ger(torch.sin(angle), radius)):neg():add(width / 2)

@@ -54,7 +54,10 @@ end
 local function address_of(pool, thread)
   if not pool.is_specific then return nil end
   if type(thread) == "number" and thread >= 1 and thread <= pool.N then return thread end
-  error(("threads: expected a thread from 1 to %d in specific mode, got %s"):format(pool.N, thread), 3)
+  error(
+    ("threads: expected a thread from 1 to %d in specific mode, got %s"):format(pool.N, thread),
+    3
+  )
 end
 
 ---Lets the threads end once they have run the jobs that are queued.
@@ -75,7 +78,8 @@ local function start(count)
   end
   local threads = {}
   for thread = 1, count do
-    threads[thread] = native.Thread(THREAD_CODE:format(thread, jobs:id(), replies:id(), serialization))
+    threads[thread] =
+      native.Thread(THREAD_CODE:format(thread, jobs:id(), replies:id(), serialization))
   end
   return setmetatable({
     N = count,
@@ -142,7 +146,10 @@ function Threads:addjob(...)
   local first = address and 2 or 1
   local job, ending = select(first, ...)
   if type(job) ~= "function" or (ending ~= nil and type(ending) ~= "function") then
-    error(("threads: expected a job and an ending, got %s and %s"):format(type(job), type(ending)), 2)
+    error(
+      ("threads: expected a job and an ending, got %s and %s"):format(type(job), type(ending)),
+      2
+    )
   end
   while not self.jobs:has_room(address) do
     self:dojob()
@@ -163,14 +170,18 @@ end
 ---Waits for a job to finish, and runs its ending. An error in either is raised here.
 function Threads:dojob()
   if not self:hasjob() then error("threads: dojob would wait for ever, as there is no job", 2) end
-  local number, thread, outcome, message = assert(self.replies:take()):match("^(%d+) (%d+) (%a+) (.*)")
+  local number, thread, outcome, message =
+    assert(self.replies:take()):match("^(%d+) (%d+) (%a+) (.*)")
   local ending = self.endings[tonumber(number)]
   self.endings[tonumber(number)] = nil
   if outcome ~= "ok" then error(("[thread %d callback] %s"):format(thread, message), 0) end
   if not ending then return self.codec.discard(message) end
   local ok, problem = xpcall(ending, debug.traceback, values.unpack(self.codec.decode(message)))
   if ok then return end
-  error(type(problem) == "string" and ("[thread %d endcallback] %s"):format(thread, problem) or problem, 0)
+  error(
+    type(problem) == "string" and ("[thread %d endcallback] %s"):format(thread, problem) or problem,
+    0
+  )
 end
 
 ---Finishes all jobs.

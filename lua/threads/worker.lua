@@ -7,7 +7,8 @@ local values = require("threads.values")
 ---@param problem any
 ---@return string
 local function with_traceback(problem)
-  return debug.traceback(tostring(problem), 2)
+  local text = debug.traceback(tostring(problem), 2)
+  return text:match("^(.-)\n\t[^\n]*threads/worker%.lua:") or text
 end
 
 ---@param thread integer

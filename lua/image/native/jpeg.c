@@ -39,7 +39,8 @@ static void cmyk_to_rgb(rk_raster *raster, bool inverted) {
     for (int64_t at = 0; at < raster->height * raster->width; at++) {
         const int light = raster->samples[4 * at + 3] ^ flip;
         for (int c = 0; c < 3; c++)
-            raster->samples[3 * at + c] = ((raster->samples[4 * at + c] ^ flip) * light + 127) / 255;
+            raster->samples[3 * at + c] =
+                ((raster->samples[4 * at + c] ^ flip) * light + 127) / 255;
     }
     raster->channels = 3;
 }
@@ -57,7 +58,8 @@ static rk_status read_image(j_decompress_ptr jpeg, rk_raster *raster, rkl_bytes 
     RK_TRY(rk_raster_allocate(raster));
     jpeg_start_decompress(jpeg);
     for (int64_t y = 0; y < raster->height; y++)
-        jpeg_read_scanlines(jpeg, &(JSAMPROW){raster->samples + y * rk_raster_row_bytes(raster)}, 1);
+        jpeg_read_scanlines(jpeg, &(JSAMPROW){raster->samples + y * rk_raster_row_bytes(raster)},
+                            1);
     if (cmyk) cmyk_to_rgb(raster, jpeg->saw_Adobe_marker);
     return RK_OK;
 }
@@ -70,7 +72,8 @@ static rk_status decode(rk_raster *raster, rkl_bytes bytes, bool sizes_only) {
     return status;
 }
 
-static rk_status write_image(j_compress_ptr jpeg, FILE *file, const rk_raster *raster, int quality) {
+static rk_status write_image(j_compress_ptr jpeg, FILE *file, const rk_raster *raster,
+                             int quality) {
     if (setjmp(((escape *)jpeg->err)->target)) return RK_ERROR_FILE;
     jpeg_create_compress(jpeg);
     jpeg_stdio_dest(jpeg, file);
@@ -82,7 +85,8 @@ static rk_status write_image(j_compress_ptr jpeg, FILE *file, const rk_raster *r
     jpeg_set_quality(jpeg, quality, TRUE);
     jpeg_start_compress(jpeg, TRUE);
     for (int64_t y = 0; y < raster->height; y++)
-        jpeg_write_scanlines(jpeg, &(JSAMPROW){raster->samples + y * rk_raster_row_bytes(raster)}, 1);
+        jpeg_write_scanlines(jpeg, &(JSAMPROW){raster->samples + y * rk_raster_row_bytes(raster)},
+                             1);
     jpeg_finish_compress(jpeg);
     return RK_OK;
 }

@@ -178,8 +178,8 @@ void *rkt_open(lua_State *L, const rkt_class *class) {
 int luaopen_threads_native(lua_State *L) {
     static const luaL_Reg functions[] = {{"Mutex", rkt_mutex},     {"Condition", rkt_condition},
                                          {"Channel", rkt_channel}, {"Thread", rkt_thread},
-                                         {"lend", rkt_lend},       {"claim", rkt_claim}, {"is_shared", is_shared},
-                                         {NULL}};
+                                         {"lend", rkt_lend},       {"claim", rkt_claim},
+                                         {"is_shared", is_shared}, {NULL}};
     luaL_newlib(L, functions);
     return 1;
 }
