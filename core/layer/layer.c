@@ -53,6 +53,13 @@ rk_shape rk_shape_without(const rk_shape *shape, int dim) {
     return rk_selected(&blank, dim, 0).shape;
 }
 
+rk_shape rk_shape_squeezed(const rk_shape *shape) {
+    rk_shape result = {0};
+    for (int d = 0; d < shape->ndim; d++)
+        if (shape->size[d] > 1) result.size[result.ndim++] = shape->size[d];
+    return result;
+}
+
 rk_status rk_lend(rk_tensor *result, const rk_tensor *view) {
     RK_TRY(rk_tensor_set(result, view));
     result->on_loan = true;

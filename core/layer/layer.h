@@ -170,6 +170,9 @@ rk_shape rk_shape_around(const rk_shape *shape, int dim);
 /* The shape of one slice along `dim`, which for a vector is one element. */
 rk_shape rk_shape_without(const rk_shape *shape, int dim);
 
+/* Without its sizes of 1, so that one element has no dimensions. */
+rk_shape rk_shape_squeezed(const rk_shape *shape);
+
 /* Makes a result show `view`, which belongs to someone else. */
 rk_status rk_lend(rk_tensor *result, const rk_tensor *view);
 

@@ -102,17 +102,10 @@ static rk_status check_gradients(rk_call *call) {
     return RK_OK;
 }
 
-static rk_shape squeezed(const rk_shape *shape) {
-    rk_shape result = {0};
-    for (int d = 0; d < shape->ndim; d++)
-        if (shape->size[d] > 1) result.size[result.ndim++] = shape->size[d];
-    return result;
-}
-
 /* Scripts pass gradients flattened or regrouped. Sizes that are merely in another order are a
  * mistake. */
 static bool is_regrouping(const rk_shape *a, const rk_shape *b) {
-    const rk_shape left = squeezed(a), right = squeezed(b);
+    const rk_shape left = rk_shape_squeezed(a), right = rk_shape_squeezed(b);
     return rk_shape_count(a) == rk_shape_count(b) &&
            (left.ndim != right.ndim || rk_shape_equal(&left, &right));
 }

@@ -1,0 +1,109 @@
+---Errors that name the module, the bad value and what was expected.
+local torch = require("torch")
+
+local check = {}
+
+---@param value any
+---@return string
+local function describe(value)
+  if torch.isTensor(value) then
+    local sizes = table.concat(value:size():totable(), "x")
+    return ("a %s of %s"):format(torch.type(value), sizes == "" and "no elements" or sizes)
+  end
+  if torch.type(value) == "table" then return ("a table of %d"):format(#value) end
+  if type(value) == "string" then return ("%q"):format(value) end
+  return torch.typename(value) or tostring(value)
+end
+
+---Raises an error under the name of the module's class.
+---@param module table
+---@param format string
+---@param ... any
+function check.fail(module, format, ...)
+  error(torch.type(module) .. ": " .. format:format(...), 0)
+end
+
+---Returns `value` if the condition holds.
+---@generic T
+---@param module table
+---@param holds any
+---@param expected string such as "a number as lambda"
+---@param value T
+---@return T
+function check.that(module, holds, expected, value)
+  if not holds then check.fail(module, "expected %s, got %s", expected, describe(value)) end
+  return value
+end
+
+---@param module table
+---@param name string
+---@param value any
+---@return number
+function check.number(module, name, value)
+  return check.that(module, type(value) == "number", "a number as " .. name, value)
+end
+
+---@param module table
+---@param name string
+---@param value any
+---@return boolean value false for nil
+function check.flag(module, name, value)
+  local holds = value == nil or type(value) == "boolean"
+  return check.that(module, holds, "true or false as " .. name, value) or false
+end
+
+---@param module table
+---@param value any
+---@param name? string
+---@return torch.Tensor
+function check.tensor(module, value, name)
+  if torch.isTensor(value) then return value end
+  return check.that(module, false, "a tensor as " .. (name or "the input"), value)
+end
+
+---@param module table
+---@param value any
+---@param name? string
+---@param length? integer the least that will do
+---@return table
+function check.list(module, value, name, length)
+  if type(value) == "table" and #value >= (length or 0) then return value end
+  local count = (length or 0) > 0 and " of " .. length or ""
+  return check.that(module, false, ("a table%s as %s"):format(count, name or "the input"), value)
+end
+
+---@param module table
+---@param value any
+---@return nn.Module
+function check.module(module, value)
+  return check.that(module, type(value) == "table" and value.updateOutput, "a module", value)
+end
+
+---Sizes given as numbers or as one LongStorage.
+---@param module table
+---@param ... any
+---@return torch.Storage
+function check.sizes(module, ...)
+  local sizes = torch.isStorage((...)) and (...):totable() or { ... }
+  check.that(module, #sizes > 0, "sizes", nil)
+  for _, size in ipairs(sizes) do
+    check.number(module, "a size", size)
+  end
+  return torch.LongStorage(sizes)
+end
+
+---A dimension of `input` from 1, given as Torch7's layers take it.
+---@param module table
+---@param input torch.Tensor
+---@param dim integer negative to count from the end
+---@param sample_dims? integer how many dimensions the input has when it is not a batch
+---@return integer
+function check.dimension(module, input, dim, sample_dims)
+  local dims = check.tensor(module, input):dim()
+  local batched = sample_dims and dims == sample_dims + 1
+  local found = dim < 0 and dims + dim + 1 or batched and dim + 1 or dim
+  if dim ~= 0 and found >= 1 and found <= dims then return found end
+  return check.fail(module, "dimension %d is out of range for %s", dim, describe(input)) or 0
+end
+
+return check

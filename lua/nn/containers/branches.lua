@@ -1,0 +1,71 @@
+---What the containers whose modules run side by side have in common.
+local native = require("nn.native")
+local values = require("nn.values")
+
+local branches = {}
+
+---@class nn.Routing how a container's input and gradOutput reach its modules
+---@field prepare fun(self: any, input: any, gradOutput: any): integer? checks them; says how many
+---modules take part, if not all do
+---@field operands fun(self: any, i: integer, input: any, gradOutput: any): any, any
+---@field collect? fun(self: any, i: integer, gradient: nn.Value, input: nn.Value) by default, sums
+---@field fused? boolean whether `backward` finishes with each module before it starts the next
+
+---Gives a class its backward methods.
+---@param class table
+---@param routing nn.Routing
+function branches.define_backward(class, routing)
+  local prepare, operands, collect = routing.prepare, routing.operands, routing.collect
+
+  ---@param self nn.Container
+  ---@param method string
+  ---@param returns boolean whether the method returns a gradient
+  ---@param input nn.Value
+  ---@param gradOutput nn.Value
+  ---@param factor? number
+  ---@return nn.Value
+  local function run(self, method, returns, input, gradOutput, factor)
+    local modules, merge = self.modules, values.copy
+    local count = prepare(self, input, gradOutput) or #modules
+    native.keep(gradOutput) -- its parts may share memory
+    for i = 1, count do
+      local source, part = operands(self, i, input, gradOutput)
+      local gradient = self:rethrowErrors(modules[i], i, method, source, part, factor)
+      if returns and collect then
+        collect(self, i, gradient, input)
+      elseif returns and gradient then
+        self.gradInput, merge = merge(self.gradInput, gradient), values.add
+      end
+    end
+    return self.gradInput
+  end
+
+  class.updateGradInput = function(self, input, gradOutput)
+    return run(self, "updateGradInput", true, input, gradOutput)
+  end
+  class.accGradParameters = function(self, input, gradOutput, scale)
+    run(self, "accGradParameters", false, input, gradOutput, scale or 1)
+  end
+  class.accUpdateGradParameters = function(self, input, gradOutput, lr)
+    run(self, "accUpdateGradParameters", false, input, gradOutput, lr)
+  end
+  if not routing.fused then return end
+  class.backward = function(self, input, gradOutput, scale)
+    return run(self, "backward", true, input, gradOutput, scale or 1)
+  end
+end
+
+---The printed form, a tree.
+---@param container nn.Container
+---@return string
+function branches.describe(container)
+  local lines = { container.__typename .. " {", "  input" }
+  for i, module in ipairs(container.modules) do
+    local stem = i < #container.modules and "    |" or "     "
+    local text = tostring(module):gsub("\n", "\n" .. stem .. "    ")
+    table.insert(lines, ("%s`-> (%d): %s"):format(stem, i, text))
+  end
+  return table.concat(lines, "\n") .. "\n     ... -> output\n}"
+end
+
+return branches

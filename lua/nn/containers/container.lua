@@ -1,0 +1,140 @@
+local check = require("nn.check")
+local define = require("nn.define")
+local parameters = require("nn.parameters")
+
+---Past this length an error gains no further context, which keeps runaway nesting cheap.
+local LONGEST_MESSAGE = 20000
+
+---The base of modules that hold a list of others, in `modules`, and pass calls on to them.
+---@class nn.Container: nn.Module
+local Container, parent = define("nn.Container", "nn.Module")
+
+function Container:__init()
+  parent.__init(self)
+  self.modules = {}
+end
+
+---@param module nn.Module
+---@return nn.Container self
+function Container:add(module)
+  table.insert(self.modules, check.module(self, module))
+  return self
+end
+
+---@param index integer
+---@return nn.Module
+function Container:get(index)
+  return self.modules[index]
+end
+
+---@return integer
+function Container:size()
+  return #self.modules
+end
+
+---Records where an error arose, before the stack is gone.
+---@param message any
+---@return any
+local function with_traceback(message)
+  if type(message) ~= "string" or message:find("stack traceback:", 1, true) then return message end
+  return debug.traceback(message, 2)
+end
+
+---Calls a method of one of the modules. An error comes back with that module's place in front.
+---@param module nn.Module
+---@param moduleIndex integer
+---@param funcName string
+---@param ... any
+---@return any
+function Container:rethrowErrors(module, moduleIndex, funcName, ...)
+  local ok, result = xpcall(module[funcName], with_traceback, module, ...)
+  if ok then return result end
+  if type(result) == "string" and #result < LONGEST_MESSAGE then
+    result = ("In %s module of %s:\n%s"):format(moduleIndex, self.__typename, result)
+  end
+  error(result, 0)
+end
+
+---@param func fun(module: nn.Module)
+function Container:applyToModules(func)
+  for _, module in ipairs(self.modules) do
+    func(module)
+  end
+end
+
+---@param container nn.Container
+---@param method string
+---@param argument? any
+local function pass_on(container, method, argument)
+  container:applyToModules(function(module)
+    module[method](module, argument)
+  end)
+end
+
+function Container:zeroGradParameters()
+  pass_on(self, "zeroGradParameters")
+end
+
+---One step of gradient descent. Modules that share a parameter and its gradient step it once.
+---@param learningRate number
+function Container:updateParameters(learningRate)
+  parameters.step_once(pass_on, self, "updateParameters", learningRate)
+end
+
+function Container:training()
+  pass_on(self, "training")
+  parent.training(self)
+end
+
+function Container:evaluate()
+  pass_on(self, "evaluate")
+  parent.evaluate(self)
+end
+
+---@param stdv? number
+function Container:reset(stdv)
+  pass_on(self, "reset", stdv)
+end
+
+---@return nn.Container self
+function Container:clearState()
+  for _, module in ipairs(self.modules or {}) do
+    module:clearState()
+  end
+  return parent.clearState(self)
+end
+
+---@param other nn.Container of the same structure
+---@param ... string
+---@return nn.Container self
+function Container:share(other, ...)
+  check.list(self, other.modules, "the modules to share with", #self.modules)
+  for i, module in ipairs(self.modules) do
+    module:share(other.modules[i], ...)
+  end
+  return self
+end
+
+---@param list torch.Tensor[]
+---@param value nn.Value
+local function collect(list, value)
+  if type(value) ~= "table" then
+    list[#list + 1] = value
+    return
+  end
+  for i = 1, #value do
+    collect(list, value[i])
+  end
+end
+
+---@return torch.Tensor[] weights
+---@return torch.Tensor[] gradients
+function Container:parameters()
+  local weights, gradients = {}, {}
+  for _, module in ipairs(self.modules) do
+    local own, own_gradients = module:parameters()
+    collect(weights, own)
+    collect(gradients, own and own_gradients)
+  end
+  return weights, gradients
+end

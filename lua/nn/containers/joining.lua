@@ -1,0 +1,201 @@
+---Containers that join their modules' outputs into one tensor.
+local branches = require("nn.containers.branches")
+local check = require("nn.check")
+local define = require("nn.define")
+local native = require("nn.native")
+local torch = require("torch")
+local values = require("nn.values")
+
+---The part of `whole` that holds `part`, from `start` along `dim` and centred along the others.
+---@param whole torch.Tensor
+---@param part torch.Tensor
+---@param dim integer
+---@param start integer
+---@return torch.Tensor
+local function window(whole, part, dim, start)
+  whole = whole:narrow(dim, start, part:size(dim))
+  for d = 1, math.min(whole:dim(), part:dim()) do
+    local margin = whole:size(d) - part:size(d)
+    if margin > 0 then whole = whole:narrow(d, math.floor(margin / 2) + 1, part:size(d)) end
+  end
+  return whole
+end
+
+---The sizes of the joined output.
+---@param self nn.Container
+---@param dim integer
+---@param pads boolean whether smaller outputs are padded instead of refused
+---@return integer[]
+local function joined_sizes(self, dim, pads)
+  local first = self.modules[1].output
+  local sizes = first:size():totable()
+  for i = 2, #self.modules do
+    local part = check.tensor(self, self.modules[i].output, "the output of module " .. i)
+    local fits = part:dim() == #sizes
+    for d = 1, fits and #sizes or 0 do
+      fits = fits and (d == dim or pads or part:size(d) == sizes[d])
+      sizes[d] = d == dim and sizes[d] + part:size(d) or math.max(sizes[d], part:size(d))
+    end
+    if not fits then
+      local expected = "the output of module %d to match the %s of module 1 outside dimension %d"
+      check.that(
+        self,
+        false,
+        expected:format(i, table.concat(first:size():totable(), "x"), dim),
+        part
+      )
+    end
+  end
+  return sizes
+end
+
+---@param self nn.Container
+---@param given integer the dimension, as the caller gave it
+---@return integer
+local function joined_dimension(self, given)
+  if not self.modules[1] then check.fail(self, "it has no modules yet") end
+  local first = check.tensor(self, self.modules[1].output, "the output of module 1")
+  if first:dim() == 0 then check.fail(self, "module 1 has no output: run a forward pass first") end
+  return check.dimension(self, first, given)
+end
+
+---@param self nn.Container
+---@param given integer
+---@param pads boolean
+---@return torch.Tensor
+local function join(self, given, pads)
+  local dim, start = joined_dimension(self, given), 1
+  local first = self.modules[1].output
+  if torch.type(self.output) ~= torch.type(first) then self.output = first.new() end
+  self.output:resize(unpack(joined_sizes(self, dim, pads)))
+  if pads then self.output:zero() end
+  for _, module in ipairs(self.modules) do
+    window(self.output, module.output, dim, start):copy(module.output)
+    start = start + module.output:size(dim)
+  end
+  return self.output
+end
+
+---The part of gradOutput that belongs to module `i`.
+---@param self nn.Container
+---@param i integer
+---@param given integer
+---@param gradOutput torch.Tensor
+---@return torch.Tensor
+local function gradient_part(self, i, given, gradOutput)
+  local dim, start = joined_dimension(self, given), 1
+  for before = 1, i - 1 do
+    start = start + self.modules[before].output:size(dim)
+  end
+  return window(gradOutput, self.modules[i].output, dim, start)
+end
+
+---@param self nn.Container
+---@param _ nn.Value
+---@param gradOutput any
+local function check_gradient(self, _, gradOutput)
+  if self.output:dim() == 0 then check.fail(self, "backward needs a forward pass first") end
+  if check.tensor(self, gradOutput, "gradOutput"):isSameSizeAs(self.output) then return end
+  local sizes = table.concat(self.output:size():totable(), "x")
+  check.that(self, false, "a gradOutput of size " .. sizes, gradOutput)
+end
+
+---@param self nn.Concat
+---@param input nn.Value
+local function run_modules(self, input)
+  native.keep(input)
+  if rawequal(input, self.output) then self.output = input.new() end
+  for i, module in ipairs(self.modules) do
+    module.output = self:rethrowErrors(module, i, "updateOutput", input)
+  end
+end
+
+---Applies each module to the same input, and joins their outputs along one dimension.
+---@class nn.Concat: nn.Container
+local Concat, parent = define("nn.Concat", "nn.Container")
+
+---@param dimension integer
+function Concat:__init(dimension)
+  parent.__init(self)
+  self.outputSize = torch.LongStorage()
+  self.dimension = check.number(self, "dimension", dimension)
+end
+
+---@param input nn.Value
+---@return torch.Tensor
+function Concat:updateOutput(input)
+  run_modules(self, input)
+  self.outputSize = join(self, self.dimension, false):size()
+  return self.output
+end
+
+branches.define_backward(Concat, {
+  fused = true,
+  prepare = check_gradient,
+  operands = function(self, i, input, gradOutput)
+    return input, gradient_part(self, i, self.dimension, gradOutput)
+  end,
+})
+
+Concat.__tostring__ = branches.describe
+
+---Like Concat, but an output that is smaller in another dimension is centred and padded with zeros.
+---@class nn.DepthConcat: nn.Concat
+local DepthConcat = define("nn.DepthConcat", "nn.Concat")
+
+---@param input nn.Value
+---@return torch.Tensor
+function DepthConcat:updateOutput(input)
+  run_modules(self, input)
+  self.outputSize = join(self, self.dimension, true):size()
+  return self.output
+end
+
+---Applies its i-th module to the i-th slice of the input, and joins their outputs.
+---@class nn.Parallel: nn.Container
+local Parallel = define("nn.Parallel", "nn.Container")
+
+---@param inputDimension integer along which the input is sliced
+---@param outputDimension integer along which the outputs are joined
+function Parallel:__init(inputDimension, outputDimension)
+  parent.__init(self)
+  self.inputDimension = check.number(self, "inputDimension", inputDimension)
+  self.outputDimension = check.number(self, "outputDimension", outputDimension)
+end
+
+---A slice of a vector is a vector of one element.
+---@param self nn.Parallel
+---@param tensor torch.Tensor
+---@param i integer
+---@return torch.Tensor
+local function slice(self, tensor, i)
+  local dim = check.dimension(self, tensor, self.inputDimension)
+  return tensor:dim() == 1 and tensor:narrow(1, i, 1) or tensor:select(dim, i)
+end
+
+---@param input torch.Tensor
+---@return torch.Tensor
+function Parallel:updateOutput(input)
+  local dim = check.dimension(self, input, self.inputDimension)
+  if input:size(dim) ~= #self.modules then
+    check.that(self, false, ("%d slices along dimension %d"):format(#self.modules, dim), input)
+  end
+  native.keep(input)
+  for i, module in ipairs(self.modules) do
+    module.output = self:rethrowErrors(module, i, "updateOutput", slice(self, input, i))
+  end
+  return join(self, self.outputDimension, false)
+end
+
+branches.define_backward(Parallel, {
+  prepare = check_gradient,
+  operands = function(self, i, input, gradOutput)
+    return slice(self, input, i), gradient_part(self, i, self.outputDimension, gradOutput)
+  end,
+  collect = function(self, i, gradient, input)
+    if i == 1 then self.gradInput = values.zeros(self.gradInput, input) end
+    if gradient then slice(self, self.gradInput, i):copy(gradient) end
+  end,
+})
+
+Parallel.__tostring__ = branches.describe

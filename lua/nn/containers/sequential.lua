@@ -1,0 +1,171 @@
+local check = require("nn.check")
+local define = require("nn.define")
+
+---Feeds the output of each module to the next. `#sequential` is the number of modules.
+---@class nn.Sequential: nn.Container
+local Sequential, parent = define("nn.Sequential", "nn.Container")
+
+---LuaJIT ignores `__len` on tables, so the array part holds a placeholder for each module.
+---@param self nn.Sequential
+---@param length integer
+local function set_length(self, length)
+  for i = 1, length do
+    if rawget(self, i) == nil then rawset(self, i, false) end
+  end
+  for i = table.maxn(self), length + 1, -1 do
+    if rawget(self, i) == false then rawset(self, i, nil) end
+  end
+end
+
+---Brings the fields that mirror the modules up to date.
+---@param self nn.Sequential
+---@return nn.Sequential self
+local function refresh(self)
+  local first, last = self.modules[1], self.modules[#self.modules]
+  if first then
+    self.output, self.gradInput = last.output, first.gradInput
+  else
+    self:clearState()
+  end
+  return self
+end
+
+---@return integer
+function Sequential:__len()
+  return #self.modules
+end
+Sequential.__len__ = Sequential.__len
+
+---Puts a module at `index`, by default after the last.
+---@param module nn.Module
+---@param index? integer
+---@return nn.Sequential self
+function Sequential:insert(module, index)
+  local length = #self.modules + 1
+  index = index or length
+  if index < 1 or index > length then
+    check.fail(self, "index %d is out of range: expected 1 to %d", index, length)
+  end
+  table.insert(self.modules, index, check.module(self, module))
+  set_length(self, length)
+  return refresh(self)
+end
+
+---@param module nn.Module
+---@return nn.Sequential self
+function Sequential:add(module)
+  parent.add(self, module)
+  local length = #self.modules
+  if rawget(self, length) == nil then rawset(self, length, false) end
+  return refresh(self)
+end
+
+---Takes out the module at `index`, by default the last.
+---@param index? integer
+function Sequential:remove(index)
+  local length = #self.modules
+  index = index or length
+  if index < 1 or index > length then
+    check.fail(self, "index %d is out of range for %d modules", index, length)
+  end
+  table.remove(self.modules, index)
+  set_length(self, length - 1)
+  refresh(self)
+end
+
+---@param input nn.Value
+---@return nn.Value
+function Sequential:updateOutput(input)
+  local modules, value = self.modules, input
+  local length = #modules
+  -- Scripts also edit `modules` directly.
+  if self[length + 1] == false or self[length] == nil and length > 0 then
+    set_length(self, length)
+  end
+  for i = 1, length do
+    value = self:rethrowErrors(modules[i], i, "updateOutput", value)
+  end
+  self.output = value
+  return value
+end
+
+---Calls a backward method on each module, from the last.
+---@param self nn.Sequential
+---@param method string
+---@param returns boolean whether the method returns the gradient, or an earlier one has left it
+---@param input nn.Value
+---@param gradient nn.Value
+---@param factor? number
+---@return nn.Value
+local function run_backward(self, method, returns, input, gradient, factor)
+  local modules = self.modules
+  for i = #modules, 1, -1 do
+    local module, source = modules[i], input
+    if i > 1 then source = modules[i - 1].output end
+    local result = self:rethrowErrors(module, i, method, source, gradient, factor)
+    -- A layer that is frozen by an empty method returns nothing, and keeps its own gradInput.
+    if returns and result then module.gradInput = result end
+    gradient = module.gradInput
+  end
+  return gradient
+end
+
+---@param input nn.Value
+---@param gradOutput nn.Value
+---@return nn.Value
+function Sequential:updateGradInput(input, gradOutput)
+  self.gradInput = run_backward(self, "updateGradInput", true, input, gradOutput)
+  return self.gradInput
+end
+
+---@param input nn.Value
+---@param gradOutput nn.Value
+---@param scale? number
+---@return nn.Value
+function Sequential:backward(input, gradOutput, scale)
+  self.gradInput = run_backward(self, "backward", true, input, gradOutput, scale or 1)
+  return self.gradInput
+end
+
+---@param input nn.Value
+---@param gradOutput nn.Value
+---@param scale? number
+function Sequential:accGradParameters(input, gradOutput, scale)
+  run_backward(self, "accGradParameters", false, input, gradOutput, scale or 1)
+end
+
+---@param input nn.Value
+---@param gradOutput nn.Value
+---@param lr number
+function Sequential:accUpdateGradParameters(input, gradOutput, lr)
+  run_backward(self, "accUpdateGradParameters", false, input, gradOutput, lr)
+end
+
+---The placeholders stay out of files.
+---@param file any
+function Sequential:write(file)
+  local fields = {}
+  for key, field in pairs(self) do
+    if field ~= false or type(key) ~= "number" then fields[key] = field end
+  end
+  file:writeObject(fields)
+end
+
+---@param file any
+function Sequential:read(file)
+  parent.read(self, file)
+  set_length(self, type(self.modules) == "table" and #self.modules or 0)
+end
+
+---@return string
+function Sequential:__tostring__()
+  local route, lines = { "[input" }, {}
+  for i, module in ipairs(self.modules) do
+    route[i + 1] = ("(%d)"):format(i)
+    lines[i] = ("\n  (%d): %s"):format(i, (tostring(module):gsub("\n", "\n  ")))
+  end
+  return ("nn.Sequential {\n  %s -> output]%s\n}"):format(
+    table.concat(route, " -> "),
+    table.concat(lines)
+  )
+end

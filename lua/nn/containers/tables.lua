@@ -1,0 +1,171 @@
+---Containers whose output is the list of their modules' outputs.
+local branches = require("nn.containers.branches")
+local check = require("nn.check")
+local define = require("nn.define")
+local native = require("nn.native")
+local values = require("nn.values")
+
+---@param self nn.Container
+---@param count integer
+---@param input nn.Value
+---@param splits boolean whether each module takes its own item of the input
+---@return nn.Value[]
+local function run_forward(self, count, input, splits)
+  local modules = self.modules
+  local output = self.output ~= input and values.trim(self.output, count) or {}
+  native.keep(input)
+  for i = 1, count do
+    local source = input
+    if splits then source = input[i] end
+    output[i] = self:rethrowErrors(modules[i], i, "updateOutput", source)
+  end
+  self.output = output
+  return output
+end
+
+---Applies each module to the same input, and outputs the list of their results.
+---@class nn.ConcatTable: nn.Container
+local ConcatTable, parent = define("nn.ConcatTable", "nn.Container")
+
+function ConcatTable:__init()
+  parent.__init(self)
+  self.output = {}
+end
+
+---@param input nn.Value
+---@return nn.Value[]
+function ConcatTable:updateOutput(input)
+  return run_forward(self, #self.modules, input, false)
+end
+
+branches.define_backward(ConcatTable, {
+  fused = true,
+  prepare = function(self, _, gradOutput)
+    check.list(self, gradOutput, "gradOutput")
+  end,
+  operands = function(_, i, input, gradOutput)
+    return input, gradOutput[i]
+  end,
+})
+
+ConcatTable.__tostring__ = branches.describe
+
+---The routing of a container whose i-th module takes the i-th item.
+---@param count fun(self: any, input: any): integer
+---@return nn.Routing
+local function item_by_item(count)
+  return {
+    prepare = function(self, input, gradOutput)
+      local length = count(self, input)
+      check.list(self, gradOutput, "gradOutput")
+      self.gradInput = self.gradInput ~= gradOutput and values.trim(self.gradInput, length) or {}
+      return length
+    end,
+    operands = function(_, i, input, gradOutput)
+      return input[i], gradOutput[i]
+    end,
+    collect = function(self, i, gradient)
+      self.gradInput[i] = gradient
+    end,
+  }
+end
+
+---Applies its i-th module to the i-th item of the input, and outputs the list of their results.
+---@class nn.ParallelTable: nn.Container
+local ParallelTable = define("nn.ParallelTable", "nn.Container")
+
+function ParallelTable:__init()
+  parent.__init(self)
+  self.output, self.gradInput = {}, {}
+end
+
+---A tensor serves as the list of its slices.
+---@param self nn.Container
+---@param input nn.Value
+---@return integer
+local function module_count(self, input)
+  if type(input) ~= "userdata" then check.list(self, input, nil, #self.modules) end
+  return #self.modules
+end
+
+---@param input nn.Value
+---@return nn.Value[]
+function ParallelTable:updateOutput(input)
+  return run_forward(self, module_count(self, input), input, true)
+end
+
+branches.define_backward(ParallelTable, item_by_item(module_count))
+
+ParallelTable.__tostring__ = branches.describe
+
+---Applies one module to every item of the input, through as many clones as it needs.
+---@class nn.MapTable: nn.Container
+local MapTable = define("nn.MapTable", "nn.Container")
+
+---@param module? nn.Module
+---@param shared? boolean whether the clones share its parameters; true by default
+function MapTable:__init(module, shared)
+  parent.__init(self)
+  self.shared = shared == nil or shared
+  self.sharedparams = { "weight", "bias", "gradWeight", "gradBias" }
+  self.output, self.gradInput = {}, {}
+  if module then self:add(module) end
+end
+
+---@param module nn.Module
+---@return nn.MapTable self
+function MapTable:add(module)
+  if self.module then check.fail(self, "it holds a single module, and has one already") end
+  self.module = check.module(self, module)
+  self.modules[1] = module
+  return self
+end
+
+---@param self nn.MapTable
+---@param count integer
+---@return integer count
+local function grow(self, count)
+  if not self.module then check.fail(self, "it has no module yet") end
+  self.module = self.modules[1] or self.module -- `replace` may have changed it
+  self.modules[1] = self.module
+  local fields = self.shared and self.sharedparams or {}
+  for i = #self.modules + 1, count do
+    self.modules[i] = self.module:clone(unpack(fields))
+  end
+  return count
+end
+
+---@param self nn.MapTable
+---@param input nn.Value
+---@return integer
+local function item_count(self, input)
+  return grow(self, #check.list(self, input))
+end
+
+---Sets the number of clones, the module itself included.
+---@param n integer
+function MapTable:resize(n)
+  values.trim(self.modules, grow(self, n))
+end
+
+---@param input nn.Value[]
+---@return nn.Value[]
+function MapTable:updateOutput(input)
+  return run_forward(self, item_count(self, input), input, true)
+end
+
+branches.define_backward(MapTable, item_by_item(item_count))
+
+---Drops the clones too, unless they have parameters of their own.
+---@return nn.MapTable self
+function MapTable:clearState()
+  local learns = not self.shared and #parent.parameters(self) > 0
+  if not learns then values.trim(self.modules, 1) end
+  return parent.clearState(self)
+end
+
+---@return string
+function MapTable:__tostring__()
+  if not self.module then return self.__typename .. " { }" end
+  return ("%s {\n  %s\n}"):format(self.__typename, (tostring(self.module):gsub("\n", "\n  ")))
+end

@@ -1,0 +1,43 @@
+local native = require("nn.native")
+local torch = require("torch")
+local utils = require("nn.utils")
+
+---One pass does both backward methods, unless a script has replaced either.
+---@param methods table<string, function>
+---@param parent table
+---@return function
+local function guarded_backward(methods, parent)
+  local propagate, accumulate = methods.updateGradInput, methods.accGradParameters
+  local fused = methods.backward
+  return function(self, input, gradOutput, scale)
+    local intact = self.updateGradInput == propagate and self.accGradParameters == accumulate
+    return (intact and fused or parent.backward)(self, input, gradOutput, scale)
+  end
+end
+
+---Declares a class of nn. With `layer`, its methods are those of that layer in C, which read the
+---fields that its descriptor names.
+---@param name string
+---@param parent_name? string
+---@param layer? string
+---@return any class
+---@return any parent
+local function define(name, parent_name, layer)
+  local class, parent = torch.class(name, parent_name)
+  if not layer then return class, parent end
+
+  local methods, buffers = native.methods(layer)
+  for key, method in pairs(methods) do
+    class[key] = key == "backward" and guarded_backward(methods, parent) or method
+  end
+  if #buffers > 0 and parent.clearState then
+    ---@return nn.Module self
+    function class:clearState()
+      utils.clear(self, buffers)
+      return parent.clearState(self)
+    end
+  end
+  return class, parent
+end
+
+return define

@@ -1,0 +1,1 @@
+---Containers that place modules on devices.

@@ -1,0 +1,16 @@
+---nn: neural-network modules, containers and criteria.
+require("torch")
+local nn = require("nn.package")
+package.loaded.nn = nn
+
+require("nn.utils")
+require("nn.module")
+require("nn.containers")
+require("nn.layers")
+require("nn.criteria")
+require("nn.spatial")
+require("nn.special")
+require("nn.graph")
+require("nn.devices")
+
+return nn

@@ -1,0 +1,101 @@
+---Layers that pick or place elements by position. The gradient of a position is zero.
+local check = require("nn.check")
+local define = require("nn.define")
+local torch = require("torch")
+local values = require("nn.values")
+
+---From `{x, positions}` makes `x:index(dimension, positions)`.
+---@class nn.Index: nn.Module
+local Index, Module = define("nn.Index", "nn.Module")
+
+---@param dimension integer
+function Index:__init(dimension)
+  Module.__init(self)
+  self.dimension = check.number(self, "the dimension", dimension)
+  self.gradInput = { torch.Tensor(), torch.Tensor() }
+end
+
+---@param self nn.Module
+---@param input any
+---@return torch.Tensor source
+---@return torch.Tensor selector
+local function operands(self, input)
+  check.list(self, input, nil, 2)
+  local source = check.tensor(self, input[1], "input 1")
+  if torch.type(self.output) ~= torch.type(source) then self.output = source.new() end
+  return source, check.tensor(self, input[2], "input 2")
+end
+
+---@param input torch.Tensor[]
+---@return torch.Tensor
+function Index:updateOutput(input)
+  local source, positions = operands(self, input)
+  return self.output:index(source, check.dimension(self, source, self.dimension), positions)
+end
+
+---@param input torch.Tensor[]
+---@param gradOutput torch.Tensor
+---@return torch.Tensor[]
+function Index:updateGradInput(input, gradOutput)
+  local source, positions = operands(self, input)
+  self.gradInput = values.zeros(self.gradInput, input, torch.type(source))
+  self.gradInput[1]:indexAdd(check.dimension(self, source, self.dimension), positions, gradOutput)
+  return self.gradInput
+end
+
+---From `{x, mask}` makes the vector of the elements of `x` where the mask is set.
+---@class nn.MaskedSelect: nn.Module
+local MaskedSelect = define("nn.MaskedSelect", "nn.Module")
+
+---@param input torch.Tensor[]
+---@return torch.Tensor
+function MaskedSelect:updateOutput(input)
+  local source, mask = operands(self, input)
+  return self.output:maskedSelect(source, mask)
+end
+
+---@param input torch.Tensor[]
+---@param gradOutput torch.Tensor
+---@return torch.Tensor[]
+function MaskedSelect:updateGradInput(input, gradOutput)
+  local _, mask = operands(self, input)
+  self.gradInput = values.zeros(self.gradInput, input)
+  self.gradInput[1]:maskedCopy(mask, gradOutput)
+  return self.gradInput
+end
+
+---Replaces each position in the input, a tensor or a number, with a vector that has a 1 there.
+---@class nn.OneHot: nn.Module
+local OneHot = define("nn.OneHot", "nn.Module")
+
+---@param outputSize integer the length of the vectors
+function OneHot:__init(outputSize)
+  Module.__init(self)
+  self.outputSize = check.number(self, "outputSize", outputSize)
+end
+
+---@param input torch.Tensor|number
+---@return torch.Tensor
+function OneHot:updateOutput(input)
+  local sizes, positions = {}, input
+  if type(input) == "number" then
+    positions = torch.LongTensor({ input })
+  else
+    sizes = check.tensor(self, input):size():totable()
+    check.that(self, #sizes > 0, "positions", input)
+  end
+  ---@cast positions torch.Tensor
+  table.insert(sizes, self.outputSize)
+  local rows = self.output:resize(unpack(sizes)):zero():view(-1, self.outputSize)
+  local ok, message = pcall(rows.scatter, rows, 2, positions:contiguous():view(-1, 1), 1)
+  if not ok then check.fail(self, "%s", message) end
+  return self.output
+end
+
+---@param input torch.Tensor|number
+---@return torch.Tensor|number
+function OneHot:updateGradInput(input)
+  if type(input) == "number" then return 0 end
+  self.gradInput = values.zeros(self.gradInput, input, torch.type(self.output))
+  return self.gradInput
+end

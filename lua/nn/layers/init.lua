@@ -1,0 +1,12 @@
+---The common layers.
+require("nn.layers.activations")
+require("nn.layers.linear")
+require("nn.layers.normalization")
+require("nn.layers.dropout")
+require("nn.layers.shapes")
+require("nn.layers.reductions")
+require("nn.layers.table_arithmetic")
+require("nn.layers.table_plumbing")
+require("nn.layers.indexing")
+require("nn.layers.passing")
+require("nn.layers.conversion")

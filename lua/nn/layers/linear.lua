@@ -1,0 +1,219 @@
+---Layers that are linear in their input or in their weight.
+local check = require("nn.check")
+local define = require("nn.define")
+local nn = require("nn.package")
+local torch = require("torch")
+
+local Module = nn.Module
+
+---Draws a parameter uniformly, with deviation `stdv` or else from within `1 / sqrt(fan_in)` of 0.
+---@param parameter torch.Tensor
+---@param stdv number?
+---@param fan_in integer
+local function draw(parameter, stdv, fan_in)
+  local bound = stdv and stdv * math.sqrt(3) or 1 / math.sqrt(fan_in)
+  parameter:uniform(-bound, bound)
+end
+
+---A parameter and its gradient, both zero.
+---@param module nn.Module
+---@param ... any sizes
+---@return torch.Tensor
+---@return torch.Tensor
+local function new_parameter(module, ...)
+  local sizes = check.sizes(module, ...)
+  for _, size in ipairs(sizes:totable()) do
+    check.that(module, size >= 1, "sizes of at least 1", size)
+  end
+  return torch.Tensor(sizes):zero(), torch.Tensor(sizes):zero()
+end
+
+---`weight * x + bias`, for a vector or a batch of them.
+---@class nn.Linear: nn.Module
+local Linear = define("nn.Linear", "nn.Module", "Linear")
+
+---@param inputSize integer
+---@param outputSize integer
+---@param bias? boolean true by default
+function Linear:__init(inputSize, outputSize, bias)
+  Module.__init(self)
+  check.number(self, "inputSize", inputSize)
+  check.number(self, "outputSize", outputSize)
+  self.weight, self.gradWeight = new_parameter(self, outputSize, inputSize)
+  if bias ~= false then
+    self.bias, self.gradBias = new_parameter(self, outputSize)
+  end
+  self:reset()
+end
+
+---@return nn.Linear self
+function Linear:noBias()
+  self.bias, self.gradBias = nil, nil
+  return self
+end
+
+---@param stdv? number
+---@return nn.Linear self
+function Linear:reset(stdv)
+  draw(self.weight, stdv, self.weight:size(2))
+  if self.bias then draw(self.bias, stdv, self.weight:size(2)) end
+  return self
+end
+
+---For subclasses: makes `addBuffer` a vector with a 1 for each sample.
+---@param input torch.Tensor
+function Linear:updateAddBuffer(input)
+  self.addBuffer = (self.addBuffer or input.new()):resize(input:size(1)):fill(1)
+end
+
+Linear.sharedAccUpdateGradParameters = Module.defaultAccUpdateGradParameters
+
+---@return string
+function Linear:__tostring__()
+  local text = ("%s(%d -> %d)"):format(torch.type(self), self.weight:size(2), self.weight:size(1))
+  return self.bias and text or text .. " without bias"
+end
+
+---Adds a learned bias to each sample.
+---@class nn.Add: nn.Module
+local Add = define("nn.Add", "nn.Module", "CAdd")
+
+---@param inputSize integer|torch.Storage the size of one sample
+---@param scalar? boolean whether one number serves all elements
+function Add:__init(inputSize, scalar)
+  Module.__init(self)
+  self.scalar = scalar
+  self.bias, self.gradBias = new_parameter(self, scalar and 1 or inputSize)
+  self:reset()
+end
+
+---@param stdv? number
+function Add:reset(stdv)
+  draw(self.bias, stdv, self.bias:size(1))
+end
+
+---Adds a learned bias, which is repeated along its dimensions of size 1 and over the batch.
+---@class nn.CAdd: nn.Module
+local CAdd = define("nn.CAdd", "nn.Module", "CAdd")
+
+---@param ... any the sizes of the bias, as numbers or a LongStorage
+function CAdd:__init(...)
+  Module.__init(self)
+  self.bias, self.gradBias = new_parameter(self, ...)
+  self.size = self.bias:size()
+  self.output:resize(self.size):zero()
+  self:reset()
+end
+
+---@param stdv? number
+function CAdd:reset(stdv)
+  draw(self.bias, stdv, self.bias:nElement())
+end
+
+---Multiplies by one learned number.
+---@class nn.Mul: nn.Module
+local Mul = define("nn.Mul", "nn.Module", "CMul")
+
+function Mul:__init()
+  Module.__init(self)
+  self.weight, self.gradWeight = new_parameter(self, 1)
+  self:reset()
+end
+
+---@param stdv? number
+function Mul:reset(stdv)
+  draw(self.weight, stdv, self.weight:nElement())
+end
+
+---Multiplies by a learned weight, which is repeated along its dimensions of size 1 and over the
+---batch.
+---@class nn.CMul: nn.Module
+local CMul = define("nn.CMul", "nn.Module", "CMul")
+
+---@param ... any the sizes of the weight, as numbers or a LongStorage
+function CMul:__init(...)
+  Module.__init(self)
+  self.weight, self.gradWeight = new_parameter(self, ...)
+  self.size = self.weight:size()
+  self.output:resize(self.size):zero()
+  self:reset()
+end
+
+CMul.reset = Mul.reset
+
+---An embedding: replaces each position in the input with that row of the weight.
+---@class nn.LookupTable: nn.Module
+local LookupTable = define("nn.LookupTable", "nn.Module", "LookupTable")
+
+LookupTable.__version = 4
+
+---@param nIndex integer the number of rows
+---@param nOutput integer their length
+---@param paddingValue? integer a row that does not learn
+---@param maxNorm? number rows that are looked up are first scaled down to this norm
+---@param normType? number 2 by default
+function LookupTable:__init(nIndex, nOutput, paddingValue, maxNorm, normType)
+  Module.__init(self)
+  check.number(self, "nIndex", nIndex)
+  check.number(self, "nOutput", nOutput)
+  self.weight, self.gradWeight = new_parameter(self, nIndex, nOutput)
+  self.paddingValue = paddingValue or 0
+  self.maxNorm, self.normType = maxNorm, normType
+  self:reset()
+end
+
+---@param stdv? number 1 by default
+function LookupTable:reset(stdv)
+  self.weight:normal(0, stdv or 1)
+end
+
+local setters = { setPadding = "paddingValue", setMaxNorm = "maxNorm", setNormType = "normType" }
+for method, field in pairs(setters) do
+  LookupTable[method] = function(self, value)
+    self[field] = value
+    return self
+  end
+end
+
+---Divides each row's gradient by the number of times that it occurs in the input.
+---@return nn.LookupTable self
+function LookupTable:scaleGradByFreq()
+  self.shouldScaleGradByFreq = true
+  return self
+end
+
+---Drops `gradWeight`, for training by `accUpdateGradParameters` alone.
+---@return nn.LookupTable self
+function LookupTable:accUpdateOnly()
+  self.gradWeight = nil
+  return self
+end
+
+---For subclasses: the input as a contiguous LongTensor.
+---@param input torch.Tensor
+---@return torch.Tensor
+function LookupTable:makeInputContiguous(input)
+  return input:long():contiguous()
+end
+
+---Scales the rows that `input` names down to `maxNorm`, if that is set.
+---@param input torch.Tensor
+function LookupTable:renorm(input)
+  if not self.maxNorm or not torch.isTensor(input) or input:dim() == 0 then return end
+  local positions, count = input:long():contiguous():view(-1), self.weight:size(1)
+  local worst = positions:min() < 1 and positions:min() or positions:max()
+  check.that(self, worst >= 1 and worst <= count, "positions from 1 to " .. count, worst)
+  local rows = self.weight:index(1, positions)
+  self.weight:indexCopy(1, positions, rows:renorm(self.normType or 2, 1, self.maxNorm))
+end
+
+local look_up = LookupTable.updateOutput
+
+---@param input torch.Tensor
+---@return torch.Tensor
+function LookupTable:updateOutput(input)
+  self:renorm(input)
+  return look_up(self, input)
+end
+
+LookupTable.sharedAccUpdateGradParameters = Module.defaultAccUpdateGradParameters

@@ -1,0 +1,129 @@
+---Layers that pass a value on, or ignore it, and differ in what they do with its gradient.
+local check = require("nn.check")
+local define = require("nn.define")
+local torch = require("torch")
+local values = require("nn.values")
+
+---Outputs its input, whatever that is.
+---@class nn.Identity: nn.Module
+local Identity, Module = define("nn.Identity", "nn.Module")
+
+---@param input nn.Value
+---@return nn.Value
+function Identity:updateOutput(input)
+  self.output = input
+  return input
+end
+
+---@param _ nn.Value
+---@param gradOutput nn.Value
+---@return nn.Value
+function Identity:updateGradInput(_, gradOutput)
+  self.gradInput = gradOutput
+  return gradOutput
+end
+
+---Outputs its input, and stops the gradient.
+---@class nn.ZeroGrad: nn.Module
+local ZeroGrad = define("nn.ZeroGrad", "nn.Module")
+
+ZeroGrad.updateOutput = Identity.updateOutput
+
+---@param input nn.Value
+---@return nn.Value
+function ZeroGrad:updateGradInput(input)
+  self.gradInput = values.zeros(self.gradInput, input)
+  return self.gradInput
+end
+
+---Outputs its input, and multiplies the gradient by `-lambda`.
+---@class nn.GradientReversal: nn.Module
+local GradientReversal = define("nn.GradientReversal", "nn.Module")
+
+GradientReversal.__version = 2
+GradientReversal.lambda = 1 -- for files from before that field
+
+---@param lambda? number 1 by default
+function GradientReversal:__init(lambda)
+  Module.__init(self)
+  self:setLambda(lambda or 1)
+end
+
+---@param lambda number
+function GradientReversal:setLambda(lambda)
+  self.lambda = check.number(self, "lambda", lambda)
+end
+
+GradientReversal.updateOutput = Identity.updateOutput
+
+---@param _ torch.Tensor
+---@param gradOutput torch.Tensor
+---@return torch.Tensor
+function GradientReversal:updateGradInput(_, gradOutput)
+  self.gradInput = values.copy(self.gradInput, check.tensor(self, gradOutput, "gradOutput"))
+  return self.gradInput:mul(-self.lambda)
+end
+
+---Outputs a constant, once for each sample if it is told what one is. Its gradient is zero.
+---@class nn.Constant: nn.Module
+local Constant = define("nn.Constant", "nn.Module")
+
+---@param value number|torch.Tensor
+---@param nInputDim? integer the dimensions of one sample
+function Constant:__init(value, nInputDim)
+  Module.__init(self)
+  self.value = type(value) == "number" and torch.Tensor({ value })
+    or check.tensor(self, value, "the value")
+  self.nInputDim = nInputDim
+end
+
+---@param input torch.Tensor
+---@return torch.Tensor
+function Constant:updateOutput(input)
+  local value = self.value
+  if self.nInputDim and check.tensor(self, input):dim() > self.nInputDim then
+    local sizes = value:size():totable()
+    value = value:contiguous():view(1, unpack(sizes)):expand(input:size(1), unpack(sizes))
+  end
+  self.output = values.copy(self.output, value)
+  return self.output
+end
+
+Constant.updateGradInput = ZeroGrad.updateGradInput
+
+---Like Identity, but prints the size of each input and gradOutput.
+---@class nn.PrintSize: nn.Module
+local PrintSize = define("nn.PrintSize", "nn.Module")
+
+---@param prefix? string printed before the sizes
+function PrintSize:__init(prefix)
+  Module.__init(self)
+  self.prefix = prefix or "PrintSize"
+end
+
+---@param value nn.Value
+---@return string
+local function sizes_of(value)
+  if torch.isTensor(value) then return table.concat(value:size():totable(), "x") end
+  if torch.type(value) ~= "table" then return torch.type(value) end
+  local parts = {}
+  for i, item in ipairs(value) do
+    parts[i] = sizes_of(item)
+  end
+  return "{" .. table.concat(parts, ", ") .. "}"
+end
+
+---@param input nn.Value
+---@return nn.Value
+function PrintSize:updateOutput(input)
+  print(("%s:input %s"):format(self.prefix, sizes_of(input)))
+  return Identity.updateOutput(self, input)
+end
+
+---@param input nn.Value
+---@param gradOutput nn.Value
+---@return nn.Value
+function PrintSize:updateGradInput(input, gradOutput)
+  print(("%s:gradOutput %s"):format(self.prefix, sizes_of(gradOutput)))
+  return Identity.updateGradInput(self, input, gradOutput)
+end

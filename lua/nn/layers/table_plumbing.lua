@@ -1,0 +1,245 @@
+---Layers that take tables apart and put them together. Their outputs hold the input's own tensors.
+local check = require("nn.check")
+local define = require("nn.define")
+local native = require("nn.native")
+local nn = require("nn.package")
+local torch = require("torch")
+local values = require("nn.values")
+
+local Module = nn.Module
+
+---Declares a class whose results are dropped, not converted, since they may be the caller's.
+---@param name string
+---@return any class
+local function define_plumbing(name)
+  local class = define(name, "nn.Module")
+  class.__init = function(self)
+    Module.__init(self)
+    self.output, self.gradInput = {}, {}
+  end
+  class.type = function(self, type, tensorCache)
+    if type then self:clearState() end
+    return Module.type(self, type, tensorCache)
+  end
+  return class
+end
+
+---The list of the slices of a tensor along one dimension.
+---@class nn.SplitTable: nn.Module
+local SplitTable = define("nn.SplitTable", "nn.Module")
+
+---@param dimension integer negative to count from the end
+---@param nInputDims? integer the dimensions of one sample, within which `dimension` then counts
+function SplitTable:__init(dimension, nInputDims)
+  Module.__init(self)
+  self.dimension, self.nInputDims = check.number(self, "the dimension", dimension), nInputDims
+end
+
+---@param input torch.Tensor
+---@return torch.Tensor[]
+function SplitTable:updateOutput(input)
+  local dim, slices = check.dimension(self, input, self.dimension, self.nInputDims), {}
+  for i = 1, input:size(dim) do
+    slices[i] = input:dim() == 1 and input:narrow(1, i, 1) or input:select(dim, i)
+  end
+  native.keep(input) -- a write to one slice would lift the claims on the others
+  self.output = slices
+  return slices
+end
+
+---@param input torch.Tensor
+---@param gradOutput torch.Tensor[]
+---@return torch.Tensor?
+function SplitTable:updateGradInput(input, gradOutput)
+  if not self.gradInput then return nil end
+  local dim = check.dimension(self, input, self.dimension, self.nInputDims)
+  check.list(self, gradOutput, "gradOutput", input:size(dim))
+  self.gradInput = values.zeros(self.gradInput, input)
+  for i = 1, input:size(dim) do
+    self.gradInput:narrow(dim, i, 1):copy(gradOutput[i])
+  end
+  return self.gradInput
+end
+
+---One item of a table.
+---@class nn.SelectTable: nn.Module
+local SelectTable = define_plumbing("nn.SelectTable")
+
+---@param index integer|string negative to count from the end
+function SelectTable:__init(index)
+  Module.__init(self)
+  self.index, self.gradInput = index, {}
+end
+
+---@param self nn.SelectTable
+---@param input any
+---@return any key
+local function selected_key(self, input)
+  local key = self.index
+  check.list(self, input)
+  if type(key) == "number" and key < 0 then key = #input + key + 1 end
+  if input[key] == nil then
+    check.that(self, false, "a table with item " .. tostring(self.index), input)
+  end
+  return key
+end
+
+---@param input table
+---@return nn.Value
+function SelectTable:updateOutput(input)
+  self.output = input[selected_key(self, input)]
+  return self.output
+end
+
+---@param input table
+---@param gradOutput nn.Value
+---@return table
+function SelectTable:updateGradInput(input, gradOutput)
+  local key = selected_key(self, input)
+  self.gradInput = values.zeros(self.gradInput, input)
+  self.gradInput[key] = values.copy(self.gradInput[key], gradOutput)
+  return self.gradInput
+end
+
+---@return string
+function SelectTable:__tostring__()
+  return ("%s(%s)"):format(torch.type(self), self.index)
+end
+
+---A run of the items of a list.
+---@class nn.NarrowTable: nn.Module
+local NarrowTable = define_plumbing("nn.NarrowTable")
+
+---@param offset integer
+---@param length? integer 1 by default
+function NarrowTable:__init(offset, length)
+  Module.__init(self)
+  self.offset, self.length = check.number(self, "the offset", offset), length or 1
+  self.output, self.gradInput = {}, {}
+end
+
+---@param input nn.Value[]
+---@return nn.Value[]
+function NarrowTable:updateOutput(input)
+  local last = self.offset + self.length - 1
+  self.output = table.move(check.list(self, input, nil, last), self.offset, last, 1, {})
+  return self.output
+end
+
+---@param input nn.Value[]
+---@param gradOutput nn.Value[]
+---@return nn.Value[]
+function NarrowTable:updateGradInput(input, gradOutput)
+  check.list(self, gradOutput, "gradOutput", self.length)
+  local gradients = values.zeros(self.gradInput, input)
+  for i = 1, self.length do
+    local place = self.offset + i - 1
+    gradients[place] = values.copy(gradients[place], gradOutput[i])
+  end
+  self.gradInput = gradients
+  return gradients
+end
+
+---The tensors of nested lists as one list, depth first.
+---@class nn.FlattenTable: nn.Module
+local FlattenTable = define_plumbing("nn.FlattenTable")
+
+---The nesting of `value`, with what `leaf` returns in place of each tensor.
+---@param value nn.Value
+---@param leaf fun(tensor: any): any
+---@return any
+local function map_leaves(value, leaf)
+  if type(value) ~= "table" then return leaf(value) end
+  local mapped = {}
+  for i, item in ipairs(value) do
+    mapped[i] = map_leaves(item, leaf)
+  end
+  return mapped
+end
+
+---@param input nn.Value[]
+---@return torch.Tensor[]
+function FlattenTable:updateOutput(input)
+  local leaves = {}
+  map_leaves(check.list(self, input), function(tensor)
+    leaves[#leaves + 1] = tensor
+  end)
+  self.output = leaves
+  return leaves
+end
+
+---@param input nn.Value[]
+---@param gradOutput torch.Tensor[]
+---@return nn.Value[]
+function FlattenTable:updateGradInput(input, gradOutput)
+  local used = 0
+  check.list(self, gradOutput, "gradOutput")
+  self.gradInput = map_leaves(check.list(self, input), function()
+    used = used + 1
+    return gradOutput[used]
+  end)
+  check.list(self, gradOutput, "gradOutput", used)
+  return self.gradInput
+end
+
+---From `{{a1, a2}, {b1, b2}}` makes `{{a1, b1}, {a2, b2}}`, for any number of lists.
+---@class nn.ZipTable: nn.Module
+local ZipTable = define_plumbing("nn.ZipTable")
+
+---@param self nn.Module
+---@param lists nn.Value[][]
+---@param name string
+---@return nn.Value[][]
+local function zip(self, lists, name)
+  local zipped = {}
+  for i, list in ipairs(check.list(self, lists, name)) do
+    for j, item in ipairs(check.list(self, list, "each item")) do
+      zipped[j] = zipped[j] or {}
+      zipped[j][i] = item
+    end
+  end
+  return zipped
+end
+
+---@param input nn.Value[][]
+---@return nn.Value[][]
+function ZipTable:updateOutput(input)
+  self.output = zip(self, input, "the input")
+  return self.output
+end
+
+---@param _ nn.Value[][]
+---@param gradOutput nn.Value[][]
+---@return nn.Value[][]
+function ZipTable:updateGradInput(_, gradOutput)
+  self.gradInput = zip(self, gradOutput, "gradOutput")
+  return self.gradInput
+end
+
+---From `{x, {a, b, ...}}` makes `{{x, a}, {x, b}, ...}`.
+---@class nn.ZipTableOneToMany: nn.Module
+local ZipTableOneToMany = define_plumbing("nn.ZipTableOneToMany")
+
+---@param input table
+---@return nn.Value[][]
+function ZipTableOneToMany:updateOutput(input)
+  local output = {}
+  for i, item in ipairs(check.list(self, check.list(self, input, nil, 2)[2], "input 2")) do
+    output[i] = { input[1], item }
+  end
+  native.keep(input[1])
+  self.output = output
+  return output
+end
+
+---@param input table
+---@param gradOutput nn.Value[][]
+---@return table
+function ZipTableOneToMany:updateGradInput(input, gradOutput)
+  local sum, rest = values.zeros(self.gradInput[1], input[1]), {}
+  for i, pair in ipairs(check.list(self, gradOutput, "gradOutput", #input[2])) do
+    sum, rest[i] = values.add(sum, pair[1]), pair[2]
+  end
+  self.gradInput = { sum, rest }
+  return self.gradInput
+end

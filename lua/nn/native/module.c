@@ -1,0 +1,111 @@
+/* nn.native: the methods of any layer or criterion, driven by its descriptor. */
+#include "nn/native/fields.h"
+
+enum { DEEPEST_NESTING = 100 };
+
+static int update_output(lua_State *L) {
+    frame state;
+    rk_call *call = &state.call;
+    rkl_read_module(L, &state);
+    rk_status status = rk_run_forward(call);
+    if (status != RK_OK && rkl_worth_retrying(L, status)) status = rk_run_forward(call);
+    if (status != RK_OK) rkl_module_raise(L);
+    if (!call->layer->is_criterion) return 1;
+
+    double loss = 0;
+    if (rk_storage_get(call->output->storage, call->output->offset, &loss) != RK_OK)
+        rkl_module_raise(L);
+    lua_pushnumber(L, loss);
+    rkl_set_field(L, OUTPUT);
+    return 1;
+}
+
+static double read_scale(lua_State *L) {
+    if (lua_isnumber(L, SCALE)) return lua_tonumber(L, SCALE);
+    if (lua_toboolean(L, SCALE))
+        RKL_MODULE_FAIL(L, "expected a number as the scale, got %s", RKL_VALUE(L, SCALE));
+    return 1;
+}
+
+static int run_backward(lua_State *L, bool propagate, bool accumulate) {
+    frame state;
+    rk_call *call = &state.call;
+    rkl_read_module(L, &state);
+    if (!call->layer->is_criterion && !(call->grad_output = rkl_to_tensor(L, THIRD)))
+        RKL_MODULE_FAIL(L, "expected a tensor as gradOutput, got %s", RKL_VALUE(L, THIRD));
+    const double scale = accumulate ? read_scale(L) : 1;
+    if (accumulate) rkl_read_grad_params(L, call);
+    if (propagate) rkl_push_grad_input(L, &state);
+    rk_status status = rk_run_backward(call, accumulate, scale);
+    /* A second attempt at accumulating could add a gradient twice. */
+    if (status != RK_OK && !accumulate && rkl_worth_retrying(L, status))
+        status = rk_run_backward(call, false, scale);
+    if (status != RK_OK) rkl_module_raise(L);
+    return propagate;
+}
+
+static int update_grad_input(lua_State *L) {
+    return run_backward(L, true, false);
+}
+
+static int acc_grad_parameters(lua_State *L) {
+    return run_backward(L, false, true);
+}
+
+static int backward(lua_State *L) {
+    return run_backward(L, true, true);
+}
+
+static void add_method(lua_State *L, const rk_layer *layer, const char *name,
+                       lua_CFunction method) {
+    rkl_push_field_names(L, layer);
+    lua_pushcclosure(L, method, UPVALUES);
+    lua_setfield(L, -2, name);
+}
+
+static int methods(lua_State *L) {
+    const rk_layer *layer = NULL;
+    RKL_RUN(L, "nn", rk_layer_find(&layer, luaL_checkstring(L, 1)));
+    luaL_checkstack(L, UPVALUES + LUA_MINSTACK, layer->name);
+    lua_newtable(L);
+    add_method(L, layer, "updateOutput", update_output);
+    add_method(L, layer, "updateGradInput", update_grad_input);
+    if (layer->params[0].field) add_method(L, layer, "accGradParameters", acc_grad_parameters);
+    if (layer->params[0].field && layer->backward) add_method(L, layer, "backward", backward);
+
+    lua_newtable(L);
+    RK_EACH_SLOT(i, layer->buffers) {
+        if (!rk_buffer_is_transient(&layer->buffers[i])) continue;
+        lua_pushstring(L, layer->buffers[i].field);
+        lua_rawseti(L, -2, (int)lua_objlen(L, -2) + 1);
+    }
+    return 2;
+}
+
+/* Keeps the value on top of the stack. Objects such as modules are not looked into. */
+static void keep_value(lua_State *L, int depth) {
+    const rk_tensor *tensor = rkl_to_tensor(L, -1);
+    if (tensor) rk_tensor_keep(tensor);
+    if (!lua_istable(L, -1)) return;
+    if (luaL_getmetafield(L, -1, "__typename")) {
+        lua_pop(L, 1);
+        return;
+    }
+    if (depth == DEEPEST_NESTING)
+        luaL_error(L, "nn: tables of tensors may be nested %d deep, and not in a cycle", depth);
+    luaL_checkstack(L, 4, "nested tables");
+    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) keep_value(L, depth + 1);
+}
+
+static int keep(lua_State *L) {
+    lua_settop(L, 1);
+    keep_value(L, 0);
+    return 0;
+}
+
+int luaopen_nn_native(lua_State *L) {
+    static const luaL_Reg functions[] = {{"methods", methods}, {"keep", keep}, {NULL, NULL}};
+    lua_newtable(L);
+    luaL_setfuncs(L, functions, 0);
+    return 1;
+}

@@ -1,0 +1,174 @@
+---Gathering parameters into one vector, and stepping each of them once.
+local torch = require("torch")
+
+local parameters = {}
+
+---@class nn.Stretch a run of elements in a storage that one or more parameters cover
+---@field first integer
+---@field last integer
+---@field owner torch.Tensor one of those parameters
+---@field place? integer where it starts in the vector
+
+---@class nn.Layout
+---@field stretches nn.Stretch[] in the order of the vector
+---@field places table<integer, integer> where each parameter starts in the vector
+---@field count integer
+
+---How many elements of its storage a tensor covers, which it must do without gaps.
+---@param tensor torch.Tensor
+---@return integer
+local function extent(tensor)
+  local dims = {}
+  for d = 1, tensor:dim() do
+    dims[d] = d
+  end
+  table.sort(dims, function(a, b)
+    return tensor:stride(a) < tensor:stride(b)
+  end)
+  local span = 1
+  for _, d in ipairs(dims) do
+    if tensor:size(d) > 1 and tensor:stride(d) > span then
+      error("cannot flatten a parameter with gaps between its elements: make it contiguous", 0)
+    end
+    span = span + (tensor:size(d) - 1) * tensor:stride(d)
+  end
+  return span
+end
+
+---Storages come in the order of their first use, and elements that nothing covers are left out.
+---@param tensors torch.Tensor[]
+---@return nn.Layout
+local function lay_out(tensors)
+  local groups, group_of = {}, {}
+  for i, tensor in ipairs(tensors) do
+    if torch.type(tensor) ~= torch.type(tensors[1]) then
+      local message = "cannot flatten parameters of two types, %s and %s"
+      error(message:format(torch.type(tensors[1]), torch.type(tensor)), 0)
+    end
+    if tensor:dim() > 0 then
+      local key, first = torch.pointer(tensor:storage()), tensor:storageOffset()
+      if not group_of[key] then
+        group_of[key] = {}
+        table.insert(groups, group_of[key])
+      end
+      table.insert(group_of[key], { index = i, first = first, last = first + extent(tensor) - 1 })
+    end
+  end
+
+  local layout = { stretches = {}, places = {}, count = 0 }
+  for _, group in ipairs(groups) do
+    table.sort(group, function(a, b)
+      return a.first < b.first
+    end)
+    local stretch
+    for _, part in ipairs(group) do
+      if not stretch or part.first > stretch.last + 1 then
+        local owner = tensors[part.index]
+        stretch =
+          { first = part.first, last = part.first - 1, owner = owner, place = layout.count + 1 }
+        table.insert(layout.stretches, stretch)
+      end
+      layout.count = layout.count + math.max(part.last - stretch.last, 0)
+      stretch.last = math.max(stretch.last, part.last)
+      layout.places[part.index] = stretch.place + part.first - stretch.first
+    end
+  end
+  return layout
+end
+
+---@param stretch nn.Stretch
+---@return torch.Tensor
+local function as_vector(stretch)
+  local owner, size = stretch.owner, stretch.last - stretch.first + 1
+  return owner.new():set(owner:storage(), stretch.first, torch.LongStorage({ size }))
+end
+
+---Tensors that already lie end to end stay where they are, so an earlier vector stays attached.
+---@param tensors torch.Tensor[]
+---@param layout nn.Layout
+---@return torch.Tensor
+local function gather(tensors, layout)
+  if layout.count == 0 then return tensors[1] and tensors[1].new() or torch.Tensor() end
+  if #layout.stretches == 1 then return as_vector(layout.stretches[1]) end
+  local flat = tensors[1].new(layout.count)
+  for _, stretch in ipairs(layout.stretches) do
+    flat:narrow(1, stretch.place, stretch.last - stretch.first + 1):copy(as_vector(stretch))
+  end
+  for i, place in pairs(layout.places) do
+    tensors[i]:set(flat:storage(), place, tensors[i]:size(), tensors[i]:stride())
+  end
+  return flat
+end
+
+---Moves tensors into one vector, of which they become views.
+---@param tensors? torch.Tensor[]
+---@return torch.Tensor
+function parameters.flatten(tensors)
+  return gather(tensors or {}, lay_out(tensors or {}))
+end
+
+---Flattens parameters and their gradients alike, or changes nothing.
+---@param weights torch.Tensor[]
+---@param gradients torch.Tensor[]
+---@return torch.Tensor weights
+---@return torch.Tensor gradients
+function parameters.flatten_both(weights, gradients)
+  if #weights ~= #gradients then
+    error(
+      ("getParameters: there are %d parameters but %d gradients"):format(#weights, #gradients),
+      0
+    )
+  end
+  for i, gradient in ipairs(gradients) do
+    if gradient:dim() == 0 then gradient:resize(weights[i]:size()):zero() end
+  end
+  local layout, gradient_layout = lay_out(weights), lay_out(gradients)
+  for i = 1, #weights do
+    if layout.places[i] ~= gradient_layout.places[i] or layout.count ~= gradient_layout.count then
+      local message = "getParameters: the parameters (%d elements) do not line up with their "
+        .. "gradients (%d): modules that share a parameter must share its gradient too"
+      error(message:format(layout.count, gradient_layout.count), 0)
+    end
+  end
+  return gather(weights, layout), gather(gradients, gradient_layout)
+end
+
+---The steps taken so far while a container updates its modules.
+---@type table<string, boolean>?
+local stepped
+
+---@param tensor torch.Tensor
+---@return string
+local function identity(tensor)
+  return ("%.0f+%d:%d "):format(
+    torch.pointer(tensor:storage()),
+    tensor:storageOffset(),
+    tensor:nElement()
+  )
+end
+
+---Descends along a gradient, unless this update has already done so for a module that shares both.
+---@param weight torch.Tensor
+---@param gradient torch.Tensor
+---@param rate number
+function parameters.step(weight, gradient, rate)
+  if stepped and weight:dim() > 0 and gradient:dim() > 0 then
+    local key = identity(weight) .. identity(gradient)
+    if stepped[key] then return end
+    stepped[key] = true
+  end
+  weight:add(-rate, gradient)
+end
+
+---Runs `update` as one update.
+---@param update function
+---@param ... any its arguments
+function parameters.step_once(update, ...)
+  local outer = stepped
+  stepped = outer or {}
+  local ok, message = pcall(update, ...)
+  stepped = outer
+  if not ok then error(message, 0) end
+end
+
+return parameters

@@ -1,0 +1,1 @@
+---Specialised layers and tools.

@@ -1,0 +1,204 @@
+---nn.utils: operations on nested tables of tensors, for those who write modules.
+local nn = require("nn.package")
+local torch = require("torch")
+
+local utils = {}
+nn.utils = utils
+
+---Whole storages are converted, once each, so that tensors that shared memory still do.
+---@param tensor torch.Tensor
+---@param name string
+---@param cache table
+---@return torch.Tensor
+local function convert_tensor(tensor, name, cache)
+  if cache[tensor] then return cache[tensor] end
+  local converted = tensor.new():type(name)
+  if tensor:dim() > 0 then
+    local storage = tensor:storage()
+    local key = torch.pointer(storage)
+    -- The tensor, as a key, keeps its storage alive, so that no other can take its address.
+    cache[key] = cache[key] or tensor.new(storage):type(name):storage()
+    converted:set(cache[key], tensor:storageOffset(), tensor:size(), tensor:stride())
+  end
+  cache[tensor] = converted
+  return converted
+end
+
+---Converts every tensor in `value` to a type. Tables and modules are changed in place.
+---@generic T
+---@param value T
+---@param type string such as "torch.FloatTensor"
+---@param tensorCache? table the same one keeps memory shared across several calls
+---@return T
+function utils.recursiveType(value, type, tensorCache)
+  local cache = tensorCache or {}
+  local item = value --[[@as any]]
+  if torch.isTensor(item) then
+    return torch.typename(item) == type and item or convert_tensor(item, type, cache)
+  end
+  local plain = torch.type(item) == "table"
+  if not (plain or torch.isTypeOf(item, "nn.Module") or torch.isTypeOf(item, "nn.Criterion")) then
+    return value
+  end
+  if cache[item] then return value end -- a cycle leads back to what is being converted
+  cache[item] = true
+  if plain then
+    for key, field in pairs(item) do
+      item[key] = utils.recursiveType(field, type, cache)
+    end
+  else
+    item:type(type, cache)
+  end
+  cache[item] = nil
+  return value
+end
+
+---@param caller string
+---@param value any
+---@return boolean is_table false for a tensor
+local function is_table(caller, value)
+  if torch.type(value) == "table" then return true end
+  if torch.isTensor(value) then return false end
+  error(
+    ("nn.utils.%s: expected tensors or tables of them, got %s"):format(caller, torch.type(value)),
+    0
+  )
+end
+
+---Gives `to` the nesting of `from`, and calls `write` on each pair of tensors.
+---@param caller string
+---@param to nn.Value
+---@param from nn.Value
+---@param write fun(to: torch.Tensor, from: torch.Tensor)
+---@return nn.Value
+local function pair_up(caller, to, from, write)
+  if not is_table(caller, from) then
+    to = torch.isTensor(to) and to or from.new()
+    write(to, from)
+    return to
+  end
+  to = torch.type(to) == "table" and to or { to }
+  for key, item in pairs(from) do
+    to[key] = pair_up(caller, to[key], item, write)
+  end
+  for key in pairs(to) do
+    if from[key] == nil then to[key] = nil end
+  end
+  return to
+end
+
+---Resizes `to`, which may be nil, like `from`.
+---@param to nn.Value
+---@param from nn.Value
+---@return nn.Value to
+---@return nn.Value from
+function utils.recursiveResizeAs(to, from)
+  return pair_up("recursiveResizeAs", to, from, function(target, source)
+    target:resize(source:size())
+  end),
+    from
+end
+
+---Resizes `to`, which may be nil, like `from`, and copies it.
+---@param to nn.Value
+---@param from nn.Value
+---@return nn.Value to
+---@return nn.Value from
+function utils.recursiveCopy(to, from)
+  return pair_up("recursiveCopy", to, from, function(target, source)
+    target:resize(source:size()):copy(source)
+  end),
+    from
+end
+
+---@param value nn.Value
+---@param number number
+---@return nn.Value value
+function utils.recursiveFill(value, number)
+  if not is_table("recursiveFill", value) then return value:fill(number) end
+  for _, item in pairs(value) do
+    utils.recursiveFill(item, number)
+  end
+  return value
+end
+
+---Adds `scale * from` to `to`. The scale may be left out.
+---@param to nn.Value
+---@param scale any
+---@param from? nn.Value
+---@return nn.Value to
+---@return nn.Value from
+function utils.recursiveAdd(to, scale, from)
+  if from == nil then
+    scale, from = 1, scale
+  end
+  if is_table("recursiveAdd", from) then
+    to = torch.type(to) == "table" and to or { to }
+    for key, item in pairs(from) do
+      to[key] = utils.recursiveAdd(to[key], scale or 1, item)
+    end
+  elseif torch.isTensor(to) then
+    to:add(scale or 1, from)
+  else
+    error("nn.utils.recursiveAdd: cannot add a tensor to a " .. torch.type(to), 0)
+  end
+  return to, from
+end
+
+---A view with a new dimension of size 1: `addSingletonDimension([view,] tensor [, dim])`.
+---@param ... any
+---@return torch.Tensor
+function utils.addSingletonDimension(...)
+  local view, tensor, dim = ...
+  if not torch.isTensor(tensor) then
+    view, tensor, dim = nil, view, tensor
+  end
+  if not torch.isTensor(tensor) then
+    error("nn.utils.addSingletonDimension: expected a tensor, got " .. torch.type(tensor), 2)
+  end
+  dim = dim or 1
+  local sizes, strides = tensor:size():totable(), tensor:stride():totable()
+  if dim < 1 or dim > #sizes + 1 or #sizes == 0 then
+    error(
+      ("nn.utils.addSingletonDimension: invalid dimension %d for a %dD tensor"):format(dim, #sizes),
+      2
+    )
+  end
+  table.insert(strides, dim, sizes[dim] and sizes[dim] * strides[dim] or 1)
+  table.insert(sizes, dim, 1)
+  return (view or tensor.new()):set(
+    tensor:storage(),
+    tensor:storageOffset(),
+    torch.LongStorage(sizes),
+    torch.LongStorage(strides)
+  )
+end
+
+---Makes `output`, which may be nil, show `input` under new sizes, as a copy if it must.
+---@param output torch.Tensor?
+---@param input torch.Tensor
+---@param ... any sizes
+---@return torch.Tensor
+function utils.contiguousView(output, input, ...)
+  return (output or input.new()):set(input:contiguous():view(...))
+end
+
+---Empties fields of a module, named one by one or in a list. The old tensors are left as they are,
+---since they may be someone else's.
+---@generic T: table
+---@param module T
+---@param ... any
+---@return T module
+function utils.clear(module, ...)
+  for _, field in ipairs(type((...)) == "table" and (...) or { ... }) do
+    local value = module[field]
+    if torch.isTensor(value) then
+      module[field] = value.new()
+    elseif value then
+      module[field] = type(value) == "table" and {} or nil
+    end
+  end
+  return module
+end
+
+return utils
