@@ -19,11 +19,11 @@ struct coroutine {
 coroutine scheduler, coroutines[MOST_THREADS], *running;
 const std::function<void()> *body;
 
-[[gnu::noinline]] void jump(coroutine *to) {
+[[gnu::noipa]] void jump(coroutine *to) {
     __builtin_longjmp(to->state, 1);
 }
 
-[[gnu::noinline]] void change(coroutine *from, coroutine *to) {
+[[gnu::noipa]] void change(coroutine *from, coroutine *to) {
     if (__builtin_setjmp(from->state) == 0) jump(to);
 }
 
@@ -31,7 +31,7 @@ void serve() {
     for (coroutine *self = running;; (*body)()) change(self, &scheduler);
 }
 
-[[gnu::noinline]] void create(coroutine *made) {
+[[gnu::noipa]] void create(coroutine *made) {
     ucontext_t context;
     getcontext(&context);
     context.uc_stack = {.ss_sp = malloc(STACK_BYTES), .ss_flags = 0, .ss_size = STACK_BYTES};
