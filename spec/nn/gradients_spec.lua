@@ -72,9 +72,12 @@ each({ matrix, matrix }, {
   "chain(ConcatTable(), CMulTable(), SelectTable(1), Identity())", "MapTable(Tanh())",
 })
 each({ matrix, matrix, { 12 } }, {
-  "CAddTable()", "CAddTable(true)", "CMulTable()", "CMaxTable()", "CMinTable()", "NarrowTable(2, 2)",
+  "CAddTable()", "CAddTable(true)", "CMulTable()", "CMaxTable()", "CMinTable()",
+  "NarrowTable(2, 2)",
 })
-each({ matrix, { matrix, matrix } }, { "CAddTensorTable()", "FlattenTable()", "ZipTableOneToMany()" })
+each({ matrix, { matrix, matrix } }, {
+  "CAddTensorTable()", "FlattenTable()", "ZipTableOneToMany()",
+})
 -- stylua: ignore end
 
 case("Log()", matrix, { low = 0.5 })

@@ -51,7 +51,8 @@ local MaskedSelect = define("nn.MaskedSelect", "nn.Module")
 ---@return torch.Tensor
 function MaskedSelect:updateOutput(input)
   local source, mask = operands(self, input)
-  return self.output:maskedSelect(source, mask)
+  self.output:maskedSelect(source, mask)
+  return self.output
 end
 
 ---@param input torch.Tensor[]
