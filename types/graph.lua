@@ -6,7 +6,7 @@
 ---@class graph.native.Node
 ---@field kind "input"|"call"|"pack"|"unpack"|"item"
 ---@field sources integer[] the nodes that it reads
----@field keys? integer[] for each source a position, or minus the number of a name; 1, 2, ... if nil
+---@field keys? integer[] for each source a position, or minus the number of a name
 ---@field module? integer of a call
 ---@field length? integer of the table that is packed or unpacked, unless that has names
 

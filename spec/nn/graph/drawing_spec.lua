@@ -1,0 +1,110 @@
+local graphs = require("spec.support.graphs")
+local nn = require("nn")
+local torch = require("torch")
+
+local dot_of = graphs.dot_of
+
+local function svg_of(container)
+  local path = os.tmpname()
+  container:saveDot(path, { clusters = true })
+  local pipe = assert(io.popen("dot -Tsvg " .. path .. " 2>&1"))
+  local svg = pipe:read("*a")
+  pipe:close()
+  os.remove(path)
+  assert.matches("^<%?xml", svg)
+  return svg
+end
+
+-- The edges as "from -> to label", without markup.
+local function edges_of(dot)
+  local function text(label)
+    local bare = label:gsub("<br/>.*", ""):gsub("%b<>", ""):gsub("&nbsp;", " ")
+    return (bare:gsub(" +", " "):match("^ ?(.-) ?$"))
+  end
+  local titles, edges = {}, {}
+  for name, label in dot:gmatch("\n *(%a%d+) %[label=(%b<>)") do
+    titles[name] = text(label:sub(2, -2))
+  end
+  for from, to, rest in dot:gmatch("(%a%d+) %-> (%a%d+)([^\n]*)") do
+    local label = rest:match("label=<(.*)>")
+    table.insert(edges, titles[from] .. " -> " .. titles[to] .. (label and " " .. text(label) or ""))
+  end
+  return edges
+end
+
+local function block()
+  local paths = nn.ConcatTable():add(nn.Sequential():add(nn.Tanh()):add(nn.Abs())):add(nn.Identity())
+  return nn.Sequential():add(paths):add(nn.CAddTable())
+end
+
+describe("saveDot", function()
+  it("marks inputs and outputs, numbers merging edges, and shows sizes once known", function()
+    local a, b, join = nn.Linear(2, 3), nn.Tanh(), nn.JoinTable(2)
+    local dag = nn.DAG():connect(b, join):connect(a, join):setLabel(a, "stem")
+    dag:setInput({ a, mask = b }):setOutput({ join })
+    assert.same("nn.Tanh -> nn.JoinTable 1", edges_of(dot_of(dag))[3])
+    dag:forward({ torch.ones(5, 2), mask = torch.ones(5, 4) })
+    assert.same({
+      "input.mask -> nn.Tanh 5x4",
+      "input[1] -> stem 5x2",
+      "nn.Tanh -> nn.JoinTable 1 5x4",
+      "stem -> nn.JoinTable 2 5x3",
+      "nn.JoinTable -> output[1] 5x7",
+    }, edges_of(dot_of(dag)))
+  end)
+
+  it("draws a nested container as one box", function()
+    assert.same(
+      { "input -> nn.ConcatTable", "nn.ConcatTable -> nn.CAddTable", "nn.CAddTable -> output" },
+      edges_of(dot_of(block()))
+    )
+  end)
+
+  it("opens nested containers as clusters, to any depth", function()
+    local dot = dot_of(block(), { clusters = true })
+    assert.same({
+      "input -> nn.Tanh",
+      "nn.Tanh -> nn.Abs",
+      "input -> nn.Identity",
+      "nn.Abs -> nn.CAddTable 1",
+      "nn.Identity -> nn.CAddTable 2",
+      "nn.CAddTable -> output",
+    }, edges_of(dot))
+    assert.equal(2, select(2, dot:gsub("subgraph", "")))
+    assert.equal(1, select(2, dot_of(block(), { clusters = 1 }):gsub("subgraph", "")))
+  end)
+
+  it("joins a table's items straight to the modules that read them", function()
+    local net = nn.Sequential():add(nn.ConcatTable():add(nn.Tanh()):add(nn.Abs()))
+    net:add(nn.ParallelTable():add(nn.Exp()):add(nn.Log()))
+    local edges = edges_of(dot_of(net, { clusters = true }))
+    assert.same({ "nn.Tanh -> nn.Exp", "nn.Abs -> nn.Log" }, { edges[3], edges[4] })
+  end)
+
+  it("keeps any label text", function()
+    local module = block()
+    local dag = nn.DAG():setInput(module):setOutput(module)
+    local shown = {
+      ["<b>&amp;</b>"] = "&lt;b&gt;&amp;amp;&lt;/b&gt;",
+      ["a\\N\\G\\lb\\"] = "a\\N\\G\\lb\\",
+      ['"]; x -> y'] = "&quot;]; x",
+      ["caf\xe9\1 größe"] = "caf\u{FFFD}\u{FFFD} größe",
+      ["\n"] = "",
+      [("&"):rep(50000)] = "&amp;...",
+    }
+    for label, text in pairs(shown) do
+      local leaf = nn.Tanh()
+      assert.matches(text, svg_of(nn.DAG():setInput(leaf):setOutput(leaf):setLabel(leaf, label)), 1, true)
+      assert.matches(text, svg_of(dag:setLabel(module, label)), 1, true)
+    end
+  end)
+
+  it("names a file that it cannot write, and an option that it does not know", function()
+    assert.error_matches(function()
+      block():saveDot("/no/such/folder/net.dot")
+    end, "cannot write /no/such/folder/net.dot")
+    assert.error_matches(function()
+      block():saveDot("net.dot", { cluster = true })
+    end, "no option cluster")
+  end)
+end)
