@@ -6,7 +6,8 @@ local T, plain = torch.Tensor, graphs.plain
 
 -- 2x * 3x + 2x
 local function polynomial()
-  local first, twice, product, sum = nn.Identity(), nn.MulConstant(2), nn.CMulTable(), nn.CAddTable()
+  local first, twice, product, sum =
+    nn.Identity(), nn.MulConstant(2), nn.CMulTable(), nn.CAddTable()
   local dag = nn.DAG():connect(first, twice, product, sum)
   dag:connect(first, nn.MulConstant(3), product):connect(twice, sum)
   return dag:setInput(first):setOutput(sum)
@@ -108,7 +109,11 @@ describe("nn.DAG", function()
   it("allocates nothing once warm", function()
     local dag, x = nn.DAG(), torch.randn(3, 2)
     local first, second, third = residual(), residual(), nn.Identity()
-    dag:connect(first, second):connect(first, third):setInput({ first }):setOutput({ second, third })
+    dag
+      :connect(first, second)
+      :connect(first, third)
+      :setInput({ first })
+      :setOutput({ second, third })
     local input, gradient = { x }, { x:clone(), x:clone() }
     local count, bytes = graphs.allocated_by(function()
       dag:forward(input)
@@ -227,7 +232,12 @@ describe("nn.DAG", function()
         end,
       })
       local dag = nn.DAG():connect(first, vandal, sum):connect(first, sum)
-      refuses("MulConstant%) was overwritten", dag:setInput(first):setOutput(sum), "forward", T({ 1 }))
+      refuses(
+        "MulConstant%) was overwritten",
+        dag:setInput(first):setOutput(sum),
+        "forward",
+        T({ 1 })
+      )
     end)
   end)
 

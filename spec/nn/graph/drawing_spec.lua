@@ -27,13 +27,17 @@ local function edges_of(dot)
   end
   for from, to, rest in dot:gmatch("(%a%d+) %-> (%a%d+)([^\n]*)") do
     local label = rest:match("label=<(.*)>")
-    table.insert(edges, titles[from] .. " -> " .. titles[to] .. (label and " " .. text(label) or ""))
+    table.insert(
+      edges,
+      titles[from] .. " -> " .. titles[to] .. (label and " " .. text(label) or "")
+    )
   end
   return edges
 end
 
 local function block()
-  local paths = nn.ConcatTable():add(nn.Sequential():add(nn.Tanh()):add(nn.Abs())):add(nn.Identity())
+  local paths =
+    nn.ConcatTable():add(nn.Sequential():add(nn.Tanh()):add(nn.Abs())):add(nn.Identity())
   return nn.Sequential():add(paths):add(nn.CAddTable())
 end
 
@@ -94,7 +98,12 @@ describe("saveDot", function()
     }
     for label, text in pairs(shown) do
       local leaf = nn.Tanh()
-      assert.matches(text, svg_of(nn.DAG():setInput(leaf):setOutput(leaf):setLabel(leaf, label)), 1, true)
+      assert.matches(
+        text,
+        svg_of(nn.DAG():setInput(leaf):setOutput(leaf):setLabel(leaf, label)),
+        1,
+        true
+      )
       assert.matches(text, svg_of(dag:setLabel(module, label)), 1, true)
     end
   end)
