@@ -5,9 +5,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 enum { MAX_LINKS = 40, NAME_ROOM = 64 };
@@ -76,12 +78,21 @@ bool rk_draft_suits(const char *target) {
     return stat(target, &facts) != 0 || (S_ISREG(facts.st_mode) && facts.st_nlink > 0);
 }
 
+/* Lets the draft reuse the memory that caches the old file, rather than evict something else. */
+static void drop_cache(const char *path) {
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) return;
+    posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED);
+    close(descriptor);
+}
+
 rk_status rk_draft_begin(rk_draft *draft, const char *target, int *descriptor) {
     RK_TRY(follow_links(&draft->target, target));
     struct stat old;
     const bool exists = stat(draft->target, &old) == 0;
     if (exists ? access(draft->target, W_OK) != 0 : errno != ENOENT) return fail_with_errno();
     draft->replaces_data = exists && old.st_size > 0;
+    if (exists && old.st_size > RK_DRAFT_PIECE) drop_cache(draft->target);
 
     RK_AUTO_FREE char *folder = NULL;
     RK_TRY(path_beside(&folder, draft->target, "."));
@@ -98,11 +109,31 @@ rk_status rk_draft_begin(rk_draft *draft, const char *target, int *descriptor) {
     return RK_OK;
 }
 
+void rk_draft_grew(rk_draft *draft, int descriptor, int64_t bytes) {
+    draft->unsent += bytes;
+    if (!draft->replaces_data || draft->unsent < RK_DRAFT_PIECE) return;
+    sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
+    draft->unsent = 0;
+}
+
+/* After a power cut, the new name must not turn out to have reached the disk before the data.
+ * ext4 keeps that order by itself (its option auto_da_alloc), which spares a large file the wait.
+ */
+static bool must_wait_for_disk(const rk_draft *draft, int descriptor) {
+    struct statfs system;
+    const bool is_ordered = fstatfs(descriptor, &system) == 0 && system.f_type == EXT4_SUPER_MAGIC;
+    return draft->replaces_data && !(is_ordered && lseek(descriptor, 0, SEEK_END) > RK_DRAFT_PIECE);
+}
+
+/* A network file system reports its delayed errors at each close. */
+static bool survives_closing(int descriptor) {
+    const int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+    return copy >= 0 && close(copy) == 0;
+}
+
 rk_status rk_draft_publish(rk_draft *draft, int descriptor) {
-    /* After a power cut, the new name must not turn out to have reached the disk before the data.
-     * Closing a copy of the descriptor makes a network file system report its delayed errors. */
-    if (draft->replaces_data ? fdatasync(descriptor) != 0 && errno != EINVAL
-                             : close(dup(descriptor)) != 0 && errno != EBADF)
+    if ((must_wait_for_disk(draft, descriptor) && fdatasync(descriptor) != 0 && errno != EINVAL) ||
+        !survives_closing(descriptor))
         return rk_fail(RK_ERROR_FILE, "write error: %s", strerror(errno));
     if (!draft->path) RK_TRY(give_name(draft, &descriptor));
     if (rename(draft->path, draft->target) != 0) return fail_with_errno();

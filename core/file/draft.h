@@ -5,11 +5,15 @@
 #include "base/error.h"
 
 #include <stdbool.h>
+#include <stdint.h>
+
+enum { RK_DRAFT_PIECE = 16 << 20 };
 
 typedef struct rk_draft {
     char *target; /* with symbolic links followed */
     char *path;   /* NULL while the draft has no name, so that a killed process leaves nothing */
     bool replaces_data;
+    int64_t unsent; /* bytes written since the disk was last set to work */
 } rk_draft;
 
 /* False for what can only be written directly, such as a device or a named pipe. */
@@ -17,6 +21,10 @@ bool rk_draft_suits(const char *target);
 
 /* Opens a draft with the owner and permissions of `target`. The caller closes `*descriptor`. */
 rk_status rk_draft_begin(rk_draft *draft, const char *target, int *descriptor);
+
+/* Reports a write, of at most RK_DRAFT_PIECE bytes for the best speed. Replacing a file waits for
+ * the disk, which this sets to work meanwhile. */
+void rk_draft_grew(rk_draft *draft, int descriptor, int64_t bytes);
 
 rk_status rk_draft_publish(rk_draft *draft, int descriptor);
 

@@ -200,7 +200,13 @@ rk_status rk_file_write(rk_file *file, const void *bytes, int64_t size, int64_t 
     }
     sigset_t before;
     hold_sigpipe(file, &before);
-    *done = (int64_t)fwrite_unlocked(bytes, 1, (size_t)size, file->stream);
+    for (bool is_whole = true; is_whole && *done < size;) {
+        const size_t piece = (size_t)rk_min(size - *done, RK_DRAFT_PIECE);
+        const size_t written = fwrite_unlocked((const char *)bytes + *done, 1, piece, file->stream);
+        *done += (int64_t)written;
+        is_whole = written == piece;
+        if (is_whole) rk_draft_grew(&file->draft, fileno_unlocked(file->stream), (int64_t)piece);
+    }
     drop_sigpipe(file, &before);
     return *done == size ? RK_OK : fail_with_errno("write error: ");
 }
