@@ -184,24 +184,26 @@ end
 ---@param ignore? table<string, boolean> fields to leave out
 ---@return string
 function CmdLine:string(prefix, params, ignore)
-  local parts = { prefix ~= "" and prefix or nil }
-
+  ---@param list string[]
   ---@param field string
   ---@param default? any
-  local function add(field, default)
+  local function add(list, field, default)
     local value = params[field]
     if value == nil or value == default or (ignore and ignore[field]) then return end
     if type(value) == "boolean" then value = value and "t" or "f" end
-    parts[#parts + 1] = field .. self.keyseparator .. tostring(value)
+    list[#list + 1] = field .. self.keyseparator .. tostring(value)
   end
 
+  local parts, changes = { prefix }, {}
   for _, argument in ipairs(self.arguments) do
-    add(field_of(argument.key))
+    add(parts, field_of(argument.key))
   end
-  local defaults = self:default()
-  for _, field in ipairs(sorted_keys(defaults)) do
-    add(field, defaults[field])
+  for field, default in pairs(self:default()) do
+    add(changes, field, default)
   end
+  table.sort(changes)
+  -- Arguments are followed by a separator even if no option is: old folders have such names.
+  if #parts + #changes > 1 then parts[#parts + 1] = table.concat(changes, self.argseparator) end
   return table.concat(parts, self.argseparator)
 end
 
