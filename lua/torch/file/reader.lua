@@ -132,7 +132,7 @@ local function restore_upvalue(walk, closure, position, record)
   local first = walk.upvalues[record.id]
   if first then
     debug.upvaluejoin(closure, position, first.closure, first.position)
-  elseif record.id then
+  elseif record.id and record.id == record.id then
     walk.upvalues[record.id] = { closure = closure, position = position }
   end
   debug.setupvalue(closure, position, record.value)

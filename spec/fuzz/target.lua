@@ -1,0 +1,41 @@
+-- What must hold for any bytes: they are refused with a message of the reader's own, or they give
+-- an object whose tensors can be used and which can be saved and loaded again.
+require("spec.fuzz.classes")
+local torch = require("torch")
+
+-- Damaged bytecode may crash LuaJIT, so every function in a file loads as this one.
+rawset(_G, "loadstring", function()
+  local first, second
+  return function()
+    first, second = second, first
+  end
+end)
+
+local function use_tensors(value, seen)
+  if torch.isTensor(value) and value:nElement() < 1e4 then value:clone() end
+  if type(value) ~= "table" or seen[value] then return end
+  seen[value] = true
+  for key, item in next, value do
+    use_tensors(key, seen)
+    use_tensors(item, seen)
+  end
+end
+
+local function try(bytes, format)
+  local ok, result = pcall(torch.deserialize, bytes, format)
+  if ok then
+    use_tensors(result, {})
+    torch.deserialize(torch.serialize(result))
+  else
+    assert(result:find("^cannot read the serialized data"), result)
+    assert(
+      not result:find("torch/file/[%w_]+%.lua:%d+:") and not result:find("out of memory"),
+      result
+    )
+  end
+end
+
+return function(bytes)
+  try(bytes, "binary")
+  try(bytes, "b32")
+end
