@@ -14,13 +14,6 @@ enum { LOGITS = 1, SPATIAL = 2 }; /* the bits of a variant */
 enum { AVERAGE, IGNORED };
 enum { WEIGHTS, TARGET, TOTAL, SCORES, LOG_SUM };
 
-static rk_shape squeezed(const rk_shape *shape) {
-    rk_shape result = {0};
-    for (int d = 0; d < shape->ndim; d++)
-        if (shape->size[d] > 1) result.size[result.ndim++] = shape->size[d];
-    return result;
-}
-
 /* ---- Shapes: each rule reads the input as samples x classes x pixels ---- */
 
 static rk_status layout_of_images(rk_shape *layout, const rk_call *call) {
@@ -31,7 +24,8 @@ static rk_status layout_of_images(rk_shape *layout, const rk_call *call) {
                        RK_SIZES(input));
     const int64_t *size = input->size;
     const rk_shape *expected = RK_SHAPE(size[0], size[2], size[3]);
-    const rk_shape needed = squeezed(expected), given = squeezed(&call->target->shape);
+    const rk_shape needed = rk_shape_squeezed(expected),
+                   given = rk_shape_squeezed(&call->target->shape);
     if (!rk_shape_equal(&needed, &given))
         return rk_fail(RK_ERROR_SHAPE, "expected a target of %s for an input of %s, got %s",
                        RK_SIZES(expected), RK_SIZES(input), RK_SIZES(call->target));
@@ -43,7 +37,7 @@ static rk_status layout_of_images(rk_shape *layout, const rk_call *call) {
 static rk_status layout_of_rows(rk_shape *layout, const rk_call *call) {
     const rk_tensor *input = call->input;
     const int64_t count = rk_count(input), targets = rk_count(call->target);
-    const rk_shape rows = squeezed(&input->shape);
+    const rk_shape rows = rk_shape_squeezed(&input->shape);
     if (rows.ndim > 2)
         return rk_fail(RK_ERROR_SHAPE, "expected an input of classes or batch x classes, got %s",
                        RK_SIZES(input));
@@ -99,10 +93,12 @@ static operand_stamps stamps_of(const rk_call *call) {
                             call->setting[IGNORED].integer};
 }
 
-/* A lone target may be a number in a temporary tensor, which no stamp tells from the last one. */
+/* A new tensor may reuse a freed one's address and version. Such an input has not been kept, and
+ * a lone target, which may be a number in a temporary tensor, is never trusted. */
 static bool sums_are_current(const rk_call *call) {
     const operand_stamps now = stamps_of(call);
-    return rk_count(call->target) > 1 && memcmp(&now, &last_forward, sizeof now) == 0;
+    return rk_count(call->target) > 1 && rk_tensor_is_kept(call->input) &&
+           memcmp(&now, &last_forward, sizeof now) == 0;
 }
 
 /* ---- The methods ---- */
@@ -154,10 +150,6 @@ static rk_status update_grad_input(const rk_call *call) {
     RK_TRY(stage(&staged, call));
     const bool lacks_log_sum = staged.log_sum && staged.log_sum->ndim == 0;
     if (lacks_log_sum || !sums_are_current(call)) RK_TRY(compute_sums(&staged, call));
-    if (!rk_is_contiguous(call->grad_input)) {
-        rk_tensor_clear(call->grad_input);
-        RK_TRY(rk_own(call->grad_input, &call->input->shape));
-    }
     rk_tensor slopes = rk_reshaped(call->grad_input, &staged.scores.shape);
     return rk_launch(rk_kernel_class_loss_grad,
                      &(rk_task){

@@ -1,0 +1,140 @@
+-- Criteria whose input is a table of two tensors, {a, b}.
+local common = require("nn.criteria.common")
+local define = require("nn.define")
+local torch = require("torch")
+
+---Returns the loss, and a function that returns its gradients in `a` and in `b`.
+---@alias nn.PairLoss fun(self: any, a: torch.Tensor, b: torch.Tensor, t: any): number, function
+
+---Gives a class both of its methods.
+---@param class table
+---@param measure nn.PairLoss
+local function implement(class, measure)
+  function class.updateOutput(self, input, target)
+    local a, b = common.pair(self, input)
+    self.output = measure(self, a, b, target)
+    return self.output
+  end
+
+  function class.updateGradInput(self, input, target)
+    local a, b = common.pair(self, input)
+    local _, gradients = measure(self, a, b, target)
+    local kept = type(self.gradInput) == "table" and self.gradInput or {}
+    for i, gradient in ipairs({ gradients() }) do
+      kept[i] = common.store(kept[i], input[i], gradient)
+    end
+    self.gradInput = kept
+    return kept
+  end
+end
+
+---@param self table
+---@param margin? number
+---@param sizeAverage? boolean
+local function initialize(self, margin, sizeAverage)
+  common.initialize(self, sizeAverage)
+  self.margin, self.gradInput = margin, { torch.Tensor(), torch.Tensor() }
+end
+
+---Wants `a` above `b` where the target is 1, and below it where the target is -1:
+---max(0, margin - t (a - b)).
+---@class nn.MarginRankingCriterion: nn.Criterion
+local MarginRanking = define("nn.MarginRankingCriterion", "nn.Criterion")
+
+---@param margin? number 1 by default
+function MarginRanking:__init(margin)
+  initialize(self, margin or 1)
+end
+
+implement(MarginRanking, function(self, a, b, target)
+  local signs = common.copy_target(self, a.new(a:size()), target)
+  local excess = (b - a):cmul(signs):add(self.margin)
+  local factor = common.factor(self, a:size(1))
+  return factor * torch.cmax(excess, 0):sum(),
+    function()
+      local slopes = excess:ge(excess, 0):cmul(signs):mul(factor)
+      return -slopes, slopes
+    end
+end)
+
+---For the L1 distance d between two vectors: d where the target is 1, and max(0, margin - d) where
+---it is -1.
+---@class nn.L1HingeEmbeddingCriterion: nn.Criterion
+local L1HingeEmbedding = define("nn.L1HingeEmbeddingCriterion", "nn.Criterion")
+
+---@param margin? number 1 by default
+function L1HingeEmbedding:__init(margin)
+  initialize(self, margin or 1)
+end
+
+implement(L1HingeEmbedding, function(self, a, b, target)
+  local similar = common.copy_target(self, torch.DoubleTensor(1), target)[1] > 0
+  local distance = a:dist(b, 1)
+  local slope = similar and 1 or distance > self.margin and 0 or -1
+  return similar and distance or slope * (distance - self.margin),
+    function()
+      -- Equal elements count as a above b, so that two equal vectors can be pushed apart.
+      local slopes = a.new():ge(a, b):mul(2 * slope):add(-slope)
+      return slopes, -slopes
+    end
+end)
+
+---For the cosine c between two vectors, or the rows of two matrices: 1 - c where the target is 1,
+---and max(0, c - margin) where it is -1.
+---@class nn.CosineEmbeddingCriterion: nn.Criterion
+local CosineEmbedding = define("nn.CosineEmbeddingCriterion", "nn.Criterion")
+
+---@param margin? number 0 by default
+function CosineEmbedding:__init(margin)
+  initialize(self, margin or 0)
+end
+
+local LEAST_SQUARED_NORM = 1e-12
+
+---@param a torch.Tensor
+---@param b torch.Tensor
+---@return torch.Tensor column
+local function row_dots(a, b)
+  return torch.cmul(a, b):sum(2)
+end
+
+implement(CosineEmbedding, function(self, a, b, target)
+  a = common.rows(self, a)
+  b = b:contiguous():viewAs(a)
+  local signs = common.copy_target(self, a.new(a:size(1), 1), target):sign()
+  local dots = row_dots(a, b)
+  local squares_a = row_dots(a, a):add(LEAST_SQUARED_NORM)
+  local squares_b = row_dots(b, b):add(LEAST_SQUARED_NORM)
+  local norms = torch.sqrt(squares_a):cmul(torch.sqrt(squares_b))
+  -- Both cases are max(0, t (bound - c)), with a bound of 1 or of the margin.
+  local bounds = a.new():gt(signs, 0):mul(1 - self.margin):add(self.margin)
+  local losses = bounds:addcdiv(-1, dots, norms):cmul(signs):cmax(0)
+  local factor = common.factor(self, a:size(1))
+
+  return factor * losses:sum(),
+    function()
+      local rates = losses:sign():cmul(signs):cdiv(norms):mul(-factor):expandAs(a)
+      return torch.addcmul(b, -1, torch.cdiv(dots, squares_a):expandAs(a), a):cmul(rates),
+        torch.addcmul(a, -1, torch.cdiv(dots, squares_b):expandAs(b), b):cmul(rates)
+    end
+end)
+
+---For the distances `a` to similar samples and `b` to dissimilar ones, log(1 + exp(a - b)).
+---It takes no target.
+---@class nn.DistanceRatioCriterion: nn.Criterion
+local DistanceRatio = define("nn.DistanceRatioCriterion", "nn.Criterion")
+
+---@param sizeAverage? boolean true by default
+function DistanceRatio:__init(sizeAverage)
+  initialize(self, nil, sizeAverage)
+end
+
+implement(DistanceRatio, function(self, a, b)
+  local gaps, factor = a - b, common.factor(self, a:size(1))
+  local losses = torch.abs(gaps):mul(-1):exp():log1p():add(torch.cmax(gaps, 0))
+  return factor * losses:sum(),
+    function()
+      local slopes = gaps:sigmoid():mul(factor)
+      return slopes, -slopes
+    end
+end)

@@ -1,0 +1,117 @@
+-- The squared error from a target that is derived from the one given, and the L1 penalty.
+local check = require("nn.check")
+local common = require("nn.criteria.common")
+local define = require("nn.define")
+local torch = require("torch")
+
+---Makes a subclass of MSECriterion compare its input with what `derive` returns.
+---@param class table
+---@param derive fun(self: any, input: torch.Tensor, target: any): torch.Tensor
+local function derive_target(class, derive)
+  local parent = torch.getmetatable("nn.MSECriterion")
+  for _, method in ipairs({ "updateOutput", "updateGradInput" }) do
+    class[method] = function(self, input, target)
+      return parent[method](self, input, derive(self, common.tensor(self, input), target))
+    end
+  end
+end
+
+---The squared error from a weighted target, (x - w t)^2.
+---@class nn.WeightedMSECriterion: nn.MSECriterion
+local WeightedMSE = define("nn.WeightedMSECriterion", "nn.MSECriterion")
+
+---@param w torch.Tensor a weight for each element of a sample
+function WeightedMSE:__init(w)
+  common.initialize(self)
+  self.weight = check.tensor(self, w, "the weights"):clone()
+end
+
+derive_target(WeightedMSE, function(self, input, target)
+  local count, weights = input:nElement(), self.weight:nElement()
+  if weights ~= count and weights ~= count / input:size(1) then
+    check.that(self, false, ("samples of %d elements, one for each weight"):format(weights), input)
+  end
+  if torch.type(self.buffer) ~= torch.type(input) then self.buffer = input.new() end
+  local samples = common.copy_target(self, self.buffer:resize(count / weights, weights), target)
+  return samples:cmul(self.weight:typeAs(input):contiguous():view(1, weights):expandAs(samples))
+end)
+
+---The squared error from the centre of a target image, which may be larger than the input.
+---@class nn.SpatialAutoCropMSECriterion: nn.MSECriterion
+local AutoCropMSE = define("nn.SpatialAutoCropMSECriterion", "nn.MSECriterion")
+
+---@param sizeAverage? boolean true by default
+function AutoCropMSE:__init(sizeAverage)
+  common.initialize(self, sizeAverage)
+end
+
+derive_target(AutoCropMSE, function(self, input, target)
+  local dims = input:dim()
+  check.that(self, dims == 3 or dims == 4, "an image or a batch of them", input)
+  local centre = check.tensor(self, target, "the target")
+  for dim = dims - 1, dims do
+    local spare = target:dim() == dims and target:size(dim) - input:size(dim) or -1
+    check.that(self, spare >= 0, "a target like the input, and at least as large", target)
+    centre = centre:narrow(dim, math.floor(spare / 2) + 1, input:size(dim))
+  end
+  return centre
+end)
+
+---The squared error from the target class's corner of a regular simplex.
+---@class nn.ClassSimplexCriterion: nn.MSECriterion
+---@field simplex torch.Tensor a unit vector for each class, all equally far apart
+local ClassSimplex = define("nn.ClassSimplexCriterion", "nn.MSECriterion")
+
+---@param nClasses integer at least 2; also the size of an input
+function ClassSimplex:__init(nClasses)
+  common.initialize(self)
+  check.number(self, "nClasses", nClasses)
+  check.that(self, nClasses >= 2 and nClasses % 1 == 0, "two or more classes", nClasses)
+  self.nClasses, self.simplex = nClasses, torch.Tensor(nClasses, nClasses):zero()
+  -- Each axis parts one corner from those that remain, around their common centre.
+  for axis = 1, nClasses - 1 do
+    local remaining = nClasses - axis
+    local height = math.sqrt(nClasses * remaining / ((nClasses - 1) * (remaining + 1)))
+    local column = self.simplex:select(2, axis)
+    column[axis] = height
+    column:narrow(1, axis + 1, remaining):fill(-height / remaining)
+  end
+end
+
+derive_target(ClassSimplex, function(self, input, target)
+  local rows = common.rows(self, input)
+  check.that(self, rows:size(2) == self.nClasses, self.nClasses .. " values a sample", input)
+  return self.simplex:index(1, common.classes(self, rows, target):view(-1))
+end)
+
+---How well each sample agrees with each class.
+---@param input torch.Tensor
+---@return torch.Tensor
+function ClassSimplex:getPredictions(input)
+  return common.rows(self, input) * self.simplex:t()
+end
+
+---The class that each sample agrees with best.
+---@param input torch.Tensor
+---@return torch.Tensor
+function ClassSimplex:getTopPrediction(input)
+  return select(2, self:getPredictions(input):max(2)):view(-1)
+end
+
+---The sum of the input's magnitudes. It takes no target.
+---@class nn.L1Cost: nn.Criterion
+local L1Cost = define("nn.L1Cost", "nn.Criterion")
+
+---@param input torch.Tensor
+---@return number
+function L1Cost:updateOutput(input)
+  self.output = common.tensor(self, input):norm(1)
+  return self.output
+end
+
+---@param input torch.Tensor
+---@return torch.Tensor
+function L1Cost:updateGradInput(input)
+  self.gradInput = common.store(self.gradInput, common.tensor(self, input), input):sign()
+  return self.gradInput
+end
