@@ -120,9 +120,12 @@ TEST(a_window_as_large_as_the_image) {
 }
 
 TEST(a_group_for_each_channel) {
-    example e = flat(2, 1, 1, 19, 21, 3, 1, 1);
-    e.groups = 24;
-    CHECK(is_right(e));
+    for (int round = 0; round < 40; round++) {
+        example e = flat(2, 1, 1, 5 + any_below(70), 5 + any_below(70), 1 + any_below(5),
+                         1 + round % 2, any_below(3));
+        e.groups = 2 + any_below(4);
+        CHECK(is_right(e));
+    }
 }
 
 TEST(any_number_of_threads) {

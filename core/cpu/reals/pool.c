@@ -1,10 +1,14 @@
-/* Pooling and its gradients, a channel at a time. Windows that follow each other closely along a
- * row are pooled a vector at a time, and any others one by one. */
+/* Pooling and its gradients. A few channels go together, and share the work of finding their
+ * windows. Windows that follow each other closely along a row are pooled a vector at a time, and
+ * any others one by one. */
 #include "cpu/reals/vector.h"
 
 #include <inttypes.h>
 
 enum { DEPTH, HEIGHT, WIDTH };
+enum { TOGETHER = 4, WIDEST_STEP = 4 };
+
+#define FOR_EACH_CHANNEL UNROLLED for (int c = 0; c < TOGETHER; c++)
 
 typedef struct job {
     const rk_pool_args *args;
@@ -38,25 +42,33 @@ RK_INLINE span span_of(const job *work, int d, int64_t index) {
     return (span){first, end, step, rk_max(1, step == 1 ? reach : rk_ceil_div(reach, step))};
 }
 
-/* One row of windows in one channel. */
+/* One row of windows in a few channels. Only the first `channels` are distinct; the last of those
+ * is repeated, so that loops which may do so have a constant count. */
 typedef struct row {
     span depth, height;
-    element *x, *y; /* the channel, and the row */
-    int32_t *positions;
+    int64_t channels;
+    element *x[TOGETHER];   /* each channel */
+    int64_t y_at[TOGETHER]; /* the row's place in y */
 } row;
 
 typedef void row_fn(const job *work, const row *r);
 
 RK_INLINE void each_row(const job *work, int64_t begin, int64_t end, row_fn *body) {
-    int64_t done = begin * work->out_count;
-    for (int64_t channel = begin; channel < end; channel++)
-        for (int64_t d = 0; d < work->out[DEPTH]; d++) {
-            const span depth = span_of(work, DEPTH, d);
-            for (int64_t h = 0; h < work->out[HEIGHT]; h++, done += work->out[WIDTH])
-                body(work,
-                     &(row){depth, span_of(work, HEIGHT, h), work->x + channel * work->in_count,
-                            work->y + done, work->positions ? work->positions + done : NULL});
+    for (int64_t first = begin; first < end; first += TOGETHER) {
+        row r = {.channels = rk_min(TOGETHER, end - first)};
+        FOR_EACH_CHANNEL {
+            r.x[c] = work->x + rk_min(first + c, end - 1) * work->in_count;
+            r.y_at[c] = rk_min(first + c, end - 1) * work->out_count;
         }
+        for (int64_t d = 0; d < work->out[DEPTH]; d++) {
+            r.depth = span_of(work, DEPTH, d);
+            for (int64_t h = 0; h < work->out[HEIGHT]; h++) {
+                r.height = span_of(work, HEIGHT, h);
+                body(work, &r);
+                FOR_EACH_CHANNEL r.y_at[c] += work->out[WIDTH];
+            }
+        }
+    }
 }
 
 /* Loops over the input's rows under a row of windows, with `line` the place where each starts. */
@@ -67,50 +79,53 @@ RK_INLINE void each_row(const job *work, int64_t begin, int64_t end, row_fn *bod
              h < (r)->height.end;                                                                  \
              h += (r)->height.step, line += (r)->height.step * (work)->in[WIDTH])
 
-RK_INLINE element divisor_of(const row *r, span width) {
-    return (element)(r->depth.divisor * r->height.divisor * width.divisor);
+RK_INLINE element divisor_of(const row *r, int64_t along_width) {
+    return (element)(r->depth.divisor * r->height.divisor * along_width);
 }
 
 RK_INLINE void take_maxima(const job *work, const row *r) {
     for (int64_t w = 0; w < work->out[WIDTH]; w++) {
         const span width = span_of(work, WIDTH, w);
-        element best = -INFINITY;
-        int64_t position = 0;
+        element best[TOGETHER];
+        int64_t position[TOGETHER] = {0};
+        FOR_EACH_CHANNEL best[c] = -INFINITY;
         FOR_EACH_LINE(work, r) {
-            for (int64_t i = line + width.first; i < line + width.end; i += width.step) {
-                const bool better = (!(r->x[i] <= best) & !is_nan(best)) | (position == 0);
-                best = better ? r->x[i] : best;
-                position = better ? i + 1 : position;
-            }
+            for (int64_t i = line + width.first; i < line + width.end; i += width.step)
+                FOR_EACH_CHANNEL {
+                    const element value = r->x[c][i];
+                    const bool better = (value > best[c]) | !position[c];
+                    best[c] = value > best[c] ? value : best[c];
+                    position[c] += (i + 1 - position[c]) & -(int64_t)better;
+                    if (__builtin_expect(is_nan(value), 0) && !is_nan(best[c]))
+                        best[c] = value, position[c] = i + 1;
+                }
         }
-        r->y[w] = best;
-        if (r->positions) r->positions[w] = (int32_t)position;
+        FOR_EACH_CHANNEL {
+            work->y[r->y_at[c] + w] = best[c];
+            if (work->positions) work->positions[r->y_at[c] + w] = (int32_t)position[c];
+        }
     }
 }
 
 RK_INLINE void take_averages(const job *work, const row *r) {
     for (int64_t w = 0; w < work->out[WIDTH]; w++) {
         const span width = span_of(work, WIDTH, w);
-        double sum = 0;
+        double sum[TOGETHER] = {0};
         FOR_EACH_LINE(work, r) {
-            double part = 0;
-            for (int64_t i = width.first; i < width.end; i += width.step) part += r->x[line + i];
-            sum += part;
+            for (int64_t i = line + width.first; i < line + width.end; i += width.step)
+                FOR_EACH_CHANNEL sum[c] += r->x[c][i];
         }
-        r->y[w] = sum / divisor_of(r, width);
+        FOR_EACH_CHANNEL work->y[r->y_at[c] + w] = sum[c] / divisor_of(r, width.divisor);
     }
 }
 
-/* Every `step`th element from `offset`. Lanes not `wanted` hold whatever is quickest to get. */
-RK_INLINE vector load_every(int step, const job *work, const element *x, int64_t offset,
-                            wholes wanted) {
-    if (offset >= work->x - x && offset + step * LANES <= work->x_end - x) {
-        const vector first = load(x + offset);
-        return step == 1 ? first : shuffled(first, load(x + offset + LANES), 2 * lane_numbers());
-    }
-    element values[LANES];
-    for (int i = 0; i < LANES; i++) values[i] = wanted[i] ? x[offset + i * step] : 0;
-    return load(values);
+RK_INLINE vector load_every(int step, const element *x) {
+    if (step == 1) return load(x);
+    const wholes source = step * lane_numbers(), wrapped = source & (2 * LANES - 1);
+    const vector near = shuffled(load(x), load(x + LANES), wrapped);
+    if (step == 2) return near;
+    return choose(source < 2 * LANES, near,
+                  shuffled(load(x + 2 * LANES), load(x + 3 * LANES), wrapped));
 }
 
 RK_INLINE void store_positions(int32_t *to, wholes positions, int64_t count) {
@@ -120,62 +135,90 @@ RK_INLINE void store_positions(int32_t *to, wholes positions, int64_t count) {
         for (int i = 0; i < rk_min(count, LANES); i++) to[i] = (int32_t)positions[i];
 }
 
-RK_INLINE void pool_vectors(bool largest, int step, const job *work, const row *r) {
+/* For a vector of windows, how many columns of each an average counts; at least 1. */
+RK_INLINE vector columns_counted(int step, const job *work, int64_t start) {
     const rk_window *window = &work->args->window;
-    const int64_t taps = window->size[WIDTH], apart = window->dilation[WIDTH];
-    const whole width = (whole)work->in[WIDTH];
+    const whole pad = work->args->kind == RK_POOL_AVERAGE ? window->pad[WIDTH] : 0;
+    wholes counted = {0}, column = (whole)start + step * lane_numbers();
+    for (int64_t tap = 0; tap < window->size[WIDTH]; tap++) {
+        counted -= (column >= -pad) & (column < (whole)work->in[WIDTH] + pad);
+        column += (whole)window->dilation[WIDTH];
+    }
+    return __builtin_convertvector(counted - (counted == 0), vector);
+}
+
+/* The vector of windows from `w` on. */
+RK_INLINE void pool_vector(bool largest, int step, const job *work, const row *r, int64_t w) {
+    const rk_window *window = &work->args->window;
+    const int64_t apart = window->dilation[WIDTH], width = work->in[WIDTH];
+    const int64_t start = w * step - window->pad[WIDTH], end = start + window->size[WIDTH] * apart;
+    vector result[TOGETHER];
+    wholes position[TOGETHER] = {{0}};
+    FOR_EACH_CHANNEL result[c] = repeated(largest ? -INFINITY : 0);
+    FOR_EACH_LINE(work, r) {
+        for (int64_t at = start; at < end; at += apart) {
+            const wholes column = (whole)at + step * lane_numbers();
+            const wholes inside = (column >= 0) & (column < (whole)width);
+            const wholes unset = position[0] == 0, here = column + (whole)(line + 1);
+            FOR_EACH_CHANNEL {
+                const vector values = load_every(step, r->x[c] + line + at);
+                // NOLINTNEXTLINE(misc-redundant-expression): false just for NaN
+                const wholes beaten = ~(values <= result[c]) & (result[c] == result[c]);
+                const wholes better = inside & (beaten | unset);
+                position[c] = choose_wholes(better, here, position[c]);
+                result[c] = largest ? choose(better, values, result[c])
+                                    : result[c] + choose(inside, values, repeated(0));
+            }
+        }
+    }
+    const vector divisor =
+        largest ? repeated(1) : columns_counted(step, work, start) * divisor_of(r, 1);
+    FOR_EACH_CHANNEL {
+        const int64_t at = r->y_at[c] + w, count = work->out[WIDTH] - w;
+        store_first(work->y + at, largest ? result[c] : result[c] / divisor, count);
+        if (largest && work->positions) store_positions(work->positions + at, position[c], count);
+    }
+}
+
+/* Whether whole vectors, loaded for a row of windows, stay within x. */
+RK_INLINE bool has_margins(const job *work, const row *r) {
+    const rk_window *window = &work->args->window;
+    const int64_t first = (r->depth.first * work->in[HEIGHT] + r->height.first) * work->in[WIDTH];
+    const int64_t last =
+        ((r->depth.end - 1) * work->in[HEIGHT] + r->height.end - 1) * work->in[WIDTH];
+    const int64_t reach = (work->out[WIDTH] - 1) * window->step[WIDTH] +
+                          (window->size[WIDTH] - 1) * window->dilation[WIDTH] + WIDEST_STEP * LANES;
+    return r->x[0] - work->x + first >= window->pad[WIDTH] &&
+           work->x_end - r->x[TOGETHER - 1] - last >= reach;
+}
+
+RK_INLINE void pool_vectors(bool largest, const job *work, const row *r) {
+    const int step = (int)work->args->window.step[WIDTH];
+    if (!has_margins(work, r)) {
+        (largest ? take_maxima : take_averages)(work, r);
+        return;
+    }
     for (int64_t w = 0; w < work->out[WIDTH]; w += LANES) {
-        const int64_t start = w * step - window->pad[WIDTH], count = work->out[WIDTH] - w;
-        vector result = repeated(largest ? -INFINITY : 0);
-        wholes position = {0};
-        FOR_EACH_LINE(work, r) {
-            for (int64_t at = start; at < start + taps * apart; at += apart) {
-                const wholes column = (whole)at + step * lane_numbers();
-                const wholes inside = (column >= 0) & (column < width);
-                const vector values = load_every(step, work, r->x, line + at, inside);
-                if (largest) {
-                    // NOLINTNEXTLINE(misc-redundant-expression): false just for NaN
-                    const wholes beaten = ~(values <= result) & (result == result);
-                    const wholes better = inside & (beaten | (position == 0));
-                    result = choose(better, values, result);
-                    position = choose_wholes(better, column + (whole)(line + 1), position);
-                } else {
-                    result += choose(inside, values, repeated(0));
-                }
-            }
-        }
-        if (!largest) {
-            const whole pad = work->args->kind == RK_POOL_AVERAGE ? window->pad[WIDTH] : 0;
-            wholes counted = {0};
-            for (int64_t at = start; at < start + taps * apart; at += apart) {
-                const wholes column = (whole)at + step * lane_numbers();
-                counted -= (column >= -pad) & (column < width + pad);
-            }
-            result /= __builtin_convertvector(counted - (counted == 0), vector) *
-                      (element)(r->depth.divisor * r->height.divisor);
-        }
-        store_first(r->y + w, result, count);
-        if (largest && r->positions) store_positions(r->positions + w, position, count);
+        if (step == 1)
+            pool_vector(largest, 1, work, r, w);
+        else if (step == 2)
+            pool_vector(largest, 2, work, r, w);
+        else
+            pool_vector(largest, step, work, r, w);
     }
 }
 
 RK_INLINE void take_close_maxima(const job *work, const row *r) {
-    if (work->args->window.step[WIDTH] == 1)
-        pool_vectors(true, 1, work, r);
-    else
-        pool_vectors(true, 2, work, r);
+    pool_vectors(true, work, r);
 }
 
 RK_INLINE void take_close_averages(const job *work, const row *r) {
-    if (work->args->window.step[WIDTH] == 1)
-        pool_vectors(false, 1, work, r);
-    else
-        pool_vectors(false, 2, work, r);
+    pool_vectors(false, work, r);
 }
 
 static bool windows_are_close(const job *work) {
     const rk_window *window = &work->args->window;
-    return !work->args->adaptive && window->step[WIDTH] <= 2 && work->out[WIDTH] > 1 &&
+    return !work->args->adaptive && window->step[WIDTH] <= WIDEST_STEP && work->out[WIDTH] > 1 &&
            work->in[WIDTH] + 2 * window->pad[WIDTH] < INT32_MAX / 2;
 }
 
@@ -195,24 +238,33 @@ static void pool_channels(const void *context, int64_t begin, int64_t end) {
 RK_INLINE void spread_averages(const job *work, const row *r) {
     for (int64_t w = 0; w < work->out[WIDTH]; w++) {
         const span width = span_of(work, WIDTH, w);
-        const element share = r->y[w] / divisor_of(r, width);
+        const element divisor = divisor_of(r, width.divisor);
+        element share[TOGETHER];
+        FOR_EACH_CHANNEL share[c] = c < r->channels ? work->y[r->y_at[c] + w] / divisor : 0;
         FOR_EACH_LINE(work, r) {
-            for (int64_t i = width.first; i < width.end; i += width.step) r->x[line + i] += share;
+            for (int64_t i = line + width.first; i < line + width.end; i += width.step)
+                FOR_EACH_CHANNEL r->x[c][i] += share[c];
         }
+    }
+}
+
+static void spread_maxima(const job *work, int64_t begin, int64_t end) {
+    for (int64_t channel = begin; channel < end; channel++) {
+        element *dx = work->x + channel * work->in_count;
+        for (int64_t i = channel * work->out_count; i < (channel + 1) * work->out_count; i++)
+            if (work->positions[i] > 0) dx[work->positions[i] - 1] += work->y[i];
     }
 }
 
 static void pool_grad_channels(const void *context, int64_t begin, int64_t end) {
     const job work = *(const job *)context;
-    for (int64_t channel = begin; channel < end; channel++) {
-        element *dx = work.x + channel * work.in_count;
-        memset(dx, 0, (size_t)work.in_count * sizeof *dx);
-        if (work.args->kind != RK_POOL_MAX) {
-            each_row(&work, channel, channel + 1, spread_averages);
-            continue;
-        }
-        for (int64_t i = channel * work.out_count; i < (channel + 1) * work.out_count; i++)
-            if (work.positions[i] > 0) dx[work.positions[i] - 1] += work.y[i];
+    for (int64_t first = begin; first < end; first += TOGETHER) {
+        const int64_t stop = rk_min(first + TOGETHER, end);
+        memset(work.x + first * work.in_count, 0, (stop - first) * work.in_count * sizeof(element));
+        if (work.args->kind == RK_POOL_MAX)
+            spread_maxima(&work, first, stop);
+        else
+            each_row(&work, first, stop, spread_averages);
     }
 }
 

@@ -35,20 +35,28 @@ static problem reversed(const problem *p) {
     return back;
 }
 
+static bool is_depthwise(const problem *p) {
+    return p->groups > 1 && p->inputs == 1 && p->outputs == 1;
+}
+
 static rk_status convolution(const rk_task *task) {
     problem p = state(task, task->in[0], task->in[1], task->out[0]);
     p.bias = rk_data(task->in[2]);
+    if (is_depthwise(&p)) return depthwise_forward(&p, false);
     return winograd_pays(&p) ? winograd_forward(&p, false) : unfolded_forward(&p);
 }
 
 static rk_status convolution_grad_input(const rk_task *task) {
     const problem p = state(task, task->out[0], task->in[1], task->in[0]), back = reversed(&p);
+    if (is_depthwise(&p))
+        return has_unit_steps(&p) ? depthwise_forward(&back, true) : depthwise_grad_input(&p);
     return winograd_pays(&back) ? winograd_forward(&back, true) : unfolded_grad_input(&p);
 }
 
 static rk_status convolution_grad_weight(const rk_task *task) {
     const rk_convolution_args *args = task->args;
     const problem p = state(task, task->in[0], task->out[0], task->in[1]);
+    if (is_depthwise(&p)) return depthwise_grad_weight(&p, args->scale);
     return (winograd_pays(&p) ? winograd_grad_weight : unfolded_grad_weight)(&p, args->scale);
 }
 

@@ -1,5 +1,5 @@
 /* What the ways of convolving have in common. Each cuts the output into boxes that are small
- * enough to be worked on in the cache, and turns the work on a box into matrix products. */
+ * enough to be worked on in the cache, in the tensors' own layout. */
 #ifndef RK_CPU_REALS_CONVOLUTION_CONVOLUTION_H
 #define RK_CPU_REALS_CONVOLUTION_CONVOLUTION_H
 
@@ -27,6 +27,10 @@ RK_INLINE element *y_channel(const problem *p, int64_t image, int64_t group, int
     return p->y + ((image * p->groups + group) * p->outputs + channel) * p->out_count;
 }
 
+RK_INLINE bool has_unit_steps(const problem *p) {
+    return p->window.step[DEPTH] == 1 && p->window.step[HEIGHT] == 1 && p->window.step[WIDTH] == 1;
+}
+
 /* The size of the fewest equal parts of `count` that are at most `most`, but at least 1. */
 RK_INLINE int64_t even_part(int64_t count, int64_t most) {
     return rk_ceil_div(count, rk_ceil_div(count, rk_max(1, most)));
@@ -38,6 +42,11 @@ typedef struct box {
     int64_t first[RK_WINDOW_DIMS], size[RK_WINDOW_DIMS];
     int64_t count; /* of positions, over all its images */
 } box;
+
+/* Where the box begins in a channel of y. */
+RK_INLINE int64_t start_of(const problem *p, const box *b) {
+    return (b->first[DEPTH] * p->out[HEIGHT] + b->first[HEIGHT]) * p->out[WIDTH] + b->first[WIDTH];
+}
 
 /* Cuts a batch into boxes, each of which is a run of it in row-major order. */
 typedef struct grid {
@@ -72,14 +81,22 @@ RK_INLINE element *partial_sum(const rk_workspace *space, const partial_sums *su
 void add_partial_sums(const rk_workspace *space, const partial_sums *sums, const problem *p,
                       element scale) RK_PER_VARIANT(add_partial_sums);
 
+/* The ways. With `mirrored`, the weight is read as inputs x outputs in each group, and with its
+ * window reversed in every dimension. */
+
 /* By unfolding, which serves for any problem. */
 rk_status unfolded_forward(const problem *p) RK_PER_VARIANT(unfolded_forward);
 rk_status unfolded_grad_input(const problem *p) RK_PER_VARIANT(unfolded_grad_input);
 rk_status unfolded_grad_weight(const problem *p, element scale)
     RK_PER_VARIANT(unfolded_grad_weight);
 
-/* By Winograd's method, for a problem on which it pays. With `mirrored`, the weight is read as
- * inputs x outputs in each group, and with its window turned by half a circle. */
+/* For groups of one input and one output. */
+rk_status depthwise_forward(const problem *p, bool mirrored) RK_PER_VARIANT(depthwise_forward);
+rk_status depthwise_grad_input(const problem *p) RK_PER_VARIANT(depthwise_grad_input);
+rk_status depthwise_grad_weight(const problem *p, element scale)
+    RK_PER_VARIANT(depthwise_grad_weight);
+
+/* By Winograd's method, for a problem on which it pays. */
 bool winograd_pays(const problem *p) RK_PER_VARIANT(winograd_pays);
 rk_status winograd_forward(const problem *p, bool mirrored) RK_PER_VARIANT(winograd_forward);
 rk_status winograd_grad_weight(const problem *p, element scale)

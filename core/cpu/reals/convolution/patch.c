@@ -135,45 +135,46 @@ RK_INLINE vector load_stepping(const element *from, int64_t step, int64_t count)
     return load(values);
 }
 
-/* Both lists ascend, so what a whole vector writes past a piece is either overwritten or, in the
+/* The lists ascend, so what a whole vector writes past a piece is either overwritten or, in the
  * patch, padding that it leaves 0. */
+void fill_patch(const patch *on, const element *x) {
+    const int64_t step = on->plan->p->window.step[WIDTH];
+    element *values = on->values;
+    for (const piece *at = on->copies, *end = at + on->copy_count; at < end; at++)
+        store(values + at->here, load_stepping(x + at->there, step, at->count));
+}
+
+void empty_patch(const patch *on, element *x) {
+    const int64_t step = on->plan->p->window.step[WIDTH];
+    for (const piece *at = on->copies, *end = at + on->copy_count; at < end; at++) {
+        const element *from = on->values + at->here;
+        element *to = x + at->there;
+        if (step == 1)
+            store_first(to, load_first(to, at->count) + load(from), at->count);
+        else
+            for (int64_t i = 0; i < at->count; i++) to[i * step] += from[i];
+    }
+    clear(on);
+}
+
 void unfold(const patch *on, element *rows, int64_t stride, const element *x, int64_t channels) {
     const problem *p = on->plan->p;
-    const int64_t step = p->window.step[WIDTH], taps = p->taps;
-    const patch local = *on;
-    for (int64_t c = 0; c < channels; c++, x += p->in_count, rows += taps * stride) {
-        for (const piece *at = local.copies; at < local.copies + local.copy_count; at++)
-            store(local.values + at->here, load_stepping(x + at->there, step, at->count));
-        for (int64_t tap = 0; tap < taps; tap++) {
-            const element *from = local.values + local.taps[tap];
-            element *to = rows + tap * stride;
+    const piece *moves = on->moves, *end = moves + on->move_count;
+    for (int64_t c = 0; c < channels; c++) {
+        fill_patch(on, x + c * p->in_count);
+        for (int64_t tap = 0; tap < p->taps; tap++, rows += stride) {
+            const element *from = on->values + on->taps[tap];
 #pragma GCC unroll 4
-            for (const piece *at = local.moves; at < local.moves + local.move_count; at++)
-                store(to + at->there, load(from + at->here));
+            for (const piece *at = moves; at < end; at++)
+                store(rows + at->there, load(from + at->here));
         }
     }
 }
 
-RK_INLINE void add_stepping(element *to, int64_t step, const element *from, int64_t count) {
-    if (step == 1)
-        store_first(to, load_first(to, count) + load(from), count);
-    else
-        for (int64_t i = 0; i < count; i++) to[i * step] += from[i];
-}
-
 void fold(const patch *on, const element *rows, int64_t stride, element *x, int64_t channels) {
     const problem *p = on->plan->p;
-    const int64_t step = p->window.step[WIDTH], taps = p->taps;
-    const patch local = *on;
-    for (int64_t c = 0; c < channels; c++, x += p->in_count, rows += taps * stride) {
-        for (int64_t tap = 0; tap < taps; tap++) {
-            element *to = local.values + local.taps[tap];
-            const element *from = rows + tap * stride;
-            for (const piece *at = local.moves; at < local.moves + local.move_count; at++)
-                store(to + at->here, load(to + at->here) + load_first(from + at->there, at->count));
-        }
-        for (const piece *at = local.copies; at < local.copies + local.copy_count; at++)
-            add_stepping(x + at->there, step, local.values + at->here, at->count);
-        clear(on);
+    for (int64_t c = 0; c < channels; c++) {
+        for (int64_t tap = 0; tap < p->taps; tap++, rows += stride) add_to_tap(on, tap, 1, rows);
+        empty_patch(on, x + c * p->in_count);
     }
 }

@@ -44,8 +44,18 @@ patch open_patch(const rk_workspace *space, const patch_plan *plan) RK_PER_VARIA
 
 void place_patch(patch *on, const box *b) RK_PER_VARIANT(place_patch);
 
-/* `x` is the first of `channels` in the box's first image. The matrix's rows are `stride` apart,
- * which leaves room for a vector past their ends. */
+/* In these, `x` is a channel of the box's first image. Emptying adds to it, and leaves 0. */
+void fill_patch(const patch *on, const element *x) RK_PER_VARIANT(fill_patch);
+void empty_patch(const patch *on, element *x) RK_PER_VARIANT(empty_patch);
+
+/* Adds a multiple of `row`, which has an element for each window, to what one tap reads. */
+RK_INLINE void add_to_tap(const patch *on, int64_t tap, element factor, const element *row) {
+    element *to = on->values + on->taps[tap];
+    for (const piece *at = on->moves, *end = at + on->move_count; at < end; at++)
+        store(to + at->here, load(to + at->here) + factor * load_first(row + at->there, at->count));
+}
+
+/* For `channels` from `x` on. The rows are `stride` apart, with room for a vector past each. */
 void unfold(const patch *on, element *rows, int64_t stride, const element *x, int64_t channels)
     RK_PER_VARIANT(unfold);
 void fold(const patch *on, const element *rows, int64_t stride, element *x, int64_t channels)

@@ -27,9 +27,7 @@ typedef struct sheet {
 } sheet;
 
 static bool is_pointwise(const problem *p) {
-    for (int d = 0; d < RK_WINDOW_DIMS; d++)
-        if (p->window.size[d] != 1 || p->window.step[d] != 1 || p->window.pad[d] != 0) return false;
-    return true;
+    return p->taps == 1 && has_unit_steps(p) && p->in_count == p->out_count;
 }
 
 static void plan(job *work, const problem *p) {
@@ -56,10 +54,6 @@ static slice slice_at(const job *work, int64_t number) {
 static int64_t cost_of_box(const job *work) {
     return work->boxes.largest.count * work->slice * work->p->taps *
            rk_ceil_div(work->p->outputs, 4);
-}
-
-static int64_t start_of(const problem *p, const box *b) {
-    return (b->first[DEPTH] * p->out[HEIGHT] + b->first[HEIGHT]) * p->out[WIDTH] + b->first[WIDTH];
 }
 
 static const element *weight_of(const problem *p, slice s) {

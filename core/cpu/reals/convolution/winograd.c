@@ -32,15 +32,17 @@ static int64_t tiles_along(const problem *p, int d) {
     return rk_ceil_div(p->out[d], tile_side(p));
 }
 
-/* Compares the times, counted in multiplications of vectors. */
-bool winograd_pays(const problem *p) {
+static bool is_possible(const problem *p) {
     const rk_window *window = &p->window;
     const int64_t side = window->size[WIDTH];
-    if ((side != 3 && side != 5) || window->size[HEIGHT] != side || window->size[DEPTH] != 1 ||
-        p->in[DEPTH] != 1 || window->pad[DEPTH] != 0 || p->out[DEPTH] != 1)
-        return false;
-    for (int d = HEIGHT; d <= WIDTH; d++)
-        if (window->step[d] != 1 || window->dilation[d] != 1) return false;
+    return (side == 3 || side == 5) && window->size[HEIGHT] == side && window->size[DEPTH] == 1 &&
+           p->in[DEPTH] == 1 && p->out[DEPTH] == 1 && has_unit_steps(p) &&
+           window->dilation[HEIGHT] == 1 && window->dilation[WIDTH] == 1;
+}
+
+/* Compares the times, counted in multiplications of vectors. */
+bool winograd_pays(const problem *p) {
+    if (!is_possible(p)) return false;
     enum { TILE_COST = 400, WEIGHT_COST = 600, UNFOLDING_COST = 6 };
     const double tiles = (double)(p->batch * tiles_along(p, HEIGHT) * tiles_along(p, WIDTH));
     const double in_vectors = (double)rk_ceil_div(p->inputs, LANES);
