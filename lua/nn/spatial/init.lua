@@ -1,1 +1,11 @@
----Layers over images, sequences and volumes.
+---Layers over sequences, images and volumes.
+require("nn.spatial.convolution")
+require("nn.spatial.tied_convolution")
+require("nn.spatial.connection_tables")
+require("nn.spatial.local_convolution")
+require("nn.spatial.pooling")
+require("nn.spatial.unpooling")
+require("nn.spatial.selective_pooling")
+require("nn.spatial.padding")
+require("nn.spatial.upsampling")
+require("nn.spatial.local_normalization")

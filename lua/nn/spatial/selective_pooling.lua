@@ -1,0 +1,161 @@
+---Max pooling whose windows are not on a regular grid. Each layer records in `indices` where in
+---the flattened input each output element lies.
+local check = require("nn.check")
+local define = require("nn.define")
+local torch = require("torch")
+local utils = require("nn.utils")
+local window = require("nn.spatial.window")
+
+local Module = require("nn.package").Module
+
+---The position of each element in a contiguous tensor of these sizes.
+---@param sizes torch.Storage
+---@return torch.Tensor
+local function numbered(sizes)
+  local positions = torch.LongTensor():resize(sizes)
+  return positions:range(1, positions:nElement()):view(sizes)
+end
+
+---@param class table
+---@param choose fun(module: table, input: torch.Tensor): torch.Tensor gives the indices
+local function selects(class, choose)
+  function class:updateOutput(input)
+    self.indices = choose(self, input)
+    self.output:index(input:contiguous():view(-1), 1, self.indices:view(-1))
+    return self.output:resizeAs(self.indices)
+  end
+
+  function class:updateGradInput(input, gradOutput)
+    if not (self.indices and self.indices:nElement() == gradOutput:nElement()) then
+      check.fail(self, "backward needs a forward pass on the same input")
+    end
+    self.gradInput:resizeAs(input):zero():view(-1):indexAdd(1, self.indices:view(-1), gradOutput)
+    return self.gradInput
+  end
+
+  function class:clearState()
+    utils.clear(self, "indices", "randomSamples")
+    return Module.clearState(self)
+  end
+  class.empty = class.clearState
+end
+
+---`nn.TemporalDynamicKMaxPooling(minK, [factor])` keeps, in order, each feature's `k` largest
+---values in `[batch x] time x features`, where `k` is `factor` times the length, or `minK` if that
+---is more.
+---@class nn.TemporalDynamicKMaxPooling: nn.Module
+local KMax = define("nn.TemporalDynamicKMaxPooling", "nn.Module")
+
+---@param minK integer
+---@param factor? number
+function KMax:__init(minK, factor)
+  Module.__init(self)
+  self.minK, self.factor = minK, factor or 0
+end
+
+selects(KMax, function(self, input)
+  local time = window.check_input(self, input, 2) and 2 or 1
+  local k = math.max(self.minK, math.ceil(self.factor * input:size(time)))
+  local _, frames = input:topk(k, time, true)
+  return numbered(input:size()):gather(time, (frames:long():sort(time)))
+end)
+
+---For each plane, where its windows start along one axis, from 0: evenly spaced but for a random
+---phase, with the last one at the end.
+---@param phases torch.Tensor planes x 1, in [0, 1)
+---@param room integer the last start
+---@param count integer
+---@return torch.Tensor starts planes x count
+local function window_starts(phases, room, count)
+  local spacing = room / math.max(1, count - 1)
+  local shifted = phases:expand(phases:size(1), count):clone():add(phases.new():range(0, count - 1))
+  local starts = shifted:mul(spacing):floor():csub((phases * spacing):floor())
+  starts:select(2, count):fill(room)
+  return starts:long()
+end
+
+---@param self table
+---@param axes string[] in the order of the dimensions
+---@param input torch.Tensor
+---@return torch.Tensor
+local function choose_fractionally(self, axes, input)
+  local batch = window.check_input(self, input, #axes + 1) and input:size(1) or 1
+  local lead, sizes = input:dim() - #axes, input:size()
+  local planes = batch * input:size(lead)
+  local drawn = self.randomSamples and self.randomSamples:nElement() == planes * #axes
+  if not drawn or self.newRandomPool then
+    self.randomSamples = input.new(batch, input:size(lead), #axes):uniform()
+  end
+  local phases = self.randomSamples:view(planes, #axes)
+  phases = torch.type(phases) == "torch.DoubleTensor" and phases or phases:float()
+
+  -- planes x windows x elements of a window, refined by one axis at a time
+  local candidates = torch.LongTensor():range(0, planes - 1):view(planes, 1, 1)
+  for a, axis in ipairs(axes) do
+    local length, size = input:size(lead + a), self["poolSize" .. axis]
+    local count = math.floor(self["out" .. axis] or length * self["ratio" .. axis])
+    if count < 1 or count + size - 1 > length then
+      check.fail(self, "%d windows of size %d do not fit in a size of %d", count, size, length)
+    end
+    local starts = window_starts(phases:narrow(2, self.phase_column[axis], 1), length - size, count)
+    local shape = torch.LongStorage({ planes, candidates:size(2), count, candidates:size(3), size })
+    candidates = (candidates:view(planes, shape[2], 1, shape[4], 1):expand(shape) * length)
+      :add(starts:view(planes, 1, count, 1, 1):expand(shape))
+      :add(torch.LongTensor():range(0, size - 1):expand(shape))
+      :view(planes, shape[2] * count, -1)
+    sizes[lead + a] = count
+  end
+  candidates:add(1)
+  local _, best =
+    input:contiguous():view(-1):index(1, candidates:view(-1)):viewAs(candidates):max(3)
+  return candidates:gather(3, best:long()):view(sizes)
+end
+
+---@param class table
+---@param given string[] the axes in the order of the constructor's arguments
+---@param axes string[] in the order of the dimensions
+local function pools_fractionally(class, given, axes)
+  class.phase_column = {}
+  for column, axis in ipairs(given) do
+    class.phase_column[axis] = column
+  end
+
+  function class:__init(...)
+    Module.__init(self)
+    local is_ratio = (tonumber((select(#axes + 1, ...))) or 1) < 1
+    window.assign(self, given, { { "poolSize" }, { is_ratio and "ratio" or "out" } }, ...)
+    self.newRandomPool = true
+  end
+
+  ---Keeps the windows of the last forward pass, or with false draws new ones each time again.
+  function class:fixPoolingRegions(fixed)
+    self.newRandomPool = fixed == false
+    return self
+  end
+
+  function class:__tostring__()
+    local wanted = window.text(self, given, self.outW and "out" or "ratio", "x")
+    return ("%s(%s, %s)"):format(
+      torch.type(self),
+      wanted,
+      window.text(self, given, "poolSize", ",")
+    )
+  end
+
+  selects(class, function(self, input)
+    return choose_fractionally(self, axes, input)
+  end)
+end
+
+---`nn.SpatialFractionalMaxPooling(poolSizeW, poolSizeH, outW, outH)` takes the largest value of
+---windows that are placed at random, to give that output size. Numbers below 1 are ratios of the
+---input's size.
+---@class nn.SpatialFractionalMaxPooling: nn.Module
+local Spatial = define("nn.SpatialFractionalMaxPooling", "nn.Module")
+pools_fractionally(Spatial, window.SPATIAL, { "H", "W" })
+
+---`nn.VolumetricFractionalMaxPooling(poolSizeT, poolSizeW, poolSizeH, outT, outW, outH)` is
+---SpatialFractionalMaxPooling over `[batch x] channels x height x width x time`.
+---@class nn.VolumetricFractionalMaxPooling: nn.Module
+local Volumetric = define("nn.VolumetricFractionalMaxPooling", "nn.Module")
+pools_fractionally(Volumetric, window.VOLUMETRIC, { "H", "W", "T" })

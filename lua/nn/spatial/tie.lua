@@ -1,0 +1,61 @@
+---Makes a layer out of a convolution whose filters are a rearrangement of the layer's own weight.
+local torch = require("torch")
+
+---@class nn.Tie
+---@field convolution string the class that does the work
+---@field groups? fun(module: table): integer
+---@field spread fun(module: table): torch.Tensor the convolution's weight
+---@field collect fun(module: table, gradient: torch.Tensor): torch.Tensor the adjoint of `spread`
+---@field bias? fun(bias: torch.Tensor): torch.Tensor a view of it in the order of the channels
+---@field turn? fun(module: table, value: torch.Tensor): torch.Tensor a view, and its own inverse
+
+---@param _ any
+---@param value torch.Tensor
+---@return torch.Tensor
+local function unturned(_, value)
+  return value
+end
+
+---Gives a class the three methods.
+---@param class table
+---@param tie nn.Tie
+return function(class, tie)
+  local turn = tie.turn or unturned
+  local function by_channel(bias)
+    return tie.bias and tie.bias(bias) or bias
+  end
+
+  local function convolution_of(module)
+    local fields = {
+      weight = tie.spread(module):contiguous(),
+      bias = module.bias and by_channel(module.bias):contiguous():view(-1),
+      groups = tie.groups and tie.groups(module),
+      output = module.weight.new(),
+      gradInput = module.weight.new(),
+    }
+    for _, name in ipairs({ "kW", "kH", "dW", "dH", "padW", "padH" }) do
+      fields[name] = module[name]
+    end
+    return torch.setmetatable(fields, tie.convolution)
+  end
+
+  function class:updateOutput(input)
+    local output = turn(self, convolution_of(self):updateOutput(turn(self, input)))
+    return self.output:resizeAs(output):copy(output)
+  end
+
+  function class:updateGradInput(input, gradOutput)
+    if not self.gradInput then return nil end
+    local gradient = convolution_of(self):updateGradInput(turn(self, input), turn(self, gradOutput))
+    return self.gradInput:resizeAs(input):copy(turn(self, gradient))
+  end
+
+  function class:accGradParameters(input, gradOutput, scale)
+    local inner = convolution_of(self)
+    inner.gradWeight = inner.weight:clone():zero()
+    inner.gradBias = inner.bias and inner.bias:clone():zero()
+    inner:accGradParameters(turn(self, input), turn(self, gradOutput), scale)
+    self.gradWeight:add(tie.collect(self, inner.gradWeight))
+    if inner.bias then by_channel(self.gradBias):add(inner.gradBias) end
+  end
+end
