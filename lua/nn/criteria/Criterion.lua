@@ -52,9 +52,13 @@ function Criterion:__call__(input, target)
   return self.output, self.gradInput
 end
 
--- Copying and converting work as they do for a module.
-for _, method in ipairs({ "clone", "float", "double", "cuda", "cudaDouble", "cudaHalf" }) do
-  Criterion[method] = Module[method]
+Criterion.clone = Module.clone
+
+for _, method in ipairs({ "float", "double", "cuda", "cudaDouble", "cudaHalf" }) do
+  local name = ("torch.%sTensor"):format(method:gsub("^.", string.upper))
+  Criterion[method] = function(self, tensorCache)
+    return self:type(name, tensorCache)
+  end
 end
 
 ---Converts every tensor that the criterion holds.
