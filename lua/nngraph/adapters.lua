@@ -1,5 +1,8 @@
 ---The modules that nngraph puts into a graph by itself.
+local check = require("nn.check")
 local torch = require("torch")
+local utils = require("nn.utils")
+local values = require("nn.values")
 
 ---Takes the one item out of a table.
 ---@class nngraph.JustElement: nn.Module
@@ -8,27 +11,17 @@ local JustElement, parent = torch.class("nngraph.JustElement", "nn.Module")
 ---@param input any[]
 ---@return any
 function JustElement:updateOutput(input)
-  if type(input) ~= "table" or #input ~= 1 then
-    error("nngraph.JustElement: the input must be a table of one item", 0)
-  end
+  check.that(self, type(input) == "table" and #input == 1, "a table of one item", input)
   self.output = input[1]
   return self.output
-end
-
----@param module table
----@param field string
----@param item any
----@return any[] list the field, now a table of that item
-local function wrap(module, field, item)
-  if type(module[field]) ~= "table" then module[field] = {} end
-  module[field][1] = item
-  return module[field]
 end
 
 ---@param gradOutput any
 ---@return any[]
 function JustElement:updateGradInput(_, gradOutput)
-  return wrap(self, "gradInput", gradOutput)
+  self.gradInput = values.trim(self.gradInput, 1)
+  self.gradInput[1] = gradOutput
+  return self.gradInput
 end
 
 ---Puts its input in a table.
@@ -38,7 +31,9 @@ local JustTable = torch.class("nngraph.JustTable", "nn.Module")
 ---@param input any
 ---@return any[]
 function JustTable:updateOutput(input)
-  return wrap(self, "output", input)
+  self.output = values.trim(self.output, 1)
+  self.output[1] = input
+  return self.output
 end
 
 ---@param gradOutput any[]
@@ -47,16 +42,6 @@ function JustTable:updateGradInput(_, gradOutput)
   self.gradInput = gradOutput[1]
   return self.gradInput
 end
-
----The results of these two are other modules' tensors, which are dropped and not emptied.
----@param self table
----@return table self
-local function drop_results(self)
-  self.output, self.gradInput = torch.Tensor():type(self:type()), torch.Tensor():type(self:type())
-  return self
-end
-
-JustElement.clearState, JustTable.clearState = drop_results, drop_results
 
 ---Takes {prediction, target} and gives the loss as a tensor of one element. The gradient of the
 ---target is zero.
@@ -73,28 +58,8 @@ end
 ---@param input any[]
 ---@return torch.Tensor
 function FromCriterion:updateOutput(input)
-  if type(input) ~= "table" then
-    error("nn.ModuleFromCriterion: the input must be a table of prediction and target", 0)
-  end
+  check.list(self, input)
   return self.output:resize(1):fill(self.criterion:updateOutput(input[1], input[2]))
-end
-
----Makes `result` the same nesting as `value`, with each tensor multiplied by `factor`.
----@param result any what the last call returned
----@param value any
----@param factor number
----@return any
-local function scaled(result, value, factor)
-  if type(value) == "table" then
-    result = type(result) == "table" and result or {}
-    for i = 1, math.max(#result, #value) do
-      result[i] = scaled(result[i], value[i], factor)
-    end
-    return result
-  end
-  if not torch.isTensor(value) then return type(value) == "number" and value * factor or nil end
-  if torch.type(result) ~= torch.type(value) then result = value.new() end
-  return factor == 0 and result:resizeAs(value):zero() or result:mul(value, factor)
 end
 
 ---@param input any[]
@@ -102,7 +67,9 @@ end
 ---@return any[]
 function FromCriterion:updateGradInput(input, gradOutput)
   local gradient = self.criterion:updateGradInput(input[1], input[2])
-  self.gradInput[1] = scaled(self.gradInput[1], gradient, gradOutput[1])
-  self.gradInput[2] = scaled(self.gradInput[2], input[2], 0)
+  self.gradInput[1] = values.zeros(self.gradInput[1], gradient)
+  utils.recursiveAdd(self.gradInput[1], gradOutput[1], gradient)
+  local target = type(input[2]) == "number" and 0 or input[2]
+  self.gradInput[2] = values.zeros(self.gradInput[2], target)
   return self.gradInput
 end

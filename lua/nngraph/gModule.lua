@@ -58,9 +58,7 @@ end
 
 ---@param file table
 function gModule:read(file)
-  for field, value in pairs(file:readObject()) do
-    self[field] = value
-  end
+  parent.read(self, file)
   if not self.modules then list_modules(self) end
 end
 
@@ -240,7 +238,7 @@ end
 local function update_grad_input(node, input, gradient)
   local data = node.data
   note(data, "gradOutput", gradient)
-  return data.module:updateGradInput(input, gradient)
+  return data.module:updateGradInput(input, gradient) or data.module.gradInput
 end
 
 ---@param node nngraph.Node
@@ -342,26 +340,18 @@ function gModule:replace(callback)
   return replacement
 end
 
-local GRAPH_FIELDS =
-  { fg = true, bg = true, forwardnodes = true, backwardnodes = true, innode = true, outnode = true }
-
----Converts what the graph holds without walking along its edges, which may be any number deep.
 ---@param type? string
 ---@param tensorCache? table
 ---@return any
 function gModule:type(type, tensorCache)
   if not type then return parent.type(self) end
   plans[self], tensorCache = nil, tensorCache or {}
-  local convert = nn.utils.recursiveType
-  for field, value in pairs(self) do
-    if not GRAPH_FIELDS[field] then self[field] = convert(value, type, tensorCache) end
-  end
+  parent.type(self, type, tensorCache)
   for _, node in ipairs(self.forwardnodes) do
-    for _, field in ipairs({ "module", "input", "gradOutput", "gradOutputBuffer" }) do
-      node.data[field] = convert(node.data[field], type, tensorCache)
+    for _, field in ipairs({ "input", "gradOutput", "gradOutputBuffer" }) do
+      node.data[field] = nn.utils.recursiveType(node.data[field], type, tensorCache)
     end
   end
-  self._type = type
   return self
 end
 

@@ -30,20 +30,19 @@ static void push_method(lua_State *L, int module) {
     lua_replace(L, -3);
 }
 
-static rk_status call(lua_State *L, int arguments, int result) {
-    if (lua_pcall(L, arguments, result != RK_NONE, 0) != 0) {
-        lua_replace(L, RKL_AT_CAUSE);
-        return rk_fail(RK_ERROR_ARGUMENT, "%s", "");
-    }
-    if (result != RK_NONE) pop_to_slot(L, result);
-    return RK_OK;
+static rk_status call(lua_State *L, int arguments) {
+    if (lua_pcall(L, arguments, 1, RKL_AT_HANDLER) == 0) return RK_OK;
+    lua_replace(L, RKL_AT_CAUSE);
+    return rk_fail(RK_ERROR_ARGUMENT, "%s", "");
 }
 
 static rk_status forward(rk_host *host, int module, int output, int input) {
     lua_State *L = state_of(host);
     push_method(L, module);
     lua_rawgeti(L, RKL_AT_SLOTS, input);
-    return call(L, 2, output);
+    RK_TRY(call(L, 2));
+    pop_to_slot(L, output);
+    return RK_OK;
 }
 
 static rk_status backward(rk_host *host, int module, int grad_input, int input, int grad_output) {
@@ -52,7 +51,16 @@ static rk_status backward(rk_host *host, int module, int grad_input, int input, 
     lua_rawgeti(L, RKL_AT_SLOTS, input);
     lua_rawgeti(L, RKL_AT_SLOTS, grad_output);
     lua_pushvalue(L, RKL_AT_SCALE);
-    return call(L, 4, grad_input);
+    RK_TRY(call(L, 4));
+    if (grad_input != RK_NONE) {
+        if (lua_isnil(L, -1)) { /* A method may set the field and return nothing. */
+            lua_rawgeti(L, RKL_AT_MODULES, module + 1);
+            lua_getfield(L, -1, "gradInput");
+        }
+        pop_to_slot(L, grad_input);
+    }
+    lua_settop(L, RKL_AT_SLOTS);
+    return RK_OK;
 }
 
 /* ---- Tables */
@@ -208,6 +216,7 @@ rkl_host rkl_open_host(lua_State *L) {
     lua_settop(L, RKL_AT_SCALE);
     luaL_checktype(L, RKL_AT_PLAN, LUA_TTABLE);
     lua_pushnil(L);
+    lua_getfield(L, RKL_AT_PLAN, "on_error");
     lua_getfield(L, RKL_AT_PLAN, "slots");
     luaL_checktype(L, RKL_AT_SLOTS, LUA_TTABLE);
     return (rkl_host){operations, L};

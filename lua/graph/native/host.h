@@ -10,7 +10,7 @@
 /* Positions on the Lua stack. */
 enum {
     RKL_AT_GRAPH = 1,
-    RKL_AT_PLAN,    /* a table with the slots, the keys' names, and `name` and `describe` */
+    RKL_AT_PLAN,    /* see nn/graph/Plan.lua */
     RKL_AT_OWNER,   /* the container, for `name` */
     RKL_AT_MODULES, /* a list */
     RKL_AT_METHOD,  /* the name of a method of the modules, or a function that takes one */
@@ -18,6 +18,7 @@ enum {
     RKL_AT_GRAD_OUTPUT,
     RKL_AT_SCALE,
     RKL_AT_CAUSE, /* what a module raised */
+    RKL_AT_HANDLER,
     RKL_AT_SLOTS,
 };
 

@@ -15,6 +15,14 @@ local torch = require("torch")
 local Plan = { describe = describe.value }
 Plan.__index = Plan
 
+---Adds the place of a module's error while the stack is still there.
+---@param cause any
+---@return any
+function Plan.on_error(cause)
+  local is_bare = type(cause) == "string" and not cause:find("\nstack traceback:", 1, true)
+  return is_bare and debug.traceback(cause, 2) or cause
+end
+
 ---@param plan nn.graph.Plan
 ---@param owner table
 ---@param ok boolean
