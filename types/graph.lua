@@ -17,7 +17,7 @@
 ---@field learns? boolean
 ---@field cluster? integer
 
----@alias graph.native.Method string|function
+---@alias graph.native.Method fun(module: table, input: any, gradient: any, scale: number?): any
 
 local native = {}
 

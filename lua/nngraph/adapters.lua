@@ -59,7 +59,8 @@ end
 ---@return torch.Tensor
 function FromCriterion:updateOutput(input)
   check.list(self, input)
-  return self.output:resize(1):fill(self.criterion:updateOutput(input[1], input[2]))
+  local loss = self.criterion:updateOutput(input[1], input[2])
+  return self.output:resize(1):fill(loss)
 end
 
 ---@param input any[]

@@ -110,7 +110,8 @@ local function name(self, number)
     index = index + (self.forwardnodes[i].data.module and 1 or 0)
   end
   local place = data.annotations and data.annotations._debugLabel
-  return describe.module(index, data.module, label_of(data)) .. (place and " of " .. place or "")
+  return describe.module(index, data.module, label_of(data))
+    .. (place and " of " .. place:gsub("_$", "") or "")
 end
 
 ---@param self nn.gModule

@@ -20,47 +20,32 @@ static void pop_to_slot(lua_State *L, int slot) {
 
 /* ---- Modules */
 
-/* Pushes the function to call, and the module as its first argument. */
-static void push_method(lua_State *L, int module) {
+static void push_call(lua_State *L, int module, int input) {
     lua_pushvalue(L, RKL_AT_METHOD);
     lua_rawgeti(L, RKL_AT_MODULES, module + 1);
-    if (lua_isfunction(L, RKL_AT_METHOD)) return;
-    lua_pushvalue(L, RKL_AT_METHOD);
-    lua_gettable(L, -2);
-    lua_replace(L, -3);
+    lua_rawgeti(L, RKL_AT_SLOTS, input);
 }
 
-static rk_status call(lua_State *L, int arguments) {
-    if (lua_pcall(L, arguments, 1, RKL_AT_HANDLER) == 0) return RK_OK;
-    lua_replace(L, RKL_AT_CAUSE);
-    return rk_fail(RK_ERROR_ARGUMENT, "%s", "");
+static rk_status call(lua_State *L, int arguments, int result) {
+    if (lua_pcall(L, arguments, result != RK_NONE, RKL_AT_HANDLER) != 0) {
+        lua_replace(L, RKL_AT_CAUSE);
+        return rk_fail(RK_ERROR_ARGUMENT, "%s", "");
+    }
+    if (result != RK_NONE) pop_to_slot(L, result);
+    return RK_OK;
 }
 
 static rk_status forward(rk_host *host, int module, int output, int input) {
-    lua_State *L = state_of(host);
-    push_method(L, module);
-    lua_rawgeti(L, RKL_AT_SLOTS, input);
-    RK_TRY(call(L, 2));
-    pop_to_slot(L, output);
-    return RK_OK;
+    push_call(state_of(host), module, input);
+    return call(state_of(host), 2, output);
 }
 
 static rk_status backward(rk_host *host, int module, int grad_input, int input, int grad_output) {
     lua_State *L = state_of(host);
-    push_method(L, module);
-    lua_rawgeti(L, RKL_AT_SLOTS, input);
+    push_call(L, module, input);
     lua_rawgeti(L, RKL_AT_SLOTS, grad_output);
     lua_pushvalue(L, RKL_AT_SCALE);
-    RK_TRY(call(L, 4));
-    if (grad_input != RK_NONE) {
-        if (lua_isnil(L, -1)) { /* A method may set the field and return nothing. */
-            lua_rawgeti(L, RKL_AT_MODULES, module + 1);
-            lua_getfield(L, -1, "gradInput");
-        }
-        pop_to_slot(L, grad_input);
-    }
-    lua_settop(L, RKL_AT_SLOTS);
-    return RK_OK;
+    return call(L, 4, grad_input);
 }
 
 /* ---- Tables */

@@ -13,7 +13,7 @@ enum {
     RKL_AT_PLAN,    /* see nn/graph/Plan.lua */
     RKL_AT_OWNER,   /* the container, for `name` */
     RKL_AT_MODULES, /* a list */
-    RKL_AT_METHOD,  /* the name of a method of the modules, or a function that takes one */
+    RKL_AT_METHOD,  /* a function of a module and its arguments */
     RKL_AT_INPUT,
     RKL_AT_GRAD_OUTPUT,
     RKL_AT_SCALE,

@@ -261,11 +261,36 @@ end
 
 -- Running
 
+---@param module table
+---@param input any
+---@return any
+local function update_output(module, input)
+  return module:updateOutput(input)
+end
+
+---A backward method may set the field and return nothing.
+---@param module table
+---@param input any
+---@param gradient any
+---@return any
+local function update_grad_input(module, input, gradient)
+  return module:updateGradInput(input, gradient) or module.gradInput
+end
+
+---@param module table
+---@param input any
+---@param gradient any
+---@param scale number
+---@return any
+local function backward(module, input, gradient, scale)
+  return module:backward(input, gradient, scale) or module.gradInput
+end
+
 ---@param input any
 ---@return any output
 function DAG:updateOutput(input)
   self.forwarded = false
-  self.output = plan_of(self):forward(self, self.modules, "updateOutput", input)
+  self.output = plan_of(self):forward(self, self.modules, update_output, input)
   self.forwarded = true
   return self.output
 end
@@ -277,7 +302,7 @@ local function last_output(module)
 end
 
 ---@param self nn.DAG
----@param method string
+---@param method graph.native.Method
 ---@param input any
 ---@param gradient any
 ---@param scale? number
@@ -286,7 +311,7 @@ local function propagate(self, method, input, gradient, scale)
   if self.forwarded and not plans[self] then -- A copy has its modules' outputs, but no plan.
     plan_of(self):forward(self, self.modules, last_output, input)
   end
-  local will_revisit = method ~= "backward"
+  local will_revisit = method ~= backward
   return plan_of(self):backward(self, self.modules, method, input, gradient, scale, will_revisit)
 end
 
@@ -295,7 +320,7 @@ end
 ---@param scale? number
 ---@return any gradInput
 function DAG:backward(input, gradOutput, scale)
-  self.gradInput = propagate(self, "backward", input, gradOutput, scale or 1)
+  self.gradInput = propagate(self, backward, input, gradOutput, scale or 1)
   return self.gradInput
 end
 
@@ -303,7 +328,7 @@ end
 ---@param gradOutput any
 ---@return any gradInput
 function DAG:updateGradInput(input, gradOutput)
-  self.gradInput = propagate(self, "updateGradInput", input, gradOutput)
+  self.gradInput = propagate(self, update_grad_input, input, gradOutput)
   return self.gradInput
 end
 
@@ -312,11 +337,16 @@ for _, method in ipairs({
   "accUpdateGradParameters",
   "sharedAccUpdateGradParameters",
 }) do
+  ---@type graph.native.Method
+  local function visit(module, input, gradient, scale)
+    module[method](module, input, gradient, scale)
+  end
+
   ---Each module gets the arguments that it had in the last updateGradInput.
   ---@param self nn.DAG
   ---@param scale? number
   DAG[method] = function(self, _, _, scale)
-    plan_of(self):revisit(self, self.modules, method, scale or 1)
+    plan_of(self):revisit(self, self.modules, visit, scale or 1)
   end
 end
 
