@@ -1,0 +1,123 @@
+local modules = require("spec.support.modules")
+local nn = require("nn")
+local torch = require("torch")
+
+local chain, fill, linear, T = modules.chain, modules.fill, modules.linear, torch.Tensor
+
+describe("nn.Sequential", function()
+  it("has a length through edits, clones and changes to its list", function()
+    local net = chain(nn.Tanh(), nn.ReLU()):insert(nn.Abs(), 1)
+    assert.equal(3, #net)
+    net:remove(2)
+    assert.same({ 2, 2 }, { #net, #net:clone() })
+    table.remove(net.modules)
+    net:forward(T({ 1 }))
+    assert.equal(1, #net)
+  end)
+
+  it("refuses what is not a module", function()
+    modules.refuses(function()
+      nn.Sequential():add(nil)
+    end, "nn.Sequential: expected a module, got nil")
+  end)
+
+  it("passes on an error that is not a string", function()
+    local layer, thrown = nn.Identity(), {}
+    layer.updateOutput = function()
+      error(thrown)
+    end
+    assert.equal(thrown, select(2, pcall(nn.Module.forward, chain(layer), T(1))))
+  end)
+
+  it("prints nested containers as a tree", function()
+    local net = chain(fill(nn.ConcatTable(), chain(nn.Tanh()), nn.Linear(1, 2, false)))
+    assert.equal(
+      [[
+nn.Sequential {
+  [input -> (1) -> output]
+  (1): nn.ConcatTable {
+    input
+      |`-> (1): nn.Sequential {
+      |      [input -> (1) -> output]
+      |      (1): nn.Tanh
+      |    }
+       `-> (2): nn.Linear(1 -> 2) without bias
+       ... -> output
+  }
+}]],
+      tostring(net)
+    )
+  end)
+
+  it("lists, finds and replaces its modules depth first", function()
+    local inner = chain(nn.Tanh())
+    local net = chain(inner, nn.Tanh())
+    local found, homes = net:findModules("nn.Tanh")
+    assert.is_true(#found == 2 and homes[1] == inner and homes[2] == net)
+    net:replace(function(module)
+      return torch.type(module) == "nn.Tanh" and nn.Abs() or module
+    end)
+    assert.equal("nn.Abs", torch.type(net:listModules()[3]))
+  end)
+end)
+
+describe("nn.ConcatTable", function()
+  it("sums its branches' gradients even if they share one storage", function()
+    local net = fill(nn.ConcatTable(), linear({ { 2 } }), linear({ { 3 } }))
+    net:get(2).gradInput:set(net:get(1).gradInput:resize(1))
+    assert.same({ 5 }, net:backward(T({ 1 }), { T({ 1 }), T({ 1 }) }):totable())
+  end)
+
+  it("passes over a branch that computes no gradient", function()
+    local net = fill(nn.ConcatTable(), linear({ { 2 } }), linear({ { 3 } }))
+    net:get(1).gradInput = nil
+    for _ = 1, 2 do
+      assert.same({ 3 }, net:backward(T({ 1 }), { T({ 1 }), T({ 1 }) }):totable())
+    end
+  end)
+end)
+
+describe("the joining containers", function()
+  it("centre smaller outputs in DepthConcat", function()
+    local net = fill(nn.DepthConcat(1), nn.Identity(), nn.Narrow(2, 1))
+    assert.same({ { 1, 2, 3 }, { 0, 1, 0 } }, net:forward(T({ { 1, 2, 3 } })):totable())
+  end)
+
+  it("refuse them in Concat", function()
+    modules.refuses(function()
+      fill(nn.Concat(1), nn.Identity(), nn.Narrow(2, 1)):forward(torch.ones(1, 3))
+    end, "nn.Concat", "module 2", "1x3", "1x1")
+  end)
+
+  it("give each module of Parallel one slice", function()
+    local net = fill(nn.Parallel(2, 1), nn.Identity(), nn.MulConstant(10))
+    assert.same({ 1, 3, 20, 40 }, net:forward(T({ { 1, 2 }, { 3, 4 } })):totable())
+  end)
+end)
+
+describe("nn.MapTable", function()
+  it("gathers every item's gradient in one set of parameters", function()
+    local net, input = nn.MapTable(linear({ { 1 } })), { T({ 2 }), T({ 3 }) }
+    net:forward(input)
+    net:backward(input, { T({ 1 }), T({ 1 }) })
+    net:updateParameters(1)
+    assert.equal(1 - 5, net:get(1).weight[1][1])
+    assert.equal(1, #net:forward({ input[1] }))
+  end)
+end)
+
+describe("the decorators", function()
+  it("keep a module's type in DontCast", function()
+    local net = nn.DontCast(linear({ { 2 } }):float(), true):double()
+    assert.equal("torch.FloatTensor", net:get(1):type())
+    assert.equal("torch.DoubleTensor", net:forward(T({ 3 })):type())
+    assert.same({ 6 }, net.output:totable())
+  end)
+
+  it("say where a NaN is", function()
+    local layer = linear({ { 0 / 0 } })
+    modules.refuses(function()
+      nn.NaN(layer, 7):forward(T({ 1 }))
+    end, "NaN found in the parameters", "nn.NaN(7) @ nn.Linear")
+  end)
+end)

@@ -1,0 +1,167 @@
+local nn = require("nn")
+local torch = require("torch")
+
+local T = torch.Tensor
+
+describe("the output of", function()
+  local signs, grid = { -2, 0, 0.25, 8 }, { { 1, 2, 3 }, { 6, 5, 4 } }
+  local cases = {
+    { nn.ReLU(), signs, { 0, 0, 0.25, 8 } },
+    { nn.ReLU6(), signs, { 0, 0, 0.25, 6 } },
+    { nn.Threshold(0, 9), signs, { 9, 9, 0.25, 8 } },
+    { nn.HardTanh(), signs, { -1, 0, 0.25, 1 } },
+    { nn.LeakyReLU(0.5), signs, { -1, 0, 0.25, 8 } },
+    { nn.PReLU(), signs, { -0.5, 0, 0.25, 8 } },
+    { nn.HardShrink(), signs, { -2, 0, 0, 8 } },
+    { nn.SoftShrink(), signs, { -1.5, 0, 0, 7.5 } },
+    { nn.SoftSign(), { -3, 1 }, { -0.75, 0.5 } },
+    { nn.SoftPlus(), { -1e4, 1e4 }, { 0, 1e4 } },
+    { nn.LogSigmoid(), { -1e4, 1e4 }, { -1e4, 0 } },
+    { nn.ELU(2), { -1e4, 1e4 }, { -2, 1e4 } },
+    { nn.SoftMin(), { 1e4, 3, 3 }, { 0, 0.5, 0.5 } },
+    { nn.GatedLinearUnit(), { 6, 0 }, { 3 } },
+    { nn.CReLU(1), { -1, 2 }, { 0, 2, 1, 0 } },
+    { nn.Sum(2), grid, { 6, 15 } },
+    { nn.Mean(1, 1), grid, { 2, 5 } },
+    { nn.Max(-1), grid, { 3, 6 } },
+    { nn.Min(1), grid, { 1, 2, 3 } },
+    { nn.Narrow(2, 2, -1), grid, { { 2, 3 }, { 5, 4 } } },
+    { nn.Select(2, -1), grid, { 3, 4 } },
+    { nn.Transpose({ 1, 2 }), grid, { { 1, 6 }, { 2, 5 }, { 3, 4 } } },
+    { nn.Replicate(2, 2), { 1, 2 }, { { 1, 1 }, { 2, 2 } } },
+    { nn.Padding(1, 2, 1, 9, 2), { 1, 2 }, { 1, 9, 9, 2 } },
+    { nn.OneHot(3), { 3, 1 }, { { 0, 0, 1 }, { 1, 0, 0 } } },
+    {
+      nn.PixelShuffle(2),
+      { { { 1 } }, { { 2 } }, { { 3 } }, { { 4 } } },
+      { { { 1, 2 }, { 3, 4 } } },
+    },
+  }
+  for _, case in ipairs(cases) do
+    it(tostring(case[1]) .. " is as documented", function()
+      assert.same(case[3], case[1]:forward(T(case[2])):totable())
+    end)
+  end
+
+  it("a rectifier keeps NaN", function()
+    for _, name in ipairs({
+      "ReLU",
+      "ReLU6",
+      "LeakyReLU",
+      "ELU",
+      "PReLU",
+      "HardShrink",
+      "SoftShrink",
+    }) do
+      local value = nn[name]():forward(T({ 0 / 0 }))[1]
+      assert(value ~= value, name)
+    end
+  end)
+end)
+
+describe("the size given by", function()
+  local cases = {
+    { nn.View(6), { 4, 2, 3 }, { 4, 6 } },
+    { nn.View(6), { 1, 2, 3 }, { 6 } },
+    { nn.View(-1):setNumInputDims(2), { 1, 2, 3 }, { 1, 6 } },
+    { nn.Reshape(6), { 2, 3 }, { 6 } },
+    { nn.Reshape(6), { 1, 2, 3 }, { 1, 6 } },
+    { nn.Reshape(6, false), { 1, 2, 3 }, { 6 } },
+    { nn.Squeeze():setNumInputDims(2), { 1, 1, 3 }, { 1, 3 } },
+    { nn.Unsqueeze(1, 1), { 2, 3 }, { 2, 1, 3 } },
+    { nn.Convert("hwb", "bf"), { 2, 3, 4 }, { 4, 6 } },
+  }
+  for _, case in ipairs(cases) do
+    it(("%s to %s is as documented"):format(case[1], table.concat(case[2], "x")), function()
+      assert.same(case[3], case[1]:forward(torch.ones(unpack(case[2]))):size():totable())
+    end)
+  end
+end)
+
+describe("batch normalisation", function()
+  it("trains on one image with that image's statistics", function()
+    local layer = nn.SpatialBatchNormalization(1, 0, 1, false)
+    assert.same({ -1, 1 }, layer:forward(T({ 1, 5 }):view(1, 1, 1, 2)):view(2):totable())
+    assert.same({ 3, 8 }, { layer.running_mean[1], layer.running_var[1] })
+  end)
+
+  it("leaves the running statistics alone for a single value", function()
+    local layer = nn.BatchNormalization(1, 0, 1, false)
+    assert.same({ { 5 } }, layer:forward(T({ { 5 } })):totable())
+    assert.same({ 0, 1 }, { layer.running_mean[1], layer.running_var[1] })
+  end)
+
+  it("evaluates an image that is not in a batch", function()
+    local layer = nn.SpatialBatchNormalization(2, 0, 1, false)
+    layer.running_mean[2] = 1
+    layer:evaluate()
+    assert.same({ { { 1 } }, { { 0 } } }, layer:forward(torch.ones(2, 1, 1)):totable())
+  end)
+
+  it("reads the running_std of old files", function()
+    local layer = nn.BatchNormalization(1, 1)
+    layer.running_var, layer.running_std = nil, T({ 0.5 })
+    assert.same({ 3 }, layer:clone().running_var:totable())
+  end)
+end)
+
+describe("dropout", function()
+  it("scales the survivors in training and nothing in evaluation", function()
+    torch.manualSeed(1)
+    local layer, input = nn.Dropout(0.75), torch.ones(4000)
+    local output = layer:forward(input)
+    assert.equal(4000, output:eq(0):sum() + output:eq(4):sum())
+    assert.near(1, output:mean(), 0.1)
+    layer:evaluate()
+    assert.is_true(layer:forward(input):equal(input))
+  end)
+
+  it("drops whole channels in SpatialDropout", function()
+    torch.manualSeed(1)
+    local sums = nn.SpatialDropout():forward(torch.ones(40, 2, 3)):view(40, 6):sum(2)
+    assert.equal(40, sums:eq(0):sum() + sums:eq(6):sum())
+    assert.same({ 0, 6 }, { sums:min(), sums:max() })
+  end)
+end)
+
+describe("nn.LookupTable", function()
+  local function gradient_of(layer)
+    layer:backward(T({ 1, 2, 2, 3 }), T({ { 1 }, { 10 }, { 20 }, { 100 } }))
+    return layer.gradWeight:view(3):totable()
+  end
+
+  it("gives the padding row no gradient", function()
+    assert.same({ 1, 30, 0 }, gradient_of(nn.LookupTable(3, 1, 3)))
+  end)
+
+  it("divides gradients by frequency on request", function()
+    assert.same({ 0, 15, 100 }, gradient_of(nn.LookupTable(3, 1, 1):scaleGradByFreq()))
+  end)
+
+  it("limits the norm of the rows that it looks up, and no others", function()
+    local layer = nn.LookupTable(2, 2, 0, 1)
+    layer.weight:copy(T({ { 3, 4 }, { 3, 4 } }))
+    assert.near(0.6, layer:forward(T({ 1, 1 }))[2][1], 1e-6)
+    assert.equal(3, layer.weight[2][1])
+  end)
+end)
+
+describe("nn.utils", function()
+  it("copies, fills and adds nested tables", function()
+    local value = nn.utils.recursiveCopy(nil, { T({ 1 }), { T({ 2 }) } })
+    nn.utils.recursiveAdd(
+      value,
+      2,
+      nn.utils.recursiveFill(nn.utils.recursiveResizeAs({}, value), 5)
+    )
+    assert.same({ 11, 12 }, { value[1][1], value[2][1][1] })
+  end)
+
+  it("converts tables that form a cycle, keeping shared memory shared", function()
+    local whole = T({ 1, 2 })
+    local value = { whole, whole:narrow(1, 2, 1) }
+    value.again = value
+    nn.utils.recursiveType(value, "torch.FloatTensor")[1]:fill(7)
+    assert.same({ "torch.FloatTensor", 7 }, { value[2]:type(), value[2][1] })
+  end)
+end)
