@@ -9,7 +9,7 @@ local format = {
 }
 
 local LEVELS_PER_STACK = 200
-local MAX_DEPTH = 4000000
+local MAX_DEPTH = 1000000
 
 ---Calls `visit(walk, depth + 1, ...)`. A Lua stack holds only some thousands of calls, and the
 ---`read` and `write` methods of classes rule out a loop, so a deep walk spreads over coroutines.
@@ -21,7 +21,7 @@ local MAX_DEPTH = 4000000
 function format.descend(visit, walk, depth, ...)
   depth = depth + 1
   if depth % LEVELS_PER_STACK ~= 0 then return visit(walk, depth, ...) end
-  if depth >= MAX_DEPTH then error(("objects nest more than %d deep"):format(MAX_DEPTH), 0) end
+  if depth > MAX_DEPTH then error(("objects nest more than %d deep"):format(MAX_DEPTH), 0) end
   local thread = coroutine.create(visit)
   local ok, result = coroutine.resume(thread, walk, depth, ...)
   if not ok then error(result, 0) end

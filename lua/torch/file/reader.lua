@@ -105,6 +105,7 @@ read_body[format.INSTANCE] = function(walk, depth, index)
   if not class then
     refuse("unknown Torch class <%s>: require the package that defines it", printable(saved_class))
   end
+  ---@cast class string
 
   local object = remember(walk, index, new_instance(class, file))
   local read = format.own_method(object, "read")
@@ -118,7 +119,7 @@ read_body[format.INSTANCE] = function(walk, depth, index)
   else
     refuse("<%s> has no read method", class)
   end
-  if type(object) == "table" then stand_ins.adapt(object, saved_class, class) end
+  if type(object) == "table" then stand_ins.adapt(object, saved_class) end
   return object
 end
 

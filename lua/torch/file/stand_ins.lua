@@ -13,7 +13,7 @@ function stand_ins.class_for(name)
   return torch.factory(host) and host or nil
 end
 
----Fields that an nn module has and its cudnn namesake lacks.
+---Fields that an nn module has and its namesake in Torch7's cudnn lacks.
 ---@type table<string, fun(module: table)>
 local complete = {}
 
@@ -33,13 +33,12 @@ complete["cudnn.VolumetricAveragePooling"] = complete["cudnn.SpatialAveragePooli
 ---Makes the fields of `object`, which was saved as `saved_class`, fit the classes it now has.
 ---@param object table
 ---@param saved_class string
----@param class string
-function stand_ins.adapt(object, saved_class, class)
+function stand_ins.adapt(object, saved_class)
   local tensor_type = rawget(object, "_type")
   if type(tensor_type) == "string" then
     rawset(object, "_type", stand_ins.class_for(tensor_type) or tensor_type)
   end
-  if class ~= saved_class and complete[saved_class] then complete[saved_class](object) end
+  if complete[saved_class] then complete[saved_class](object) end
 end
 
 return stand_ins

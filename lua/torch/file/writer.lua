@@ -243,7 +243,7 @@ function write_object(walk, depth, original, key)
     open[id] = true
   end
   if token then
-    write_text(walk.file, class)
+    write_text(walk.file, format.TOKEN_CLASS)
     write_text(walk.file, token)
   elseif class then
     write_instance(walk, depth, object, class)

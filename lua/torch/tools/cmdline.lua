@@ -231,7 +231,7 @@ local screen_print
 ---@param target string|file* a path, or an open file
 ---@param params? table<string, any>
 function CmdLine:log(target, params)
-  local log = io.type(target) and target or assert(io.open(target --[[@as string]], "w"))
+  local log = type(target) == "string" and assert(io.open(target, "w")) or target --[[@as file*]]
   screen_print = screen_print or print
   rawset(_G, "print", function(...)
     if not self.silentio then screen_print(...) end

@@ -75,7 +75,8 @@ end
 local function place_of(pair)
   local place = ""
   while pair.parent do
-    place, pair = ("[%s]%s"):format(tostring(pair.key), place), pair.parent
+    place = ("[%s]%s"):format(tostring(pair.key), place)
+    pair = assert(pair.parent)
   end
   return place == "" and "" or ("at %s: "):format(place)
 end

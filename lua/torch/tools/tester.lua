@@ -109,7 +109,10 @@ function Tester:add(test, name)
     if not test.__isTestSuite then
       self:_warning("use TestSuite rather than plain lua table: it notices a name used twice")
     end
-    for key, member in pairs(test.__isTestSuite and test.__tests or test) do
+    local members = test.__isTestSuite and test.__tests or test
+    for key, member in
+      pairs(members --[[@as table]])
+    do
       if type(member) == "table" then error("Nested sets of tests are not supported", 2) end
       self:add(member, key)
     end
@@ -148,7 +151,7 @@ local function choose(self, patterns)
   for _, pattern in ipairs(type(patterns) == "table" and patterns or { patterns }) do
     local found = false
     for name, test in pairs(self.tests) do
-      if name == pattern or name:match(pattern) then
+      if name == pattern or name:match(tostring(pattern)) then
         chosen[name], found = test, true
       end
     end

@@ -58,8 +58,11 @@ static int32_t get_length(lua_State *L, rk_file *file) {
 static rk_status line_ended(rk_file *file) {
     if (file->is_binary || file->is_unspaced || file->line_ended) return RK_OK;
     if (rk_file_peek(file) == EOF)
-        return rk_fail(RK_ERROR_FILE, "read error: the file ends early, in the middle of a line");
-    return rk_fail(RK_ERROR_FILE, "read error: expected a line end; was the file edited?");
+        return rk_fail(RK_ERROR_FILE, "read error: the file ends early, in the middle of a line; "
+                                      "if nothing is missing, add a line end");
+    return rk_fail(
+        RK_ERROR_FILE,
+        "read error: expected a line end; an editor may have changed the spaces or line ends");
 }
 
 static void push_text(lua_State *L, rk_file *file) {
