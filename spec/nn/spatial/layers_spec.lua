@@ -13,7 +13,7 @@ end
 
 describe("on the image 1 2 3 / 4 5 6,", function()
   for name, case in pairs({
-    ["a convolution sums each window"] = { ones(nn.SpatialConvolution(1, 1, 2, 2)), { { 12, 16 } } },
+    ["a convolution sums windows"] = { ones(nn.SpatialConvolution(1, 1, 2, 2)), { { 12, 16 } } },
     ["a full convolution spreads each pixel"] = {
       ones(nn.SpatialFullConvolution(1, 1, 2, 1)),
       { { 1, 3, 5, 3 }, { 4, 9, 11, 6 } },
