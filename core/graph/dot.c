@@ -12,7 +12,7 @@ static const char PREAMBLE[] =
     "  graph [fontname=\"Helvetica\", fontsize=10, fontcolor=\"#64748b\", labeljust=l,\n"
     "         nodesep=0.35, ranksep=0.25, pad=0.2];\n"
     "  node [fontname=\"Helvetica\", fontsize=11, fontcolor=\"#0f172a\", shape=box,\n"
-    "        style=\"rounded,filled\", height=0.34, margin=\"0.16,0.06\"];\n"
+    "        style=\"rounded,filled\", height=0.34, margin=\"0.14,0.05\"];\n"
     "  edge [fontname=\"Helvetica\", fontsize=9, fontcolor=\"#64748b\", color=\"#94a3b8\",\n"
     "        arrowsize=0.65, penwidth=1.2];\n";
 
@@ -125,11 +125,13 @@ static void write_box(const pen *self, int at) {
     const rk_caption *caption = &self->drawing->captions[at];
     const bool merges =
         rk_node_packs(node) || graph->nodes[rk_links_of(graph, node)->source].kind == RK_NODE_PACK;
-    fprintf(self->file, "  n%d [label=<", at);
-    write_between(self->file, "", is_blank(caption->title) ? " " : caption->title, "");
-    write_between(self->file, "<br/><font point-size=\"9\" color=\"#475569\">", caption->detail,
-                  "</font>");
-    fprintf(self->file, ">, %s];\n",
+    fprintf(self->file, "  n%d [label=<<table border=\"0\" cellspacing=\"0\" cellpadding=\"1\">",
+            at);
+    write_between(self->file, "<tr><td>", is_blank(caption->title) ? " " : caption->title,
+                  "</td></tr>");
+    write_between(self->file, "<tr><td><font point-size=\"9\" color=\"#475569\">", caption->detail,
+                  "</font></td></tr>");
+    fprintf(self->file, "</table>>, %s];\n",
             caption->learns ? LEARNING_BOX : (merges ? MERGING_BOX : PLAIN_BOX));
 }
 

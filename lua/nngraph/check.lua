@@ -31,11 +31,18 @@ function check.nodes(list, what)
   end
 end
 
+---Where in a script a node was made.
+---@param data nngraph.Data
+---@return string
+function check.place(data)
+  return ((data.annotations and data.annotations._debugLabel or "an unknown place"):gsub("_$", ""))
+end
+
 ---@param data nngraph.Data
 ---@return string
 local function name_of(data)
   local kind = data.module and torch.type(data.module) .. " node" or "node"
-  return ("the %s made at %s"):format(kind, data.annotations._debugLabel)
+  return ("the %s made at %s"):format(kind, check.place(data))
 end
 
 ---The data of all that the outputs depend on, as a list and as a set.
@@ -57,7 +64,7 @@ end
 local function check_readers(data, is_reached)
   for reader in pairs(data.reverseMap or {}) do
     if not is_reached[reader.data] and data.nSplitOutputs then
-      local item, place = reader.data.selectindex, data.annotations._debugLabel
+      local item, place = reader.data.selectindex, check.place(data)
       refuse("item %d of split(%d) is unused, at %s", item, data.nSplitOutputs, place)
     elseif not is_reached[reader.data] then
       refuse("%s does not lead to any output", name_of(reader.data))

@@ -109,9 +109,7 @@ local function name(self, number)
   for i = 1, number do
     index = index + (self.forwardnodes[i].data.module and 1 or 0)
   end
-  local place = data.annotations and data.annotations._debugLabel
-  return describe.module(index, data.module, label_of(data))
-    .. (place and " of " .. place:gsub("_$", "") or "")
+  return describe.module(index, data.module, label_of(data)) .. " of " .. check.place(data)
 end
 
 ---@param self nn.gModule

@@ -49,8 +49,10 @@ end
 ---@return string?
 local function settings_of(module)
   if module.modules then return nil end
-  local settings = tostring(module):match("^[%w_.]+ ?%(([^\n]+)%)$")
-  return settings and (settings:gsub("%->", "→"))
+  local settings = tostring(module):match("^[%w_.]+ ?(%([^\n]+)$")
+  if not settings then return nil end
+  settings = settings:gsub("%) ?%(", ", "):gsub("[()]", ""):gsub("%->", "→")
+  return (settings:gsub("(%.%d%d-)0+%f[%D]", "%1"))
 end
 
 ---@param module table

@@ -18,7 +18,7 @@ end
 -- The edges as "from -> to label", without markup.
 local function edges_of(dot)
   local function text(label)
-    local bare = label:gsub("<br/>.*", ""):gsub("%b<>", ""):gsub("&nbsp;", " ")
+    local bare = label:gsub("</td>.*", ""):gsub("%b<>", ""):gsub("&nbsp;", " ")
     return (bare:gsub(" +", " "):match("^ ?(.-) ?$"))
   end
   local titles, edges = {}, {}
