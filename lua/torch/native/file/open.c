@@ -78,11 +78,13 @@ static rk_access check_access(lua_State *L, int index, const char *fallback) {
 /* Returns the file on top of the stack, or nil for a quiet one that did not open. */
 static int finish_opening(lua_State *L, const torch_file *file, rk_access access) {
     if (file->bytes.access) return 1;
-    if (!file->is_quiet)
-        luaL_error(L, "cannot open %s for %s: %s", push_name(L, -1),
-                   access == RK_READ ? "reading" : "writing", rk_last_error());
-    lua_pushnil(L);
-    return 1;
+    if (file->is_quiet) {
+        lua_pushnil(L);
+        return 1;
+    }
+    lua_pushfstring(L, "cannot open %s for %s: %s", push_name(L, -1),
+                    access == RK_READ ? "reading" : "writing", rk_last_error());
+    return lua_error(L);
 }
 
 static int open_disk(lua_State *L) {
