@@ -62,7 +62,8 @@ TEST(matrices_that_are_long_one_way_or_two) {
     CHECK(is_right(1, 700, 1, 301));
     CHECK(is_right(1, 401, 300, 1));
     CHECK(is_right(1, 7, 512, 530));
-    CHECK(is_right(1, 203, 128, 270));
+    CHECK(is_right(1, 301, 128, 270));
+    CHECK(is_right(1, 45, 70, 512));
 }
 
 TEST(matrices_large_enough_for_blas) {

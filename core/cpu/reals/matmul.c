@@ -1,6 +1,7 @@
 /* Matrix products: OpenBLAS for those that are large every way, and product.c for the rest. */
 #include "cpu/blas.h"
 #include "cpu/reals/product.h"
+#include "cpu/workspace.h"
 
 #include <rekindle/arithmetic.h>
 
@@ -12,6 +13,7 @@ enum { LEAST_BLAS_SIDE = 128, LEAST_BLAS_VOLUME = 1 << 26, ROW_UNIT = 12 };
 typedef struct job {
     const rk_task *task;
     int64_t row_parts, column_parts; /* of each product */
+    rk_workspace space;
 } job;
 
 static matrix matrix_of(const rk_tensor *x, int64_t index) {
@@ -73,6 +75,7 @@ static void multiply_parts(const void *context, int64_t begin, int64_t end) {
         p.a.data += i * p.a.row;
         p.b.data += j * p.b.column;
         p.c += i * p.c_row + j;
+        if (work->space.memory) p.room = rk_workspace_own(&work->space, 0);
         if (p.rows > 0 && p.columns > 0) multiply(&p);
     }
 }
@@ -101,8 +104,12 @@ static rk_status matmul(const rk_task *task) {
     const int threads = rk_thread_count();
     const int64_t parts = batch >= 4 * threads || batch % threads == 0 ? 1 : threads;
     const bool by_columns = p.columns >= parts * PANEL && (2 * p.columns >= p.rows);
-    rk_parallel_for(batch * parts, cost / parts + 1, multiply_parts,
-                    &(job){task, by_columns ? 1 : parts, by_columns ? parts : 1});
+    job work = {task, by_columns ? 1 : parts, by_columns ? parts : 1};
+    if (wants_room(&p)) {
+        rk_workspace_add(&work.space.own_bytes, ROOM, sizeof(element));
+        RK_TRY(rk_workspace_reserve(&work.space));
+    }
+    rk_parallel_for(batch * parts, cost / parts + 1, multiply_parts, &work);
     return RK_OK;
 }
 

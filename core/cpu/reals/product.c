@@ -1,14 +1,13 @@
 /* A tile of the result stays in registers while the rows of one panel of b go by, each multiplied
- * by single elements of a. So a is read where it lies, with any strides, and b is copied only if
- * its rows are not dense, end within a vector, or would evict each other from the cache. */
+ * by single elements of a. So a can be read where it lies, with any strides, and b too unless its
+ * rows are not dense or end within a vector. Either is copied if its rows would evict each other
+ * from the cache. */
 #include "cpu/reals/product.h"
 
 enum {
     REGISTERS = VECTOR_BYTES == 64 ? 32 : 16,
     TALLEST = 8,
     SHALLOW = 32,
-    DEEPEST = VECTOR_BYTES == 64 ? 128 : 256, /* so that a panel fits in the first-level cache */
-    MOST_ROWS = 192,                          /* so that a's part fits in the second */
     CACHE_BYTES = 32 << 10,
 };
 
@@ -42,6 +41,13 @@ RK_INLINE void write_tile(int rows, int vectors, const product *p, element *c,
     }
 }
 
+RK_INLINE void prefetch_tile(int rows, int vectors, const element *c, int64_t c_row) {
+    UNROLLED for (int i = 0; i < rows; i++, c += c_row) {
+        UNROLLED for (int j = 0; j < vectors * LANES; j += LINE) __builtin_prefetch(c + j, 1);
+        __builtin_prefetch(c + vectors * LANES - 1, 1);
+    }
+}
+
 RK_INLINE void multiply_tile(int rows, int vectors, const product *p, int64_t first) {
     const int64_t a_row = p->a.row, a_column = p->a.column, b_row = p->b.row;
     const element *a = p->a.data + first * a_row, *b = p->b.data;
@@ -51,6 +57,7 @@ RK_INLINE void multiply_tile(int rows, int vectors, const product *p, int64_t fi
         UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = start;
     }
     int64_t left = p->depth;
+    if (left > 2 * SHALLOW) prefetch_tile(rows, vectors, p->c + first * p->c_row, p->c_row);
     do {
         vector across[PANEL_VECTORS];
         UNROLLED for (int j = 0; j < vectors; j++) across[j] = load(b + j * LANES);
@@ -156,6 +163,31 @@ RK_INLINE int64_t part_size(int64_t count, int64_t most, int64_t unit) {
     return count <= most ? count : rk_ceil_div(count, rk_ceil_div(count, most) * unit) * unit;
 }
 
+/* Copies a's part of a block into rows that do not evict each other from the cache. */
+static matrix pack_left(element *room, const product *block) {
+    const matrix a = block->a;
+    const int64_t stride = DEEPEST + LINE;
+    if (a.column == 1) {
+        for (int64_t i = 0; i < block->rows; i++)
+            memcpy(room + i * stride, a.data + i * a.row, block->depth * sizeof(element));
+        return (matrix){room, stride, 1};
+    }
+    for (int64_t k = 0; k < block->depth; k += LANES)
+        for (int64_t i = 0; i < block->rows; i += LANES) {
+            vector square[LANES];
+            load_transposed(square, a.data + k * a.column + i, a.column, block->depth - k,
+                            block->rows - i);
+            UNROLLED for (int j = 0; j < LANES; j++) store(room + (i + j) * stride + k, square[j]);
+        }
+    return (matrix){room, stride, 1};
+}
+
+bool wants_room(const product *p) {
+    const int64_t stride = rk_max(p->a.row, p->a.column) * (int64_t)sizeof(element);
+    return p->columns >= 64 && p->rows > 2 * TALLEST && p->depth > SHALLOW &&
+           (p->a.column == 1 ? stride % 2048 == 0 : stride >= 1024);
+}
+
 void multiply(const product *p) {
     if (suits_dots(p)) {
         multiply_by_dots(p);
@@ -173,7 +205,8 @@ void multiply(const product *p) {
         for (int64_t k = 0; k < p->depth; k += depth) {
             block.rows = rk_min(rows, p->rows - i);
             block.depth = rk_min(depth, p->depth - k);
-            block.a.data = p->a.data + i * p->a.row + k * p->a.column;
+            block.a = (matrix){p->a.data + i * p->a.row + k * p->a.column, p->a.row, p->a.column};
+            if (p->room && wants_room(p)) block.a = pack_left(p->room, &block);
             block.b.data = p->b.data + k * p->b.row;
             block.c = p->c + i * p->c_row;
             block.beta = k == 0 ? p->beta : 1;

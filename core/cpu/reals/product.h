@@ -8,6 +8,14 @@
 /* Results are made in panels of this many columns, so multiples of it are quickest. */
 enum { PANEL_VECTORS = VECTOR_BYTES == 64 ? 4 : 2, PANEL = PANEL_VECTORS * LANES };
 
+/* A block of the work has a panel of b in the first-level cache, and rows of a in the second. */
+enum {
+    LINE = 64 / sizeof(element),
+    DEEPEST = VECTOR_BYTES == 64 ? 128 : 256,
+    MOST_ROWS = 1152 / sizeof(element),
+    ROOM = MOST_ROWS * (DEEPEST + LINE),
+};
+
 /* One of the two strides is 1. */
 typedef struct matrix {
     const element *data;
@@ -23,14 +31,18 @@ typedef struct product {
     int64_t c_row;
     element alpha, beta;
     const element *bias;
+    element *room; /* optional: ROOM elements, to copy parts of a to */
 } product;
 
 void multiply(const product *p) RK_PER_VARIANT(multiply);
 
+/* Whether it would use the room. */
+bool wants_room(const product *p) RK_PER_VARIANT(wants_room);
+
 /* A stride for rows of `count` elements with which a column spreads over all of the cache's sets:
  * an odd number of cache lines. */
 RK_INLINE int64_t spread_stride(int64_t count) {
-    enum { LINE = 64 / sizeof(element) };
+
     return (rk_ceil_div(count, LINE) | 1) * LINE;
 }
 

@@ -2,7 +2,7 @@
  * matrix X that fits in the cache, and then y += W X, dX = W' dy and dW' += X dy'. */
 #include "cpu/reals/convolution/patch.h"
 
-enum { MOST_COLUMNS = 256, MOST_ROWS = 224, LARGEST_MATRIX = 1 << 20 };
+enum { MOST_COLUMNS = 256, MOST_TAPS = 224, LARGEST_MATRIX = 1 << 20 };
 
 typedef struct job {
     const problem *p;
@@ -13,7 +13,7 @@ typedef struct job {
     patch_plan patch;
     partial_sums sums;
     rk_workspace space;
-    size_t windows, staged; /* offsets in a thread's workspace */
+    size_t windows, staged, room; /* offsets in a thread's workspace */
 } job;
 
 typedef struct slice {
@@ -34,7 +34,7 @@ static void plan(job *work, const problem *p) {
     const int64_t columns = rk_min(MOST_COLUMNS, LARGEST_MATRIX / p->taps);
     *work = (job){p, cut_into_boxes(p->batch, p->out, columns)};
     const box *largest = &work->boxes.largest;
-    work->slice = even_part(p->inputs, MOST_ROWS / p->taps);
+    work->slice = even_part(p->inputs, MOST_TAPS / p->taps);
     work->slices = rk_ceil_div(p->inputs, work->slice);
     work->stride = spread_stride(largest->count + LANES);
     work->in_place = largest->images == 1 && is_pointwise(p);
@@ -43,6 +43,7 @@ static void plan(job *work, const problem *p) {
     const size_t row = work->stride * sizeof(element);
     work->windows = rk_workspace_add(own, work->slice * p->taps, row);
     work->staged = rk_workspace_add(own, largest->images > 1 ? p->outputs : 0, row);
+    work->room = rk_workspace_add(own, ROOM, sizeof(element));
 }
 
 /* Slices are numbered through all groups. */
@@ -119,7 +120,8 @@ static void forward_units(const void *context, int64_t begin, int64_t end) {
             multiply(&(product){p->outputs, b.count, s.channels * p->taps,
                                 .a = {weight_of(p, s), p->inputs * p->taps, 1},
                                 .b = {x.data, x.stride, 1}, y.data, y.stride, 1, i > 0,
-                                i == 0 && p->bias ? p->bias + group * p->outputs : NULL});
+                                i == 0 && p->bias ? p->bias + group * p->outputs : NULL,
+                                rk_workspace_own(&work->space, work->room)});
         }
         exchange_staged(work, &b, group, false);
     }
@@ -155,7 +157,8 @@ static void grad_input_box(const job *work, patch *on, int64_t number, int64_t f
         const sheet dx = windows_of(work, &b, s);
         multiply(&(product){s.channels * p->taps, b.count, p->outputs,
                             .a = {weight_of(p, s), 1, p->inputs * p->taps},
-                            .b = {dy.data, dy.stride, 1}, dx.data, dx.stride, 1, 0});
+                            .b = {dy.data, dy.stride, 1}, dx.data, dx.stride, 1, 0,
+                            .room = rk_workspace_own(&work->space, work->room)});
         if (work->in_place) continue;
         if (begins) clear_inputs(p, &b, s);
         fold(on, dx.data, dx.stride, x_channel(p, b.image, s.group, s.first), s.channels);
