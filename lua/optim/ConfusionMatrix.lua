@@ -21,15 +21,13 @@ end
 ---@param nclasses integer|any[] the number of classes, or their names
 ---@param classes? any[]
 function ConfusionMatrix:__init(nclasses, classes)
-  if type(nclasses) == "table" then
-    nclasses, classes = #nclasses, nclasses
+  local count = type(nclasses) == "table" and #nclasses or nclasses --[[@as integer]]
+  if type(count) ~= "number" or count < 1 then
+    fail("expected at least one class, got %s", tostring(count))
   end
-  if type(nclasses) ~= "number" or nclasses < 1 then
-    fail("expected at least one class, got %s", tostring(nclasses))
-  end
-  self.nclasses, self.classes = nclasses, classes or {}
-  self.mat = torch.LongTensor(nclasses, nclasses)
-  self.valids, self.unionvalids = torch.FloatTensor(nclasses), torch.FloatTensor(nclasses)
+  self.nclasses, self.classes = count, type(nclasses) == "table" and nclasses or classes or {}
+  self.mat = torch.LongTensor(count, count)
+  self.valids, self.unionvalids = torch.FloatTensor(count), torch.FloatTensor(count)
   self:zero()
 end
 
@@ -148,7 +146,7 @@ end
 function ConfusionMatrix:farFrr()
   local shares, occurrences = row_shares(self.mat)
   local present, hits = occurrences:gt(0), shares:diag()
-  local rejected = (-hits + 1):type(torch.getdefaulttensortype())
+  local rejected = torch.mul(hits, -1):add(1):type(torch.getdefaulttensortype())
   local accepted = (shares:sum(1):view(-1) - hits):div(present:sum() - 1):typeAs(rejected)
   local absent = present:eq(0)
   rejected:maskedFill(absent, -1)

@@ -31,7 +31,8 @@ end
 ---@return file*
 local function create(path)
   local file, reason = io.open(path, "w")
-  return file or fail("cannot write %s", reason)
+  if not file then fail("cannot write %s", reason) end
+  return file --[[@as file*]]
 end
 
 ---@param file file*

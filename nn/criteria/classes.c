@@ -41,14 +41,15 @@ static rk_status layout_of_rows(rk_shape *layout, const rk_call *call) {
     if (rows.ndim > 2)
         return rk_fail(RK_ERROR_SHAPE, "expected an input of classes or batch x classes, got %s",
                        RK_SIZES(input));
-    int64_t samples = rows.ndim == 2 ? rows.size[0] : 1;
-    if (input->ndim == 2 && input->size[1] == 1 && targets > 1) samples = count;
+    const bool one_class = input->ndim == 2 && input->size[1] == 1 && targets > 1;
+    const int64_t classes = one_class || rows.ndim == 0 ? 1 : rows.size[rows.ndim - 1];
+    const int64_t samples = count / classes;
     if (targets != samples)
         return rk_fail(RK_ERROR_SHAPE,
                        "expected a class for each of %" PRId64
                        " samples in an input of %s, got a target of %s",
                        samples, RK_SIZES(input), RK_SIZES(call->target));
-    *layout = *RK_SHAPE(samples, count / samples, 1);
+    *layout = *RK_SHAPE(samples, classes, 1);
     return RK_OK;
 }
 

@@ -4,7 +4,8 @@ local torch = require("torch")
 local Module = torch.getmetatable("nn.Module")
 local convert = Module.type
 
----The base of the loss functions. A subclass defines `updateOutput` and `updateGradInput`.
+---`nn.Criterion()` is the base of the loss functions. A subclass defines `updateOutput(input,
+---target)` and `updateGradInput(input, target)`.
 ---@class nn.Criterion
 ---@field output number the last loss
 ---@field gradInput any its gradient, shaped like the input

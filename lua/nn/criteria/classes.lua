@@ -15,8 +15,10 @@ local function return_total_weight(class)
   end
 end
 
----Minus the log-probability of the target class. The input is a vector of log-probabilities, or a
----batch of them; the target is a class from 1, or a tensor of one for each sample.
+---`nn.ClassNLLCriterion([weights, sizeAverage, ignoreIndex])` is minus the log-probability of the
+---target class, times that class's weight. The input is a vector of log-probabilities, or a batch
+---of them; the target is a class from 1, or a tensor of one for each sample. A target equal to
+---`ignoreIndex`, -100 by default, counts for nothing.
 ---@class nn.ClassNLLCriterion: nn.Criterion
 ---@field ignoreIndex integer
 local ClassNLL = define("nn.ClassNLLCriterion", "nn.Criterion", "ClassNLLCriterion")
@@ -32,8 +34,8 @@ function ClassNLL:__init(weights, sizeAverage, ignoreIndex)
   self.target = torch.LongTensor({ 0 })
 end
 
----ClassNLLCriterion at each pixel, for an input of batch x classes x height x width and a target
----of batch x height x width.
+---`nn.SpatialClassNLLCriterion([weights, sizeAverage])` is ClassNLLCriterion at each pixel, for an
+---input of batch x classes x height x width and a target of batch x height x width.
 ---@class nn.SpatialClassNLLCriterion: nn.Criterion
 local SpatialClassNLL =
   define("nn.SpatialClassNLLCriterion", "nn.Criterion", "SpatialClassNLLCriterion")
@@ -42,10 +44,11 @@ return_total_weight(SpatialClassNLL)
 ---@param weights? torch.Tensor one for each class
 ---@param sizeAverage? boolean true by default
 function SpatialClassNLL:__init(weights, sizeAverage)
-  ClassNLL.__init(self, weights, sizeAverage)
+  ClassNLL.__init(self --[[@as any]], weights, sizeAverage)
 end
 
----LogSoftMax and ClassNLLCriterion in one pass over the logits. Its settings live in `nll`.
+---`nn.CrossEntropyCriterion([weights, sizeAverage])` is LogSoftMax and ClassNLLCriterion in one
+---pass over the logits. Its settings live in its field `nll`.
 ---@class nn.CrossEntropyCriterion: nn.Criterion
 ---@field nll nn.ClassNLLCriterion
 ---@field lsm table a LogSoftMax for scripts to use; the criterion never runs it

@@ -36,7 +36,8 @@ local function checked(self, criterion)
   return check.that(self, holds, "a criterion", criterion)
 end
 
----The weighted sum of several criteria on the same input and target.
+---`nn.MultiCriterion()` is the weighted sum of the criteria given to `add(criterion, [weight])`,
+---all on the same input and target.
 ---@class nn.MultiCriterion: nn.Criterion
 ---@field criterions nn.Criterion[]
 local Multi, Criterion = define("nn.MultiCriterion", "nn.Criterion")
@@ -59,7 +60,9 @@ sum_criteria(Multi, function(_, _, input, target)
   return input, target
 end)
 
----The weighted sum of several criteria, each on its own entry of the input and of the target.
+---`nn.ParallelCriterion([repeatTarget])` is the weighted sum of the criteria given to
+---`add(criterion, [weight])`, each on its own entry of the input, and of the target unless
+---`repeatTarget` is true.
 ---@class nn.ParallelCriterion: nn.Criterion
 ---@field criterions nn.Criterion[]
 local Parallel = define("nn.ParallelCriterion", "nn.Criterion")
@@ -88,7 +91,9 @@ sum_criteria(Parallel, function(self, i, input, target)
   return input[i], target[i]
 end)
 
----A criterion that first passes its input and its target through modules, which are not trained.
+---`nn.ModuleCriterion(criterion, [inputModule, targetModule, castTarget])` first passes the input
+---and the target through modules, which are not trained. If `castTarget` is false, `type` leaves
+---`targetModule` as it is.
 ---@class nn.ModuleCriterion: nn.Criterion
 local ModuleCriterion = define("nn.ModuleCriterion", "nn.Criterion")
 
@@ -137,8 +142,8 @@ function ModuleCriterion:type(type, tensorCache)
   return self
 end
 
----A module that takes {input, target} and outputs a criterion's loss, as a number. Its gradInput
----holds only the input's gradient, and does not depend on gradOutput.
+---`nn.CriterionTable(criterion)` is a module that takes {input, target} and outputs the loss, as a
+---number. Its gradInput holds only the input's gradient, and does not depend on gradOutput.
 ---@class nn.CriterionTable: nn.Module
 local CriterionTable, Module = define("nn.CriterionTable", "nn.Module")
 

@@ -4,7 +4,8 @@ local check = require("nn.check")
 local common = require("nn.criteria.common")
 local define = require("nn.define")
 
----The squared error, (x - t)^2.
+---`nn.MSECriterion([sizeAverage])` is the squared error, (x - t)^2, of each element x and its
+---target t. It is the mean, or the sum if `sizeAverage` is false.
 ---@class nn.MSECriterion: nn.Criterion
 local MSE = define("nn.MSECriterion", "nn.Criterion", "MSECriterion")
 
@@ -13,7 +14,8 @@ function MSE:__init(sizeAverage)
   common.initialize(self, sizeAverage)
 end
 
----The absolute error, |x - t|.
+---`nn.AbsCriterion([sizeAverage])` is the absolute error, |x - t|. It is the mean, or the sum if
+---`sizeAverage` is false.
 ---@class nn.AbsCriterion: nn.Criterion
 local Abs = define("nn.AbsCriterion", "nn.Criterion", "AbsCriterion")
 
@@ -22,7 +24,8 @@ function Abs:__init(sizeAverage)
   common.initialize(self, sizeAverage)
 end
 
----The Huber loss: with d = |x - t|, it is d^2 / 2 below 1 and d - 1/2 from there on.
+---`nn.SmoothL1Criterion([sizeAverage])` is the Huber loss: with d = |x - t|, d^2 / 2 below 1 and d
+---- 1/2 from there on. It is the mean, or the sum if `sizeAverage` is false.
 ---@class nn.SmoothL1Criterion: nn.Criterion
 local SmoothL1 = define("nn.SmoothL1Criterion", "nn.Criterion", "SmoothL1Criterion")
 
@@ -31,7 +34,8 @@ function SmoothL1:__init(sizeAverage)
   common.initialize(self, sizeAverage)
 end
 
----The binary cross-entropy of probabilities, -t log(x) - (1 - t) log(1 - x).
+---`nn.BCECriterion([weights, sizeAverage])` is the binary cross-entropy of probabilities, -t log(x)
+---- (1 - t) log(1 - x), with a weight for each column.
 ---@class nn.BCECriterion: nn.Criterion
 local BCE = define("nn.BCECriterion", "nn.Criterion", "BCECriterion")
 
@@ -56,7 +60,8 @@ function BCE:updateOutput(input, target)
   return loss
 end
 
----The binary cross-entropy of sigmoid(x), computed from the logit x so that it stays finite.
+---`nn.MultiLabelSoftMarginCriterion([weights, sizeAverage])` is BCECriterion of sigmoid(x),
+---computed from the logit x so that it stays finite.
 ---@class nn.MultiLabelSoftMarginCriterion: nn.Criterion
 local MultiLabelSoftMargin =
   define("nn.MultiLabelSoftMarginCriterion", "nn.Criterion", "MultiLabelSoftMarginCriterion")
@@ -67,7 +72,8 @@ function MultiLabelSoftMargin:__init(weights, sizeAverage)
   common.initialize(self, sizeAverage, weights)
 end
 
----The Kullback-Leibler divergence, t (log(t) - x), of log-probabilities from probabilities.
+---`nn.DistKLDivCriterion()` is the mean of t (log(t) - x): the Kullback-Leibler divergence for
+---log-probabilities x and probabilities t.
 ---@class nn.DistKLDivCriterion: nn.Criterion
 local DistKLDiv = define("nn.DistKLDivCriterion", "nn.Criterion", "DistKLDivCriterion")
 
@@ -75,7 +81,8 @@ function DistKLDiv:__init()
   common.initialize(self)
 end
 
----The logistic loss, log(1 + exp(-t x)), for targets of 1 and -1.
+---`nn.SoftMarginCriterion()` is the mean logistic loss, log(1 + exp(-t x)), for targets of 1 and
+----1.
 ---@class nn.SoftMarginCriterion: nn.Criterion
 local SoftMargin = define("nn.SoftMarginCriterion", "nn.Criterion", "SoftMarginCriterion")
 
@@ -83,7 +90,8 @@ function SoftMargin:__init()
   common.initialize(self)
 end
 
----The hinge loss, max(0, margin - t x), for targets of 1 and -1.
+---`nn.MarginCriterion([margin])` is the mean hinge loss, max(0, margin - t x), for targets of 1 and
+----1. The margin is 1 by default.
 ---@class nn.MarginCriterion: nn.Criterion
 local Margin = define("nn.MarginCriterion", "nn.Criterion", "MarginCriterion")
 
@@ -93,7 +101,8 @@ function Margin:__init(margin)
   self.margin = margin or 1
 end
 
----For a distance x: x itself where t is 1, and max(0, margin - x) where t is -1.
+---`nn.HingeEmbeddingCriterion([margin])` is the mean, over distances x, of x where t is 1 and of
+---max(0, margin - x) where t is -1. The margin is 1 by default.
 ---@class nn.HingeEmbeddingCriterion: nn.Criterion
 local HingeEmbedding =
   define("nn.HingeEmbeddingCriterion", "nn.Criterion", "HingeEmbeddingCriterion")

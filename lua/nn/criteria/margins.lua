@@ -28,7 +28,9 @@ local function factor(self, scores)
   return common.factor(self, scores:size(1)) / scores:size(2)
 end
 
----The sum of max(0, margin - x[t] + x[i])^p over the classes i other than the target t.
+---`nn.MultiMarginCriterion([p, weights, margin])` is the sum of max(0, margin - x[t] + x[i])^p over
+---the classes i other than the target t, times the weight of t, over the number of classes. `p` is
+---1 or 2; it and the margin are 1 by default.
 ---@class nn.MultiMarginCriterion: nn.Criterion
 local MultiMargin = define("nn.MultiMarginCriterion", "nn.Criterion")
 
@@ -84,8 +86,9 @@ function MultiMargin:updateGradInput(input, target)
   return self.gradInput
 end
 
----The sum of max(0, 1 - x[t] + x[i]) over the target classes t and the other classes i. The
----target has the size of the input: each row lists its classes, and ends early with a 0.
+---`nn.MultiLabelMarginCriterion()` is the sum of max(0, 1 - x[t] + x[i]) over the target classes t
+---and the other classes i, over the number of classes. The target has the size of the input: each
+---row lists its classes, and ends early with a 0.
 ---@class nn.MultiLabelMarginCriterion: nn.Criterion
 ---@field isTarget torch.Tensor 1 at the last targets' classes, and 0 elsewhere
 local MultiLabelMargin = define("nn.MultiLabelMarginCriterion", "nn.Criterion")

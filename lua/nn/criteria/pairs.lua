@@ -36,8 +36,8 @@ local function initialize(self, margin, sizeAverage)
   self.margin, self.gradInput = margin, { torch.Tensor(), torch.Tensor() }
 end
 
----Wants `a` above `b` where the target is 1, and below it where the target is -1:
----max(0, margin - t (a - b)).
+---`nn.MarginRankingCriterion([margin])` takes {a, b}, and wants a above b where the target is 1 and
+---below it where it is -1: max(0, margin - t (a - b)). The margin is 1 by default.
 ---@class nn.MarginRankingCriterion: nn.Criterion
 local MarginRanking = define("nn.MarginRankingCriterion", "nn.Criterion")
 
@@ -57,8 +57,8 @@ implement(MarginRanking, function(self, a, b, target)
     end
 end)
 
----For the L1 distance d between two vectors: d where the target is 1, and max(0, margin - d) where
----it is -1.
+---`nn.L1HingeEmbeddingCriterion([margin])` takes two vectors at an L1 distance d. It is d if the
+---target is 1, and max(0, margin - d) if it is -1. The margin is 1 by default.
 ---@class nn.L1HingeEmbeddingCriterion: nn.Criterion
 local L1HingeEmbedding = define("nn.L1HingeEmbeddingCriterion", "nn.Criterion")
 
@@ -79,8 +79,9 @@ implement(L1HingeEmbedding, function(self, a, b, target)
     end
 end)
 
----For the cosine c between two vectors, or the rows of two matrices: 1 - c where the target is 1,
----and max(0, c - margin) where it is -1.
+---`nn.CosineEmbeddingCriterion([margin])` takes two vectors, or two batches of them, with a cosine
+---c. It is 1 - c where the target is 1, and max(0, c - margin) where it is -1. The margin is 0 by
+---default.
 ---@class nn.CosineEmbeddingCriterion: nn.Criterion
 local CosineEmbedding = define("nn.CosineEmbeddingCriterion", "nn.Criterion")
 
@@ -119,8 +120,8 @@ implement(CosineEmbedding, function(self, a, b, target)
     end
 end)
 
----For the distances `a` to similar samples and `b` to dissimilar ones, log(1 + exp(a - b)).
----It takes no target.
+---`nn.DistanceRatioCriterion([sizeAverage])` takes {a, b}, the distances to similar and to
+---dissimilar samples, and no target. It is log(1 + exp(a - b)).
 ---@class nn.DistanceRatioCriterion: nn.Criterion
 local DistanceRatio = define("nn.DistanceRatioCriterion", "nn.Criterion")
 

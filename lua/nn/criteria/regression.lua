@@ -16,7 +16,8 @@ local function derive_target(class, derive)
   end
 end
 
----The squared error from a weighted target, (x - w t)^2.
+---`nn.WeightedMSECriterion(w)` is the mean squared error from a weighted target, (x - w t)^2, where
+---`w` has a weight for each element of a sample.
 ---@class nn.WeightedMSECriterion: nn.MSECriterion
 local WeightedMSE = define("nn.WeightedMSECriterion", "nn.MSECriterion")
 
@@ -36,7 +37,8 @@ derive_target(WeightedMSE, function(self, input, target)
   return samples:cmul(self.weight:typeAs(input):contiguous():view(1, weights):expandAs(samples))
 end)
 
----The squared error from the centre of a target image, which may be larger than the input.
+---`nn.SpatialAutoCropMSECriterion([sizeAverage])` is the squared error from the centre of a target
+---image, which may be larger than the input.
 ---@class nn.SpatialAutoCropMSECriterion: nn.MSECriterion
 local AutoCropMSE = define("nn.SpatialAutoCropMSECriterion", "nn.MSECriterion")
 
@@ -57,7 +59,8 @@ derive_target(AutoCropMSE, function(self, input, target)
   return centre
 end)
 
----The squared error from the target class's corner of a regular simplex.
+---`nn.ClassSimplexCriterion(nClasses)` is the mean squared error from the target class's corner of
+---a regular simplex. A sample has `nClasses` elements.
 ---@class nn.ClassSimplexCriterion: nn.MSECriterion
 ---@field simplex torch.Tensor a unit vector for each class, all equally far apart
 local ClassSimplex = define("nn.ClassSimplexCriterion", "nn.MSECriterion")
@@ -98,7 +101,7 @@ function ClassSimplex:getTopPrediction(input)
   return select(2, self:getPredictions(input):max(2)):view(-1)
 end
 
----The sum of the input's magnitudes. It takes no target.
+---`nn.L1Cost()` is the sum of the input's magnitudes. It takes no target.
 ---@class nn.L1Cost: nn.Criterion
 local L1Cost = define("nn.L1Cost", "nn.Criterion")
 
