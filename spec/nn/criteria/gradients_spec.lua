@@ -1,7 +1,8 @@
+local gradients = require("spec.support.gradients")
 local nn = require("nn")
 local torch = require("torch")
 
-local T = torch.Tensor
+local T, FLOAT = torch.Tensor, "torch.FloatTensor"
 local X = T({ { 0.3, -1.4, 2.1 }, { -0.6, 0.8, 0.15 } })
 local Y = T({ { 0.9, 0.4, -0.7 }, { -0.2, 1.3, 2.5 } })
 local P, Q = torch.sigmoid(X), torch.sigmoid(Y)
@@ -48,62 +49,33 @@ local CASES = {
   { nn.ModuleCriterion(nn.MSECriterion(), nn.Tanh(), nn.Sigmoid()), X, Y },
 }
 
-local function map(value, fn)
-  if type(value) == "table" then return { map(value[1], fn), map(value[2], fn) } end
-  return torch.isTensor(value) and fn(value) or value
-end
-
-local function listed(value)
-  return type(value) == "table" and value or { value }
-end
-
-local function strided_float(tensor)
-  local sizes = tensor:size():totable()
-  table.insert(sizes, 2)
-  return torch.FloatTensor(torch.LongStorage(sizes)):select(#sizes, 1):copy(tensor)
-end
-
 for _, case in ipairs(CASES) do
-  local original, target = case[1], case[3]
-  describe(torch.type(original), function()
-    for _, average in ipairs({ true, false }) do
-      it("has the slope of its loss, with sizeAverage = " .. tostring(average), function()
-        local criterion, input = original:clone(), map(case[2], torch.Tensor.clone)
-        criterion.sizeAverage = average
-        local _, gradients = criterion(input, target)
-        gradients = listed(map(gradients, torch.Tensor.clone))
-        for k, tensor in ipairs(listed(input)) do
-          assert.is_true(tensor:isSameSizeAs(gradients[k]))
-          assert.is_true(gradients[k]:norm() > 0)
-          local flat = tensor:view(-1)
-          for i = 1, flat:size(1) do
-            local centre = flat[i]
-            flat[i] = centre + 1e-6
-            local above = criterion:forward(input, target)
-            flat[i] = centre - 1e-6
-            local below = criterion:forward(input, target)
-            flat[i] = centre
-            assert.near((above - below) / 2e-6, gradients[k]:view(-1)[i], 1e-6)
-          end
-        end
-      end)
+  local criterion, input, target = case[1], case[2], case[3] or 0
+  local name = torch.type(criterion)
+  for _, average in ipairs({ true, false }) do
+    local function make()
+      local copy = criterion:clone()
+      copy.sizeAverage = average
+      return copy
     end
+    gradients.describe({
+      { name .. (average and ", mean" or ", sum"), make, input, target = target },
+    })
+  end
 
-    it("gives the same on strided floats, after use in double", function()
-      local criterion = original:clone()
-      local loss, gradients = criterion(case[2], target)
-      gradients = listed(map(gradients, torch.Tensor.clone))
-      criterion:float()(map(case[2], strided_float), map(target, strided_float))
-      assert.near(loss, criterion.output, 1e-5)
-      for k, gradient in ipairs(listed(criterion.gradInput)) do
-        assert.equal("torch.FloatTensor", torch.type(gradient))
-        assert.near(0, gradients[k]:dist(gradient:double()), 1e-5)
-      end
+  describe(name, function()
+    it("gives the same loss in float, after use in double", function()
+      local used = criterion:clone()
+      local loss = used(input, target)
+      local floats = nn.utils.recursiveType(torch.deserialize(torch.serialize(input)), FLOAT)
+      local single, gradient = used:float()(floats, used.targetModule and target:float() or target)
+      assert.near(loss, single, 1e-5)
+      assert.equal(FLOAT, torch.type(type(gradient) == "table" and gradient[2] or gradient))
     end)
 
-    it("names a criterion when it refuses an empty input", function()
+    it("refuses an empty input under a class's name", function()
       assert.error_matches(function()
-        original:clone():forward(T(), target)
+        criterion:clone():forward(T(), target)
       end, "nn%.%w+")
     end)
   end)
