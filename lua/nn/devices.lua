@@ -1,1 +1,0 @@
----Containers that place modules on devices.

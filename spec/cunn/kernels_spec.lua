@@ -1,0 +1,136 @@
+local gpu = require("spec.support.gpu")
+local nn = require("nn")
+local torch = require("torch")
+
+---Compares a module's output, gradients and statistics with the CPU's, over two passes.
+local function compare(module, ...)
+  module:float()
+  local layouts = gpu.layouts(...)
+  local gradOutput = torch.randn(module:clone():forward(layouts[1]:float()):size())
+  for _, input in ipairs({ layouts[1], layouts[2] }) do
+    gpu.compare(function(x, gradient)
+      local layer = module:clone():type(x:type())
+      layer:zeroGradParameters()
+      for _ = 1, 2 do
+        layer:forward(x)
+        layer:backward(x, gradient, 0.5)
+      end
+      local statistics = { layer.running_mean, layer.running_var }
+      return layer.output, layer.gradInput, statistics, select(2, layer:parameters())
+    end, input, gradOutput)
+  end
+end
+
+local function compare_loss(criterion, input, target)
+  gpu.compare(function(x)
+    local converted = criterion:clone():float():type(x:type())
+    return converted:forward(x, target), converted:backward(x, target)
+  end, input)
+end
+
+gpu.describe("activations", function()
+  local names = "Abs Exp Square Tanh Sigmoid LogSigmoid SoftSign TanhShrink HardShrink SoftShrink "
+    .. "SoftPlus ReLU ReLU6 HardTanh LeakyReLU ELU PReLU"
+  for name in names:gmatch("%w+") do
+    it("include " .. name, function()
+      compare(nn[name](), 5, 7)
+    end)
+  end
+end)
+
+gpu.describe("softmax", function()
+  for _, name in ipairs({ "SoftMax", "LogSoftMax" }) do
+    it("as " .. name .. " takes few and many classes, and images", function()
+      for _, sizes in ipairs({ { 1 }, { 37, 10 }, { 2, 1301 }, { 2, 5, 3, 7 } }) do
+        compare(nn[name](), unpack(sizes))
+      end
+    end)
+  end
+
+  it("does not overflow", function()
+    local output = nn.LogSoftMax():cuda():forward(torch.CudaTensor({ 1000, 0, -math.huge }))
+    assert.same({ 0, -1000, -math.huge }, output:totable())
+  end)
+end)
+
+gpu.describe("the class loss", function(cutorch)
+  for _, name in ipairs({ "ClassNLLCriterion", "CrossEntropyCriterion" }) do
+    it("as " .. name .. " takes weights, sums and large batches", function()
+      for _, sizes in ipairs({ { 1, 2 }, { 100, 10 }, { 700, 3 }, { 9, 600 } }) do
+        local input, target =
+          torch.randn(unpack(sizes)), torch.LongTensor(sizes[1]):random(sizes[2])
+        compare_loss(nn[name](), input, target)
+        compare_loss(nn[name](torch.rand(sizes[2]), false), input, target)
+      end
+    end)
+
+    it("as " .. name .. " names a label out of range, and goes on", function()
+      local criterion, input = nn[name]():cuda(), torch.CudaTensor(2, 3):fill(-1)
+      assert.error_matches(function()
+        criterion:forward(input, torch.CudaTensor({ 1, 17 }))
+      end, "target 17 is out of range: the classes are 1 to 3")
+      assert.is_true(criterion:forward(input, torch.CudaTensor({ 1, 3 })) >= 1)
+      cutorch.synchronize()
+    end)
+  end
+
+  it("skips the ignored label", function()
+    compare_loss(
+      nn.ClassNLLCriterion(nil, true, -1),
+      torch.randn(3, 4),
+      torch.LongTensor({ 2, -1, 4 })
+    )
+  end)
+
+  it("takes images", function()
+    local target = torch.LongTensor(2, 15, 11):random(3)
+    compare_loss(nn.SpatialClassNLLCriterion(torch.rand(3)), torch.randn(2, 3, 15, 11), target)
+  end)
+end)
+
+gpu.describe("batch normalisation", function()
+  it("takes vectors, odd images, and channels long enough to be cut into parts", function()
+    compare(nn.BatchNormalization(19), 7, 19)
+    compare(nn.BatchNormalization(9), 1100, 9)
+    compare(nn.SpatialBatchNormalization(3), 2, 3, 5, 7)
+    compare(nn.SpatialBatchNormalization(5), 3, 5, 2, 2)
+    compare(nn.SpatialBatchNormalization(2), 3, 2, 100, 112)
+  end)
+
+  it("works without parameters, and in evaluation", function()
+    compare(nn.SpatialBatchNormalization(3, nil, nil, false), 2, 3, 4, 6)
+    local layer = nn.SpatialBatchNormalization(3)
+    layer:forward(torch.randn(2, 3, 4, 6))
+    layer:evaluate()
+    compare(layer, 2, 3, 4, 6)
+  end)
+
+  it("is accurate far from 0", function()
+    local output = nn.BatchNormalization(1, 0, nil, false)
+      :cuda()
+      :forward(torch.CudaTensor({ { 10001 }, { 9999 } }))
+    assert.same({ { 1 }, { -1 } }, output:totable())
+  end)
+end)
+
+gpu.describe("the update kernel", function()
+  local optim = require("optim")
+  local rules = {
+    sgd = { momentum = 0.9, dampening = 0, nesterov = true, weightDecay = 0.1 },
+    adam = { weightDecay = 0.1 },
+    rmsprop = {},
+  }
+  for name, settings in pairs(rules) do
+    it("steps " .. name, function()
+      gpu.compare(function(x, gradient)
+        local config = setmetatable({ learningRate = 0.1 }, { __index = settings })
+        for _ = 1, 3 do
+          optim[name](function()
+            return 0, gradient:clone()
+          end, x, config)
+        end
+        return x
+      end, torch.randn(301), torch.randn(301))
+    end)
+  end
+end)

@@ -1,0 +1,113 @@
+---For specs that need a GPU, or one of the stand-ins of spec/device.
+local assert = require("luassert")
+local busted = require("busted")
+local torch = require("torch")
+
+local gpu = {}
+
+local present, reason = pcall(require("cutorch.driver"), "spec.support.gpu")
+
+---Declares specs tagged #gpu, or one pending spec if there is no GPU.
+---@param name string
+---@param body fun(cutorch: cutorch)
+---@param needs? string "two": two GPUs; "plugin": the real plug-in, on a GPU or emulated
+function gpu.describe(name, body, needs)
+  local driver = present and reason
+  local lack = not driver and reason
+    or needs == "two" and driver.count < 2 and "There is only one GPU."
+    or needs == "plugin" and driver.describe(1).name:find("^Test") and "It is not CUDA's plug-in."
+  if lack then return busted.pending(("%s #gpu: %s"):format(name, lack)) end
+  busted.describe(name .. " #gpu", function()
+    -- Loaded late, so that runs which leave these specs out see no GPU classes.
+    busted.lazy_setup(function()
+      require("cunn")
+    end)
+    busted.before_each(function()
+      torch.manualSeed(1)
+    end)
+    busted.after_each(function()
+      require("cutorch").setDevice(1)
+      require("cutorch").setDefaultStream()
+      require("cutorch").synchronizeAll()
+    end)
+    body(setmetatable({}, {
+      __index = function(_, key)
+        return require("cutorch")[key]
+      end,
+    }))
+  end)
+end
+
+---Asserts that two results agree, relative to the largest of the expected values.
+---@param expected any a number, a tensor or a list of results
+---@param actual any
+---@param tolerance number
+---@param label? string
+function gpu.agree(expected, actual, tolerance, label)
+  label = label or "result"
+  if torch.type(expected) == "table" then
+    assert.equal(#expected, #actual, label)
+    for i, item in ipairs(expected) do
+      gpu.agree(item, actual[i], tolerance, label .. " " .. i)
+    end
+    return
+  end
+  if type(expected) == "number" then
+    expected, actual = torch.DoubleTensor({ expected }), torch.DoubleTensor({ actual })
+  end
+  assert.same(expected:size():totable(), actual:size():totable(), label)
+  if expected:dim() == 0 then return end
+  local wanted, got = expected:double():clone(), actual:double():clone()
+  local alike = wanted:eq(got) + wanted:ne(wanted):cmul(got:ne(got))
+  local gap = (wanted - got):abs():maskedFill(alike, 0):max()
+  local scale = wanted:abs():maskedFill(wanted:lt(math.huge):eq(0), 0):max()
+  assert.is_true(gap <= tolerance * math.max(scale, 1), ("%s is off by %g"):format(label, gap))
+end
+
+---The same view over a copy of a tensor's whole storage, so that strides and offsets carry over.
+---@param tensor torch.Tensor
+---@param converter string such as "cuda"
+---@return torch.Tensor
+function gpu.view_as(tensor, converter)
+  local whole = tensor.new(tensor:storage()):clone()
+  whole = whole[converter](whole)
+  return whole.new():set(whole:storage(), tensor:storageOffset(), tensor:size(), tensor:stride())
+end
+
+gpu.tolerances = { cuda = 2e-5, cudaDouble = 1e-12 }
+
+---Asserts that `compute` gives on the GPU, in float and in double, what it gives on the CPU in
+---double. Double operands are rounded to float first; others stay on the host.
+---@param compute function
+---@param ... torch.Tensor
+function gpu.compare(compute, ...)
+  local operands = { ... }
+  local function run(converter)
+    local converted = {}
+    for i, tensor in ipairs(operands) do
+      local real = torch.type(tensor) == "torch.DoubleTensor"
+      converted[i] = real and gpu.view_as(gpu.view_as(tensor, "float"), converter) or tensor
+    end
+    return { compute(unpack(converted)) }
+  end
+  local expected = run("double")
+  for converter, tolerance in pairs(gpu.tolerances) do
+    gpu.agree(expected, run(converter), tolerance, converter .. " result")
+  end
+end
+
+---Tensors of the given sizes in several layouts: contiguous, off the alignment, with reversed
+---dimensions, and with gaps.
+---@param ... integer
+---@return torch.Tensor[]
+function gpu.layouts(...)
+  local plain = torch.randn(...)
+  local dims, sizes = plain:dim(), plain:size()
+  local shifted = torch.randn(plain:nElement() + 1):narrow(1, 2, plain:nElement()):view(sizes)
+  local turned = plain:transpose(1, dims):clone():transpose(1, dims)
+  local wider = { ... }
+  wider[dims + 1] = 2
+  return { plain, shifted, turned, torch.randn(unpack(wider)):select(dims + 1, 2) }
+end
+
+return gpu
