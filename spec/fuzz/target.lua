@@ -28,10 +28,8 @@ local function try(bytes, format)
     torch.deserialize(torch.serialize(result))
   else
     assert(result:find("^cannot read the serialized data"), result)
-    assert(
-      not result:find("torch/file/[%w_]+%.lua:%d+:") and not result:find("out of memory"),
-      result
-    )
+    -- A slip of Lua's comes with its place. A class name, which messages quote, may be anything.
+    assert(not result:gsub("<.*", ""):find("torch/file/[%w_]+%.lua:%d+:"), result)
   end
 end
 

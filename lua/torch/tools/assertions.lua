@@ -29,7 +29,16 @@ local function optional(default_tolerance, ...)
   return given.string, given.number or default_tolerance or 0
 end
 
----Records the outcome of an assertion.
+---Every assertion ends here, which subclasses rely on.
+---@param holds any
+---@param message string
+---@return boolean
+function Tester:_assert_sub(holds, message)
+  if holds then return self:_success() end
+  return self:_failure(message)
+end
+
+---Words the outcome of an assertion, and records it.
 ---@param self torch.Tester
 ---@param holds any
 ---@param message? string the user's
@@ -37,8 +46,8 @@ end
 ---@param ... any
 ---@return boolean
 local function judge(self, holds, message, violation, ...)
-  if holds then return self:_success() end
-  return self:_failure((message and message .. "\n" or "") .. violation:format(...))
+  if holds then return self:_assert_sub(true, message or "") end
+  return self:_assert_sub(false, (message and message .. "\n" or "") .. violation:format(...))
 end
 
 ---@param condition any
