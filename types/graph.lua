@@ -57,20 +57,9 @@ function native.forward(graph, plan, owner, modules, method, input) end
 ---@param input any nil for that of the last forward
 ---@param gradient any
 ---@param scale? number
----@param will_revisit? boolean
+---@param keep? boolean whether the gradients are read again
 ---@return boolean, any, any, integer?
-function native.backward(
-  graph,
-  plan,
-  owner,
-  modules,
-  method,
-  input,
-  gradient,
-  scale,
-  will_revisit
-)
-end
+function native.backward(graph, plan, owner, modules, method, input, gradient, scale, keep) end
 
 ---@param graph graph.native.Graph
 ---@param plan nn.graph.Plan

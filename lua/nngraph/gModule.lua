@@ -48,7 +48,8 @@ function gModule:__init(inputs, outputs)
 
   self.bg = self.outnode:graph()
   local forward_graph, twins = self.bg:reverse()
-  self.fg, self.innode, self.nInputs, self.verbose = forward_graph, twins[source], #inputs, false
+  self.fg, self.nInputs, self.verbose = forward_graph, #inputs, false
+  self.innode = twins[source] --[[@as nngraph.Node]]
   self.forwardnodes, self.backwardnodes = self.fg:topsort(), self.bg:topsort()
   for _, node in ipairs(self.forwardnodes) do
     node.data.forwardNodeId = node.id
@@ -216,9 +217,10 @@ end
 function gModule:runForwardFunction(method, input)
   if method == "updateOutput" then return forward(self, update_output, input) end
   return forward(self, function(node, value)
-    local module = node.data.module
+    local module = assert(node.data.module)
     note_input(node.data, value)
-    return (type(method) == "string" and module[method] or method)(module, value)
+    if type(method) == "string" then return module[method](module, value) end
+    return method(module, value)
   end, input)
 end
 

@@ -89,9 +89,8 @@ static rk_status combine_tables(lua_State *L, operands of) {
     return combine_items(L, of, of.b, of.a);
 }
 
-static rk_status combine_tensors(lua_State *L, operands of) {
+static rk_status combine_tensors(lua_State *L, operands of, const rk_tensor *like) {
     const rk_tensor *a = rkl_to_tensor(L, of.a), *b = rkl_to_tensor(L, of.b);
-    const rk_tensor *like = a && (a->ndim > 0 || !b) ? a : b;
     rk_tensor *result = rkl_to_tensor(L, of.buffer);
     if (result && rk_same_type(result, like))
         lua_pushvalue(L, of.buffer);
@@ -109,9 +108,11 @@ static bool is_absent(lua_State *L, int index) {
 static rk_status combine(lua_State *L, operands of) {
     const int first = is_absent(L, of.a) && !lua_isnil(L, of.b) ? of.b : of.a;
     const int other = first == of.a ? of.b : of.a;
-    if (lua_type(L, first) != lua_type(L, other) && !is_absent(L, other))
-        return rk_fail(RK_ERROR_SHAPE, "their nestings differ");
-    if (rkl_to_tensor(L, first)) return combine_tensors(L, of);
+    const rk_tensor *like = rkl_to_tensor(L, first);
+    const bool match =
+        like ? rkl_to_tensor(L, other) != NULL : lua_type(L, first) == lua_type(L, other);
+    if (!match && !is_absent(L, other)) return rk_fail(RK_ERROR_SHAPE, "their nestings differ");
+    if (like) return combine_tensors(L, of, like);
     if (is_plain_table(L, first)) return combine_tables(L, of);
     if (lua_type(L, first) == LUA_TNUMBER)
         lua_pushnumber(L, of.zero ? 0 : lua_tonumber(L, of.a) + lua_tonumber(L, of.b));

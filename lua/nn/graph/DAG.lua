@@ -207,7 +207,7 @@ local function wire_inputs(self, wiring, ends, node, parts)
     parts[ends] = node
     return
   end
-  local keys, length = describe.keys(ends)
+  local keys, length = describe.keys(ends --[[@as table]])
   local unpacked = wiring:unpack(node, length == #keys and length or nil)
   for _, key in ipairs(keys) do
     wire_inputs(self, wiring, ends[key], wiring:item(unpacked, key), parts)
@@ -220,7 +220,7 @@ end
 ---@return integer node
 local function wire_outputs(wiring, ends, offset)
   if type(ends) == "number" then return offset + ends end
-  local keys, length = describe.keys(ends)
+  local keys, length = describe.keys(ends --[[@as table]])
   local sources = {}
   for i, key in ipairs(keys) do
     sources[i] = wire_outputs(wiring, ends[key], offset)
