@@ -1,6 +1,9 @@
 #include "ops/map.h"
 
+#include "device/device.h"
 #include "ops/reduce.h"
+
+#include <math.h>
 
 /* Finds the operand whose type the op computes in. */
 static rk_status check_types(const rk_tensor **typed, const rk_expr *expr) {
@@ -106,7 +109,12 @@ static rk_op power_op(double exponent, bool real) {
 
 rk_status rk_power(rk_tensor *result, const rk_tensor *x, double exponent) {
     const bool real = rk_dtype_is_real(x->dtype);
-    const bool needs_fractions = !real && exponent != (double)rk_truncate(exponent);
-    return rk_map(result, &(rk_expr){power_op(exponent, real), .x = x, .number = exponent,
-                                     .in_double = needs_fractions});
+    const bool fractional = exponent != (double)rk_truncate(exponent);
+    rk_expr expr = {power_op(exponent, real), .x = x, .number = exponent, .a = exponent};
+    expr.in_double = !real && fractional;
+    /* The CPU's pow is not vectorised, and exp and log in double are precise enough for Float. */
+    if (expr.op == rk_op_pow && x->dtype == RK_FLOAT && fractional && fabs(exponent) < 0x1p24 &&
+        rk_device_of(x)->is_host)
+        expr.op = rk_op_real_power, expr.in_double = true;
+    return rk_map(result, &expr);
 }

@@ -4,7 +4,7 @@
 
 const element *load_block(element *buffer, const rk_tensor *tensor, run from) {
     const void *data = rk_data(tensor);
-    if (tensor->dtype == ELEMENT_TYPE && from.stride == 1) return (element *)data + from.offset;
+    if (is_direct(tensor, from.stride)) return (element *)data + from.offset;
 #define LOAD(tag, type)                                                                            \
     case tag:                                                                                      \
         for (int64_t i = 0; i < from.count; i++)                                                   \
@@ -30,19 +30,31 @@ RK_INLINE int64_t to_integer(element value) {
     return is_whole() ? (int64_t)value : rk_truncate((double)value);
 }
 
+/* Reals are converted to 32 bits a vector at a time, but to 64 bits mostly one by one. */
+RK_INLINE bool fit_32_bits(const element *values, int64_t count) {
+    if (is_whole()) return false;
+    int misfits = 0;
+    for (int64_t i = 0; i < count; i++) misfits |= !(fabs(values[i]) < (element)0x1p31);
+    return !misfits;
+}
+
 void store_block(const rk_tensor *tensor, run to, const element *values) {
     void *data = rk_data(tensor);
-#define STORE(tag, type, value)                                                                    \
+#define STORE(type, value)                                                                         \
+    for (int64_t i = 0; i < to.count; i++) ((type *)data)[to.offset + i * to.stride] = (type)(value)
+#define STORE_INTEGER(tag, type)                                                                   \
     case tag:                                                                                      \
-        for (int64_t i = 0; i < to.count; i++)                                                     \
-            ((type *)data)[to.offset + i * to.stride] = (type)(value);                             \
+        if (fit_32_bits(values, to.count))                                                         \
+            STORE(type, (int32_t)values[i]);                                                       \
+        else                                                                                       \
+            STORE(type, to_integer(values[i]));                                                    \
         break;
-#define STORE_INTEGER(tag, type) STORE(tag, type, to_integer(values[i]))
-#define STORE_REAL(tag, type) STORE(tag, type, values[i])
+#define STORE_REAL(tag, type)                                                                      \
+    case tag: STORE(type, values[i]); break;
     switch (tensor->dtype) {
         RK_EACH_INTEGER_TYPE(STORE_INTEGER)
         RK_EACH_REAL_TYPE(STORE_REAL)
-        STORE(RK_HALF, uint16_t, rk_float_to_half((float)values[i]))
+    case RK_HALF: STORE(uint16_t, rk_float_to_half((float)values[i]));
     }
 }
 
@@ -67,6 +79,10 @@ static op_fn *const functions[RK_OP_COUNT] = {
 #include "ops/each_op.h"
 };
 
+void apply_op(const rk_formula *formula, element *result, const element *const *in, int64_t count) {
+    functions[formula->op](count, result, in, to_element(formula->a), to_element(formula->b));
+}
+
 static const element *constant_block(evaluator *e, int64_t count) {
     const element value = to_element(e->formula->number);
     for (int64_t i = e->constants; i < count; i++) e->constant[i] = value;
@@ -86,6 +102,6 @@ const element *evaluate(evaluator *e, element *result, const int64_t *offset, co
                     : constant_block(e, count);
     }
     if (copies) return in[0];
-    functions[formula->op](count, result, in, to_element(formula->a), to_element(formula->b));
+    apply_op(formula, result, in, count);
     return result;
 }

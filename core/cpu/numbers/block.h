@@ -5,12 +5,17 @@
 
 #include "cpu/variant.h"
 
-enum { BLOCK = 512, FORMULA_OPERANDS = 3 };
+enum { BLOCK = 1024, FORMULA_OPERANDS = 3 };
 
 /* `count` elements of a tensor, from `offset` past its first and `stride` apart. */
 typedef struct run {
     int64_t offset, stride, count;
 } run;
+
+/* Whether a run of this stride is an array of `element` as it lies. */
+RK_INLINE bool is_direct(const rk_tensor *tensor, int64_t stride) {
+    return tensor && tensor->dtype == ELEMENT_TYPE && stride == 1;
+}
 
 /* The run as an array: in place if it can be, else converted into `buffer`. */
 const element *load_block(element *buffer, const rk_tensor *tensor, run from)
@@ -18,6 +23,10 @@ const element *load_block(element *buffer, const rk_tensor *tensor, run from)
 
 void store_block(const rk_tensor *tensor, run to, const element *values)
     RK_PER_VARIANT(store_block);
+
+/* Computes an op on arrays of any length. `result` may be one of them. */
+void apply_op(const rk_formula *formula, element *result, const element *const *in, int64_t count)
+    RK_PER_VARIANT(apply_op);
 
 /* Computes a formula over its operands, one block at a time. */
 typedef struct evaluator {
@@ -27,14 +36,14 @@ typedef struct evaluator {
     _Alignas(64) element constant[BLOCK], buffer[FORMULA_OPERANDS][BLOCK];
 } evaluator;
 
-RK_INLINE void start_evaluator(evaluator *e, const rk_formula *formula, const rk_task *task) {
+RK_INLINE void start_evaluator(evaluator *e, const rk_formula *formula, const rk_tensor *const *operands) {
     e->formula = formula;
-    e->operand = task->in;
+    e->operand = operands;
     e->constants = 0;
 }
 
 /* Returns the values: `result`, or for a plain copy perhaps the operand's own memory. `offset` and
- * `stride` have an entry for each operand. */
+ * `stride` have an entry for each operand. `count` may exceed a block if every operand is direct. */
 const element *evaluate(evaluator *e, element *result, const int64_t *offset, const int64_t *stride,
                         int64_t count) RK_PER_VARIANT(evaluate);
 

@@ -1,13 +1,14 @@
 /* The reduction kernel.
  *
- * Results are made in groups: a row of neighbours at once where they lie along the operand's dense
- * dimension, else one by one. Where there are too few groups to share out, the elements that fold
+ * Results are made in groups of neighbours: abreast where those lie along the operand's dense
+ * dimension, else one after another. Where there are too few groups to share out, the elements that fold
  * into each are cut into a number of parts that depends only on the sizes, so that the result does
  * not depend on the number of threads. */
 #include "cpu/numbers/block.h"
+#include "cpu/numbers/fold.h"
 #include "device/loop.h"
 
-enum { LANES = 16, NARROWEST_ROW = 8, MOST_PARTS = 16, PARTIALS = 4096 };
+enum { NARROWEST_ROW = 8, SHORT_LINE = 32, MOST_PARTS = 16, PARTIALS = 4096 };
 
 /* The loops' operands: the formula's three, then the result. */
 enum { RESULT = FORMULA_OPERANDS };
@@ -16,79 +17,58 @@ typedef struct job {
     const rk_task *task;
     const rk_reduce_args *args;
     rk_loop kept, folded;
+    bool abreast;
+    bool direct;    /* whether the operands are folded where they lie, with no evaluator */
     int64_t width;  /* the most results in a group */
     int64_t groups; /* in each line of `kept` */
     int64_t parts;
     accumulator *partial; /* parts x results, where there are several parts */
 } job;
 
-RK_INLINE accumulator combine(rk_fold fold, accumulator a, accumulator b) {
-    switch (fold) {
-    case RK_FOLD_SUM: return a + b;
-    case RK_FOLD_PRODUCT: return a * b;
-    case RK_FOLD_MAX: return (a < b) | is_nan(b) ? b : a;
-    default: return (a > b) | is_nan(b) ? b : a;
-    }
+static const element *array_of(const job *work, int operand, const int64_t *offset) {
+    return (const element *)rk_data(work->task->in[operand]) + offset[operand];
 }
 
-static accumulator identity(rk_fold fold) {
-    if (fold == RK_FOLD_SUM || fold == RK_FOLD_PRODUCT) return fold == RK_FOLD_PRODUCT;
-    return to_element(fold == RK_FOLD_MAX ? -INFINITY : INFINITY);
-}
-
-RK_INLINE void fold_across(rk_fold fold, accumulator *totals, const element *values,
-                           int64_t count) {
-#pragma omp simd
-    for (int64_t i = 0; i < count; i++) totals[i] = combine(fold, totals[i], values[i]);
-}
-
-RK_INLINE void fold_along(rk_fold fold, accumulator *total, const element *values, int64_t count) {
-    int64_t i = 0;
-    if (count >= LANES) {
-        accumulator lanes[LANES];
-        for (; i < LANES; i++) lanes[i] = values[i];
-        for (; i + LANES <= count; i += LANES) fold_across(fold, lanes, values + i, LANES);
-        for (int half = LANES / 2; half > 0; half /= 2)
-            for (int k = 0; k < half; k++) lanes[k] = combine(fold, lanes[k], lanes[half + k]);
-        *total = combine(fold, *total, lanes[0]);
-    }
-    for (; i < count; i++) *total = combine(fold, *total, values[i]);
-}
-
-static void fold_block(rk_fold fold, bool across, accumulator *totals, const element *values,
-                       int64_t count) {
-#define FOLD(constant)                                                                             \
-    case constant:                                                                                 \
-        if (across)                                                                                \
-            fold_across(constant, totals, values, count);                                          \
-        else                                                                                       \
-            fold_along(constant, totals, values, count);                                           \
-        break;
-    switch (fold) {
-        FOLD(RK_FOLD_SUM)
-        FOLD(RK_FOLD_PRODUCT)
-        FOLD(RK_FOLD_MAX)
-        FOLD(RK_FOLD_MIN)
+/* Folds the run that `at` points at into the total of one result, or into those of a group. */
+RK_INLINE void fold_run(const job *work, evaluator *e, const rk_cursor *at, const int64_t *offset,
+                        int64_t width, accumulator *totals) {
+    const rk_fold fold = work->args->fold;
+    const rk_op op = work->args->formula.op;
+    const int64_t *step = work->folded.axis[0].stride;
+    _Alignas(64) element buffer[BLOCK];
+    if (work->abreast) {
+        const element *rows = work->direct
+                                  ? array_of(work, 0, offset)
+                                  : evaluate(e, buffer, offset, work->kept.axis[0].stride, width);
+        fold_rows(fold, totals, rows, width, at->length, step[0]);
+    } else if (work->direct && op != rk_op_copy) {
+        *totals += sum_of_products(array_of(work, 0, offset),
+                                   array_of(work, op == rk_op_cmul, offset), at->length);
+    } else {
+        const element *values = work->direct ? array_of(work, 0, offset)
+                                             : evaluate(e, buffer, offset, step, at->length);
+        *totals = combine(fold, *totals, fold_array(fold, values, at->length));
     }
 }
 
 /* Folds one part of the elements of the group that `group` points at. */
 static void fold_part(const job *work, evaluator *e, const rk_cursor *group, int64_t part,
                       accumulator *totals) {
-    const bool across = work->width > 1;
-    const int64_t *stride = (across ? &work->kept : &work->folded)->axis[0].stride;
     const int64_t share = rk_ceil_div(work->folded.count, work->parts);
-    _Alignas(64) element buffer[BLOCK];
-    for (int64_t i = 0; i < group->length; i++) totals[i] = identity(work->args->fold);
-    rk_cursor at;
-    rk_cursor_start(&at, &work->folded, part * share,
-                    rk_min((part + 1) * share, work->folded.count));
-    while (rk_cursor_next(&at, across ? 1 : BLOCK)) {
-        int64_t offset[FORMULA_OPERANDS];
-        for (int k = 0; k < FORMULA_OPERANDS; k++) offset[k] = group->offset[k] + at.offset[k];
-        const int64_t count = across ? group->length : at.length;
-        fold_block(work->args->fold, across, totals, evaluate(e, buffer, offset, stride, count),
-                   count);
+    const int64_t end = rk_min((part + 1) * share, work->folded.count);
+    const int64_t longest = work->direct ? INT64_MAX : work->abreast ? 1 : BLOCK;
+    const int64_t width = work->abreast ? group->length : 1;
+    const accumulator start = identity(work->args->fold);
+    for (int64_t i = 0; i < group->length; i++) totals[i] = start;
+    for (int64_t i = 0; i < group->length; i += width) {
+        rk_cursor at;
+        rk_cursor_start(&at, &work->folded, part * share, end);
+        while (rk_cursor_next(&at, longest)) {
+            int64_t offset[FORMULA_OPERANDS];
+            for (int k = 0; k < FORMULA_OPERANDS; k++)
+                offset[k] = group->offset[k] + i * work->kept.axis[0].stride[k] + at.offset[k];
+            fold_run(work, e, &at, offset, width, totals + i);
+        }
     }
 }
 
@@ -96,6 +76,11 @@ static void write_results(const job *work, const rk_cursor *group, const accumul
     const rk_tensor *result = work->task->out[0];
     const rk_reduce_args *args = work->args;
     const run to = {group->offset[RESULT], work->kept.axis[0].stride[RESULT], group->length};
+    if (result->dtype == RK_DOUBLE && !args->accumulate) {
+        double *values = (double *)rk_data(result) + to.offset;
+        for (int64_t i = 0; i < to.count; i++) values[i * to.stride] = args->scale * (double)totals[i];
+        return;
+    }
     if (rk_compute_type(result->dtype) != ELEMENT_TYPE) {
         for (int64_t i = 0; i < to.count; i++) {
             void *at = (char *)rk_data(result) +
@@ -125,7 +110,7 @@ static int64_t find_group(rk_cursor *group, const job *work, int64_t number) {
 static void fold_units(const void *context, int64_t begin, int64_t end) {
     const job *work = context;
     evaluator e;
-    start_evaluator(&e, &work->args->formula, work->task);
+    start_evaluator(&e, &work->args->formula, work->task->in);
     _Alignas(64) accumulator totals[BLOCK];
     for (int64_t unit = begin; unit < end; unit++) {
         rk_cursor group;
@@ -142,14 +127,24 @@ static void fold_units(const void *context, int64_t begin, int64_t end) {
 
 static void join_parts(const job *work, int64_t groups) {
     const int64_t results = work->kept.count;
-    for (int64_t i = results; i < work->parts * results; i++)
-        work->partial[i % results] =
-            combine(work->args->fold, work->partial[i % results], work->partial[i]);
+    for (int64_t part = 1; part < work->parts; part++)
+        for (int64_t i = 0; i < results; i++)
+            work->partial[i] =
+                combine(work->args->fold, work->partial[i], work->partial[part * results + i]);
     for (int64_t number = 0; number < groups; number++) {
         rk_cursor group;
         const int64_t first = find_group(&group, work, number);
         write_results(work, &group, work->partial + first);
     }
+}
+
+/* Plain folds can, and so can the sums of products of a dot product or a norm. */
+static bool folds_directly(const job *work, const int64_t *stride) {
+    const rk_op op = work->args->formula.op;
+    const rk_tensor *const *in = work->task->in;
+    if (!is_direct(in[0], stride[0])) return false;
+    if (work->abreast || work->args->fold != RK_FOLD_SUM) return op == rk_op_copy;
+    return op == rk_op_copy || op == rk_op_square || (op == rk_op_cmul && is_direct(in[1], stride[1]));
 }
 
 static void plan(job *work) {
@@ -160,9 +155,11 @@ static void plan(job *work) {
     rk_loop_plan(&work->kept, operands, folded_dims, false);
     rk_loop_plan(&work->folded, operands, ~folded_dims, false);
     const struct rk_axis *row = &work->kept.axis[0], *line = &work->folded.axis[0];
-    const bool across = row->size >= NARROWEST_ROW &&
-                        (row->stride[0] < line->stride[0] || line->size < NARROWEST_ROW);
-    work->width = across ? rk_min(row->size, BLOCK) : 1;
+    work->abreast = row->size >= NARROWEST_ROW &&
+                    (row->stride[0] < line->stride[0] || line->size < SHORT_LINE);
+    work->direct = folds_directly(work, (work->abreast ? row : line)->stride);
+    const int64_t widest = work->abreast ? BLOCK : rk_ceil_div(RK_GRAIN, work->folded.count);
+    work->width = rk_min(rk_min(row->size, BLOCK), widest);
     work->groups = rk_ceil_div(row->size, work->width);
     const int64_t worthwhile = work->folded.count * work->width / RK_GRAIN;
     work->parts = rk_max(1, rk_min(rk_min(MOST_PARTS, PARTIALS / work->kept.count), worthwhile));

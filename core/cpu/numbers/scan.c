@@ -7,7 +7,15 @@ RK_INLINE void scan_line(const lines *all, const rk_cursor *at, bool product) {
     for (int64_t start = 0; start < all->length; start += BLOCK) {
         const run from = along(all, at, SOURCE, start);
         const element *values = load_block(buffer, all->operand[SOURCE], from);
-        for (int64_t i = 0; i < from.count; i++) {
+        int64_t i = 0;
+        /* A total wider than the elements can take two at once, which halves the chain of sums. */
+        for (; sizeof total > sizeof(element) && !product && i + 2 <= from.count; i += 2) {
+            const accumulator first = values[i], both = first + values[i + 1];
+            buffer[i] = (element)(total + first);
+            total += both;
+            buffer[i + 1] = (element)total;
+        }
+        for (; i < from.count; i++) {
             total = product ? total * values[i] : total + values[i];
             buffer[i] = (element)total;
         }

@@ -72,6 +72,12 @@ static norm_plan plan_norm(const rk_tensor *x, const rk_tensor *y, double p) {
 
 rk_status rk_norm_all(double *norm, const rk_tensor *x, const rk_tensor *y, double p) {
     if (y) RK_TRY(rk_check_same_type(x, y));
+    if (p == 2 && x->dtype == RK_FLOAT && !y) {
+        /* Squares in float are faster, and will do unless they overflow or underflow. */
+        RK_TRY(rk_reduce_all(norm, RK_FOLD_SUM, RK_EXPR(square, .x = x)));
+        *norm = sqrt(*norm);
+        if (*norm > 1e-10 && isfinite(*norm)) return RK_OK;
+    }
     const norm_plan plan = plan_norm(x, y, p);
     RK_TRY(rk_reduce_all(norm, x->ndim > 0 ? plan.fold : RK_FOLD_SUM, &plan.term));
     *norm = p == 2 ? sqrt(*norm) : pow(*norm, plan.exponent);

@@ -1,12 +1,12 @@
 /* The gather and scatter kernels. */
-#include "cpu/cpu.h"
+#include "cpu/variant.h"
 #include "device/loop.h"
+#include "tensor/view.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-/* The loop's operands: the side that runs in step with the index, and the side that it addresses.
- */
+/* The loop's operands: the side that runs in step with the index, and the one it addresses. */
 enum { PLAIN, INDEX, ADDRESSED };
 
 typedef enum movement { GATHER, SCATTER, SCATTER_ADD } movement;
@@ -29,8 +29,12 @@ static rk_status check_positions(const rk_tensor *index, int64_t limit) {
     rk_cursor_start(&at, &loop, 0, loop.count);
     while (rk_cursor_next(&at, INT64_MAX)) {
         const int64_t *positions = (const int64_t *)rk_data(index) + at.offset[0];
-        for (int64_t i = 0; i < at.length; i++) {
-            const int64_t position = positions[i * loop.axis[0].stride[0]];
+        const int64_t step = loop.axis[0].stride[0];
+        int64_t signs = 0;
+        for (int64_t i = 0; i < at.length; i++)
+            signs |= (positions[i * step] - 1) | (limit - positions[i * step]);
+        for (int64_t i = 0; signs < 0 && i < at.length; i++) {
+            const int64_t position = positions[i * step];
             if (position < 1 || position > limit)
                 return rk_fail(RK_ERROR_RANGE, "index %" PRId64 " is out of range 1 to %" PRId64,
                                position, limit);
@@ -84,7 +88,9 @@ static void move_range(const void *context, int64_t begin, int64_t end) {
     rk_cursor at;
     rk_cursor_start(&at, &work->loop, begin, end);
 #define MOVE(tag, type)                                                                            \
-    case tag: move_run(work, &at, tag); break;
+    case tag:                                                                                      \
+        if (rk_compute_type(tag) == ELEMENT_TYPE) move_run(work, &at, tag);                        \
+        break;
     while (rk_cursor_next(&at, INT64_MAX)) {
         switch (work->dtype) {
             RK_EACH_INTEGER_TYPE(MOVE)
@@ -94,36 +100,59 @@ static void move_range(const void *context, int64_t begin, int64_t end) {
     }
 }
 
-static rk_status move(const rk_task *task, movement how, const rk_tensor *plain,
-                      const rk_tensor *addressed) {
-    const int dim = ((const rk_index_args *)task->args)->dim;
-    const rk_tensor *index = task->in[1];
-    RK_TRY(check_positions(index, addressed->size[dim]));
-    job work = {how,
-                plain->dtype,
-                .plain = rk_data(plain),
-                .addressed = rk_data(addressed),
-                .index = rk_data(index),
-                .step = addressed->stride[dim]};
+static void plan(job *work, movement how, const rk_tensor *plain, const rk_tensor *index,
+                 const rk_tensor *addressed, int dim) {
+    work->how = how;
+    work->dtype = plain->dtype;
+    work->plain = rk_data(plain);
+    work->addressed = rk_data(addressed);
+    work->index = rk_data(index);
+    work->step = addressed->stride[dim];
     rk_tensor first_slice = *addressed;
     first_slice.stride[dim] = 0;
-    rk_loop_plan(&work.loop, (rk_operands){plain, index, &first_slice}, 0, false);
-    /* A position may come twice, so scattering stays on one thread and in order. */
-    if (how == GATHER)
-        rk_parallel_for(work.loop.count, 1, move_range, &work);
-    else
-        move_range(&work, 0, work.loop.count);
-    return RK_OK;
+    rk_loop_plan(&work->loop, (rk_operands){plain, index, &first_slice}, 0, false);
 }
 
 static rk_status gather(const rk_task *task) {
-    return move(task, GATHER, task->out[0], task->in[0]);
+    const int dim = ((const rk_index_args *)task->args)->dim;
+    RK_TRY(check_positions(task->in[1], task->in[0]->size[dim]));
+    job work;
+    plan(&work, GATHER, task->out[0], task->in[1], task->in[0], dim);
+    rk_parallel_for(work.loop.count, 1, move_range, &work);
+    return RK_OK;
+}
+
+/* A position may come twice, so threads share out another dimension than that of the positions. */
+typedef struct scattering {
+    const rk_task *task;
+    int shared;
+} scattering;
+
+static void scatter_slices(const void *context, int64_t begin, int64_t end) {
+    const scattering *whole = context;
+    const rk_task *task = whole->task;
+    const rk_index_args *args = task->args;
+    rk_tensor part[] = {[PLAIN] = *task->in[0], [INDEX] = *task->in[1], [ADDRESSED] = *task->out[0]};
+    for (int k = 0; k < RK_LENGTH(part) && whole->shared != args->dim; k++)
+        part[k] = rk_narrowed(&part[k], whole->shared, begin, end - begin);
+    job work;
+    plan(&work, args->accumulate ? SCATTER_ADD : SCATTER, &part[PLAIN], &part[INDEX],
+         &part[ADDRESSED], args->dim);
+    move_range(&work, 0, work.loop.count);
 }
 
 static rk_status scatter(const rk_task *task) {
-    const rk_index_args *args = task->args;
-    return move(task, args->accumulate ? SCATTER_ADD : SCATTER, task->in[0], task->out[0]);
+    enum { FEWEST_SHARED = 64 }; /* so that threads seldom write to one cache line */
+    const int dim = ((const rk_index_args *)task->args)->dim;
+    const rk_tensor *index = task->in[1];
+    RK_TRY(check_positions(index, task->out[0]->size[dim]));
+    scattering whole = {task, dim};
+    for (int d = index->ndim - 1; d >= 0; d--)
+        if (d != dim && index->size[d] >= FEWEST_SHARED) whole.shared = d;
+    const int64_t count = whole.shared == dim ? 1 : index->size[whole.shared];
+    rk_parallel_for(count, rk_count(index) / count, scatter_slices, &whole);
+    return RK_OK;
 }
 
-RK_CPU_KERNEL_FOR_ALL_TYPES(gather)
-RK_CPU_KERNEL_FOR_ALL_TYPES(scatter)
+RK_CPU_KERNEL(gather)
+RK_CPU_KERNEL(scatter)
