@@ -35,6 +35,10 @@ rk_status rk_heap_aligned(void **memory, size_t bytes) {
     return RK_OK;
 }
 
+rk_status rk_heap_count(size_t bytes) {
+    return permitted() ? RK_OK : out_of_memory((double)bytes);
+}
+
 int64_t rk_heap_allocations(void) {
     return allocations;
 }

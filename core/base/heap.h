@@ -23,6 +23,9 @@ rk_status rk_heap_new(void **memory, int64_t count, size_t item_size);
 /* Like rk_heap_new, but aligned to a cache line and not zeroed. */
 rk_status rk_heap_aligned(void **memory, size_t bytes);
 
+/* Counts an allocation that is served from elsewhere, and fails if it is the one to fail. */
+rk_status rk_heap_count(size_t bytes);
+
 /* How many allocations this thread has made. */
 int64_t rk_heap_allocations(void);
 

@@ -1,6 +1,7 @@
 /* The CPU as a device: host memory, and the best kernel for each type. */
-#include "base/heap.h"
+#include "base/pool.h"
 #include "cpu/cpu.h"
+#include "cpu/workspace.h"
 
 #include <string.h>
 
@@ -47,12 +48,18 @@ static rk_status dispatch(rk_kernel kernel, const char *name, const rk_task *tas
 
 static rk_status allocate(rk_device *self, void **data, size_t bytes) {
     (void)self;
-    return rk_heap_aligned(data, bytes);
+    return rk_pool_take(data, bytes);
 }
 
 static void release(rk_device *self, void *data, size_t bytes) {
-    (void)self, (void)bytes;
-    free(data);
+    (void)self;
+    rk_pool_give(data, bytes);
+}
+
+static void trim(rk_device *self) {
+    (void)self;
+    rk_pool_trim();
+    rk_workspace_trim();
 }
 
 static rk_status transfer(rk_device *to_device, void *to, rk_device *from_device, const void *from,
@@ -70,6 +77,7 @@ static rk_device cpu = {
     .allocate = allocate,
     .release = release,
     .transfer = transfer,
+    .trim = trim,
     .kernel =
         {
 #define RK_KERNEL(name, layout) run_##name,

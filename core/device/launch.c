@@ -2,9 +2,7 @@
  * device, and stands in with copies wherever a kernel cannot take an operand as it is. */
 #include "device/loop.h"
 #include "device/memory.h"
-#include "tensor/view.h"
-
-#include <rekindle/arithmetic.h>
+#include "ops/copy.h"
 
 enum { OPERANDS = RK_MAX_RESULTS + RK_MAX_INPUTS };
 
@@ -50,7 +48,7 @@ static rk_status transfer_span(const rk_tensor *to, const rk_tensor *from) {
 
 /* The host's copies keep the strides, so that the kernel meets the layout that it was promised.
  * An input that is a result stays one, since an overlapping result reads what it wrote. */
-static rk_status run_on_host(rk_kernel kernel, const rk_task *task) {
+__attribute__((noinline)) static rk_status run_on_host(rk_kernel kernel, const rk_task *task) {
     __attribute__((cleanup(drop))) stand_ins copies = {.used = 0};
     rk_task staged = *task;
     for (int i = 0; i < OPERANDS; i++) {
@@ -76,7 +74,7 @@ static rk_status run_on_host(rk_kernel kernel, const rk_task *task) {
     return RK_OK;
 }
 
-static rk_status run(rk_device *device, rk_kernel kernel, const rk_task *task) {
+RK_INLINE rk_status run(rk_device *device, rk_kernel kernel, const rk_task *task) {
     for (int i = 0; i < RK_MAX_RESULTS; i++)
         if (task->out[i]) rk_storage_touch(task->out[i]->storage);
     if (device->is_host) return device->kernel[kernel](task);
@@ -86,27 +84,20 @@ static rk_status run(rk_device *device, rk_kernel kernel, const rk_task *task) {
 }
 
 static bool overlap(const rk_tensor *a, const rk_tensor *b) {
-    if (a->storage != b->storage && !a->storage->owner && !b->storage->owner) return false;
     const uintptr_t a_start = (uintptr_t)rk_data(a), b_start = (uintptr_t)rk_data(b);
     return a_start < b_start + (uintptr_t)(rk_span(b) * rk_dtype_size(b->dtype)) &&
            b_start < a_start + (uintptr_t)(rk_span(a) * rk_dtype_size(a->dtype));
 }
 
-static bool needs_copy(layout accepted, const rk_task *task, int i) {
-    const rk_tensor *tensor = operand(task, i);
-    if (accepted == DENSE && !rk_is_contiguous(tensor)) return true;
-    if (i < RK_MAX_RESULTS) return accepted == STRIDED && rk_overlaps_itself(tensor);
-    for (int r = 0; r < RK_MAX_RESULTS; r++) {
-        const rk_tensor *result = task->out[r];
-        if (result && overlap(result, tensor) &&
-            !(accepted == POINTWISE && rk_same_view(result, tensor)))
-            return true;
-    }
-    return false;
+/* Whether writing the result could spoil an input that is still to be read. */
+RK_INLINE bool spoils(layout accepted, const rk_tensor *result, const rk_tensor *input) {
+    if (!rk_may_share(result, input)) return false;
+    if (accepted == POINTWISE && (result == input || rk_same_view(result, input))) return false;
+    return overlap(result, input);
 }
 
-static rk_status run_on_copies(rk_device *device, rk_kernel kernel, const rk_task *task,
-                               unsigned copied) {
+__attribute__((noinline)) static rk_status run_on_copies(rk_device *device, rk_kernel kernel,
+                                                         const rk_task *task, unsigned copied) {
     __attribute__((cleanup(drop))) stand_ins copies = {.used = 0};
     rk_task staged = *task;
     for (int i = 0; i < OPERANDS; i++) {
@@ -121,19 +112,38 @@ static rk_status run_on_copies(rk_device *device, rk_kernel kernel, const rk_tas
     return RK_OK;
 }
 
+/* `*device` is that of the operands so far, if there were any. */
+RK_INLINE rk_status check_operand(const rk_tensor *tensor, rk_device **device) {
+    if (tensor->offset + rk_span(tensor) > tensor->storage->size) return rk_check_bounds(tensor);
+    if (!*device) *device = tensor->storage->device;
+    if (tensor->storage->device == *device) return RK_OK;
+    return rk_fail(RK_ERROR_TYPE, "the tensors must be on one device, but are on %s and %s",
+                   (*device)->name, tensor->storage->device->name);
+}
+
 rk_status rk_launch(rk_kernel kernel, const rk_task *task) {
+    const layout accepted = layouts[kernel];
     rk_device *device = NULL;
     unsigned copied = 0;
-    for (int i = 0; i < OPERANDS; i++) {
-        const rk_tensor *tensor = operand(task, i);
-        if (!tensor) continue;
-        if (tensor->ndim == 0) return RK_OK;
-        RK_TRY(rk_check_bounds(tensor));
-        if (!device) device = tensor->storage->device;
-        if (tensor->storage->device != device)
-            return rk_fail(RK_ERROR_TYPE, "the tensors must be on one device, but are on %s and %s",
-                           device->name, tensor->storage->device->name);
-        copied |= (unsigned)needs_copy(layouts[kernel], task, i) << i;
+    const rk_tensor *results[RK_MAX_RESULTS];
+    int result_count = 0;
+    for (int i = 0; i < RK_MAX_RESULTS; i++) {
+        const rk_tensor *result = task->out[i];
+        if (!result) continue;
+        if (result->ndim == 0) return RK_OK;
+        RK_TRY(check_operand(result, &device));
+        results[result_count++] = result;
+        if (accepted == POINTWISE || rk_is_contiguous(result)) continue;
+        copied |= (unsigned)(accepted == DENSE || rk_overlaps_itself(result)) << i;
+    }
+    for (int i = 0; i < RK_MAX_INPUTS; i++) {
+        const rk_tensor *input = task->in[i];
+        if (!input) continue;
+        if (input->ndim == 0) return RK_OK;
+        RK_TRY(check_operand(input, &device));
+        bool copy = accepted == DENSE && !rk_is_contiguous(input);
+        for (int r = 0; r < result_count && !copy; r++) copy = spoils(accepted, results[r], input);
+        copied |= (unsigned)copy << (RK_MAX_RESULTS + i);
     }
     if (!device) return RK_OK;
     return copied ? run_on_copies(device, kernel, task, copied) : run(device, kernel, task);

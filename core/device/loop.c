@@ -1,7 +1,5 @@
 #include "device/loop.h"
 
-enum { STRIP_WIDTH = 64 };
-
 typedef struct rk_axis axis;
 
 static bool continues(const axis *inner, const axis *outer) {
@@ -31,7 +29,6 @@ void rk_loop_plan(rk_loop *loop, const rk_operands operands, unsigned skipped, b
     loop->ndim = 0;
     loop->count = first->ndim > 0;
     loop->axis[0] = (axis){.size = 1, .stride = {1, 1, 1, 1}};
-    for (int k = 0; k < RK_LOOP_OPERANDS; k++) loop->start[k] = 0;
     for (int d = first->ndim - 1; d >= 0; d--) {
         if (first->size[d] == 1 || (skipped >> d & 1)) continue;
         axis next = {.size = first->size[d]};
@@ -44,37 +41,6 @@ void rk_loop_plan(rk_loop *loop, const rk_operands operands, unsigned skipped, b
         loop->count *= next.size;
     }
     merge_axes(loop);
-}
-
-/* The outer dimension along which some operand is dense while it jumps along the innermost. */
-static int crossing_axis(const rk_loop *loop) {
-    for (int k = 1; k < RK_LOOP_OPERANDS; k++)
-        for (int d = 1; d < loop->ndim && loop->axis[0].stride[k] > 1; d++)
-            if (loop->axis[d].stride[k] == 1) return d;
-    return 0;
-}
-
-bool rk_loop_cut_strips(rk_loop *loop, rk_loop *rest) {
-    const int crossing = crossing_axis(loop);
-    const axis inner = loop->axis[0];
-    if (crossing == 0 || inner.size <= STRIP_WIDTH || loop->ndim == RK_MAX_DIMS) return false;
-    const axis across = loop->axis[crossing];
-    loop->axis[crossing] = loop->axis[1];
-    loop->axis[1] = across;
-
-    *rest = *loop;
-    rest->axis[0].size = inner.size % STRIP_WIDTH;
-    rest->count = loop->count / inner.size * rest->axis[0].size;
-
-    axis *strips = &loop->axis[loop->ndim++];
-    strips->size = inner.size / STRIP_WIDTH;
-    loop->axis[0].size = STRIP_WIDTH;
-    loop->count -= rest->count;
-    for (int k = 0; k < RK_LOOP_OPERANDS; k++) {
-        strips->stride[k] = inner.stride[k] * STRIP_WIDTH;
-        rest->start[k] += strips->stride[k] * strips->size;
-    }
-    return true;
 }
 
 bool rk_overlaps_itself(const rk_tensor *tensor) {

@@ -15,7 +15,6 @@ struct rk_axis {
 typedef struct rk_loop {
     int ndim;
     int64_t count;
-    int64_t start[RK_LOOP_OPERANDS]; /* from each operand's first element */
     struct rk_axis axis[RK_MAX_DIMS];
 } rk_loop;
 
@@ -25,11 +24,6 @@ typedef const rk_tensor *rk_operands[RK_LOOP_OPERANDS];
 /* Leaves out the dimensions whose bits are set in `skipped`. Unless `row_major` is asked for, the
  * order is the one in which the first operand lies in memory. */
 void rk_loop_plan(rk_loop *loop, const rk_operands operands, unsigned skipped, bool row_major);
-
-/* If an operand lies across the innermost dimension, as a transposed one does, cuts that dimension
- * into strips narrow enough for the operand's cache lines to be used again. What does not fill a
- * strip becomes `rest`, whose count may be 0. Otherwise returns false and changes nothing. */
-bool rk_loop_cut_strips(rk_loop *loop, rk_loop *rest);
 
 /* Whether two of its elements may share an address, as in an expanded or unfolded tensor. */
 bool rk_overlaps_itself(const rk_tensor *tensor);
@@ -47,7 +41,7 @@ static inline void rk_cursor_start(rk_cursor *at, const rk_loop *loop, int64_t b
     at->loop = loop;
     at->length = 0;
     at->left = end - begin;
-    for (int k = 0; k < RK_LOOP_OPERANDS; k++) at->offset[k] = loop->start[k];
+    for (int k = 0; k < RK_LOOP_OPERANDS; k++) at->offset[k] = 0;
     for (int d = 0; d < loop->ndim; d++) {
         const struct rk_axis *axis = &loop->axis[d];
         at->index[d] = begin > 0 ? begin % axis->size : 0;

@@ -1,6 +1,6 @@
 #include "tensor/storage.h"
 
-#include "base/heap.h"
+#include "base/pool.h"
 #include "device/memory.h"
 
 #include <inttypes.h>
@@ -29,7 +29,7 @@ static void leave_to_owner(rk_storage *storage) {
 
 rk_status rk_storage_wrap(rk_storage **storage, rk_device *device, rk_dtype dtype, void *data,
                           int64_t size, void *owner, void (*release_owner)(rk_storage *)) {
-    RK_TRY(RK_NEW(storage, 1));
+    RK_TRY(rk_pool_take((void **)storage, sizeof **storage));
     **storage = (rk_storage){
         .data = data,
         .size = size,
@@ -52,7 +52,7 @@ rk_status rk_storage_new(rk_storage **storage, rk_device *device, rk_dtype dtype
     if (status == RK_OK)
         *storage = made;
     else
-        free(made);
+        rk_storage_release(made);
     return status;
 }
 
@@ -87,7 +87,7 @@ void rk_storage_release(rk_storage *storage) {
         storage->release_owner(storage);
     else
         rk_device_release(storage->allocator, storage->data, bytes_held(storage));
-    free(storage);
+    rk_pool_give(storage, sizeof *storage);
 }
 
 rk_status rk_storage_resize(rk_storage *storage, int64_t size) {

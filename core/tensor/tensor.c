@@ -1,7 +1,7 @@
 /* A tensor's life: making, pointing, resizing and checking it. */
 #include "tensor/tensor.h"
 
-#include "base/heap.h"
+#include "base/pool.h"
 #include "device/device.h"
 
 #include <inttypes.h>
@@ -12,9 +12,8 @@ rk_status rk_tensor_new(rk_tensor **tensor, rk_device *device, rk_dtype dtype,
     if (!device || (unsigned)dtype >= RK_DTYPE_COUNT)
         return rk_fail(RK_ERROR_ARGUMENT, "a tensor needs a device and a known element type");
     rk_tensor *made = NULL;
-    RK_TRY(RK_NEW(&made, 1));
-    made->home = device;
-    made->dtype = dtype;
+    RK_TRY(rk_pool_take((void **)&made, sizeof *made));
+    *made = rk_empty(device, dtype);
     made->references = 1;
     const rk_status status = shape ? rk_tensor_resize(made, shape) : RK_OK;
     if (status == RK_OK)
@@ -31,7 +30,7 @@ void rk_tensor_retain(rk_tensor *tensor) {
 void rk_tensor_release(rk_tensor *tensor) {
     if (!tensor || __atomic_sub_fetch(&tensor->references, 1, __ATOMIC_ACQ_REL) > 0) return;
     rk_storage_release(tensor->storage);
-    free(tensor);
+    rk_pool_give(tensor, sizeof *tensor);
 }
 
 rk_dtype rk_tensor_dtype(const rk_tensor *tensor) {

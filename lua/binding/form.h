@@ -38,8 +38,16 @@ typedef struct rkl_form {
     rkl_parameter parameter[RKL_MOST_PARAMETERS];
 } rkl_form;
 
+/* Where the parameters of a form found their arguments in an earlier call. */
+typedef struct rkl_match {
+    uint64_t key;
+    const rkl_form *form;
+    int place[RKL_MOST_PARAMETERS];
+} rkl_match;
+
 typedef struct rkl_overloads {
     char name[64];
+    rkl_match known[4];
     int count;
     rkl_form form[];
 } rkl_overloads;

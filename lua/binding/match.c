@@ -4,9 +4,24 @@
 #include <math.h>
 #include <string.h>
 
+/* No form takes more, unless it is too many sizes, which are then refused by their count. */
+enum { MOST_ARGUMENTS = RKL_MOST_PARAMETERS + RK_MAX_DIMS + 4 };
+
+#define SORT(name) (1U << RKL_##name)
+
+/* Each argument is looked at once, however many forms are tried. */
+typedef struct argument {
+    unsigned sorts; /* of the parameters that can take it; none for nil */
+    union {
+        void *object;
+        double number;
+    };
+} argument;
+
 typedef struct matcher {
     lua_State *L;
-    int count; /* of arguments */
+    int count;                       /* of arguments */
+    argument at[MOST_ARGUMENTS + 2]; /* by position on the stack; the one past the last is nil */
     const rkl_form *form;
     rkl_args *args;
     int place[RKL_MOST_PARAMETERS]; /* of each parameter on the stack; 0 if it was left out */
@@ -16,10 +31,31 @@ typedef struct matcher {
     unsigned expected;
 } matcher;
 
-static bool to_number(lua_State *L, int at, double *value) {
+static unsigned sorts_of_handle(const rkl_handle *handle) {
+    if (!handle->object) return 0;
+    if (handle->kind == &rkl_tensor) return SORT(TENSOR);
+    if (handle->kind == &rkl_generator) return SORT(GENERATOR);
+    if (handle->kind != &rkl_storage) return 0;
+    const rk_storage *storage = handle->object;
+    return SORT(STORAGE) |
+           (storage->dtype == RK_LONG && storage->device->is_host ? SORT(SIZES) : 0);
+}
+
+static argument classify(lua_State *L, int index) {
+    const rkl_handle *handle = rkl_to_handle(L, index);
+    if (handle) return (argument){SORT(ANY) | sorts_of_handle(handle), {handle->object}};
     int is_number = 0;
-    *value = lua_tonumberx(L, at, &is_number);
-    return is_number;
+    argument found = {SORT(ANY), .number = lua_tonumberx(L, index, &is_number)};
+    if (is_number) found.sorts |= SORT(NUMBER);
+    if (is_number && !isnan(found.number)) found.sorts |= SORT(INTEGER) | SORT(DIM) | SORT(SIZES);
+    switch (lua_type(L, index)) {
+    case LUA_TSTRING: found.sorts |= SORT(TEXT); break;
+    case LUA_TBOOLEAN: found.sorts |= SORT(BOOLEAN); break;
+    case LUA_TTABLE: found.sorts |= SORT(LIST); break;
+    case LUA_TNIL: found.sorts = 0; break;
+    default: break;
+    }
+    return found;
 }
 
 static void store_number(rkl_args *args, const rkl_parameter *p, double value) {
@@ -33,38 +69,41 @@ static void store_number(rkl_args *args, const rkl_parameter *p, double value) {
         args->dim[p->entry] = (int)rk_max(-1000000, rk_min(rk_truncate(value), 1000000)) - 1;
 }
 
-static int take_sizes(const matcher *m, int at) {
-    rk_shape *sizes = &m->args->sizes;
-    if (rkl_to_sizes(m->L, at, sizes)) return 1;
-    double size = 0;
-    for (sizes->ndim = 0; at + sizes->ndim <= m->count; sizes->ndim++) {
-        if (!to_number(m->L, at + sizes->ndim, &size) || isnan(size)) break;
-        if (sizes->ndim < RK_MAX_DIMS) sizes->size[sizes->ndim] = rk_truncate(size);
-    }
-    return sizes->ndim;
+/* How many arguments from `at` on are numbers that can be sizes. */
+static int count_sizes(const matcher *m, int at) {
+    int count = 0;
+    while (m->at[at + count].sorts & SORT(INTEGER)) count++;
+    return count;
 }
 
-/* Returns how many arguments from `at` the parameter takes; 0 if it cannot. */
-static int take(const matcher *m, const rkl_parameter *p, int at) {
-    lua_State *L = m->L;
+/* How many arguments from `at` the parameter takes; 0 if it cannot. */
+RK_INLINE int takes(const matcher *m, const rkl_parameter *p, int at) {
+    if (!(m->at[at].sorts >> p->sort & 1)) return p->sort == RKL_ANY && at <= m->count;
+    return p->sort == RKL_SIZES ? (int)rk_max(1, count_sizes(m, at)) : 1;
+}
+
+static void bind_sizes(const matcher *m, int at) {
+    rk_shape *sizes = &m->args->sizes;
+    sizes->ndim = count_sizes(m, at);
+    if (sizes->ndim == 0)
+        rkl_to_sizes(m->L, at, sizes);
+    else
+        for (int d = 0; d < rk_min(sizes->ndim, RK_MAX_DIMS); d++)
+            sizes->size[d] = rk_truncate(m->at[at + d].number);
+}
+
+static void bind(const matcher *m, const rkl_parameter *p, int at) {
     rkl_args *args = m->args;
-    double value = 0;
     switch (p->sort) {
-    case RKL_TENSOR: return (args->tensor[p->entry] = rkl_to_tensor(L, at)) != NULL;
-    case RKL_STORAGE: return (args->storage[p->entry] = rkl_to_storage(L, at)) != NULL;
-    case RKL_GENERATOR: return (args->generator = rkl_to(L, at, &rkl_generator)) != NULL;
-    case RKL_SIZES: return take_sizes(m, at);
-    case RKL_BOOLEAN: args->flag[p->entry] = lua_toboolean(L, at); return lua_isboolean(L, at);
-    case RKL_TEXT:
-        if (lua_type(L, at) != LUA_TSTRING) return 0;
-        args->text[p->entry] = lua_tostring(L, at);
-        return 1;
+    case RKL_TENSOR: args->tensor[p->entry] = m->at[at].object; break;
+    case RKL_STORAGE: args->storage[p->entry] = m->at[at].object; break;
+    case RKL_GENERATOR: args->generator = m->at[at].object; break;
+    case RKL_SIZES: bind_sizes(m, at); break;
+    case RKL_BOOLEAN: args->flag[p->entry] = lua_toboolean(m->L, at); break;
+    case RKL_TEXT: args->text[p->entry] = lua_tostring(m->L, at); break;
     case RKL_LIST:
-    case RKL_ANY: args->slot[p->entry] = at; return p->sort == RKL_ANY || lua_istable(L, at);
-    default:
-        if (!to_number(L, at, &value) || (isnan(value) && p->sort != RKL_NUMBER)) return 0;
-        store_number(args, p, value);
-        return 1;
+    case RKL_ANY: args->slot[p->entry] = at; break;
+    default: store_number(args, p, m->at[at].number);
     }
 }
 
@@ -78,7 +117,7 @@ static void note_failure(matcher *m, int at, unsigned sorts) {
 static bool fits(matcher *m, int index, int at) {
     for (; index < m->form->count; index++) {
         const rkl_parameter *p = &m->form->parameter[index];
-        const int taken = at <= m->count ? take(m, p, at) : 0;
+        const int taken = takes(m, p, at);
         if (taken > 0) {
             m->place[index] = at;
             if (!p->optional) {
@@ -92,35 +131,36 @@ static bool fits(matcher *m, int index, int at) {
         if (!p->optional) return false;
         m->place[index] = 0;
         const bool has_own_place = p->stand_in == RKL_NONE && p->sort != RKL_GENERATOR;
-        if (has_own_place && at <= m->count && lua_isnil(m->L, at)) at++;
+        if (has_own_place && at <= m->count && m->at[at].sorts == 0) at++;
     }
     if (at <= m->count) note_failure(m, at, 0);
     return at > m->count;
 }
 
-static rk_tensor model_for_results(const matcher *m) {
+/* The first operand that was given, if any. */
+static const rk_tensor *model_for_results(const matcher *m) {
     for (int i = 0; i < m->form->count; i++) {
         const rkl_parameter *p = &m->form->parameter[i];
-        if (m->place[i] == 0 || p->stand_in > RKL_NEW) continue;
-        const rk_tensor *model = p->sort == RKL_TENSOR ? m->args->tensor[p->entry] : NULL;
-        if (p->sort == RKL_LIST) {
-            lua_rawgeti(m->L, m->place[i], 1);
-            model = rkl_to_tensor(m->L, -1);
-            lua_pop(m->L, 1);
-        }
-        if (model) return rk_empty_like(model);
+        if (m->place[i] == 0 || m->place[i] > m->count || p->stand_in > RKL_NEW) continue;
+        if (p->sort == RKL_TENSOR) return m->at[m->place[i]].object;
+        if (p->sort != RKL_LIST) continue;
+        lua_rawgeti(m->L, m->place[i], 1);
+        const rk_tensor *first = rkl_to_tensor(m->L, -1);
+        lua_pop(m->L, 1);
+        if (first) return first;
     }
-    const rkl_state *state = rkl_state_of(m->L);
-    return rk_empty(state->device, state->dtype);
+    return NULL;
 }
 
 static rk_tensor *stand_in(matcher *m, int index) {
     const rkl_stand_in wanted = m->form->parameter[index].stand_in;
     if (wanted == RKL_NONE) return NULL;
     if (wanted == RKL_SELF) return m->args->tensor[0];
-    rk_tensor model = model_for_results(m);
-    if (wanted != RKL_NEW) model.dtype = wanted == RKL_NEW_BYTE ? RK_BYTE : RK_LONG;
-    rk_tensor *made = rkl_new_like(m->L, &model);
+    const rk_tensor *model = model_for_results(m);
+    rk_device *device = model ? rk_device_of(model) : rkl_state_of(m->L)->device;
+    rk_dtype dtype = model ? model->dtype : rkl_state_of(m->L)->dtype;
+    if (wanted != RKL_NEW) dtype = wanted == RKL_NEW_BYTE ? RK_BYTE : RK_LONG;
+    rk_tensor *made = rkl_new_tensor(m->L, device, dtype);
     m->place[index] = lua_gettop(m->L);
     return made;
 }
@@ -141,22 +181,25 @@ static void fill_in(matcher *m, int index) {
     }
 }
 
-static rk_status attempt(const matcher *m, int top) {
-    lua_settop(m->L, top);
-    return m->form->row->function(m->args);
-}
-
 static int run(matcher *m, const char *name) {
     lua_State *L = m->L;
     const rkl_form *form = m->form;
     for (int i = 0; i < form->count; i++) {
-        if (m->place[i] == 0) fill_in(m, i);
+        if (m->place[i] > 0)
+            bind(m, &form->parameter[i], m->place[i]);
+        else
+            fill_in(m, i);
         if (form->parameter[i].sort == RKL_SIZES)
             RKL_RUN(L, name, rk_shape_check_rank(m->args->sizes.ndim));
     }
     m->args->variant = form->row->variant;
     const int top = lua_gettop(L);
-    RKL_RUN(L, name, attempt(m, top));
+    rk_status status = form->row->function(m->args);
+    if (status != RK_OK) {
+        lua_settop(L, top);
+        if (rkl_worth_retrying(L, status)) status = form->row->function(m->args);
+        if (status != RK_OK) rkl_raise(L, name);
+    }
     int results = lua_gettop(L) - top;
     if (results > 0) return results;
     for (int i = 0; i < form->count; i++) {
@@ -185,14 +228,43 @@ static int refuse(const matcher *m, const char *name) {
                       m->furthest, value.text);
 }
 
+static void read_arguments(matcher *m) {
+    m->count = (int)rk_min(lua_gettop(m->L), MOST_ARGUMENTS);
+    for (int i = 1; i <= m->count; i++) m->at[i] = classify(m->L, i);
+    while (m->count > 0 && m->at[m->count].sorts == 0) m->count--;
+    m->at[m->count + 1].sorts = 0;
+}
+
+/* Which form fits, and where, depends only on the sorts of the arguments. A few of those are
+ * packed into a key, under which the answer is remembered. It is 0 if there are too many. */
+static uint64_t key_of(const matcher *m) {
+    if (m->count > 63 / RKL_SORT_COUNT) return 0;
+    uint64_t key = 1;
+    for (int i = 1; i <= m->count; i++) key = key << RKL_SORT_COUNT | m->at[i].sorts;
+    return key;
+}
+
 int rkl_dispatch(lua_State *L) {
-    const rkl_overloads *all = lua_touserdata(L, lua_upvalueindex(1));
+    rkl_overloads *all = lua_touserdata(L, lua_upvalueindex(1));
     rkl_enter(L);
     rkl_args args;
-    args.L = L;
-    matcher m = {.L = L, .count = lua_gettop(L), .args = &args};
-    while (m.count > 0 && lua_isnil(L, m.count)) m.count--;
-    for (m.form = all->form; m.form < all->form + all->count; m.form++)
-        if (fits(&m, 0, 1)) return run(&m, all->name);
+    matcher m;
+    m.L = args.L = L;
+    m.args = &args;
+    read_arguments(&m);
+    const uint64_t key = key_of(&m);
+    rkl_match *known = &all->known[(key * 0x9e3779b97f4a7c15U >> 32) % RK_LENGTH(all->known)];
+    if (key != 0 && known->key == key) {
+        m.form = known->form;
+        memcpy(m.place, known->place, sizeof m.place);
+        return run(&m, all->name);
+    }
+    m.furthest = m.expected = 0;
+    for (m.form = all->form; m.form < all->form + all->count; m.form++) {
+        if (!fits(&m, 0, 1)) continue;
+        *known = (rkl_match){key, m.form};
+        memcpy(known->place, m.place, sizeof m.place);
+        return run(&m, all->name);
+    }
     return refuse(&m, all->name);
 }

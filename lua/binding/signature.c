@@ -80,8 +80,8 @@ static void set_function(lua_State *L, const rkl_row *rows, int count, rkl_place
     for (int i = 0; i < count; i++) forms += appears(&rows[i], place);
     if (forms == 0) return;
     rkl_overloads *all = lua_newuserdata(L, sizeof *all + forms * sizeof(rkl_form));
+    *all = (rkl_overloads){.count = 0};
     snprintf(all->name, sizeof all->name, "%s%s", prefix, rows->name);
-    all->count = 0;
     for (int i = 0; i < count; i++)
         if (appears(&rows[i], place))
             parse(L, &all->form[all->count++], &rows[i], place == RKL_METHOD);

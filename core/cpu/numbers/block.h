@@ -36,14 +36,16 @@ typedef struct evaluator {
     _Alignas(64) element constant[BLOCK], buffer[FORMULA_OPERANDS][BLOCK];
 } evaluator;
 
-RK_INLINE void start_evaluator(evaluator *e, const rk_formula *formula, const rk_tensor *const *operands) {
+RK_INLINE void start_evaluator(evaluator *e, const rk_formula *formula,
+                               const rk_tensor *const *operands) {
     e->formula = formula;
     e->operand = operands;
     e->constants = 0;
 }
 
 /* Returns the values: `result`, or for a plain copy perhaps the operand's own memory. `offset` and
- * `stride` have an entry for each operand. `count` may exceed a block if every operand is direct. */
+ * `stride` have an entry for each operand. `count` may exceed a block if every operand is direct.
+ */
 const element *evaluate(evaluator *e, element *result, const int64_t *offset, const int64_t *stride,
                         int64_t count) RK_PER_VARIANT(evaluate);
 

@@ -28,8 +28,8 @@ RK_INLINE accumulator identity(rk_fold fold) {
 
 RK_INLINE vector combine_vectors(rk_fold fold, vector a, vector b) {
     if (fold == RK_FOLD_SUM) return a + b;
-    /* NOLINTNEXTLINE(misc-redundant-expression): it finds NaN */
-    return choose((fold == RK_FOLD_MAX ? a < b : a > b) | (b != b), b, a);
+    const wholes nan = ~(b <= repeated(to_element(INFINITY)));
+    return choose((fold == RK_FOLD_MAX ? a < b : a > b) | nan, b, a);
 }
 
 /* Folds the elements of `x`, or with `u` their products with its own. */
@@ -85,7 +85,8 @@ RK_INLINE void fold_each_row(rk_fold fold, accumulator *restrict totals, const e
             totals[i] += (row[i] + row[i + step]) + (row[i + 2 * step] + row[i + 3 * step]);
     }
     for (; r < rows; r++)
-        for (int64_t i = 0; i < width; i++) totals[i] = combine(fold, totals[i], first[r * step + i]);
+        for (int64_t i = 0; i < width; i++)
+            totals[i] = combine(fold, totals[i], first[r * step + i]);
 }
 
 /* Folds rows of `width` elements, `step` apart, into a total for each column. */

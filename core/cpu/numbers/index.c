@@ -132,7 +132,8 @@ static void scatter_slices(const void *context, int64_t begin, int64_t end) {
     const scattering *whole = context;
     const rk_task *task = whole->task;
     const rk_index_args *args = task->args;
-    rk_tensor part[] = {[PLAIN] = *task->in[0], [INDEX] = *task->in[1], [ADDRESSED] = *task->out[0]};
+    rk_tensor part[] = {
+        [PLAIN] = *task->in[0], [INDEX] = *task->in[1], [ADDRESSED] = *task->out[0]};
     for (int k = 0; k < RK_LENGTH(part) && whole->shared != args->dim; k++)
         part[k] = rk_narrowed(&part[k], whole->shared, begin, end - begin);
     job work;

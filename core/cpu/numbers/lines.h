@@ -84,11 +84,9 @@ RK_INLINE rank rank_block(rank *ranks, const lines *all, run from, rank nan_rank
     _Alignas(64) element buffer[BLOCK];
     const element *values = load_block(buffer, all->operand[SOURCE], from);
     const bool descending = all->args->descending;
+    for (int64_t i = 0; i < from.count; i++) ranks[i] = rank_of(values[i], descending, nan_rank);
     rank least = LAST_RANK;
-    for (int64_t i = 0; i < from.count; i++) {
-        ranks[i] = rank_of(values[i], descending, nan_rank);
-        least = ranks[i] < least ? ranks[i] : least;
-    }
+    for (int64_t i = 0; i < from.count; i++) least = ranks[i] < least ? ranks[i] : least;
     return least;
 }
 

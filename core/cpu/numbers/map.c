@@ -144,7 +144,21 @@ static void move_bytes(const void *context, int64_t begin, int64_t end) {
         memset(to, 0, bytes);
 }
 
+/* Planning would cost more than the arithmetic on one contiguous block. */
+static bool map_small(const rk_task *task) {
+    static const int64_t start[RK_LOOP_OPERANDS], dense[RK_LOOP_OPERANDS] = {1, 1, 1, 1};
+    const int64_t count = rk_count(task->out[0]);
+    if (count > BLOCK || !rk_is_contiguous(task->out[0])) return false;
+    for (int k = 0; k < FORMULA_OPERANDS; k++)
+        if (task->in[k] && !rk_is_contiguous(task->in[k])) return false;
+    evaluator e;
+    start_evaluator(&e, task->args, task->in);
+    map_run(&e, task->out[0], start, dense, count);
+    return true;
+}
+
 static rk_status map(const rk_task *task) {
+    if (map_small(task)) return RK_OK;
     const bool in_order = rk_overlaps_itself(task->out[0]);
     rk_loop loop;
     rk_loop_plan(&loop, (rk_operands){task->out[0], task->in[0], task->in[1], task->in[2]}, 0,

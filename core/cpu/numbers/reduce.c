@@ -1,9 +1,9 @@
 /* The reduction kernel.
  *
  * Results are made in groups of neighbours: abreast where those lie along the operand's dense
- * dimension, else one after another. Where there are too few groups to share out, the elements that fold
- * into each are cut into a number of parts that depends only on the sizes, so that the result does
- * not depend on the number of threads. */
+ * dimension, else one after another. Where there are too few groups to share out, the elements that
+ * fold into each are cut into a number of parts that depends only on the sizes, so that the result
+ * does not depend on the number of threads. */
 #include "cpu/numbers/block.h"
 #include "cpu/numbers/fold.h"
 #include "device/loop.h"
@@ -78,7 +78,8 @@ static void write_results(const job *work, const rk_cursor *group, const accumul
     const run to = {group->offset[RESULT], work->kept.axis[0].stride[RESULT], group->length};
     if (result->dtype == RK_DOUBLE && !args->accumulate) {
         double *values = (double *)rk_data(result) + to.offset;
-        for (int64_t i = 0; i < to.count; i++) values[i * to.stride] = args->scale * (double)totals[i];
+        for (int64_t i = 0; i < to.count; i++)
+            values[i * to.stride] = args->scale * (double)totals[i];
         return;
     }
     if (rk_compute_type(result->dtype) != ELEMENT_TYPE) {
@@ -144,7 +145,8 @@ static bool folds_directly(const job *work, const int64_t *stride) {
     const rk_tensor *const *in = work->task->in;
     if (!is_direct(in[0], stride[0])) return false;
     if (work->abreast || work->args->fold != RK_FOLD_SUM) return op == rk_op_copy;
-    return op == rk_op_copy || op == rk_op_square || (op == rk_op_cmul && is_direct(in[1], stride[1]));
+    return op == rk_op_copy || op == rk_op_square ||
+           (op == rk_op_cmul && is_direct(in[1], stride[1]));
 }
 
 static void plan(job *work) {
@@ -155,8 +157,8 @@ static void plan(job *work) {
     rk_loop_plan(&work->kept, operands, folded_dims, false);
     rk_loop_plan(&work->folded, operands, ~folded_dims, false);
     const struct rk_axis *row = &work->kept.axis[0], *line = &work->folded.axis[0];
-    work->abreast = row->size >= NARROWEST_ROW &&
-                    (row->stride[0] < line->stride[0] || line->size < SHORT_LINE);
+    work->abreast =
+        row->size >= NARROWEST_ROW && (row->stride[0] < line->stride[0] || line->size < SHORT_LINE);
     work->direct = folds_directly(work, (work->abreast ? row : line)->stride);
     const int64_t widest = work->abreast ? BLOCK : rk_ceil_div(RK_GRAIN, work->folded.count);
     work->width = rk_min(rk_min(row->size, BLOCK), widest);

@@ -1,7 +1,7 @@
 /* The sort kernel: a stable radix sort from the most significant digit, which leaves alone the
  * buckets that lie past the wanted elements. Where few are wanted, an element that cannot be among
  * them is dropped as it is read. */
-#include "base/heap.h"
+#include "base/pool.h"
 #include "cpu/numbers/lines.h"
 
 #include <rekindle/arithmetic.h>
@@ -115,11 +115,11 @@ static rk_status sort(const rk_task *task) {
     work.wanted = task->out[0]->size[work.all.args->dim];
     work.room = rk_min(length, 2 * work.wanted + SPARE_CANDIDATES);
     work.parts = rk_min(count, rk_thread_count());
-    RK_AUTO_FREE void *memory = NULL;
-    RK_TRY(rk_heap_aligned(&memory, (size_t)(2 * work.room * work.parts) * sizeof(entry)));
-    work.memory = memory;
+    const size_t bytes = (size_t)(2 * work.room * work.parts) * sizeof(entry);
+    RK_TRY(rk_pool_take((void **)&work.memory, bytes));
     const int64_t cost = (length + work.room * COST_OF_ENTRY) * (count / work.parts);
     rk_parallel_for(work.parts, cost, sort_parts, &work);
+    rk_pool_give(work.memory, bytes);
     return RK_OK;
 }
 

@@ -1,0 +1,85 @@
+#include "base/pool.h"
+
+#include "base/basics.h"
+
+#include <pthread.h>
+#include <stdbool.h>
+
+/* Sizes are rounded up to a class: a multiple of 64 up to 1024, then eight to each doubling. */
+enum { STEP = 64, SMALL_BITS = 10, SMALL = 1 << SMALL_BITS, LARGEST_BITS = 25, PER_DOUBLING = 8 };
+enum { CLASSES = SMALL / STEP + (LARGEST_BITS - SMALL_BITS) * PER_DOUBLING + 1 };
+
+#ifdef __SANITIZE_ADDRESS__
+enum { LARGEST = 0, MOST_KEPT = 0 }; /* so that it sees each block's true size and life */
+#else
+enum { LARGEST = 1 << LARGEST_BITS, MOST_KEPT = 56 << 20 };
+#endif
+
+static _Thread_local struct pool {
+    void *first[CLASSES]; /* each free block starts with the address of the next */
+    size_t kept;
+    bool watched; /* whether the thread's end will empty it */
+} pool;
+
+static pthread_key_t key;
+
+static void at_thread_end(void *unused) {
+    (void)unused;
+    rk_pool_trim();
+    pool.watched = false;
+}
+
+RK_AT_LOAD void create_key(void) {
+    pthread_key_create(&key, at_thread_end);
+}
+
+static size_t round_to_class(size_t *bytes) {
+    const size_t last = *bytes - 1;
+    if (last < SMALL) {
+        *bytes = (last / STEP + 1) * STEP;
+        return last / STEP;
+    }
+    const int bits = 63 - __builtin_clzll(last), shift = bits - __builtin_ctz(PER_DOUBLING);
+    *bytes = ((last >> shift) + 1) << shift;
+    return SMALL / STEP + (bits - SMALL_BITS) * PER_DOUBLING + (last >> shift) % PER_DOUBLING;
+}
+
+rk_status rk_pool_take(void **memory, size_t bytes) {
+    if (bytes == 0 || bytes > LARGEST) return rk_heap_aligned(memory, bytes);
+    struct pool *own = &pool;
+    void **first = &own->first[round_to_class(&bytes)];
+    if (!*first)
+        return bytes > SMALL ? rk_heap_aligned(memory, bytes) : rk_heap_new(memory, 1, bytes);
+    RK_TRY(rk_heap_count(bytes));
+    *memory = *first;
+    *first = *(void **)*first;
+    __builtin_prefetch(*first, 1);
+    own->kept -= bytes;
+    return RK_OK;
+}
+
+void rk_pool_give(void *memory, size_t bytes) {
+    if (bytes == 0 || bytes > LARGEST) {
+        free(memory);
+        return;
+    }
+    struct pool *own = &pool;
+    void **first = &own->first[round_to_class(&bytes)];
+    /* Starting afresh keeps sizes that are no longer used from taking up the room. */
+    if (own->kept + bytes > MOST_KEPT) rk_pool_trim();
+    if (!own->watched) own->watched = pthread_setspecific(key, own) == 0;
+    *(void **)memory = *first;
+    *first = memory;
+    own->kept += bytes;
+}
+
+void rk_pool_trim(void) {
+    for (void **first = pool.first; first < pool.first + CLASSES; first++) {
+        while (*first) {
+            void *block = *first;
+            *first = *(void **)block;
+            free(block);
+        }
+    }
+    pool.kept = 0;
+}
