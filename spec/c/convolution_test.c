@@ -134,7 +134,9 @@ TEST(any_number_of_threads) {
     for (int count = 1; count <= 5; count += 2)
         right = right && rk_set_thread_count(count) == RK_OK &&
                 is_right(flat(7, 16, 24, 12, 12, 3, 1, 1)) &&
-                is_right(flat(7, 30, 9, 20, 20, 3, 2, 1));
+                is_right(flat(7, 30, 9, 20, 20, 3, 2, 1)) &&
+                is_right(flat(1, 30, 157, 9, 9, 2, 1, 1)) &&
+                is_right(flat(4, 3, 157, 4, 4, 2, 1, 0));
     CHECK_OK(rk_set_thread_count(threads));
     CHECK(right);
 }

@@ -39,18 +39,27 @@ static bool is_depthwise(const problem *p) {
     return p->groups > 1 && p->inputs == 1 && p->outputs == 1;
 }
 
+static bool winograd_pays(const problem *p) {
+    return winograd_cost(p) < unfolded_cost(p);
+}
+
 static rk_status convolution(const rk_task *task) {
     problem p = state(task, task->in[0], task->in[1], task->out[0]);
     p.bias = rk_data(task->in[2]);
     if (is_depthwise(&p)) return depthwise_forward(&p, false);
-    return winograd_pays(&p) ? winograd_forward(&p, false) : unfolded_forward(&p);
+    return winograd_pays(&p) ? winograd_forward(&p, false) : unfolded_forward(&p, false);
 }
 
 static rk_status convolution_grad_input(const rk_task *task) {
     const problem p = state(task, task->out[0], task->in[1], task->in[0]), back = reversed(&p);
     if (is_depthwise(&p))
         return has_unit_steps(&p) ? depthwise_forward(&back, true) : depthwise_grad_input(&p);
-    return winograd_pays(&back) ? winograd_forward(&back, true) : unfolded_grad_input(&p);
+    /* Folding is a little slower than unfolding, but mirroring a weight takes time too. */
+    const double folded = unfolded_cost(&p), mirroring = 4.0 * p.inputs * p.outputs * p.taps;
+    const double unfolded =
+        has_unit_steps(&p) && p.taps > 1 ? unfolded_cost(&back) + mirroring : INFINITY;
+    if (winograd_cost(&back) < fmin(folded, unfolded)) return winograd_forward(&back, true);
+    return unfolded < 1.05 * folded ? unfolded_forward(&back, true) : unfolded_grad_input(&p);
 }
 
 static rk_status convolution_grad_weight(const rk_task *task) {

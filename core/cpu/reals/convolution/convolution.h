@@ -63,6 +63,9 @@ RK_INLINE int64_t first_box(const grid *g, int64_t part, int64_t parts) {
     return part * (g->boxes / parts) + rk_min(part, g->boxes % parts);
 }
 
+/* Into how many parts, up to `most`, to cut each of `units` so that all threads are kept busy. */
+int64_t parts_to_share(int64_t units, int64_t most) RK_PER_VARIANT(parts_to_share);
+
 /* The weight's gradient is summed over the batch in parts, so that threads do not share a sum.
  * Each part is groups x (inputs x taps) x outputs. */
 typedef struct partial_sums {
@@ -70,7 +73,7 @@ typedef struct partial_sums {
     size_t offset; /* in the shared workspace */
 } partial_sums;
 
-/* Plans enough parts to keep all threads busy, where each part has `units` of work. */
+/* Each part will have `units` of work. */
 partial_sums plan_partial_sums(rk_workspace *space, const problem *p, int64_t units, int64_t boxes)
     RK_PER_VARIANT(plan_partial_sums);
 
@@ -82,10 +85,12 @@ void add_partial_sums(const rk_workspace *space, const partial_sums *sums, const
                       element scale) RK_PER_VARIANT(add_partial_sums);
 
 /* The ways. With `mirrored`, the weight is read as inputs x outputs in each group, and with its
- * window reversed in every dimension. */
+ * window reversed in every dimension. A cost estimates the time for one group, in multiplications
+ * of vectors. */
 
 /* By unfolding, which serves for any problem. */
-rk_status unfolded_forward(const problem *p) RK_PER_VARIANT(unfolded_forward);
+double unfolded_cost(const problem *p) RK_PER_VARIANT(unfolded_cost);
+rk_status unfolded_forward(const problem *p, bool mirrored) RK_PER_VARIANT(unfolded_forward);
 rk_status unfolded_grad_input(const problem *p) RK_PER_VARIANT(unfolded_grad_input);
 rk_status unfolded_grad_weight(const problem *p, element scale)
     RK_PER_VARIANT(unfolded_grad_weight);
@@ -96,8 +101,8 @@ rk_status depthwise_grad_input(const problem *p) RK_PER_VARIANT(depthwise_grad_i
 rk_status depthwise_grad_weight(const problem *p, element scale)
     RK_PER_VARIANT(depthwise_grad_weight);
 
-/* By Winograd's method, for a problem on which it pays. */
-bool winograd_pays(const problem *p) RK_PER_VARIANT(winograd_pays);
+/* By Winograd's method, for a problem whose cost is finite. */
+double winograd_cost(const problem *p) RK_PER_VARIANT(winograd_cost);
 rk_status winograd_forward(const problem *p, bool mirrored) RK_PER_VARIANT(winograd_forward);
 rk_status winograd_grad_weight(const problem *p, element scale)
     RK_PER_VARIANT(winograd_grad_weight);

@@ -36,13 +36,19 @@ box box_at(const grid *g, int64_t number) {
     return b;
 }
 
+int64_t parts_to_share(int64_t units, int64_t most) {
+    const int threads = rk_thread_count();
+    int64_t parts = 1;
+    while (parts < most && parts * units % threads != 0 &&
+           parts * units < UNITS_PER_THREAD * threads)
+        parts++;
+    return parts;
+}
+
 partial_sums plan_partial_sums(rk_workspace *space, const problem *p, int64_t units,
                                int64_t boxes) {
-    const int threads = rk_thread_count();
-    partial_sums sums = {1, p->groups * p->inputs * p->taps * p->outputs};
-    while (sums.parts < boxes && sums.parts * units % threads != 0 &&
-           sums.parts * units < UNITS_PER_THREAD * threads)
-        sums.parts++;
+    partial_sums sums = {parts_to_share(units, boxes),
+                         p->groups * p->inputs * p->taps * p->outputs};
     sums.offset = rk_workspace_add(&space->shared_bytes, sums.parts * sums.size, sizeof(element));
     return sums;
 }

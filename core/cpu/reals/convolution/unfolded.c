@@ -2,12 +2,13 @@
  * matrix X that fits in the cache, and then y += W X, dX = W' dy and dW' += X dy'. */
 #include "cpu/reals/convolution/patch.h"
 
-enum { MOST_COLUMNS = 256, MOST_TAPS = 224, LARGEST_MATRIX = 1 << 20 };
+enum { NARROWEST_BAND = 48, MOST_COLUMNS = 256, MOST_TAPS = 224, LARGEST_MATRIX = 1 << 20 };
 
 typedef struct job {
     const problem *p;
     grid boxes;
     int64_t slice, slices; /* channels in each, and how many each group has */
+    int64_t bands;         /* into which the forward pass cuts the outputs of a group */
     int64_t stride;        /* of the rows of X and of the staged y */
     bool in_place;         /* whether x is X already */
     patch_plan patch;
@@ -28,6 +29,12 @@ typedef struct sheet {
 
 static bool is_pointwise(const problem *p) {
     return p->taps == 1 && has_unit_steps(p) && p->in_count == p->out_count;
+}
+
+double unfolded_cost(const problem *p) {
+    enum { MOVE_COST = 6 };
+    return (double)(p->batch * p->out_count) * p->taps * p->inputs * (p->outputs + MOVE_COST) /
+           LANES;
 }
 
 static void plan(job *work, const problem *p) {
@@ -88,51 +95,78 @@ static sheet outputs_of(const job *work, const box *b, int64_t group) {
     return (sheet){y_channel(p, b->image, group, 0) + start_of(p, b), p->out_count};
 }
 
-static void exchange_staged(const job *work, const box *b, int64_t group, bool reading) {
+static void exchange_staged(const job *work, const box *b, slice s, bool reading) {
     const problem *p = work->p;
-    const sheet staged = outputs_of(work, b, group);
+    const sheet staged = outputs_of(work, b, s.group);
     for (int64_t n = 0; n < b->images && b->images > 1; n++)
-        for (int64_t k = 0; k < p->outputs; k++) {
+        for (int64_t k = s.first; k < s.first + s.channels; k++) {
             element *near = staged.data + k * staged.stride + n * p->out_count;
-            element *far = y_channel(p, b->image + n, group, k);
+            element *far = y_channel(p, b->image + n, s.group, k);
             memcpy(reading ? near : far, reading ? far : near, p->out_count * sizeof(element));
         }
 }
 
 static sheet gradients_of(const job *work, const box *b, int64_t group) {
-    exchange_staged(work, b, group, true);
+    exchange_staged(work, b, (slice){group, 0, work->p->outputs}, true);
     return outputs_of(work, b, group);
 }
 
-/* A unit is one group in one box. */
+static void forward_band(const job *work, const patch *on, const box *b, slice band) {
+    const problem *p = work->p;
+    const sheet y = outputs_of(work, b, band.group);
+    const int64_t weight_row = p->inputs * p->taps;
+    const element *bias = p->bias ? p->bias + band.group * p->outputs + band.first : NULL;
+    for (int64_t i = 0; i < work->slices; i++) {
+        const slice s = slice_at(work, band.group * work->slices + i);
+        const sheet x = unfolded(work, on, b, s);
+        multiply(&(product){band.channels, b->count, s.channels * p->taps,
+                            .a = {weight_of(p, s) + band.first * weight_row, weight_row, 1},
+                            .b = {x.data, x.stride, 1}, y.data + band.first * y.stride, y.stride, 1,
+                            i > 0, i == 0 ? bias : NULL,
+                            rk_workspace_own(&work->space, work->room)});
+    }
+    exchange_staged(work, b, band, false);
+}
+
+/* A unit is one band of one group in one box. */
 static void forward_units(const void *context, int64_t begin, int64_t end) {
     const job *work = context;
-    const problem *p = work->p;
+    const int64_t outputs = work->p->outputs, per_box = work->p->groups * work->bands;
     patch on = open_patch(&work->space, &work->patch);
     box b = {0};
     for (int64_t unit = begin; unit < end; unit++) {
-        const int64_t group = unit % p->groups;
-        if (unit == begin || group == 0) b = enter_box(work, &on, unit / p->groups);
-        const sheet y = outputs_of(work, &b, group);
-        for (int64_t i = 0; i < work->slices; i++) {
-            const slice s = slice_at(work, group * work->slices + i);
-            const sheet x = unfolded(work, &on, &b, s);
-            multiply(&(product){p->outputs, b.count, s.channels * p->taps,
-                                .a = {weight_of(p, s), p->inputs * p->taps, 1},
-                                .b = {x.data, x.stride, 1}, y.data, y.stride, 1, i > 0,
-                                i == 0 && p->bias ? p->bias + group * p->outputs : NULL,
-                                rk_workspace_own(&work->space, work->room)});
-        }
-        exchange_staged(work, &b, group, false);
+        if (unit == begin || unit % per_box == 0) b = enter_box(work, &on, unit / per_box);
+        const int64_t band = unit % work->bands, first = band * outputs / work->bands;
+        forward_band(work, &on, &b,
+                     (slice){unit % per_box / work->bands, first,
+                             (band + 1) * outputs / work->bands - first});
     }
 }
 
-rk_status unfolded_forward(const problem *p) {
+static void mirror(element *to, const problem *p) {
+    const element *from = p->weight;
+    for (int64_t group = 0; group < p->groups; group++, to += p->outputs * p->inputs * p->taps)
+        for (int64_t c = 0; c < p->inputs; c++)
+            for (int64_t k = 0; k < p->outputs; k++)
+                for (int64_t tap = p->taps - 1; tap >= 0; tap--)
+                    to[(k * p->inputs + c) * p->taps + tap] = *from++;
+}
+
+rk_status unfolded_forward(const problem *given, bool mirrored) {
+    problem p = *given;
     job work;
-    plan(&work, p);
+    plan(&work, &p);
+    const int64_t units = work.boxes.boxes * p.groups;
+    work.bands = parts_to_share(units, p.outputs / NARROWEST_BAND);
+    const int64_t copied = mirrored ? p.groups * p.outputs * p.inputs * p.taps : 0;
+    const size_t copy = rk_workspace_add(&work.space.shared_bytes, copied, sizeof(element));
     RK_TRY(rk_workspace_reserve(&work.space));
-    rk_parallel_for(work.boxes.boxes * p->groups, cost_of_box(&work) * work.slices, forward_units,
-                    &work);
+    if (mirrored) {
+        p.weight = rk_workspace_shared(&work.space, copy);
+        mirror(p.weight, given);
+    }
+    rk_parallel_for(units * work.bands, cost_of_box(&work) * work.slices / work.bands,
+                    forward_units, &work);
     return RK_OK;
 }
 

@@ -4,6 +4,8 @@
  * the 36 points has M = V U, which is transformed back to y; and dU = V' dM. */
 #include "cpu/reals/convolution/tiles.h"
 
+#include <rekindle/arithmetic.h>
+
 enum {
     BOX_BYTES = 256 << 10, /* of V and M, so that they stay in the cache */
     FEWEST_TILES = 32,
@@ -40,17 +42,16 @@ static bool is_possible(const problem *p) {
            window->dilation[HEIGHT] == 1 && window->dilation[WIDTH] == 1;
 }
 
-/* Compares the times, counted in multiplications of vectors. */
-bool winograd_pays(const problem *p) {
-    if (!is_possible(p)) return false;
-    enum { TILE_COST = 400, WEIGHT_COST = 600, UNFOLDING_COST = 6 };
+double winograd_cost(const problem *p) {
+    if (!is_possible(p)) return INFINITY;
+    enum { TILE_COST = 400, CACHED_WEIGHT_COST = 600, WEIGHT_COST = 1500, CACHED_PAIRS = 1 << 16 };
+    const double weight_cost =
+        p->inputs * p->outputs <= CACHED_PAIRS ? CACHED_WEIGHT_COST : WEIGHT_COST;
     const double tiles = (double)(p->batch * tiles_along(p, HEIGHT) * tiles_along(p, WIDTH));
     const double in_vectors = (double)rk_ceil_div(p->inputs, LANES);
     const double out_vectors = (double)rk_ceil_div(p->outputs, LANES);
-    const double transformed_cost = (tiles * POINTS + WEIGHT_COST) * p->inputs * out_vectors +
-                                    tiles * TILE_COST * (in_vectors + out_vectors);
-    const double windows = (double)(p->batch * p->out_count) * p->taps * p->inputs;
-    return transformed_cost < windows * (p->outputs + UNFOLDING_COST) / LANES;
+    return (tiles * POINTS + weight_cost) * p->inputs * out_vectors +
+           tiles * TILE_COST * (in_vectors + out_vectors);
 }
 
 static room add_room(size_t *bytes, int64_t rows, int64_t channels) {
@@ -69,8 +70,11 @@ static element *at_point(transformed t, int point) {
 
 static void plan(job *work, const problem *p, int64_t inputs, int64_t outputs) {
     const int64_t tile_bytes = POINTS * (inputs + outputs) * (int64_t)sizeof(element);
-    const int64_t most = rk_min(MOST_TILES, rk_max(FEWEST_TILES, BOX_BYTES / tile_bytes));
+
     const int64_t tiles[RK_WINDOW_DIMS] = {1, tiles_along(p, HEIGHT), tiles_along(p, WIDTH)};
+    const int64_t cached = rk_min(MOST_TILES, rk_max(FEWEST_TILES, BOX_BYTES / tile_bytes));
+    const int64_t share = rk_ceil_div(p->batch * tiles[HEIGHT] * tiles[WIDTH], rk_thread_count());
+    const int64_t most = rk_min(cached, rk_max(FEWEST_TILES / 2, share));
     *work = (job){p, .boxes = cut_into_boxes(p->batch, tiles, most), inputs, outputs};
     const box *largest = &work->boxes.largest;
     size_t *bytes = &work->space.own_bytes;
