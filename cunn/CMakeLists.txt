@@ -35,7 +35,8 @@ target_link_libraries(rk_cuda_host PUBLIC rk_cuda_headers)
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cu)
 add_library(rk_cuda MODULE ${kernels})
 target_link_libraries(rk_cuda PRIVATE rk_cuda_host rekindle CUDA::cublas ${CUDNN_LIBRARY})
-target_compile_options(rk_cuda PRIVATE --expt-relaxed-constexpr
+# These warnings are for a host function called in device code, which nvcc then leaves out.
+target_compile_options(rk_cuda PRIVATE --diag-error=20011,20013,20014,20015
   $<$<BOOL:${REKINDLE_WERROR}>:--Werror=all-warnings>)
 target_link_options(rk_cuda PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete LINKER:-z,defs)

@@ -1,5 +1,6 @@
 /* The three convolution kernels, through cuDNN. */
 #include "convolution/plan.h"
+#include "ops/copy.h"
 #include "tensor/view.h"
 
 #include <rekindle/arithmetic.h>
@@ -48,8 +49,8 @@ static rk_status state_problem(rk_problem *problem, const convolution *work) {
                    RK_SIZES(work->x), RK_SIZES(work->weight), INT_MAX);
 }
 
-static rk_status execute(cudnnHandle_t handle, const rk_plan *plan, const convolution *work,
-                         void *workspace) {
+static cudnnStatus_t execute(cudnnHandle_t handle, const rk_plan *plan, const convolution *work,
+                             void *workspace) {
     const bool adds = work->pass == RK_PASS_GRAD_WEIGHT, single = work->x->dtype == RK_FLOAT;
     const double doubles[] = {adds ? work->args->scale : 1, adds};
     const float floats[] = {(float)doubles[0], adds};
@@ -58,32 +59,60 @@ static rk_status execute(cudnnHandle_t handle, const rk_plan *plan, const convol
     void *x = rk_data(work->x), *weight = rk_data(work->weight), *y = rk_data(work->y);
     const size_t bytes = plan->workspace_bytes;
     if (work->pass == RK_PASS_FORWARD)
-        RK_CUDNN_TRY(cudnnConvolutionForward(handle, alpha, plan->x, x, plan->weight, weight,
-                                             plan->convolution, plan->algorithm, workspace, bytes,
-                                             beta, plan->y, y));
-    else if (work->pass == RK_PASS_GRAD_INPUT)
-        RK_CUDNN_TRY(cudnnConvolutionBackwardData(handle, alpha, plan->weight, weight, plan->y, y,
-                                                  plan->convolution, plan->algorithm, workspace,
-                                                  bytes, beta, plan->x, x));
-    else
-        RK_CUDNN_TRY(cudnnConvolutionBackwardFilter(handle, alpha, plan->x, x, plan->y, y,
-                                                    plan->convolution, plan->algorithm, workspace,
-                                                    bytes, beta, plan->weight, weight));
+        return cudnnConvolutionForward(handle, alpha, plan->x, x, plan->weight, weight,
+                                       plan->convolution, plan->algorithm, workspace, bytes, beta,
+                                       plan->y, y);
+    if (work->pass == RK_PASS_GRAD_INPUT)
+        return cudnnConvolutionBackwardData(handle, alpha, plan->weight, weight, plan->y, y,
+                                            plan->convolution, plan->algorithm, workspace, bytes,
+                                            beta, plan->x, x);
+    return cudnnConvolutionBackwardFilter(handle, alpha, plan->x, x, plan->y, y, plan->convolution,
+                                          plan->algorithm, workspace, bytes, beta, plan->weight,
+                                          weight);
+}
+
+/* It chooses again if memory has become scarce, or if cuDNN goes back on its offer. */
+static rk_status run_aligned(rk_stream *stream, const convolution *work) {
+    rk_problem problem;
+    rk_plan *plan = NULL;
+    RK_TRY(state_problem(&problem, work));
+    RK_TRY(rk_plan_for(&plan, stream, &problem));
+    for (;;) {
+        void *workspace = NULL;
+        if (rk_stream_scratch(stream, &workspace, plan->workspace_bytes) == RK_OK) {
+            const cudnnStatus_t result = execute(stream->cudnn, plan, work, workspace);
+            if (CUDNN_STATUS_CATEGORY(result) != CUDNN_STATUS_NOT_SUPPORTED)
+                return rk_cudnn_check(result, "a convolution");
+            plan->refused |= 1U << plan->algorithm;
+        }
+        RK_TRY(rk_plan_choose(plan, stream));
+    }
+}
+
+/* Points `*operand` at a copy if it lies off the alignment that cuDNN's fast kernels need, as a
+ * weight may after getParameters. */
+static rk_status align(const rk_tensor **operand, rk_tensor *copy) {
+    if ((uintptr_t)rk_data(*operand) % 16 == 0) return RK_OK;
+    RK_TRY(rk_assign(copy, *operand));
+    *operand = copy;
     return RK_OK;
 }
 
-static rk_status run_samples(rk_stream *stream, const convolution *work) {
-    rk_problem problem;
-    rk_plan *plan = NULL;
-    void *workspace = NULL;
-    RK_TRY(state_problem(&problem, work));
-    RK_TRY(rk_plan_for(&plan, stream, &problem));
-    /* Memory may have become scarce since the choice. */
-    if (rk_stream_scratch(stream, &workspace, plan->workspace_bytes) != RK_OK) {
-        RK_TRY(rk_plan_choose(plan, stream));
-        RK_TRY(rk_stream_scratch(stream, &workspace, plan->workspace_bytes));
-    }
-    return execute(stream->cudnn, plan, work, workspace);
+static const rk_tensor *result_of(const convolution *work) {
+    if (work->pass == RK_PASS_FORWARD) return work->y;
+    return work->pass == RK_PASS_GRAD_INPUT ? work->x : work->weight;
+}
+
+static rk_status run_samples(rk_stream *stream, const convolution *given) {
+    const rk_tensor empty = rk_empty_like(given->x);
+    RK_SCRATCH rk_tensor x = empty, weight = empty, y = empty;
+    convolution work = *given;
+    RK_TRY(align(&work.x, &x));
+    RK_TRY(align(&work.weight, &weight));
+    RK_TRY(align(&work.y, &y));
+    RK_TRY(run_aligned(stream, &work));
+    rk_tensor result = *result_of(given);
+    return rk_copy(&result, result_of(&work));
 }
 
 /* A batch of more elements than cuDNN can count goes in pieces. */

@@ -68,24 +68,27 @@ static cudnnStatus_t measure_workspace(rk_plan *plan, cudnnHandle_t handle) {
     EACH_PASS(MEASURE, plan)
 }
 
-/* cuDNN's default for floats is TF32. Its other modes would go on to convert them to half. */
-static rk_status set_precision(const rk_plan *plan, bool may_round) {
-    const bool exact = plan->problem.dtype == RK_FLOAT && !(may_round && plan->problem.tf32);
-    RK_CUDNN_TRY(cudnnSetConvolutionMathType(plan->convolution,
-                                             exact ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH));
+/* cuDNN's default for floats is TF32, and one of its modes would go on to convert them to half. */
+static rk_status set_precision(const rk_plan *plan, cudnnMathType_t math) {
+    if (math == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION) math = CUDNN_TENSOR_OP_MATH;
+    if (plan->problem.dtype == RK_FLOAT && !plan->problem.tf32) math = CUDNN_FMA_MATH;
+    RK_CUDNN_TRY(cudnnSetConvolutionMathType(plan->convolution, math));
     return RK_OK;
 }
 
 static rk_status choose_among(rk_plan *plan, rk_stream *stream, bool timed, size_t most_bytes) {
-    candidate list[MOST_CANDIDATES];
+    candidate list[MOST_CANDIDATES + 1];
     int count = 0;
     bool short_of_memory = false;
-    RK_TRY(set_precision(plan, true));
+    RK_TRY(set_precision(plan, CUDNN_DEFAULT_MATH));
     RK_TRY(list_candidates(list, &count, plan, stream->cudnn, timed));
+    /* In all three passes, algorithm 1 is deterministic and takes nearly any problem. */
+    if (!timed) list[count++] = (candidate){1, CUDNN_DEFAULT_MATH, true, true};
     for (const candidate *option = list; option < list + count; option++) {
         if (!option->works || (plan->problem.deterministic && !option->deterministic)) continue;
+        if (plan->refused >> option->algorithm & 1) continue;
         plan->algorithm = option->algorithm;
-        RK_TRY(set_precision(plan, option->math != CUDNN_FMA_MATH));
+        RK_TRY(set_precision(plan, option->math));
         if (measure_workspace(plan, stream->cudnn) != CUDNN_STATUS_SUCCESS ||
             plan->workspace_bytes > most_bytes)
             continue;

@@ -29,7 +29,8 @@ typedef struct rk_plan {
     cudnnTensorDescriptor_t x, y;
     cudnnFilterDescriptor_t weight;
     cudnnConvolutionDescriptor_t convolution;
-    int algorithm;
+    int algorithm;    /* -1 until one is chosen */
+    uint32_t refused; /* the algorithms that cuDNN offered, but then would not run */
     size_t workspace_bytes;
     struct rk_plan *next;
 } rk_plan;

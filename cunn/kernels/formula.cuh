@@ -9,6 +9,17 @@ extern "C" {
 }
 
 template <class element> struct scalar {
+    /* For integers or mixed types, C++ would choose forms of these that only the host has. */
+    using real = std::conditional_t<std::is_integral_v<element>, double, element>;
+
+    RK_INLINE real pow(real x, real u) {
+        return ::pow(x, u);
+    }
+
+    RK_INLINE real fmod(real x, real u) {
+        return ::fmod(x, u);
+    }
+
 #include "ops/scalar.h"
 
 #define RK_OP(name, types, operands, value)                                                        \

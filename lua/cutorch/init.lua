@@ -74,6 +74,15 @@ function cutorch.isCachingAllocatorEnabled()
   return driver.caching
 end
 
+---Does nothing: the collector always counts GPU memory.
+cutorch.setHeapTracking = torch.setheaptracking
+
+---Half tensors only store: arithmetic on them is done in float.
+---@return boolean
+function cutorch.hasFastHalfInstructions()
+  return false
+end
+
 ---@param device? integer
 ---@return table<string, any>
 function cutorch.getDeviceProperties(device)

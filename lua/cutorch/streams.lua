@@ -93,4 +93,15 @@ function streams.streamBarrier(members)
   streams.streamBarrierMultiDevice({ [current_gpu()] = members })
 end
 
+---Marks the work so far in the current stream.
+---@return { waitOn: fun() } event whose `waitOn` makes the stream then current follow that work
+function streams.Event()
+  local gpu, stream = driver.get_place()
+  return {
+    waitOn = function()
+      driver.order(current_gpu(), streams.getStream(), gpu, stream)
+    end,
+  }
+end
+
 return streams

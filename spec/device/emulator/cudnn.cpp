@@ -42,8 +42,8 @@ namespace {
 enum role { X, WEIGHT, Y };
 
 /* In the order in which they are offered. */
-enum { UNSUPPORTED, GREEDY, UNREPEATABLE, PLAIN, ALGORITHMS };
-constexpr size_t workspace_of[ALGORITHMS] = {0, size_t(1) << 30, 1000, 0};
+enum { UNSUPPORTED, GREEDY, FICKLE, UNREPEATABLE, PLAIN, ALGORITHMS };
+constexpr size_t workspace_of[ALGORITHMS] = {0, size_t(1) << 30, 0, 1000, 0};
 
 float to_tf32(float value) {
     uint32_t bits = 0;
@@ -111,6 +111,7 @@ struct problem {
         std::array<T *, 3> data;
         for (int k = 0; k < 3; k++) {
             require(on_current_gpu(given[k], shape[k].count() * sizeof(T)), "operands are on the GPU");
+            require(uintptr_t(given[k]) % 16 == 0, "operands are aligned to 16 bytes");
             data[k] = static_cast<T *>(const_cast<void *>(given[k]));
         }
         enqueue(handle->stream, [work = *this, result, data, a = *static_cast<const T *>(alpha),
@@ -139,6 +140,7 @@ struct problem {
                       size_t bytes) const {
         size_t needed = 0;
         if (const cudnnStatus_t status = measure(algorithm, &needed)) return status;
+        if (algorithm == FICKLE) return CUDNN_STATUS_NOT_SUPPORTED_SHAPE;
         require(needed == 0 || (bytes >= needed && on_current_gpu(workspace, bytes)),
                 "an algorithm gets its workspace");
         if (how.type == CUDNN_DATA_FLOAT)
