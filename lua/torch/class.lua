@@ -3,6 +3,8 @@
 ---those of the class.
 local class = {}
 
+local pointer = require("torch.native").functions.pointer
+
 ---@type table<string, table>, table<table, string>
 local by_name, name_of = {}, {}
 
@@ -45,6 +47,15 @@ function class.constructor_table(metatable)
   return constructor_table_of[metatable]
 end
 
+---Whether the two are one object. Two handles of one tensor or storage are.
+---@param a any
+---@param b any
+---@return boolean
+function class.same_object(a, b)
+  if type(a) == "table" then return rawequal(a, b) end
+  return type(a) == "userdata" and type(b) == "userdata" and pointer(a) == pointer(b)
+end
+
 ---@param event string
 ---@param default? function what happens in a class that does not define the operator
 local function forward_operator(event, default)
@@ -61,7 +72,7 @@ end
 for event in ("add sub mul div mod pow unm concat len lt le call"):gmatch("%a+") do
   forward_operator(event)
 end
-forward_operator("eq", rawequal)
+forward_operator("eq", class.same_object)
 forward_operator("tostring", class.name)
 
 ---Ordinary classes index through plain tables, which LuaJIT compiles. Only a class with an

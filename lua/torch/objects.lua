@@ -55,6 +55,7 @@ function torch.newmetatable(name, parentName, constructor, destructor, factory, 
 end
 
 torch.typename = class.name
+torch.isequal = class.same_object
 torch.getenv = debug.getfenv
 torch.setenv = debug.setfenv
 
@@ -116,13 +117,4 @@ end
 ---@return integer? version of the object's class, which saved files record
 function torch.version(object)
   return (class.of(object) or {}).__version
-end
-
----Whether the two are one object. Two handles of one tensor or storage are.
----@param a any
----@param b any
----@return boolean
-function torch.isequal(a, b)
-  if type(a) == "table" then return rawequal(a, b) end
-  return type(a) == "userdata" and type(b) == "userdata" and torch.pointer(a) == torch.pointer(b)
 end

@@ -79,6 +79,13 @@ describe("a storage", function()
     refuses("expected the address", torch.LongStorage, 2, 3)
   end)
 
+  it("equals another handle of itself, and nothing else", function()
+    local tensor = torch.Tensor({ 1, 2 })
+
+    assert.is_true(tensor:storage() == tensor:storage())
+    assert.is_false(tensor:storage() == tensor:clone():storage())
+  end)
+
   it("holds a string with any bytes", function()
     assert.equal("a\0b", torch.CharStorage():string("a\0b"):string())
   end)
