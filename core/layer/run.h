@@ -1,8 +1,9 @@
 /* The one way to call a layer. The holder of a module's state fills in an rk_call, with NULL for
  * what it lacks, and these functions do the rest. Their messages do not name the layer.
  *
- * The holder supplies an output, input gradients and buffers of the right types, none of which is
- * the same rk_tensor as an input. It leaves `input`, `grad_input` and `output_shape` to be set. */
+ * The holder supplies an output, input gradients and buffers of the right types, and no result that
+ * it writes is the same rk_tensor as an input. The runner sets `input`, `grad_input` and
+ * `output_shape`. */
 #ifndef RK_LAYER_RUN_H
 #define RK_LAYER_RUN_H
 

@@ -16,7 +16,7 @@ local function guarded_backward(methods, parent)
 end
 
 ---Declares a class of nn. With `layer`, its methods are those of that layer in C, which read the
----fields that its descriptor names.
+---fields that its descriptor names, and its `__layer` is that name.
 ---@param name string
 ---@param parent_name? string
 ---@param layer? string
@@ -27,6 +27,7 @@ local function define(name, parent_name, layer)
   if not layer then return class, parent end
 
   local methods, buffers = native.methods(layer)
+  class.__layer = layer
   for key, method in pairs(methods) do
     class[key] = key == "backward" and guarded_backward(methods, parent) or method
   end

@@ -1,4 +1,5 @@
 ---What travels between modules: a tensor, or any nesting of tables of them.
+local native = require("nn.native")
 local torch = require("torch")
 
 ---@alias nn.Value any
@@ -34,22 +35,9 @@ end
 
 ---@param to torch.Tensor
 ---@param from torch.Tensor
----@return torch.Tensor to
-local function resize(to, from)
-  if torch.typename(to) == torch.typename(from) then return to:resizeAs(from) end
-  return to:resize(from:size())
-end
-
----@param to torch.Tensor
----@param from torch.Tensor
-local function assign(to, from)
-  resize(to, from):copy(from)
-end
-
----@param to torch.Tensor
----@param from torch.Tensor
 local function zero(to, from)
-  resize(to, from):zero()
+  if not to:isSameSizeAs(from) then to:resize(from:size()) end
+  to:zero()
 end
 
 ---@param buffer nn.Value
@@ -57,7 +45,7 @@ end
 ---@param tensor_type? string
 ---@return nn.Value
 function values.copy(buffer, value, tensor_type)
-  return mirror(buffer, value, assign, tensor_type)
+  return mirror(buffer, value, native.assign, tensor_type)
 end
 
 ---@param buffer nn.Value

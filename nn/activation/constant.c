@@ -25,7 +25,8 @@ static rk_status constant_output(const rk_call *call) {
 /* The output moves out first: accGradParameters of the next module may still be to come. */
 static rk_status restore_input(const rk_call *call) {
     const double constant = call->setting[CONSTANT].number;
-    rk_tensor input = *call->input;
+    RK_SCRATCH rk_tensor input = rk_empty_like(call->input); /* which may be the output itself */
+    RK_TRY(rk_tensor_set(&input, call->input));
     RK_TRY(rk_assign(call->buffer[SPARE], call->output));
     RK_TRY(rk_lend(call->output, call->buffer[SPARE]));
     return rk_map(&input, multiplies(call) ? RK_EXPR(cdiv, .x = &input, .number = constant)

@@ -5,19 +5,26 @@
 
 #include <inttypes.h>
 
+enum { NARROW, SELECT, TRANSPOSE, REPLICATE };
+
 typedef rk_status viewer(rk_tensor *view, const rk_call *call, const rk_tensor *whole);
 
 /* ---- The views ---- */
 
 enum { DIM, INDEX, LENGTH };
 
-/* A negative index counts from the end, and a negative length says where to stop from there. */
+/* A negative index counts from the end, and a negative length says where to stop from there.
+ * But Narrow takes a negative index with a positive length to mean "all but the last so many". */
 static rk_status locate(int *dim, int64_t *start, int64_t *length, const rk_call *call) {
     const int64_t index = call->setting[INDEX].integer, given = *length;
     RK_TRY(rk_resolve_dim(dim, &call->input->shape, call->setting[DIM].integer, 0));
     const int64_t size = call->input->size[*dim];
     *start = index < 0 ? size + index : index - 1;
     if (given < 0) *length = size + given + 1 - *start;
+    if (index < 0 && given > 0 && call->layer->variant == NARROW) {
+        *start = 0;
+        *length = size - given;
+    }
     if (*start >= 0 && *length >= 1 && *start + *length <= size) return RK_OK;
     return rk_fail(RK_ERROR_RANGE,
                    "index %" PRId64 " with length %" PRId64
@@ -87,8 +94,6 @@ static rk_status replicate(rk_tensor *view, const rk_call *call, const rk_tensor
 }
 
 /* ---- The methods ---- */
-
-enum { NARROW, SELECT, TRANSPOSE, REPLICATE };
 
 static rk_status view_of(rk_tensor *view, const rk_call *call, const rk_tensor *whole) {
     static viewer *const viewers[] = {narrow, select_slice, transpose, replicate};

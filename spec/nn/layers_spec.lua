@@ -26,6 +26,7 @@ describe("the output of", function()
     { nn.Max(-1), grid, { 3, 6 } },
     { nn.Min(1), grid, { 1, 2, 3 } },
     { nn.Narrow(2, 2, -1), grid, { { 2, 3 }, { 5, 4 } } },
+    { nn.Narrow(2, -1, 2), grid, { { 1 }, { 6 } } },
     { nn.Select(2, -1), grid, { 3, 4 } },
     { nn.Transpose({ 1, 2 }), grid, { { 1, 6 }, { 2, 5 }, { 3, 4 } } },
     { nn.Replicate(2, 2), { 1, 2 }, { { 1, 1 }, { 2, 2 } } },

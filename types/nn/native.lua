@@ -11,4 +11,9 @@ function native.methods(layer) end
 ---@param value any
 function native.keep(value) end
 
+---Makes `to` a contiguous copy of `from`, which may have another type.
+---@param to torch.Tensor
+---@param from torch.Tensor
+function native.assign(to, from) end
+
 return native

@@ -79,7 +79,7 @@ function Sequential:updateOutput(input)
   local modules, value = self.modules, input
   local length = #modules
   -- Scripts also edit `modules` directly.
-  if self[length + 1] == false or self[length] == nil and length > 0 then
+  if rawget(self, length + 1) == false or rawget(self, length) == nil and length > 0 then
     set_length(self, length)
   end
   for i = 1, length do

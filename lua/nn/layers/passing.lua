@@ -41,7 +41,6 @@ end
 local GradientReversal = define("nn.GradientReversal", "nn.Module")
 
 GradientReversal.__version = 2
-GradientReversal.lambda = 1 -- for files from before that field
 
 ---@param lambda? number 1 by default
 function GradientReversal:__init(lambda)
@@ -52,6 +51,13 @@ end
 ---@param lambda number
 function GradientReversal:setLambda(lambda)
   self.lambda = check.number(self, "lambda", lambda)
+end
+
+---Old files have no `lambda`.
+---@param file any
+function GradientReversal:read(file)
+  Module.read(self, file)
+  self.lambda = self.lambda or 1
 end
 
 GradientReversal.updateOutput = Identity.updateOutput

@@ -135,7 +135,8 @@ end
 
 Transpose.setNumInputDims = set_sample_dims
 
----A run of slices along one dimension. Negative arguments count from the end.
+---A run of slices along one dimension. Negative arguments count from the end, but a negative
+---offset with a positive length drops that many slices from the end.
 ---@class nn.Narrow: nn.Module
 local Narrow = define("nn.Narrow", "nn.Module", "Narrow")
 

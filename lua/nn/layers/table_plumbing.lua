@@ -1,7 +1,6 @@
 ---Layers that take tables apart and put them together. Their outputs hold the input's own tensors.
 local check = require("nn.check")
 local define = require("nn.define")
-local native = require("nn.native")
 local nn = require("nn.package")
 local torch = require("torch")
 local values = require("nn.values")
@@ -42,7 +41,6 @@ function SplitTable:updateOutput(input)
   for i = 1, input:size(dim) do
     slices[i] = input:dim() == 1 and input:narrow(1, i, 1) or input:select(dim, i)
   end
-  native.keep(input) -- a write to one slice would lift the claims on the others
   self.output = slices
   return slices
 end
@@ -157,12 +155,30 @@ local function map_leaves(value, leaf)
   return mapped
 end
 
+---Whether `places` has the nesting of `value`, and leads to its very tensors in `leaves`.
+---@param value nn.Value
+---@param places any
+---@param leaves any[]
+---@return boolean
+local function is_mapped(value, places, leaves)
+  if type(value) ~= "table" then
+    return type(places) == "number" and rawequal(leaves[places], value)
+  end
+  if type(places) ~= "table" or #places ~= #value then return false end
+  for i, item in ipairs(value) do
+    if not is_mapped(item, places[i], leaves) then return false end
+  end
+  return true
+end
+
 ---@param input nn.Value[]
 ---@return torch.Tensor[]
 function FlattenTable:updateOutput(input)
+  if is_mapped(check.list(self, input), self.input_map, self.output) then return self.output end
   local leaves = {}
-  map_leaves(check.list(self, input), function(tensor)
+  self.input_map = map_leaves(input, function(tensor)
     leaves[#leaves + 1] = tensor
+    return #leaves
   end)
   self.output = leaves
   return leaves
@@ -227,7 +243,6 @@ function ZipTableOneToMany:updateOutput(input)
   for i, item in ipairs(check.list(self, check.list(self, input, nil, 2)[2], "input 2")) do
     output[i] = { input[1], item }
   end
-  native.keep(input[1])
   self.output = output
   return output
 end

@@ -137,14 +137,15 @@ static rk_tensor *renew(lua_State *L, const rk_tensor *model, rk_dtype dtype) {
     return rkl_new_tensor(L, rk_device_of(model), dtype);
 }
 
-/* A field that the layer writes. It is replaced if it is missing, of another type (as it is in
- * many saved models) or the very tensor that came in as an input. */
-static rk_tensor *read_result(lua_State *L, int name, const rk_call *call, rk_dtype dtype) {
+/* A field that the layer fills. It is replaced if it is missing, of another type (as it is in many
+ * saved models), or about to be `written` although it is the very tensor that came in. */
+static rk_tensor *read_result(lua_State *L, int name, const rk_call *call, rk_dtype dtype,
+                              bool written) {
     const rk_tensor *model = rk_output_model(call);
     rkl_push_field(L, name);
     rk_tensor *result = rkl_to_tensor(L, -1);
     bool usable = is_of_type(result, model, dtype);
-    for (int i = 0; i < call->input_count; i++) usable &= result != call->inputs[i];
+    for (int i = 0; written && i < call->input_count; i++) usable &= result != call->inputs[i];
     if (usable) return result;
     result = renew(L, model, dtype);
     rkl_set_field(L, name);
@@ -164,7 +165,7 @@ static const rk_tensor *read_target(lua_State *L, frame *state) {
     return target;
 }
 
-void rkl_read_module(lua_State *L, frame *state) {
+void rkl_read_module(lua_State *L, frame *state, bool forward) {
     rk_call *call = &state->call;
     const rk_layer *layer = call->layer = lua_touserdata(L, lua_upvalueindex(LAYER));
     if (!lua_istable(L, SELF))
@@ -182,15 +183,16 @@ void rkl_read_module(lua_State *L, frame *state) {
     const rk_dtype dtype = rk_output_model(call)->dtype;
     RK_EACH_SLOT(i, layer->buffers) {
         const rk_buffer *slot = &layer->buffers[i];
-        call->buffer[i] = rk_buffer_is_transient(slot)
-                              ? read_result(L, BUFFERS + i, call, rk_buffer_dtype(slot, dtype))
-                              : read_tensor(L, BUFFERS + i);
+        call->buffer[i] =
+            rk_buffer_is_transient(slot)
+                ? read_result(L, BUFFERS + i, call, rk_buffer_dtype(slot, dtype), true)
+                : read_tensor(L, BUFFERS + i);
     }
     call->target = layer->is_criterion ? read_target(L, state) : NULL;
     call->generator = layer->draws ? rkl_state_of(L)->generator : NULL;
     call->grad_output = NULL;
     call->grad_inputs = NULL;
-    call->output = read_result(L, layer->is_criterion ? LOSS : OUTPUT, call, dtype);
+    call->output = read_result(L, layer->is_criterion ? LOSS : OUTPUT, call, dtype, forward);
 }
 
 void rkl_read_grad_params(lua_State *L, rk_call *call) {

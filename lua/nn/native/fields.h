@@ -41,7 +41,7 @@ void rkl_push_field_names(lua_State *L, const rk_layer *layer);
 
 /* Reads all that forward and backward have in common, and makes the results that are missing. The
  * output is left on top of the stack. */
-void rkl_read_module(lua_State *L, frame *state);
+void rkl_read_module(lua_State *L, frame *state, bool forward);
 
 void rkl_read_grad_params(lua_State *L, rk_call *call);
 

@@ -1,12 +1,13 @@
 /* nn.native: the methods of any layer or criterion, driven by its descriptor. */
 #include "nn/native/fields.h"
+#include "ops/copy.h"
 
 enum { DEEPEST_NESTING = 100 };
 
 static int update_output(lua_State *L) {
     frame state;
     rk_call *call = &state.call;
-    rkl_read_module(L, &state);
+    rkl_read_module(L, &state, true);
     rk_status status = rk_run_forward(call);
     if (status != RK_OK && rkl_worth_retrying(L, status)) status = rk_run_forward(call);
     if (status != RK_OK) rkl_module_raise(L);
@@ -30,7 +31,7 @@ static double read_scale(lua_State *L) {
 static int run_backward(lua_State *L, bool propagate, bool accumulate) {
     frame state;
     rk_call *call = &state.call;
-    rkl_read_module(L, &state);
+    rkl_read_module(L, &state, false);
     if (!call->layer->is_criterion && !(call->grad_output = rkl_to_tensor(L, THIRD)))
         RKL_MODULE_FAIL(L, "expected a tensor as gradOutput, got %s", RKL_VALUE(L, THIRD));
     const double scale = accumulate ? read_scale(L) : 1;
@@ -103,8 +104,18 @@ static int keep(lua_State *L) {
     return 0;
 }
 
+static int assign(lua_State *L) {
+    rk_tensor *to = rkl_check(L, 1, &rkl_tensor);
+    const rk_tensor *from = rkl_check(L, 2, &rkl_tensor);
+    rkl_enter(L);
+    RKL_RUN(L, "nn", rk_own(to, &from->shape));
+    RKL_RUN(L, "nn", rk_copy(to, from));
+    return 0;
+}
+
 int luaopen_nn_native(lua_State *L) {
-    static const luaL_Reg functions[] = {{"methods", methods}, {"keep", keep}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"methods", methods}, {"keep", keep}, {"assign", assign}, {NULL, NULL}};
     lua_newtable(L);
     luaL_setfuncs(L, functions, 0);
     return 1;
