@@ -1,1 +1,13 @@
----Specialised layers and tools.
+---The less common modules, written over whole-tensor operations, and the tools that train and test.
+require("nn.special.products")
+require("nn.special.distances")
+require("nn.special.norms")
+require("nn.special.mixture")
+require("nn.special.composites")
+require("nn.special.weight_norm")
+require("nn.special.sparse_linear")
+require("nn.special.index_linear")
+require("nn.special.kmeans")
+require("nn.special.stochastic_gradient")
+require("nn.special.hessian")
+require("nn.special.jacobian")

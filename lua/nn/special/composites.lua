@@ -1,0 +1,131 @@
+---Modules assembled from others. Their parts are laid out as saved models and scripts expect.
+local check = require("nn.check")
+local define = require("nn.define")
+local formula = require("nn.special.formula")
+local nn = require("nn.package")
+local substitute = require("nn.special.substitute")
+local torch = require("torch")
+
+local Module = nn.Module
+
+---The largest of several linear maps, for each output.
+---@class nn.Maxout: nn.Sequential
+local Maxout, Sequential = define("nn.Maxout", "nn.Sequential")
+
+---@param inputSize integer
+---@param outputSize integer
+---@param maxoutNumber integer how many maps
+---@param preprocess? nn.Module runs before the maximum is taken
+function Maxout:__init(inputSize, outputSize, maxoutNumber, preprocess)
+  Sequential.__init(self)
+  local maps = check.number(self, "maxoutNumber", maxoutNumber)
+  self:add(nn.Linear(inputSize, maps * check.number(self, "outputSize", outputSize)))
+  self:add(nn.View(maps, outputSize):setNumInputDims(1)):add(nn.Max(1, 2))
+  if preprocess then self:insert(preprocess, 3) end
+end
+
+---Brings each sample to a mean of 0 and a variance of 1, then applies a learned gain and bias.
+---@class nn.LayerNormalization: nn.Sequential
+local LayerNormalization = define("nn.LayerNormalization", "nn.Sequential")
+
+---@param nOutput integer the length of a sample
+---@param bias? number what the bias starts at; 0 by default
+---@param eps? number 1e-10 by default
+---@param affine? boolean false for no gain and bias
+function LayerNormalization:__init(nOutput, bias, eps, affine)
+  Sequential.__init(self)
+  local length = check.number(self, "nOutput", nOutput)
+  local mean = nn.Sequential():add(nn.Mean(1, 1)):add(nn.Replicate(length, 1, 1))
+  self:add(nn.ConcatTable():add(nn.Identity()):add(mean)):add(nn.CSubTable())
+  self:add(nn.Normalize(2, eps)):add(nn.MulConstant(math.sqrt(length)))
+  if affine == false then return end
+  local shift, gain = nn.Add(length, false), nn.CMul(length)
+  shift.bias:fill(bias or 0)
+  gain.weight:fill(1)
+  self:add(gain):add(shift)
+end
+
+---A linear layer that computes only the outputs chosen with `setPartition`.
+---@class nn.PartialLinear: nn.Module
+local PartialLinear = define("nn.PartialLinear", "nn.Module")
+
+---@param inputsize integer
+---@param outputsize integer
+---@param bias? boolean true by default
+function PartialLinear:__init(inputsize, outputsize, bias)
+  Module.__init(self)
+  self.inputsize, self.outputsize = inputsize, outputsize
+  local factors = nn.ParallelTable():add(nn.Identity()):add(nn.LookupTable(outputsize, inputsize))
+  self.network = nn.Sequential():add(factors):add(nn.MM(false, true))
+  if bias ~= false then
+    self.bias, self.gradBias = formula.parameter(self, 1, outputsize)
+  end
+  self.allcolumns = torch.range(1, outputsize)
+  self:resetPartition()
+end
+
+---@param indices torch.Tensor the outputs to compute
+function PartialLinear:setPartition(indices)
+  self.partition = check.tensor(self, indices, "the partition"):typeAs(self.allcolumns)
+end
+
+---Goes back to computing every output.
+function PartialLinear:resetPartition()
+  self.partition = self.allcolumns
+end
+
+---@return torch.Tensor[] weights
+---@return torch.Tensor[] gradients
+function PartialLinear:parameters()
+  local weights, gradients = self.network:parameters()
+  weights[2], gradients[2] = self.bias, self.gradBias
+  return weights, gradients
+end
+
+---@param input torch.Tensor
+---@return torch.Tensor
+function PartialLinear:updateOutput(input)
+  self.output = self.network:updateOutput({ input, self.partition })
+  if not self.bias then return self.output end
+  return self.output:add(self.bias:index(2, self.partition:long()):expandAs(self.output))
+end
+
+---@param input torch.Tensor
+---@param gradOutput torch.Tensor
+---@return torch.Tensor?
+function PartialLinear:updateGradInput(input, gradOutput)
+  local gradients = self.network:updateGradInput({ input, self.partition }, gradOutput)
+  self.gradInput = self.gradInput and gradients[1]
+  return self.gradInput
+end
+
+---@param input torch.Tensor
+---@param gradOutput torch.Tensor
+---@param scale? number
+function PartialLinear:accGradParameters(input, gradOutput, scale)
+  self.network:accGradParameters({ input, self.partition }, gradOutput, scale or 1)
+  if not self.bias then return end
+  self.gradBias:indexAdd(2, self.partition:long(), gradOutput:sum(1):mul(scale or 1))
+end
+
+---@param input torch.Tensor
+---@param gradOutput torch.Tensor
+---@param lr number
+function PartialLinear:defaultAccUpdateGradParameters(input, gradOutput, lr)
+  local rows = self.network:get(1):get(2)
+  substitute(rows, { gradWeight = rows.weight }, function()
+    Module.defaultAccUpdateGradParameters(self, input, gradOutput, lr)
+  end)
+end
+
+---@return nn.Module self
+function PartialLinear:clearState()
+  self.network:clearState()
+  return Module.clearState(self)
+end
+
+---@return string
+function PartialLinear:__tostring__()
+  local note = self.bias and "" or " without bias"
+  return ("%s(%d -> %d)%s"):format(torch.type(self), self.inputsize, self.outputsize, note)
+end

@@ -1,0 +1,182 @@
+---Modules given by formulas. They keep nothing between passes but their results.
+local check = require("nn.check")
+local define = require("nn.define")
+local torch = require("torch")
+
+---`a` and `b` are the operands. Results may be written in any shape with the right element count.
+---@class nn.Formula
+---@field operands fun(self: any, input: any): integer[], any, any checks the input; returns the sizes of the output, `a` and, if the input is a pair, `b`
+---@field value fun(self: any, output: any, a: any, b: any)
+---@field slope fun(self: any, grad: any, grad_a: any, a: any, grad_b: any, b: any)
+---@field learn? fun(self: any, grad: any, scale: number, a: any, b: any) accumulates
+
+local formula = {}
+
+---Fails unless `value` is a tensor of the module's type with `least` to `most` dimensions.
+---@param module nn.Module
+---@param value any
+---@param least integer
+---@param most integer
+---@param name? string
+---@return torch.Tensor value
+function formula.tensor(module, value, least, most, name)
+  local dims, wanted = check.tensor(module, value, name):dim(), torch.type(module.output)
+  if dims >= least and dims <= most and torch.type(value) == wanted then return value end
+  local range = least == most and least or least .. " to " .. most
+  local expected = ("a %s of %s dimensions as %s"):format(wanted, range, name or "the input")
+  return check.that(module, false, expected, value)
+end
+
+---A sample or a batch of them, as a matrix with a row for each.
+---@param module nn.Module
+---@param input any
+---@param width? integer the length that samples must have
+---@param name? string
+---@return torch.Tensor
+function formula.rows(module, input, width, name)
+  local dims = formula.tensor(module, input, 1, 2, name):dim()
+  if width and input:size(dims) ~= width then
+    check.that(module, false, ("samples of %d as %s"):format(width, name or "the input"), input)
+  end
+  return dims == 1 and input:contiguous():view(1, -1) or input
+end
+
+---The sizes of an output with `width` numbers for each sample of `input`.
+---@param input torch.Tensor
+---@param width integer
+---@return integer[]
+function formula.like_batch(input, width)
+  return input:dim() == 1 and { width } or { input:size(1), width }
+end
+
+---@param module nn.Module
+---@param input any
+---@return any, any
+function formula.pair(module, input)
+  check.that(module, type(input) == "table" and #input == 2, "a table of 2 as the input", input)
+  return input[1], input[2]
+end
+
+---Fails unless `gradOutput` suits an output of these sizes.
+---@param module nn.Module
+---@param gradOutput any
+---@param sizes integer[]
+---@return torch.Tensor gradient contiguous, and of those sizes
+function formula.gradient(module, gradOutput, sizes)
+  local count = 1
+  for _, size in ipairs(sizes) do
+    count = count * size
+  end
+  if formula.tensor(module, gradOutput, 1, 16, "gradOutput"):nElement() ~= count then
+    check.that(module, false, "a gradOutput of " .. table.concat(sizes, "x"), gradOutput)
+  end
+  return gradOutput:contiguous():view(unpack(sizes))
+end
+
+---A parameter and its gradient, both zero.
+---@param module nn.Module
+---@param ... any sizes
+---@return torch.Tensor
+---@return torch.Tensor
+function formula.parameter(module, ...)
+  for i = 1, select("#", ...) do
+    local size = select(i, ...)
+    local whole = type(size) == "number" and size >= 1 and size % 1 == 0
+    check.that(module, whole, "a whole number of at least 1 as each size", size)
+  end
+  return torch.zeros(...), torch.zeros(...)
+end
+
+---@param kept any
+---@param model torch.Tensor
+---@return torch.Tensor buffer of the model's type and shape: `kept`, if that will do
+local function buffer(kept, model)
+  return (torch.type(kept) == torch.type(model) and kept or model.new()):resizeAs(model)
+end
+
+---Declares a subclass of nn.Module whose passes follow `rules`.
+---@param name string
+---@param rules nn.Formula
+---@return any class
+---@return any parent
+function formula.define(name, rules)
+  local class, parent = define(name, "nn.Module")
+
+  ---@param input nn.Value
+  ---@return torch.Tensor
+  function class:updateOutput(input)
+    local sizes, a, b = rules.operands(self, input)
+    rules.value(self, self.output:resize(unpack(sizes)), a, b)
+    return self.output:resize(unpack(sizes))
+  end
+
+  ---@param input nn.Value
+  ---@param gradOutput torch.Tensor
+  ---@return nn.Value
+  function class:updateGradInput(input, gradOutput)
+    if not self.gradInput then return end
+    local sizes, a, b = rules.operands(self, input)
+    local grad = formula.gradient(self, gradOutput, sizes)
+    if b then
+      local pair = type(self.gradInput) == "table" and self.gradInput or {}
+      local grad_a, grad_b = buffer(pair[1], a), buffer(pair[2], b)
+      rules.slope(self, grad, grad_a, a, grad_b, b)
+      pair[1], pair[2] = grad_a:resizeAs(input[1]), grad_b:resizeAs(input[2])
+      self.gradInput = pair
+    else
+      self.gradInput = buffer(self.gradInput, a)
+      rules.slope(self, grad, self.gradInput, a)
+      self.gradInput:resizeAs(input)
+    end
+    return self.gradInput
+  end
+
+  if not rules.learn then return class, parent end
+
+  ---@param input nn.Value
+  ---@param gradOutput torch.Tensor
+  ---@param scale? number
+  function class:accGradParameters(input, gradOutput, scale)
+    local sizes, a, b = rules.operands(self, input)
+    rules.learn(self, formula.gradient(self, gradOutput, sizes), scale or 1, a, b)
+  end
+
+  return class, parent
+end
+
+---The constructor of a module that takes a pair.
+---@param module nn.Module
+function formula.init_pair(module)
+  torch.getmetatable("nn.Module").__init(module)
+  module.gradInput = { torch.Tensor(), torch.Tensor() }
+end
+
+---The operands of a module that gives one number for each pair of rows.
+---@param module nn.Module
+---@param input any
+---@return integer[], torch.Tensor, torch.Tensor
+function formula.paired_rows(module, input)
+  local first, second = formula.pair(module, input)
+  local a = formula.rows(module, first, nil, "the first input")
+  local b = formula.rows(module, second, a:size(2), "the second input")
+  check.that(module, a:size(1) == b:size(1), "as many samples in each input", second)
+  return { a:size(1) }, a, b
+end
+
+---Repeats one number for each row of `matrix` along that row, without copying.
+---@param column torch.Tensor
+---@param matrix torch.Tensor
+---@return torch.Tensor
+function formula.per_row(column, matrix)
+  return column:contiguous():view(-1, 1):expandAs(matrix)
+end
+
+---The dot product of each pair of rows, as a column.
+---@param a torch.Tensor
+---@param b torch.Tensor
+---@return torch.Tensor
+function formula.row_dots(a, b)
+  return torch.cmul(a, b):sum(2)
+end
+
+return formula

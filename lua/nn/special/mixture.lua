@@ -1,0 +1,83 @@
+local check = require("nn.check")
+local define = require("nn.define")
+local formula = require("nn.special.formula")
+local torch = require("torch")
+local values = require("nn.values")
+
+---A mixture of experts: takes `{gater, experts}` and sums the experts, each weighted by its entry
+---in the gater. The experts are a table of tensors, or the slices of one.
+---@class nn.MixtureTable: nn.Module
+local MixtureTable, Module = define("nn.MixtureTable", "nn.Module")
+
+---@param dim? integer along which a tensor of experts is sliced; by default the gater's last
+function MixtureTable:__init(dim)
+  Module.__init(self)
+  self.dim, self.gradInput = dim, {}
+end
+
+---Checks an input, or its gradient, and takes it apart.
+---@param self nn.MixtureTable
+---@param input any
+---@return torch.Tensor gates samples x experts
+---@return torch.Tensor[] experts
+---@return integer[] sizes of the output
+local function parts(self, input)
+  local gater, experts = formula.pair(self, input)
+  local gates, sizes = formula.rows(self, gater, nil, "the gater"), nil
+  if torch.isTensor(experts) then
+    local dim = check.dimension(self, experts, self.dim or gater:dim())
+    sizes, experts = experts:size():totable(), experts:split(1, dim)
+    if #sizes > 1 then
+      table.remove(sizes, dim)
+    else
+      sizes[1] = 1
+    end
+  end
+  if #check.list(self, experts, "the experts") ~= gates:size(2) then
+    check.fail(self, "the gater weighs %d experts, but there are %d", gates:size(2), #experts)
+  end
+  for _, expert in ipairs(experts) do
+    formula.tensor(self, expert, 1, 16, "an expert")
+    check.that(self, expert:isSameSizeAs(experts[1]), "experts of one size", expert)
+  end
+  sizes = sizes or experts[1]:size():totable()
+  if gater:dim() == 2 and sizes[1] ~= gates:size(1) then
+    check.fail(self, "the gater has %d samples, but the experts have %d", gates:size(1), sizes[1])
+  end
+  return gates, experts, sizes
+end
+
+---@param tensor torch.Tensor
+---@param gates torch.Tensor
+---@return torch.Tensor matrix with a row for each sample
+local function by_sample(tensor, gates)
+  return tensor:contiguous():view(gates:size(1), -1)
+end
+
+---@param input table
+---@return torch.Tensor
+function MixtureTable:updateOutput(input)
+  local gates, experts, sizes = parts(self, input)
+  local sum = by_sample(self.output:resize(unpack(sizes)):zero(), gates)
+  for i, expert in ipairs(experts) do
+    sum:addcmul(by_sample(expert, gates), gates:narrow(2, i, 1):expandAs(sum))
+  end
+  return self.output
+end
+
+---@param input table
+---@param gradOutput torch.Tensor
+---@return table?
+function MixtureTable:updateGradInput(input, gradOutput)
+  if not self.gradInput then return end
+  local gates, experts, sizes = parts(self, input)
+  local grad = by_sample(formula.gradient(self, gradOutput, sizes), gates)
+  self.gradInput = values.zeros(self.gradInput, input)
+  local grad_gates, grad_experts = parts(self, self.gradInput)
+  local scratch = grad.new()
+  for i, expert in ipairs(experts) do
+    grad_gates:select(2, i):copy(scratch:cmul(grad, by_sample(expert, gates)):sum(2))
+    grad_experts[i]:copy(scratch:cmul(grad, gates:narrow(2, i, 1):expandAs(grad)))
+  end
+  return self.gradInput
+end
