@@ -7,7 +7,7 @@ describe("the GPU packages, without a plug-in", function()
   it("give one sentence, each time that they are required", function()
     local script = [[
       require("cutorch.native") require("nn") package.cpath = ""
-      for _, name in ipairs({ "cunn", "cutorch", "cutorch", "cunn" }) do
+      for _, name in ipairs({ "cunn", "cutorch", "cudnn", "cunn" }) do
         io.write(select(2, pcall(require, name)), "|")
       end]]
     local pipe = assert(io.popen(("th -e '%s'"):format(script)))

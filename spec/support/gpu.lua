@@ -20,7 +20,7 @@ function gpu.describe(name, body, needs)
   busted.describe(name .. " #gpu", function()
     -- Loaded late, so that runs which leave these specs out see no GPU classes.
     busted.lazy_setup(function()
-      require("cunn")
+      require("cudnn")
     end)
     busted.before_each(function()
       torch.manualSeed(1)

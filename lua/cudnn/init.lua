@@ -1,0 +1,51 @@
+---cudnn: the modules and switches of Torch7's cuDNN package. Every convolution on a GPU goes to
+---cuDNN whatever its class, so the modules here are nn's under other names and defaults.
+local driver = require("cutorch.driver")("cudnn")
+local nn = require("nn")
+local torch = require("torch")
+require("cunn")
+
+---These fields live in the plug-in, for all threads.
+local switches = { benchmark = true, fastest = true, deterministic = true }
+
+---@class cudnn
+---@field benchmark boolean time the algorithms for each new shape of convolution
+---@field fastest boolean let float convolutions round their inputs to TF32
+---@field deterministic boolean use only algorithms that give the same bits on every run
+---@field [string] any
+local cudnn = setmetatable({ version = driver.cudnn_version, verbose = false }, {
+  __index = function(_, key)
+    if switches[key] then return driver.setting(key) end
+  end,
+  __newindex = function(self, key, value)
+    if switches[key] then return driver.setting(key, value) end
+    rawset(self, key, value)
+  end,
+})
+_G.cudnn = cudnn
+
+local twins = require("cudnn.modules")
+
+---Gives each module of a network that has a twin in `backend` that twin's class, in place.
+---@param net nn.Module
+---@param backend table nn or cudnn
+---@param exclude? fun(module: nn.Module): any true for a module to leave as it is
+---@return nn.Module net
+function cudnn.convert(net, backend, exclude)
+  if backend ~= nn and backend ~= cudnn then
+    error("cudnn.convert: expected nn or cudnn as the backend, got " .. torch.type(backend), 2)
+  end
+  local from, to = "^nn%.(.*)", "cudnn."
+  if backend == nn then
+    from, to = "^cudnn%.(.*)", "nn."
+  end
+  net:apply(function(module)
+    local name = torch.type(module):gsub("ConvolutionMM$", "Convolution"):match(from)
+    if twins[name] and not (exclude and exclude(module)) then
+      torch.setmetatable(module, to .. name)
+    end
+  end)
+  return net
+end
+
+return cudnn
