@@ -1,10 +1,11 @@
 /* nn.AddConstant and nn.MulConstant. After working in place they restore their input in backward,
- * since the module before may read it then. */
+ * since a caller may use it again. The output therefore moves on to a buffer: later modules read
+ * it until their accGradParameters, which may come after that. */
 #include "layer/layer.h"
 #include "ops/map.h"
 
 enum { CONSTANT, IN_PLACE };
-enum { SPARE };
+enum { RESULT, OVERWRITTEN };
 
 static bool multiplies(const rk_call *call) {
     return call->layer->variant == rk_op_scale;
@@ -18,35 +19,33 @@ static bool in_place(const rk_call *call) {
 
 static rk_status constant_output(const rk_call *call) {
     const rk_op op = (rk_op)call->layer->variant;
-    return rk_map(call->output,
-                  &(rk_expr){op, .x = call->input, .a = call->setting[CONSTANT].number});
-}
-
-/* The output moves out first: accGradParameters of the next module may still be to come. */
-static rk_status restore_input(const rk_call *call) {
     const double constant = call->setting[CONSTANT].number;
-    RK_SCRATCH rk_tensor input = rk_empty_like(call->input); /* which may be the output itself */
-    RK_TRY(rk_tensor_set(&input, call->input));
-    RK_TRY(rk_assign(call->buffer[SPARE], call->output));
-    RK_TRY(rk_lend(call->output, call->buffer[SPARE]));
-    return rk_map(&input, multiplies(call) ? RK_EXPR(cdiv, .x = &input, .number = constant)
-                                           : RK_EXPR(shift, .x = &input, .a = -constant));
+    rk_tensor *output = call->output, *overwritten = call->buffer[OVERWRITTEN];
+    rk_tensor_clear(overwritten);
+    RK_TRY(rk_map(output, &(rk_expr){op, .x = call->input, .a = constant}));
+    if (!output->on_loan) return RK_OK;
+    RK_TRY(rk_lend(overwritten, output));
+    rk_tensor_keep(overwritten);
+    RK_TRY(rk_assign(call->buffer[RESULT], output));
+    return rk_lend(output, call->buffer[RESULT]);
 }
 
 static rk_status constant_grad_input(const rk_call *call) {
-    if (multiplies(call))
-        RK_TRY(rk_scale(call->grad_input, call->grad_output, call->setting[CONSTANT].number));
-    else
-        RK_TRY(rk_copy(call->grad_input, call->grad_output));
-    const bool overwrote = call->output->on_loan && rk_same_view(call->output, call->input);
-    return overwrote && in_place(call) ? restore_input(call) : RK_OK;
+    const double constant = call->setting[CONSTANT].number;
+    RK_TRY(rk_scale(call->grad_input, call->grad_output, multiplies(call) ? constant : 1));
+    rk_tensor *input = call->buffer[OVERWRITTEN];
+    if (!input->on_loan || !rk_tensor_is_kept(input)) return RK_OK;
+    RK_TRY(rk_map(input, multiplies(call) ? RK_EXPR(cdiv, .x = input, .number = constant)
+                                          : RK_EXPR(shift, .x = input, .a = -constant)));
+    rk_tensor_clear(input);
+    return RK_OK;
 }
 
 #define FAMILY                                                                                     \
     .settings = {[CONSTANT] = {"constant_scalar", RK_SETTING_NUMBER, RK_REQUIRED},                 \
                  [IN_PLACE] = {"inplace", RK_SETTING_BOOLEAN}},                                    \
-    .buffers = {[SPARE] = {"_output"}}, .infer_shape = rk_shape_like_input, .in_place = in_place,  \
-    RK_METHODS(constant)
+    .buffers = {[RESULT] = {"_output"}, [OVERWRITTEN] = {"_input"}},                               \
+    .infer_shape = rk_shape_like_input, .in_place = in_place, RK_METHODS(constant)
 
 static const rk_layer add_constant = {"AddConstant", rk_op_shift, FAMILY};
 static const rk_layer mul_constant = {"MulConstant", rk_op_scale, FAMILY};

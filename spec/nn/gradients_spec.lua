@@ -51,6 +51,7 @@ each(matrix, {
   "Identity()", "Copy()", "Copy(nil, nil, true)", "GradientReversal(-1)", "Constant(2, 1)",
   "SplitTable(2)", "chain(Sequential(), Linear(3, 5), Tanh(), ReLU(true), Linear(5, 2))",
   "chain(Sequential(), Linear(3, 5), MulConstant(2, true), Linear(5, 2))",
+  "chain(Sequential(), AddConstant(1, true), ReLU(true), View(3), Linear(3, 2))",
   "chain(ConcatTable(), Linear(3, 2), ReLU(true), Identity())",
   "chain(Concat(2), Linear(3, 2), ReLU(true))", "chain(DepthConcat(1), Linear(3, 6), Tanh())",
   "chain(Parallel(2, 1), Linear(4, 2), Tanh(), Mul())", "Decorator(Linear(3, 2))",
