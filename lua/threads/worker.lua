@@ -1,5 +1,6 @@
 ---The loop of one thread of a pool. A job is "NUMBER MESSAGE", and its reply is
 ---"NUMBER THREAD ok MESSAGE" or "NUMBER THREAD failed TEXT".
+require("pl.compat") -- table.pack and table.unpack, which Torch7's LuaJIT had
 require("threads.queue") -- so that a job can hold one
 local transfer = require("threads.transfer")
 local values = require("threads.values")

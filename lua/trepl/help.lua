@@ -14,6 +14,11 @@ Up, Ctrl-R     recall or search earlier lines
 Ctrl-C         stop what is running
 Ctrl-D, exit   leave]]
 
+local HIDDEN_TAGS = { class = true, diagnostic = true, package = true, private = true }
+
+---The pages of the manual in which a package's names stand without it.
+local PAGES = { torch = { "tensors.md", "files.md" } }
+
 local SHARE = paths.install_share .. "/rekindle"
 
 ---@param path string
@@ -49,7 +54,8 @@ local function comment_at(lines, at)
   for i = at + 1, #lines do
     local line = lines[i]:match("^%s*%-%-%-(.*)")
     if not line then break end
-    if not line:find("^@class") and not line:find("^@diagnostic") and not line:find("^@meta") then
+    local tag = line:match("^@field (p[a-z]+) %S+ %S") or line:match("^@(%a+)")
+    if not HIDDEN_TAGS[tag] then
       text[#text + 1] = line:gsub("^@param ", "  "):gsub("^@(%a+) ", "  %1: ")
     end
   end
@@ -82,24 +88,31 @@ local function from_declaration(folder, pattern)
   end
 end
 
----The table rows of the manual whose first cell shows the name as code.
+---The table rows of a page whose first cell matches.
+---@param page string
+---@param pattern string
+---@return string?
+local function rows_of(page, pattern)
+  local rows = {}
+  for _, line in ipairs(lines_of(page)) do
+    local first, rest = line:match("^| (`.-) | (.*) |$")
+    if first and first:find(pattern) then rows[#rows + 1] = first .. "\n  " .. rest end
+  end
+  return #rows > 0 and table.concat(rows, "\n"):gsub("`", "") or nil
+end
+
 ---@param owner string
 ---@param field string
 ---@return string?
 local function from_manual(owner, field)
-  local rows, word = {}, "%f[%w_]" .. field .. "%f[^%w_]"
-  local pages = owner == "torch" and { SHARE .. "/docs/tensors.md" } or {}
+  local ending, found = field .. "%f[^%w_]", nil
+  for _, page in ipairs(PAGES[owner] or { owner .. ".md" }) do
+    found = found or rows_of(SHARE .. "/docs/" .. page, "[`.:]" .. ending)
+  end
   for _, page in ipairs(files_under(SHARE .. "/docs", "md")) do
-    if page ~= pages[1] then pages[#pages + 1] = page end
+    found = found or rows_of(page, owner .. "[.:]" .. ending)
   end
-  for i, page in ipairs(pages) do
-    local wanted = i == 1 and owner == "torch" and "[`.:]" .. word or owner .. "[.:]" .. word
-    for _, line in ipairs(lines_of(page)) do
-      local first, rest = line:match("^| (`.-) | (.*) |$")
-      if first and first:find(wanted) then rows[#rows + 1] = first .. "\n  " .. rest end
-    end
-    if #rows > 0 then return (table.concat(rows, "\n"):gsub("`", "")) end
-  end
+  return found
 end
 
 ---@param name string such as "nn.Linear" or "x:add"
@@ -119,17 +132,17 @@ end
 ---@param class string
 ---@return string?
 local function about_class(class)
-  local declaration = "^%-%-%-@class " .. class:gsub("%.", "%%.") .. "[%s:]"
-  local comment = from_declaration(
-    paths.install_lua_path .. "/" .. class:match("^[^.]*"),
-    declaration
-  ) or from_declaration(paths.install_lua_path, declaration)
-  local init = torch.getmetatable(class).__init
+  local declared =
+    class:gsub("^torch%.%a+Tensor$", "torch.Tensor"):gsub("^torch%.%a+Storage$", "torch.Storage")
+  local declaration = "^%-%-%-@class " .. declared:gsub("%p", "%%%0") .. "[%s:]"
+  local folder = paths.install_lua_path .. "/" .. class:match("^[^.]*")
+  local comment = from_declaration(folder, declaration)
+    or from_declaration(SHARE .. "/types", declaration)
+  local init = (torch.getmetatable(class) or {}).__init
   local constructor = type(init) == "function" and from_definition(init, class)
-  if comment and constructor then
-    return constructor:gsub("\n", "\n" .. comment:gsub("%%", "%%%%") .. "\n", 1)
-  end
-  return constructor or comment and class .. "\n" .. comment
+  if not comment then return constructor or nil end
+  local heading, parameters = (constructor or class):match("^([^\n]*)(.*)")
+  return heading .. "\n" .. comment .. parameters
 end
 
 ---@param name string
@@ -155,7 +168,8 @@ return function(topic)
     name, value, owner = topic, look_up(topic)
     if value == nil then return ("%s is not defined"):format(name) end
   end
-  local class = torch.typename(value) or type(value) == "table" and value.__typename
+  local class = torch.typename(value)
+    or type(value) == "table" and (value.__typename or name:find("%.") and name)
   local prefix, field = name:match("^([%w_]+).*[.:]([%w_]+)$")
   if torch.isTensor(owner) or torch.isStorage(owner) then prefix = "torch" end
   return type(value) == "function" and from_definition(value, name)
@@ -165,6 +179,6 @@ return function(topic)
       SHARE .. "/types",
       ("^function %s[.:]%s%%("):format(prefix, field)
     )
-    or type(value) == "table" and not class and about_package(name, value)
+    or type(value) == "table" and about_package(name, value)
     or ("There is no help on this %s."):format(torch.type(value))
 end

@@ -16,7 +16,10 @@ local HISTORY = os.getenv("TH_HISTORY") or paths.concat(paths.home, ".th_history
 local function compile(text)
   local source = text:gsub("^%s*=", "")
   local expression, mistake = loadstring("return " .. source, "=stdin")
-  if expression then return expression end
+  if expression then -- Passing the values on avoids a tail call, which hides the caller.
+    local passed_on = "return (function(...) return ... end)(%s\n)"
+    return loadstring(passed_on:format((source:gsub(";%s*$", ""))), "=stdin") or expression
+  end
   local statements, other_mistake = loadstring(source, "=stdin")
   return statements, tostring(mistake):find("'<eof>'$") and mistake or other_mistake
 end

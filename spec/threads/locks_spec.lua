@@ -35,7 +35,7 @@ describe("threads' locks", function()
   end)
 
   it("are released when a safe function fails", function()
-    local check = threads.safe(assert)
+    local check = threads.safe(math.sqrt)
     assert.has_error(function()
       check(false)
     end)

@@ -40,6 +40,7 @@ static int read_line(lua_State *L) {
     prompt = luaL_checkstring(L, PROMPT);
     luaL_checktype(L, COMPLETE, LUA_TFUNCTION);
     reader = L;
+    el_set(editor, EL_PREP_TERM, 1); /* before the prompt, or keys typed at once are misread */
     int length;
     const char *line = el_gets(editor, &length);
     if (!line) return 0;
