@@ -3,9 +3,10 @@ local check = require("nn.check")
 local define = require("nn.define")
 local torch = require("torch")
 
----`a` and `b` are the operands. Results may be written in any shape with the right element count.
+---`operands` checks the input, and returns the sizes of the output, `a` and, for a pair, `b`. The
+---others write to results that already have their sizes.
 ---@class nn.Formula
----@field operands fun(self: any, input: any): integer[], any, any checks the input; returns the sizes of the output, `a` and, if the input is a pair, `b`
+---@field operands fun(self: any, input: any): integer[], any, any
 ---@field value fun(self: any, output: any, a: any, b: any)
 ---@field slope fun(self: any, grad: any, grad_a: any, a: any, grad_b: any, b: any)
 ---@field learn? fun(self: any, grad: any, scale: number, a: any, b: any) accumulates
@@ -107,7 +108,7 @@ function formula.define(name, rules)
   function class:updateOutput(input)
     local sizes, a, b = rules.operands(self, input)
     rules.value(self, self.output:resize(unpack(sizes)), a, b)
-    return self.output:resize(unpack(sizes))
+    return self.output
   end
 
   ---@param input nn.Value

@@ -143,7 +143,7 @@ end
 ---@param scale number
 ---@param grad_bias torch.Tensor
 ---@return torch.Tensor? keys
----@return torch.Tensor? rows for each key: with normalisation the gradient of its shift, then those of its weights
+---@return torch.Tensor? rows for each key: the gradients of its shift, if any, and of its weights
 local function gradients(self, input, gradOutput, scale, grad_bias)
   local batch = normalized(self, read_batch(self, input))
   local grad = formula.gradient(self, gradOutput, { batch.count, self.outputSize })

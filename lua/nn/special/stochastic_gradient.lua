@@ -49,7 +49,8 @@ function StochasticGradient:train(dataset)
   if not self.shuffleIndices then table.sort(order) end
 
   print("# StochasticGradient: training")
-  local iteration, loss = 0, nil
+  local iteration = 0
+  local loss
   repeat
     iteration = iteration + 1
     local slowing = iteration == 1 and 1 or 1 + iteration * self.learningRateDecay
