@@ -216,15 +216,17 @@ function WeightNorm:share(other, ...)
   return self
 end
 
----Torch7 saves the module without its weight.
+---Torch7 saves the module without its weight. Such a file loads to the state that it has in
+---Torch7, where both gradients hold the weight until they are zeroed.
 ---@param file any
 function WeightNorm:read(file)
   Decorator.read(self, file)
   local module = self.modules[1]
   if module.weight then return end
-  self.weight, self.gradWeight = self.v.new(self.weightSize), self.v.new(self.weightSize):zero()
+  self.weight, self.gradWeight = self.v.new(self.weightSize), self.v.new(self.weightSize)
   module.weight, module.gradWeight = self.weight, self.gradWeight
   self:updateWeight()
+  self.gradV:resize(self.viewOut):copy(self:permuteIn(self.gradWeight:copy(self.weight)))
 end
 
 WeightNorm.parameters = parameters

@@ -69,6 +69,19 @@ describe("weight normalisation", function()
     close(linear.weight, normalized:toLinear().weight)
   end)
 
+  it("rebuilds a weight that the file leaves out, and trains on", function()
+    local saved, input = nn.WeightNorm(nn.SpatialConvolution(2, 3, 2, 2), 2), torch.randn(2, 3, 3)
+    local bare = saved:clone()
+    bare.weight, bare.gradWeight, bare:get(1).weight, bare:get(1).gradWeight = nil, nil, nil, nil
+    local loaded = bare:clone()
+    for _, module in ipairs({ saved, loaded }) do
+      module:zeroGradParameters()
+      module:backward(input, module:forward(input):clone())
+      module:updateParameters(0.1)
+    end
+    close(saved:forward(input), loaded:forward(input))
+  end)
+
   it("shares what the weight is made from", function()
     local first, input = nn.WeightNorm(nn.Linear(3, 2)), torch.randn(3)
     local second = first:clone("weight", "bias")
