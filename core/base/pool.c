@@ -15,8 +15,14 @@ enum { LARGEST = 0, MOST_KEPT = 0 }; /* so that it sees each block's true size a
 enum { LARGEST = 1 << LARGEST_BITS, MOST_KEPT = 56 << 20 };
 #endif
 
+/* How a free block starts. */
+typedef struct block {
+    struct block *next;
+    size_t bytes;
+} block;
+
 static _Thread_local struct pool {
-    void *first[CLASSES]; /* each free block starts with the address of the next */
+    block *first[CLASSES];
     size_t kept;
     bool watched; /* whether the thread's end will empty it */
 } pool;
@@ -47,15 +53,27 @@ static size_t round_to_class(size_t *bytes) {
 rk_status rk_pool_take(void **memory, size_t bytes) {
     if (bytes == 0 || bytes > LARGEST) return rk_heap_aligned(memory, bytes);
     struct pool *own = &pool;
-    void **first = &own->first[round_to_class(&bytes)];
+    block **first = &own->first[round_to_class(&bytes)];
     if (!*first)
         return bytes > SMALL ? rk_heap_aligned(memory, bytes) : rk_heap_new(memory, 1, bytes);
     RK_TRY(rk_heap_count(bytes));
     *memory = *first;
-    *first = *(void **)*first;
+    *first = (*first)->next;
     __builtin_prefetch(*first, 1);
     own->kept -= bytes;
     return RK_OK;
+}
+
+/* Frees the blocks of every class but `spared`, which may be none. */
+static void empty_others(size_t spared) {
+    for (size_t i = 0; i < CLASSES; i++) {
+        while (i != spared && pool.first[i]) {
+            block *spare = pool.first[i];
+            pool.first[i] = spare->next;
+            pool.kept -= spare->bytes;
+            free(spare);
+        }
+    }
 }
 
 void rk_pool_give(void *memory, size_t bytes) {
@@ -64,22 +82,19 @@ void rk_pool_give(void *memory, size_t bytes) {
         return;
     }
     struct pool *own = &pool;
-    void **first = &own->first[round_to_class(&bytes)];
-    /* Starting afresh keeps sizes that are no longer used from taking up the room. */
-    if (own->kept + bytes > MOST_KEPT) rk_pool_trim();
+    const size_t class = round_to_class(&bytes);
+    /* Sizes that are no longer used must not take up the room. */
+    if (own->kept + bytes > MOST_KEPT) empty_others(class);
+    if (own->kept + bytes > MOST_KEPT) {
+        free(memory);
+        return;
+    }
     if (!own->watched) own->watched = pthread_setspecific(key, own) == 0;
-    *(void **)memory = *first;
-    *first = memory;
+    *(block *)memory = (block){own->first[class], bytes};
+    own->first[class] = memory;
     own->kept += bytes;
 }
 
 void rk_pool_trim(void) {
-    for (void **first = pool.first; first < pool.first + CLASSES; first++) {
-        while (*first) {
-            void *block = *first;
-            *first = *(void **)block;
-            free(block);
-        }
-    }
-    pool.kept = 0;
+    empty_others(CLASSES);
 }

@@ -2,16 +2,25 @@
 #include "device/kernels.h"
 #include "ops/copy.h"
 
+#include <string.h>
+
 /* As a batch, with the free strides of dimensions of size 1 chosen to suit BLAS. */
-static rk_tensor as_batch(const rk_tensor *x) {
-    rk_tensor batch = x->ndim == 2 ? rk_unsqueezed(x, 0) : *x;
+static void view_as_batch(rk_tensor *batch, const rk_tensor *x) {
+    /* Field by field: a copy of all the unused dimensions would rival a small product. */
+    const int added = 3 - x->ndim;
+    batch->ndim = 3;
+    batch->size[0] = batch->stride[0] = 1;
+    for (int d = added; d < 3; d++) {
+        batch->size[d] = x->size[d - added];
+        batch->stride[d] = x->stride[d - added];
+    }
+    memcpy(&batch->offset, &x->offset, sizeof *x - offsetof(rk_tensor, offset));
     for (int d = 2; d >= 1; d--) {
         const int other = 3 - d;
-        if (batch.size[d] > 1) continue;
-        const bool other_dense = batch.stride[other] == 1 || batch.size[other] == 1;
-        batch.stride[d] = other_dense ? batch.size[other] : 1;
+        if (batch->size[d] > 1) continue;
+        const bool other_dense = batch->stride[other] == 1 || batch->size[other] == 1;
+        batch->stride[d] = other_dense ? batch->size[other] : 1;
     }
-    return batch;
 }
 
 /* Whether the elements are dense along `dim`, in lines that do not overlap. */
@@ -36,7 +45,7 @@ static rk_status launch(rk_tensor *c, const rk_matmul_args *args, const rk_tenso
 static rk_status make_suitable(rk_tensor *batch, rk_tensor *scratch) {
     if (suits(batch, scratch->dtype)) return RK_OK;
     RK_TRY(rk_assign(scratch, batch));
-    *batch = as_batch(scratch);
+    view_as_batch(batch, scratch);
     return RK_OK;
 }
 
@@ -66,9 +75,11 @@ rk_status rk_matmul(rk_tensor *result, double beta, double alpha, const rk_tenso
     if (beta != 0 && !rk_shape_equal(&result->shape, &shape))
         return rk_fail(RK_ERROR_SHAPE, "size mismatch: cannot add the product of %s and %s to %s",
                        RK_SIZES(a), RK_SIZES(b), RK_SIZES(result));
-    rk_tensor left = as_batch(a), right = as_batch(b);
+    rk_tensor left, right, product;
+    view_as_batch(&left, a);
+    view_as_batch(&right, b);
     RK_TRY(rk_tensor_resize(result, &shape));
-    rk_tensor product = as_batch(result);
+    view_as_batch(&product, result);
     const rk_matmul_args args = {alpha, beta};
     const rk_dtype type = rk_compute_type(a->dtype);
     if (suits(&left, type) && suits(&right, type) && suits(&product, type))

@@ -82,7 +82,7 @@ void rk_storage_retain(rk_storage *storage) {
 }
 
 void rk_storage_release(rk_storage *storage) {
-    if (!storage || __atomic_sub_fetch(&storage->references, 1, __ATOMIC_ACQ_REL) > 0) return;
+    if (!storage || !rk_drop_reference(&storage->references)) return;
     if (storage->release_owner)
         storage->release_owner(storage);
     else

@@ -31,6 +31,12 @@ rk_status rk_storage_wrap(rk_storage **storage, rk_device *device, rk_dtype dtyp
 /* A storage for `size` elements of `whole` from `start`, which it retains. */
 rk_status rk_storage_part(rk_storage **part, rk_storage *whole, int64_t start, int64_t size);
 
+/* Whether it was the last. A sole holder, whom no other can race, skips the locked instruction. */
+static inline bool rk_drop_reference(int *references) {
+    return __atomic_load_n(references, __ATOMIC_ACQUIRE) == 1 ||
+           __atomic_sub_fetch(references, 1, __ATOMIC_ACQ_REL) == 0;
+}
+
 void rk_storage_retain(rk_storage *storage);
 void rk_storage_release(rk_storage *storage);
 

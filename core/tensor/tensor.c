@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 rk_status rk_tensor_new(rk_tensor **tensor, rk_device *device, rk_dtype dtype,
                         const rk_shape *shape) {
@@ -13,7 +14,11 @@ rk_status rk_tensor_new(rk_tensor **tensor, rk_device *device, rk_dtype dtype,
         return rk_fail(RK_ERROR_ARGUMENT, "a tensor needs a device and a known element type");
     rk_tensor *made = NULL;
     RK_TRY(rk_pool_take((void **)&made, sizeof *made));
-    *made = rk_empty(device, dtype);
+    /* Clearing the sizes and strides too would touch twice the cache lines. */
+    made->ndim = 0;
+    memset(&made->offset, 0, sizeof *made - offsetof(rk_tensor, offset));
+    made->home = device;
+    made->dtype = dtype;
     made->references = 1;
     const rk_status status = shape ? rk_tensor_resize(made, shape) : RK_OK;
     if (status == RK_OK)
@@ -28,7 +33,7 @@ void rk_tensor_retain(rk_tensor *tensor) {
 }
 
 void rk_tensor_release(rk_tensor *tensor) {
-    if (!tensor || __atomic_sub_fetch(&tensor->references, 1, __ATOMIC_ACQ_REL) > 0) return;
+    if (!tensor || !rk_drop_reference(&tensor->references)) return;
     rk_storage_release(tensor->storage);
     rk_pool_give(tensor, sizeof *tensor);
 }

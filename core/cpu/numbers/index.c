@@ -1,7 +1,6 @@
 /* The gather and scatter kernels. */
 #include "cpu/variant.h"
 #include "device/loop.h"
-#include "tensor/view.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -17,30 +16,46 @@ typedef struct job {
     rk_loop loop;
     char *plain, *addressed;
     const int64_t *index;
-    int64_t step; /* between the positions of the addressed side */
+    int64_t step;      /* between the positions of the addressed side */
+    int64_t low, high; /* slices at other positions than (low, high] are another thread's */
 } job;
 
-static rk_status check_positions(const rk_tensor *index, int64_t limit) {
-    unsigned repeated = 0;
-    for (int d = 0; d < index->ndim; d++) repeated |= (unsigned)(index->stride[d] == 0) << d;
+typedef struct check {
     rk_loop loop;
-    rk_loop_plan(&loop, (rk_operands){index}, repeated, false);
+    const int64_t *index;
+    int64_t limit;
+    int64_t *culprit; /* 1, or a position out of range */
+} check;
+
+static void check_range(const void *context, int64_t begin, int64_t end) {
+    const check *work = context;
+    const int64_t step = work->loop.axis[0].stride[0], limit = work->limit;
     rk_cursor at;
-    rk_cursor_start(&at, &loop, 0, loop.count);
+    rk_cursor_start(&at, &work->loop, begin, end);
     while (rk_cursor_next(&at, INT64_MAX)) {
-        const int64_t *positions = (const int64_t *)rk_data(index) + at.offset[0];
-        const int64_t step = loop.axis[0].stride[0];
+        const int64_t *positions = work->index + at.offset[0];
         int64_t signs = 0;
         for (int64_t i = 0; i < at.length; i++)
             signs |= (positions[i * step] - 1) | (limit - positions[i * step]);
         for (int64_t i = 0; signs < 0 && i < at.length; i++) {
-            const int64_t position = positions[i * step];
-            if (position < 1 || position > limit)
-                return rk_fail(RK_ERROR_RANGE, "index %" PRId64 " is out of range 1 to %" PRId64,
-                               position, limit);
+            if (positions[i * step] >= 1 && positions[i * step] <= limit) continue;
+            __atomic_store_n(work->culprit, positions[i * step], __ATOMIC_RELAXED);
+            return;
         }
     }
-    return RK_OK;
+}
+
+static rk_status check_positions(const rk_tensor *index, int64_t limit) {
+    unsigned repeated = 0;
+    for (int d = 0; d < index->ndim; d++) repeated |= (unsigned)(index->stride[d] == 0) << d;
+    int64_t culprit = 1;
+    check work;
+    work.index = rk_data(index), work.limit = limit, work.culprit = &culprit;
+    rk_loop_plan(&work.loop, (rk_operands){index}, repeated, false);
+    rk_parallel_for(work.loop.count, 1, check_range, &work);
+    if (culprit == 1) return RK_OK;
+    return rk_fail(RK_ERROR_RANGE, "index %" PRId64 " is out of range 1 to %" PRId64, culprit,
+                   limit);
 }
 
 RK_INLINE void add_element(rk_dtype dtype, void *to, const void *from) {
@@ -53,12 +68,12 @@ RK_INLINE void add_element(rk_dtype dtype, void *to, const void *from) {
     }
 }
 
-RK_INLINE void move_run(const job *work, const rk_cursor *at, rk_dtype dtype) {
+RK_INLINE void move_run(const job *work, const rk_cursor *at, rk_dtype dtype, movement how) {
     const int64_t size = rk_dtype_size(dtype), *stride = work->loop.axis[0].stride;
     const int64_t plain_step = stride[PLAIN] * size, addressed_step = stride[ADDRESSED] * size;
     const int64_t index_step = stride[INDEX], jump = work->step * size, length = at->length;
     const int64_t *index = work->index + at->offset[INDEX];
-    const movement how = work->how;
+    if (index_step == 0 && (*index <= work->low || *index > work->high)) return;
     char *plain = work->plain + at->offset[PLAIN] * size;
     char *addressed = work->addressed + at->offset[ADDRESSED] * size;
     if (index_step == 0 && plain_step == size && addressed_step == size) {
@@ -72,6 +87,12 @@ RK_INLINE void move_run(const job *work, const rk_cursor *at, rk_dtype dtype) {
                 add_element(dtype, slice + i * size, plain + i * size);
         return;
     }
+    if (how == GATHER && index_step == 1 && plain_step == size && jump == size && !addressed_step) {
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < length; i++)
+            memcpy(plain + i * size, addressed + (index[i] - 1) * size, (size_t)size);
+        return;
+    }
     for (int64_t i = 0; i < length; i++, plain += plain_step) {
         char *found = addressed + i * addressed_step + (index[i * index_step] - 1) * jump;
         if (how == GATHER)
@@ -83,13 +104,21 @@ RK_INLINE void move_run(const job *work, const rk_cursor *at, rk_dtype dtype) {
     }
 }
 
+RK_INLINE void move_typed(const job *work, const rk_cursor *at, rk_dtype dtype) {
+    switch (work->how) {
+    case GATHER: move_run(work, at, dtype, GATHER); break;
+    case SCATTER: move_run(work, at, dtype, SCATTER); break;
+    case SCATTER_ADD: move_run(work, at, dtype, SCATTER_ADD); break;
+    }
+}
+
 static void move_range(const void *context, int64_t begin, int64_t end) {
     const job *work = context;
     rk_cursor at;
     rk_cursor_start(&at, &work->loop, begin, end);
 #define MOVE(tag, type)                                                                            \
     case tag:                                                                                      \
-        if (rk_compute_type(tag) == ELEMENT_TYPE) move_run(work, &at, tag);                        \
+        if (rk_compute_type(tag) == ELEMENT_TYPE) move_typed(work, &at, tag);                      \
         break;
     while (rk_cursor_next(&at, INT64_MAX)) {
         switch (work->dtype) {
@@ -100,58 +129,49 @@ static void move_range(const void *context, int64_t begin, int64_t end) {
     }
 }
 
-static void plan(job *work, movement how, const rk_tensor *plain, const rk_tensor *index,
-                 const rk_tensor *addressed, int dim) {
+static rk_status plan(job *work, const rk_task *task, movement how, const rk_tensor *plain,
+                      const rk_tensor *addressed) {
+    const int dim = ((const rk_index_args *)task->args)->dim;
+    const rk_tensor *index = task->in[1];
     work->how = how;
     work->dtype = plain->dtype;
     work->plain = rk_data(plain);
     work->addressed = rk_data(addressed);
     work->index = rk_data(index);
     work->step = addressed->stride[dim];
+    work->low = 0;
+    work->high = addressed->size[dim];
     rk_tensor first_slice = *addressed;
     first_slice.stride[dim] = 0;
     rk_loop_plan(&work->loop, (rk_operands){plain, index, &first_slice}, 0, false);
+    return check_positions(index, work->high);
 }
 
 static rk_status gather(const rk_task *task) {
-    const int dim = ((const rk_index_args *)task->args)->dim;
-    RK_TRY(check_positions(task->in[1], task->in[0]->size[dim]));
     job work;
-    plan(&work, GATHER, task->out[0], task->in[1], task->in[0], dim);
+    RK_TRY(plan(&work, task, GATHER, task->out[0], task->in[0]));
     rk_parallel_for(work.loop.count, 1, move_range, &work);
     return RK_OK;
 }
 
-/* A position may come twice, so threads share out another dimension than that of the positions. */
-typedef struct scattering {
-    const rk_task *task;
-    int shared;
-} scattering;
-
-static void scatter_slices(const void *context, int64_t begin, int64_t end) {
-    const scattering *whole = context;
-    const rk_task *task = whole->task;
-    const rk_index_args *args = task->args;
-    rk_tensor part[] = {
-        [PLAIN] = *task->in[0], [INDEX] = *task->in[1], [ADDRESSED] = *task->out[0]};
-    for (int k = 0; k < RK_LENGTH(part) && whole->shared != args->dim; k++)
-        part[k] = rk_narrowed(&part[k], whole->shared, begin, end - begin);
-    job work;
-    plan(&work, args->accumulate ? SCATTER_ADD : SCATTER, &part[PLAIN], &part[INDEX],
-         &part[ADDRESSED], args->dim);
+static void scatter_to_positions(const void *context, int64_t begin, int64_t end) {
+    job work = *(const job *)context;
+    work.low = begin;
+    work.high = end;
     move_range(&work, 0, work.loop.count);
 }
 
+/* A position may come twice, so threads share out the positions, and each reads the whole index.
+ * That pays only where a position stands for a long run. */
 static rk_status scatter(const rk_task *task) {
-    enum { FEWEST_SHARED = 64 }; /* so that threads seldom write to one cache line */
-    const int dim = ((const rk_index_args *)task->args)->dim;
-    const rk_tensor *index = task->in[1];
-    RK_TRY(check_positions(index, task->out[0]->size[dim]));
-    scattering whole = {task, dim};
-    for (int d = index->ndim - 1; d >= 0; d--)
-        if (d != dim && index->size[d] >= FEWEST_SHARED) whole.shared = d;
-    const int64_t count = whole.shared == dim ? 1 : index->size[whole.shared];
-    rk_parallel_for(count, rk_count(index) / count, scatter_slices, &whole);
+    enum { LONG_RUN = 64 };
+    const rk_index_args *args = task->args;
+    job work;
+    RK_TRY(plan(&work, task, args->accumulate ? SCATTER_ADD : SCATTER, task->in[0], task->out[0]));
+    const struct rk_axis *run = &work.loop.axis[0];
+    const bool shared = run->stride[INDEX] == 0 && run->size >= LONG_RUN;
+    rk_parallel_for(work.high, shared ? work.loop.count / work.high : 0, scatter_to_positions,
+                    &work);
     return RK_OK;
 }
 

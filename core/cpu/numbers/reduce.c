@@ -18,6 +18,7 @@ typedef struct job {
     const rk_reduce_args *args;
     rk_loop kept, folded;
     bool abreast;
+    bool arrays;    /* whether each result folds one array of the operand as it is */
     bool direct;    /* whether the operands are folded where they lie, with no evaluator */
     int64_t width;  /* the most results in a group */
     int64_t groups; /* in each line of `kept` */
@@ -51,9 +52,22 @@ RK_INLINE void fold_run(const job *work, evaluator *e, const rk_cursor *at, cons
     }
 }
 
+/* Where each result is the plain fold of one array, short ones are not worth a cursor. */
+RK_INLINE void fold_arrays(rk_fold fold, const job *work, const rk_cursor *group,
+                           accumulator *totals) {
+    const element *first = array_of(work, 0, group->offset);
+    const int64_t step = work->kept.axis[0].stride[0], length = work->folded.count;
+    for (int64_t i = 0; i < group->length; i++)
+        totals[i] = fold_terms(fold, first + i * step, NULL, false, length);
+}
+
 /* Folds one part of the elements of the group that `group` points at. */
 static void fold_part(const job *work, evaluator *e, const rk_cursor *group, int64_t part,
                       accumulator *totals) {
+    if (work->arrays && work->parts == 1) {
+        FOR_FOLD(work->args->fold, fold_arrays, work, group, totals);
+        return;
+    }
     const int64_t share = rk_ceil_div(work->folded.count, work->parts);
     const int64_t end = rk_min((part + 1) * share, work->folded.count);
     const int64_t longest = work->direct ? INT64_MAX : work->abreast ? 1 : BLOCK;
@@ -157,8 +171,10 @@ static void plan(job *work) {
     rk_loop_plan(&work->kept, operands, folded_dims, false);
     rk_loop_plan(&work->folded, operands, ~folded_dims, false);
     const struct rk_axis *row = &work->kept.axis[0], *line = &work->folded.axis[0];
-    work->abreast =
-        row->size >= NARROWEST_ROW && (row->stride[0] < line->stride[0] || line->size < SHORT_LINE);
+    work->arrays = work->args->formula.op == rk_op_copy && work->folded.ndim == 1 &&
+                   line->size > 1 && is_direct(task->in[0], line->stride[0]);
+    work->abreast = !work->arrays && row->size >= NARROWEST_ROW &&
+                    (row->stride[0] < line->stride[0] || line->size < SHORT_LINE);
     work->direct = folds_directly(work, (work->abreast ? row : line)->stride);
     const int64_t widest = work->abreast ? BLOCK : rk_ceil_div(RK_GRAIN, work->folded.count);
     work->width = rk_min(rk_min(row->size, BLOCK), widest);

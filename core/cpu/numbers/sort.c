@@ -8,7 +8,7 @@
 
 #include <inttypes.h>
 
-enum { FEW = 24, MOST_DIGIT_BITS = 11, SPARE_CANDIDATES = 32, COST_OF_ENTRY = 16 };
+enum { FEW = 24, MOST_DIGIT_BITS = 11, CHUNK = 16, COST_OF_ENTRY = 16 };
 
 typedef struct entry {
     rank key;
@@ -73,6 +73,13 @@ static void sort_entries(entry *entries, entry *spare, int64_t count, int64_t wa
     insert_each(entries + done, spare + done, start - done);
 }
 
+RK_INLINE bool all_above(const rank *chunk, rank bound) {
+    rank above = 1;
+#pragma omp simd reduction(& : above)
+    for (int i = 0; i < CHUNK; i++) above &= chunk[i] > bound;
+    return above;
+}
+
 static void sort_line(const job *work, const rk_cursor *at, entry *entries) {
     const lines *all = &work->all;
     const rank nan_rank = all->args->descending ? ~LAST_RANK : LAST_RANK;
@@ -83,14 +90,18 @@ static void sort_line(const job *work, const rk_cursor *at, entry *entries) {
     for (int64_t start = 0; start < all->length; start += BLOCK) {
         const run from = along(all, at, SOURCE, start);
         if (rank_block(ranks, all, from, nan_rank) > bound) continue;
-        for (int64_t i = 0; i < from.count; i++) {
-            if (ranks[i] > bound) continue;
-            if (count == work->room) {
+        for (int64_t chunk = 0; chunk < from.count; chunk += CHUNK) {
+            const int64_t end = rk_min(chunk + CHUNK, from.count);
+            if (count + end - chunk > work->room) {
                 sort_entries(entries, spare, count, work->wanted);
                 count = work->wanted;
                 bound = entries[count - 1].key;
             }
-            entries[count++] = (entry){ranks[i], (uint32_t)(start + i)};
+            if (end - chunk == CHUNK && all_above(ranks + chunk, bound)) continue;
+            for (int64_t i = chunk; i < end; i++) {
+                entries[count] = (entry){ranks[i], (uint32_t)(start + i)};
+                count += ranks[i] <= bound;
+            }
         }
     }
     sort_entries(entries, spare, count, work->wanted);
@@ -113,7 +124,7 @@ static rk_status sort(const rk_task *task) {
         return rk_fail(RK_ERROR_SHAPE, "cannot sort lines of %" PRId64 " elements: the limit is %u",
                        length, UINT32_MAX);
     work.wanted = task->out[0]->size[work.all.args->dim];
-    work.room = rk_min(length, 2 * work.wanted + SPARE_CANDIDATES);
+    work.room = rk_min(length, 2 * work.wanted + CHUNK + CHUNK / 2);
     work.parts = rk_min(count, rk_thread_count());
     const size_t bytes = (size_t)(2 * work.room * work.parts) * sizeof(entry);
     RK_TRY(rk_pool_take((void **)&work.memory, bytes));
