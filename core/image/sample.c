@@ -27,15 +27,15 @@ static void lanczos_weights(double weight[MOST_TAPS], double t) {
 }
 
 /* False if the place is off the image, as NaN is. */
-static bool find_taps(taps *out, const rk_sampling *how, double place, int64_t length) {
+RK_INLINE bool find_taps(taps *out, rk_filter filter, double margin, double place, int64_t length) {
     static const int counts[] = {1, 2, 4, MOST_TAPS};
     const double last = (double)(length - 1);
-    if (!(place >= -how->margin && place <= last + how->margin)) return false;
-    place = (place < 0 ? 0 : place > last ? last : place) + (how->filter == RK_NEAREST ? 0.5 : 0);
+    if (!(place >= -margin && place <= last + margin)) return false;
+    place = (place < 0 ? 0 : place > last ? last : place) + (filter == RK_NEAREST ? 0.5 : 0);
     const int64_t left = (int64_t)place;
     const double t = place - (double)left;
-    out->count = counts[how->filter];
-    switch (how->filter) {
+    out->count = counts[filter];
+    switch (filter) {
     case RK_NEAREST: out->weight[0] = 1; break;
     case RK_LINEAR: out->weight[0] = 1 - t, out->weight[1] = t; break;
     case RK_CUBIC: rk_cubic_weights(out->weight, t); break;
@@ -44,7 +44,7 @@ static bool find_taps(taps *out, const rk_sampling *how, double place, int64_t l
     for (int k = 0; k < out->count; k++) {
         const int64_t wanted = left + k - (out->count - 1) / 2;
         const int64_t nearest = rk_min(rk_max(wanted, 0), length - 1);
-        out->position[k] = how->filter == RK_CUBIC && nearest != wanted ? OUTSIDE : nearest;
+        out->position[k] = filter == RK_CUBIC && nearest != wanted ? OUTSIDE : nearest;
     }
     return true;
 }
@@ -54,7 +54,8 @@ typedef struct job {
     rk_sampling how;
 } job;
 
-static double blend(const job *j, int64_t channel, const taps *rows, const taps *columns) {
+RK_INLINE double blend(rk_dtype dtype, const job *j, int64_t channel, const taps *rows,
+                       const taps *columns) {
     double sum = 0;
     for (int r = 0; r < rows->count; r++) {
         const int64_t y = rows->position[r], start = (channel * j->from.height + y) * j->from.width;
@@ -62,25 +63,36 @@ static double blend(const job *j, int64_t channel, const taps *rows, const taps 
             const int64_t x = columns->position[c];
             const bool inside = y != OUTSIDE && x != OUTSIDE;
             sum += rows->weight[r] * columns->weight[c] *
-                   (inside ? rk_pixel(j->from.data, j->from.dtype, start + x) : j->how.fill);
+                   (inside ? rk_pixel(j->from.data, dtype, start + x) : j->how.fill);
         }
     }
     return sum;
 }
 
-static void sample_pixels(const void *context, int64_t begin, int64_t end) {
-    const job *j = context;
+RK_INLINE void sample_range(rk_dtype dtype, rk_filter filter, const job *j, int64_t begin,
+                            int64_t end) {
     const int64_t area = j->to.height * j->to.width;
     taps rows = {0}, columns = {0};
     for (int64_t at = begin; at < end; at++) {
         const double y = rk_pixel(j->field.data, j->field.dtype, at);
         const double x = rk_pixel(j->field.data, j->field.dtype, area + at);
-        const bool on_image = find_taps(&rows, &j->how, y, j->from.height) &&
-                              find_taps(&columns, &j->how, x, j->from.width);
+        const bool on_image = find_taps(&rows, filter, j->how.margin, y, j->from.height) &&
+                              find_taps(&columns, filter, j->how.margin, x, j->from.width);
         for (int64_t channel = 0; channel < j->to.channels; channel++)
-            rk_set_pixel(j->to.data, j->to.dtype, channel * area + at,
-                         on_image ? blend(j, channel, &rows, &columns) : j->how.fill);
+            rk_set_pixel(j->to.data, dtype, channel * area + at,
+                         on_image ? blend(dtype, j, channel, &rows, &columns) : j->how.fill);
     }
+}
+
+/* The two filters that augmentation uses get loops of their own. */
+static void sample_pixels(const void *context, int64_t begin, int64_t end) {
+    const job j = *(const job *)context;
+    if (j.how.filter == RK_NEAREST)
+        RK_FOR_PIXEL_TYPE(j.to.dtype, sample_range, RK_NEAREST, &j, begin, end);
+    else if (j.how.filter == RK_LINEAR)
+        RK_FOR_PIXEL_TYPE(j.to.dtype, sample_range, RK_LINEAR, &j, begin, end);
+    else
+        sample_range(j.to.dtype, j.how.filter, &j, begin, end);
 }
 
 rk_status rk_image_sample(rk_tensor *result, const rk_tensor *source, const rk_tensor *field,

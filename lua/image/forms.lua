@@ -7,6 +7,7 @@ local forms = {}
 ---@param name string
 ---@param message string a format
 ---@param ... any
+---@return any never
 function forms.fail(name, message, ...)
   error(("image.%s: " .. message):format(name, ...), 0)
 end

@@ -46,6 +46,8 @@ function image.scale(...)
     mode, width, height = height, parse_size(width, old_height, old_width)
   end
   forms.expect_numbers("scale", width, height)
+  ---@cast width number
+  ---@cast height number
   if not (width >= 0 and height >= 0) then
     forms.fail("scale", "the size %sx%s is negative", width, height)
   end

@@ -106,11 +106,14 @@ function paths.files(folder, wanted)
     error("paths.files: expected a pattern or a function, got " .. kind, 2)
   end
   local names, at = paths.dir(checked(folder, "files")) or {}, 0
-  local test = type(wanted) == "function" and wanted or string.find
+  local test = type(wanted) == "function" and wanted
+    or function(name)
+      return name:find(wanted or "")
+    end
   return function()
     repeat
       at = at + 1
-    until not names[at] or not wanted or test(names[at], kind == "string" and wanted or nil)
+    until not names[at] or test(names[at])
     return names[at]
   end
 end

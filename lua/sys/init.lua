@@ -47,7 +47,7 @@ end
 function sys.execute(command, format)
   local pipe = assert(io.popen("exec 2>&1\n" .. command))
   local output = pipe:read(format or "*a") or ""
-  pipe:read("*a") -- or the command would die of a broken pipe
+  local _ = pipe:read("*a") -- or the command would die of a broken pipe
   pipe:close()
   return tostring(output):match("^.*%S", tostring(output):find("%S")) or ""
 end

@@ -7,11 +7,14 @@
 
 enum { INTERRUPTED = 128 + SIGINT };
 
+/* LUA_CPATH may replace a native module, such as the GPU's. LUA_PATH comes after the install's
+ * packages, since in a Torch7 user's shell it leads to Torch7's. */
 static const char start[] =
     "local prefix, words = ...\n"
     "local lua = prefix .. '/" RK_LUA_DIR "/?'\n"
     "package.path = lua .. '.lua;' .. lua .. '/init.lua;' .. package.path\n"
-    "package.cpath = prefix .. '/" RK_LUA_LIB_DIR "/?.so;' .. package.cpath\n"
+    "local chosen = (os.getenv('LUA_CPATH') or ''):gsub(';;.*', ''):gsub('.+', '%0;')\n"
+    "package.cpath = chosen .. prefix .. '/" RK_LUA_LIB_DIR "/?.so;' .. package.cpath\n"
     "return require('th')(words, '" RK_VERSION "')\n";
 
 int main(int count, char **words) {

@@ -3,15 +3,15 @@ local Threads = require("threads.threads")
 local native = require("threads.native")
 
 ---@class threads
----@overload fun(count: integer, ...: fun(thread: integer): ...): threads.Threads, any[][]
-local threads = setmetatable({
+local threads = {
   Condition = native.Condition,
   Mutex = native.Mutex,
   Queue = require("threads.queue"),
   Thread = native.Thread,
   Threads = Threads,
   safe = require("threads.safe"),
-}, { __index = Threads, __call = getmetatable(Threads).__call })
+}
+setmetatable(threads, { __index = Threads, __call = getmetatable(Threads).__call })
 
 rawset(_G, "threads", threads)
 return threads

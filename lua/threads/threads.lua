@@ -92,7 +92,7 @@ local function start(count)
     is_specific = true,
     is_running = true,
     guard = guard,
-  }, Threads)
+  }, Threads --[[@as table]])
 end
 
 ---@param count integer

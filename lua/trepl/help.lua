@@ -119,6 +119,7 @@ end
 ---@return any value
 ---@return any owner the value of which it is a field
 local function look_up(name)
+  ---@type any, any
   local value, owner = _G, nil
   for field in name:gmatch("[%w_]+") do
     local ok, found = pcall(function()

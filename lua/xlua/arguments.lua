@@ -60,7 +60,7 @@ end
 ---@return string
 function arguments.usage(name, description, example, ...)
   local lines = { description and name .. ": " .. description or name, "usage:" }
-  for _, parameter in ipairs((...) and (...).tabled or { ... }) do
+  for _, parameter in ipairs({ ... }) do
     lines[#lines + 1] = type(parameter) == "table" and describe(parameter) or "or:"
   end
   lines[#lines + 1] = example

@@ -43,6 +43,12 @@ describe("th", function()
     assert.equal("db\tb\tb\t4\n", output)
   end)
 
+  it("searches LUA_CPATH before its own native modules", function()
+    local source =
+      "os.execute(\"LUA_CPATH='mine/?.so;;' \" .. arg[-1] .. \" -e 'print(package.cpath)'\")"
+    assert.matches("^mine/%?%.so;/[^;]*/lib/lua/5.1/%?%.so;", (shell.script(source)))
+  end)
+
   it("fails with the script's traceback, and none of its own", function()
     local output, status = shell.script("local function f() error('boom') end\nf()")
     assert.matches(
