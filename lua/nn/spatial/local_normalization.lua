@@ -137,14 +137,17 @@ end
 ---@class nn.SpatialDivisiveNormalization: nn.Module
 local Divisive = define("nn.SpatialDivisiveNormalization", "nn.Module")
 
+---@param self nn.Module
 ---@param planes? integer
 ---@param kernel? torch.Tensor
 ---@param threshold? number
 ---@param thresval? number
-function Divisive:__init(planes, kernel, threshold, thresval)
+local function set_up_divisive(self, planes, kernel, threshold, thresval)
   set_up(self, planes, kernel)
   self.threshold, self.thresval = threshold or 1e-4, thresval or threshold or 1e-4
 end
+
+Divisive.__init = set_up_divisive
 
 ---@param self table
 ---@param input torch.Tensor
@@ -185,7 +188,7 @@ local Contrastive = define("nn.SpatialContrastiveNormalization", "nn.Module")
 
 ---@param ... any as for SpatialDivisiveNormalization
 function Contrastive:__init(...)
-  Divisive.__init(self, ...)
+  set_up_divisive(self, ...)
   self.normalizer = nn.Sequential()
     :add(nn.SpatialSubtractiveNormalization(...))
     :add(nn.SpatialDivisiveNormalization(...))

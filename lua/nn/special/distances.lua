@@ -102,6 +102,12 @@ local Cosine = formula.define("nn.Cosine", {
   end,
 })
 
+---@param self nn.Module
+---@param stdv? number
+local function draw_weight(self, stdv)
+  draw(self.weight, stdv, self.weight:size(1))
+end
+
 ---@param inputSize integer
 ---@param outputSize integer
 function Cosine:__init(inputSize, outputSize)
@@ -110,10 +116,7 @@ function Cosine:__init(inputSize, outputSize)
   self:reset()
 end
 
----@param stdv? number
-function Cosine:reset(stdv)
-  draw(self.weight, stdv, self.weight:size(1))
-end
+Cosine.reset = draw_weight
 
 ---@param matrix torch.Tensor features x centres
 ---@param count integer
@@ -182,7 +185,7 @@ function Euclidean:__init(inputSize, outputSize)
   self:reset()
 end
 
-Euclidean.reset = Cosine.reset
+Euclidean.reset = draw_weight
 
 ---The distance from the input to each column of the weight, with the axes of each column
 ---stretched by the learned `diagCov`.
@@ -200,7 +203,7 @@ end
 
 ---@param stdv? number
 function WeightedEuclidean:reset(stdv)
-  Euclidean.reset(self, stdv)
+  draw_weight(self, stdv)
   self.diagCov:fill(1)
 end
 

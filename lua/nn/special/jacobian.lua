@@ -175,7 +175,7 @@ local function checks(varied)
   ---@param module nn.Module
   ---@param input torch.Tensor
   ---@param param? torch.Tensor
-  ---@param dparam torch.Tensor
+  ---@param dparam? torch.Tensor
   ---@return torch.Tensor
   function set.backward(module, input, param, dparam)
     return by_output(module, input, (param or varied(input)):nElement(), function(unit)

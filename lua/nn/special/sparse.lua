@@ -6,8 +6,8 @@ local torch = require("torch")
 ---@class nn.SparseBatch
 ---@field count integer of samples
 ---@field keys? torch.Tensor the feature of each entry, on the host; nil if there are no entries
----@field samples torch.Tensor the sample of each entry, on the host
----@field values torch.Tensor
+---@field samples? torch.Tensor the sample of each entry, on the host
+---@field values? torch.Tensor
 
 local sparse = {}
 
@@ -42,9 +42,7 @@ function sparse.batch(module, keys, values, lengths, features)
     local count = part and part:nElement() or 0
     if count ~= total then check.fail(module, "expected %d %s, got %d", total, name, count) end
   end
-  if not keys or total == 0 then
-    return { count = #lengths } --[[@as nn.SparseBatch]]
-  end
+  if not keys or total == 0 then return { count = #lengths } end
   local worst = keys:min() < 1 and keys:min() or keys:max()
   check.that(module, worst >= 1 and worst <= features, "features from 1 to " .. features, worst)
 

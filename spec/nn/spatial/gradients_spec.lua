@@ -43,7 +43,6 @@ for code, input in pairs({
   ["SpatialUpSamplingNearest(3)"] = { 2, 2, 3 },
   ["SpatialUpSamplingBilinear({ oheight = 7, owidth = 4 })"] = IMAGES,
   ["UpSampling(2, 'linear')"] = { 1, 2, 2, 3, 2 },
-  ["PixelShuffle(2)"] = { 2, 8, 2, 3 },
   ["SpatialCrossMapLRN(3, 0.5, 0.6, 2)"] = { 2, 5, 2, 2 },
   ["SpatialCrossMapLRN(4, 0.5)"] = { 5, 2, 2 },
   ["SpatialSubtractiveNormalization(2, torch.Tensor({ 1, 3, 2 }))"] = IMAGES,

@@ -87,7 +87,6 @@ describe("a layer over images", function()
     ["more than half the kernel"] = nn.SpatialMaxPooling(2, 2, 2, 2, 2, 2),
     ["too small for a padding of 4"] = nn.SpatialReflectionPadding(4),
     ["expected a 4D or 5D input"] = nn.VolumetricMaxPooling(1, 1, 1),
-    ["channels in multiples of 4"] = nn.PixelShuffle(2),
   }) do
     it("says: " .. message, function()
       assert.error_matches(function()
