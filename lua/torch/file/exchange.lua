@@ -6,7 +6,7 @@ local writer = require("torch.file.writer")
 
 local exchange = {}
 
----Like `torch.serialize`. `outside` is asked once about each table, function and userdata, and
+---Like `torch.serialize`. `outside` is asked about each table, function and userdata, and
 ---may return a token to stand for it.
 ---@param object any
 ---@param outside fun(value: any): string?

@@ -192,7 +192,7 @@ local function write_instance(walk, depth, object, class)
   end
   local fields = {}
   for key, value in next, object do
-    if writer.is_writable(value) then
+    if writer.is_writable(value) or (walk.outside and walk.outside(value)) then
       fields[key] = value
     else
       format.warn(
