@@ -74,6 +74,16 @@ local function window_starts(phases, room, count)
   return starts:long()
 end
 
+---For each row, every element of `a` plus every element of `b`.
+---@param a torch.Tensor
+---@param b torch.Tensor
+---@return torch.Tensor
+local function all_sums(a, b)
+  local shape = torch.LongStorage({ a:size(1), a:size(2), b:size(2) })
+  local first, second = a:view(shape[1], -1, 1), b:view(shape[1], 1, -1)
+  return torch.add(first:expand(shape), second:expand(shape)):view(shape[1], -1)
+end
+
 ---@param self table
 ---@param axes string[] in the order of the dimensions
 ---@param input torch.Tensor
@@ -89,8 +99,9 @@ local function choose_fractionally(self, axes, input)
   local phases = self.randomSamples:view(planes, #axes)
   phases = torch.type(phases) == "torch.DoubleTensor" and phases or phases:float()
 
-  -- planes x windows x elements of a window, refined by one axis at a time
-  local candidates = torch.LongTensor():range(0, planes - 1):view(planes, 1, 1)
+  -- The first element of each window, and the way from there to the others, one axis at a time.
+  local corners = torch.LongTensor():range(0, planes - 1):view(planes, 1)
+  local steps = torch.LongTensor(1, 1):zero()
   for a, axis in ipairs(axes) do
     local length, size = input:size(lead + a), self["poolSize" .. axis]
     local count = math.floor(self["out" .. axis] or length * self["ratio" .. axis])
@@ -98,17 +109,13 @@ local function choose_fractionally(self, axes, input)
       check.fail(self, "%d windows of size %d do not fit in a size of %d", count, size, length)
     end
     local starts = window_starts(phases:narrow(2, self.phase_column[axis], 1), length - size, count)
-    local shape = torch.LongStorage({ planes, candidates:size(2), count, candidates:size(3), size })
-    candidates = (candidates:view(planes, shape[2], 1, shape[4], 1):expand(shape) * length)
-      :add(starts:view(planes, 1, count, 1, 1):expand(shape))
-      :add(torch.LongTensor():range(0, size - 1):expand(shape))
-      :view(planes, shape[2] * count, -1)
+    corners = all_sums(corners:mul(length), starts)
+    steps = all_sums(steps:mul(length), torch.LongTensor():range(0, size - 1):view(1, size))
     sizes[lead + a] = count
   end
-  candidates:add(1)
-  local _, best =
-    input:contiguous():view(-1):index(1, candidates:view(-1)):viewAs(candidates):max(3)
-  return candidates:gather(3, best:long()):view(sizes)
+  local candidates = all_sums(corners:add(1):view(1, -1), steps):view(-1)
+  local _, best = input:contiguous():view(-1):index(1, candidates):view(-1, steps:size(2)):max(2)
+  return corners:view(-1):add(steps[1]:index(1, best:long():view(-1))):view(sizes)
 end
 
 ---@param class table
