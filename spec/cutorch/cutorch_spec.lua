@@ -198,6 +198,13 @@ gpu.describe("cutorch with two GPUs", function(cutorch)
     assert.same({ { 2, 8 }, { 4, 10 }, { 6, 12 } }, y:totable())
   end)
 
+  it("copies only after the work queued on the target", function()
+    local x = torch.CudaTensor(4):fill(1)
+    cutorch.setDevice(2)
+    local y = torch.CudaTensor(4):zero():copy(x)
+    assert.same({ 4, 4 }, { x:sum(), y:sum() })
+  end)
+
   it("names both when they are mixed", function()
     local x = torch.CudaTensor(2)
     cutorch.setDevice(2)

@@ -112,13 +112,8 @@ end
 ---@return any
 function GPU:type(type, tensorCache)
   if not type then return self._type end
-  local gpu = placing.is_gpu_type(type) and self.device or nil
   buffers_of[self], self._input = nil, nil
-  placing.on(gpu, function()
-    parent.type(self, type, tensorCache)
-  end)
-  placing.settle(self.modules[1], gpu)
-  return self
+  return placing.convert(self, type, tensorCache, self.device)
 end
 
 ---Moves the module to another GPU.

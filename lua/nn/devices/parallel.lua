@@ -62,13 +62,8 @@ end
 ---@return any
 function Parallel:type(type, tensorCache)
   if not type then return self._type end
-  local gpu = placing.is_gpu_type(type) and self.gpuAssignments[1] or nil
   replicas_of[self] = nil
-  placing.on(gpu, function()
-    parent.type(self, type, tensorCache)
-  end)
-  placing.settle(self.modules[1], gpu)
-  return self
+  return placing.convert(self, type, tensorCache, self.gpuAssignments[1])
 end
 
 ---@return torch.Tensor weights

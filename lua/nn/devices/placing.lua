@@ -63,10 +63,25 @@ end
 ---@param module nn.Module
 ---@param gpu integer?
 function placing.settle(module, gpu)
-  if not gpu then return end
+  if not (module and gpu) then return end
   placing.on(gpu, function()
     move(module, {})
   end)
+end
+
+---Converts a container of one module to a type, and if that is a GPU's, puts it on this one.
+---@param container nn.Container
+---@param type_name string
+---@param cache table?
+---@param gpu integer?
+---@return nn.Container container
+function placing.convert(container, type_name, cache, gpu)
+  gpu = placing.is_gpu_type(type_name) and gpu or nil
+  placing.on(gpu, function()
+    torch.getmetatable("nn.Container").type(container, type_name, cache)
+  end)
+  placing.settle(container.modules[1], gpu)
+  return container
 end
 
 ---Copies a tensor into a buffer on a GPU, reusing the buffer if it suits.
