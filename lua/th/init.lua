@@ -107,7 +107,8 @@ local function report(message)
   if not message then return FAILED end
   io.stdout:flush()
   io.stderr:write("th: ", message, "\n")
-  return message:find("^[^\n]*interrupted!") and INTERRUPTED or FAILED
+  local by_user = require("th.native").was_interrupted() and message:find("interrupted!", 1, true)
+  return by_user and INTERRUPTED or FAILED
 end
 
 ---Runs the command of a package: the function that its module NAME.main returns.

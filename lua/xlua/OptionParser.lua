@@ -67,7 +67,7 @@ end
 function OptionParser:fail(message)
   io.stderr:write(message, "\n")
   self:help()
-  os.exit(1)
+  os.exit(1, true)
 end
 
 ---Reads the global `arg`.
@@ -94,7 +94,7 @@ function OptionParser:parse(options)
   end
   if options.help then
     self:help()
-    os.exit(0)
+    os.exit(0, true)
   end
   for _, option in ipairs(self.option_descriptions) do
     if options[option.dest] == nil then options[option.dest] = option.default end

@@ -87,6 +87,10 @@ describe("th", function()
       )
     end)
 
+    it("is not confused with an error of the same words", function()
+      assert.equal(1, select(2, shell.script("error('interrupted!', 0)")))
+    end)
+
     it("ends a compiled loop", function()
       local output, status = shell.script(INTERRUPT .. "while true do end")
       assert.matches("interrupted!", output)

@@ -8,4 +8,8 @@ function native.watch() end
 ---Makes Ctrl-C raise "interrupted!" in compiled loops too, and never end the process.
 function native.watch_session() end
 
+---Whether Ctrl-C has ever raised its error.
+---@return boolean
+function native.was_interrupted() end
+
 return native

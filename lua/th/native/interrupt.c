@@ -9,17 +9,20 @@
 #include <luajit.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <sys/time.h>
 #include <unistd.h>
 
 static lua_State *watched;
 static pthread_t watched_thread;
 static volatile sig_atomic_t is_session;
+static bool has_raised;
 
 static void raise_error(lua_State *L, lua_Debug *where) {
     (void)where;
     lua_sethook(L, NULL, 0, 0);
     alarm(0);
+    has_raised = true;
     lua_pushliteral(L, "interrupted!");
     lua_error(L);
 }
@@ -93,9 +96,16 @@ static int watch_session(lua_State *L) {
     return 0;
 }
 
+static int was_interrupted(lua_State *L) {
+    lua_pushboolean(L, has_raised);
+    return 1;
+}
+
 int luaopen_th_native(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"watch", watch}, {"watch_session", watch_session}, {NULL}};
+    static const luaL_Reg functions[] = {{"watch", watch},
+                                         {"watch_session", watch_session},
+                                         {"was_interrupted", was_interrupted},
+                                         {NULL}};
     luaL_newlib(L, functions);
     return 1;
 }
