@@ -33,15 +33,4 @@ function Queue:dojob()
   return values.call(transfer.codec(self.serialization).decode(assert(self.channel:take())))
 end
 
----Unlike the default, which would drop the channel, this fails unless it is going to a thread.
----@param file torch.File
-function Queue:write(file)
-  file:writeObject({ self.channel, self.serialization })
-end
-
----@param file torch.File
-function Queue:read(file)
-  self.channel, self.serialization = unpack(file:readObject())
-end
-
 return home.Queue
