@@ -146,8 +146,8 @@ struct rk_layer {
 /* Makes descriptors known by name when the library loads: RK_REGISTER_LAYERS(&tanh, &sigmoid) */
 #define RK_REGISTER_LAYERS(...)                                                                    \
     RK_AT_LOAD void register_layers(void) {                                                        \
-        const rk_layer *const listed[] = {__VA_ARGS__};                                            \
-        for (int i = 0; i < RK_LENGTH(listed); i++) rk_layer_register(listed[i]);                  \
+        const rk_layer *const listed[] = {__VA_ARGS__, NULL};                                      \
+        for (int i = 0; listed[i]; i++) rk_layer_register(listed[i]);                              \
     }
 
 void rk_layer_register(const rk_layer *layer);

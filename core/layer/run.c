@@ -168,9 +168,11 @@ static rk_status run_methods(rk_call *call, bool accumulate, double scale) {
     const rk_layer *layer = call->layer;
     const bool propagate = call->grad_inputs != NULL;
     if (propagate) RK_TRY(place_grad_inputs(call));
-    const bool lacking = propagate ? !layer->update_grad_input : !layer->acc_grad_parameters;
+    const bool lacking =
+        (propagate && !layer->update_grad_input) || (accumulate && !layer->acc_grad_parameters);
     if (layer->backward && (lacking || (propagate && accumulate)))
         return layer->backward(call, scale);
+    if (lacking) return rk_fail(RK_ERROR_STATE, "this layer has no gradient");
     /* First, since a layer that works in place overwrites grad_output. */
     if (accumulate) RK_TRY(layer->acc_grad_parameters(call, scale));
     return propagate ? layer->update_grad_input(call) : RK_OK;

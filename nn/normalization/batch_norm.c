@@ -25,9 +25,10 @@ static rk_status infer_shape(const rk_call *call, rk_shape *output) {
     if (input->size[dim] != channels)
         return rk_fail(RK_ERROR_SHAPE, "expected %" PRId64 " features in dimension %d, got %s",
                        channels, dim + 1, RK_SIZES(input));
-    const rk_tensor *others[] = {call->param[WEIGHT], call->param[BIAS],
-                                 call->buffer[RUNNING_VARIANCE]};
-    for (int i = 0; i < RK_LENGTH(others); i++)
+    enum { OTHERS = 3 };
+    const rk_tensor *others[OTHERS] = {call->param[WEIGHT], call->param[BIAS],
+                                       call->buffer[RUNNING_VARIANCE]};
+    for (int i = 0; i < OTHERS; i++)
         if (others[i] && rk_count(others[i]) != channels)
             return rk_fail(RK_ERROR_SHAPE,
                            "weight, bias and running_var must have the %" PRId64

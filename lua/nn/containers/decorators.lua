@@ -176,7 +176,7 @@ function DontCast:type(type)
   return self
 end
 
----@return nn.DontCast self
+---@return nn.Container self
 function DontCast:clearState()
   self._input, self._gradOutput = nil, nil
   return Decorator.clearState(self)

@@ -210,8 +210,8 @@ local RReLU = define("nn.RReLU", "nn.Module", "RReLU")
 ---@param inplace? boolean
 function RReLU:__init(lower, upper, inplace)
   Module.__init(self)
-  self.lower = check.number(self, "lower", lower or 1 / 8)
-  self.upper = check.number(self, "upper", upper or 1 / 3)
+  self.lower = check.number(self, "lower", lower or (1 / 8))
+  self.upper = check.number(self, "upper", upper or (1 / 3))
   check.that(
     self,
     self.lower >= 0 and self.lower <= self.upper,

@@ -122,7 +122,7 @@ end
 
 ---@param stdv? number
 function Mul:reset(stdv)
-  draw(self.weight, stdv, self.weight:nElement())
+  draw(self.weight, stdv, 1)
 end
 
 ---Multiplies by a learned weight, which is repeated along its dimensions of size 1 and over the
@@ -139,7 +139,10 @@ function CMul:__init(...)
   self:reset()
 end
 
-CMul.reset = Mul.reset
+---@param stdv? number
+function CMul:reset(stdv)
+  draw(self.weight, stdv, self.weight:nElement())
+end
 
 ---An embedding: replaces each position in the input with that row of the weight.
 ---@class nn.LookupTable: nn.Module

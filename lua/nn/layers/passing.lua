@@ -123,13 +123,15 @@ end
 ---@return nn.Value
 function PrintSize:updateOutput(input)
   print(("%s:input %s"):format(self.prefix, sizes_of(input)))
-  return Identity.updateOutput(self, input)
+  self.output = input
+  return input
 end
 
----@param input nn.Value
+---@param _ nn.Value
 ---@param gradOutput nn.Value
 ---@return nn.Value
-function PrintSize:updateGradInput(input, gradOutput)
+function PrintSize:updateGradInput(_, gradOutput)
   print(("%s:gradOutput %s"):format(self.prefix, sizes_of(gradOutput)))
-  return Identity.updateGradInput(self, input, gradOutput)
+  self.gradInput = gradOutput
+  return gradOutput
 end
