@@ -92,7 +92,7 @@ static void measure(const rk_task *task, const strip *s) {
     const rk_batch_norm_args *args = task->args;
     const element *x = rk_data(task->in[0]);
     const double count = (double)(s->batch * s->inner);
-    _Alignas(64) element origin[WIDTH];
+    _Alignas(64) element origin[WIDTH] = {0};
     sums totals;
     clear_sums(&totals, s);
     for (int64_t c = s->first; c < s->first + s->channels; c++)
@@ -113,7 +113,7 @@ static void normalise_channels(const void *context, int64_t begin, int64_t end) 
     const rk_batch_norm_args *args = task->args;
     const element *x = rk_data(task->in[0]);
     element *y = rk_data(task->out[Y]);
-    factors f;
+    factors f = {0};
     for (strip s = strip_before(task->in[0], begin); next_strip(&s, end);) {
         if (args->training) measure(task, &s);
         for (int64_t c = s.first; c < s.first + s.channels; c++) {
@@ -138,7 +138,7 @@ static void differentiate_channels(const void *context, int64_t begin, int64_t e
     const rk_batch_norm_args *args = task->args;
     const element *x = rk_data(task->in[0]), *dy = rk_data(task->in[1]);
     element *dx = rk_data(task->out[0]);
-    factors f;
+    factors f = {0};
     sums totals;
     for (strip s = strip_before(task->in[0], begin); next_strip(&s, end);) {
         const double count = (double)(s.batch * s.inner);

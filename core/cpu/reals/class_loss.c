@@ -58,7 +58,7 @@ static rk_status class_loss(const rk_task *task) {
     const rk_class_loss_args *args = task->args;
     const int64_t lines = rk_count(task->in[TARGET]);
     const int64_t cost = task->out[2] ? task->in[X]->size[1] * EXPONENTIAL_COST : 1;
-    const int64_t share = rk_max(rk_ceil_div(lines, PARTS), RK_GRAIN / cost);
+    const int64_t share = 1 + rk_max(lines / PARTS, RK_GRAIN / cost);
     const int64_t parts = rk_ceil_div(lines, share);
     double losses[PARTS], weights[PARTS], loss = 0, total = 0;
     rk_parallel_for(parts, share * cost, add_up_parts, &(job){task, lines, share, losses, weights});
