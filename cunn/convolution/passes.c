@@ -118,7 +118,7 @@ static rk_status run_samples(rk_stream *stream, const convolution *given) {
 /* A batch of more elements than cuDNN can count goes in pieces. */
 static rk_status run(rk_stream *stream, convolution whole) {
     const int64_t batch = whole.x->size[0];
-    const int64_t sample = rk_max(rk_count(whole.x), rk_count(whole.y)) / batch;
+    const int64_t sample = rk_max(1, rk_max(rk_count(whole.x), rk_count(whole.y)) / batch);
     const int64_t most = rk_max(1, INT_MAX / sample);
     for (int64_t first = 0; first < batch; first += most) {
         const rk_tensor x = rk_narrowed(whole.x, 0, first, rk_min(most, batch - first));

@@ -18,8 +18,11 @@ local cudnn = setmetatable({ version = driver.cudnn_version, verbose = false }, 
     if switches[key] then return driver.setting(key) end
   end,
   __newindex = function(self, key, value)
-    if switches[key] then return driver.setting(key, value) end
-    rawset(self, key, value)
+    if switches[key] then
+      driver.setting(key, value)
+    else
+      rawset(self, key, value)
+    end
   end,
 })
 _G.cudnn = cudnn
