@@ -1,0 +1,10 @@
+---@type table<string, onnx.Converter> by the name of a class
+local converters = {}
+for _, subject in ipairs({ "pointwise", "weights", "images", "shapes" }) do
+  for names, converter in pairs(require("onnx.layers." .. subject)) do
+    for name in names:gmatch("%w+") do
+      converters["nn." .. name] = converter
+    end
+  end
+end
+return converters
