@@ -31,7 +31,7 @@ RK_INLINE element to_element(double value) {
 
 /* The C library has vector forms of these (libmvec), within 4 units in the last place, but
  * declares them only under -ffast-math. pow stays scalar, so that whole powers are exact. */
-#ifdef RK_HAVE_LIBMVEC
+#if defined RK_HAVE_LIBMVEC && !defined __clang__
 #define VECTORISED(name)                                                                           \
     __attribute__((simd("notinbranch"))) __typeof__(name) name;                                    \
     __attribute__((simd("notinbranch"))) __typeof__(name##f) name##f

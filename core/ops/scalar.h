@@ -44,11 +44,11 @@ RK_INLINE bool is_nan(element x) {
 
 /* Both pass NaN on. */
 RK_INLINE element cmax(element x, element u) {
-    return (x < u) | is_nan(u) ? u : x;
+    return ((x < u) | is_nan(u)) ? u : x;
 }
 
 RK_INLINE element cmin(element x, element u) {
-    return (x > u) | is_nan(u) ? u : x;
+    return ((x > u) | is_nan(u)) ? u : x;
 }
 
 RK_INLINE element sigmoid(element x) {

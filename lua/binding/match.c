@@ -244,6 +244,27 @@ static uint64_t key_of(const matcher *m) {
     return key;
 }
 
+/* Pushes the __torch_function of the table at `index`, or of one of its items, if there is any. */
+static bool push_override(lua_State *L, int index) {
+    if (luaL_getmetafield(L, index, "__torch_function")) return true;
+    for (int i = (int)lua_objlen(L, index); i > 0; i--) {
+        lua_rawgeti(L, index, i);
+        const bool found = lua_istable(L, -1) && luaL_getmetafield(L, -1, "__torch_function");
+        lua_remove(L, found ? -2 : -1);
+        if (found) return true;
+    }
+    return false;
+}
+
+/* Calls the function on top of the stack with `name` and the arguments. */
+static int call_override(lua_State *L, const char *name) {
+    lua_insert(L, 1);
+    lua_pushstring(L, name);
+    lua_insert(L, 2);
+    lua_call(L, lua_gettop(L) - 1, LUA_MULTRET);
+    return lua_gettop(L);
+}
+
 int rkl_dispatch(lua_State *L) {
     rkl_overloads *all = lua_touserdata(L, lua_upvalueindex(1));
     rkl_enter(L);
@@ -252,6 +273,8 @@ int rkl_dispatch(lua_State *L) {
     m.L = args.L = L;
     m.args = &args;
     read_arguments(&m);
+    for (int i = 1; i <= m.count; i++)
+        if (m.at[i].sorts & SORT(LIST) && push_override(L, i)) return call_override(L, all->name);
     const uint64_t key = key_of(&m);
     rkl_match *known = &all->known[(key * 0x9e3779b97f4a7c15U >> 32) % RK_LENGTH(all->known)];
     if (key != 0 && known->key == key) {

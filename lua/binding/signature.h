@@ -27,7 +27,10 @@
  *
  * `=VALUE` gives a default, as the caller would write it. `?` lets a parameter be left out: it is
  * then NULL, false, 0, or RKL_NO_DIM. Adjacent rows with one name are tried in order, and within a
- * row an optional parameter takes an argument if the rest can still match. */
+ * row an optional parameter takes an argument if the rest can still match.
+ *
+ * A table whose metatable has __torch_function stands in for a tensor. If one is an argument, or an
+ * item of one, that function gets the call: first the name, as in "torch.add" or "Tensor:add". */
 #ifndef RK_BINDING_SIGNATURE_H
 #define RK_BINDING_SIGNATURE_H
 
