@@ -1,0 +1,149 @@
+---@meta
+
+---The native maths methods. Each has several calling forms, which docs/tensors.md gives.
+
+---@alias torch.TensorMethod fun(self: torch.Tensor, ...: any): torch.Tensor
+---@alias torch.NumberMethod fun(self: torch.Tensor, ...: any): number
+---@alias torch.TestMethod fun(self: torch.Tensor, other?: torch.Tensor): boolean
+
+---Returns values and their positions.
+---@alias torch.PickingMethod fun(self: torch.Tensor, ...: any): torch.Tensor, torch.Tensor
+
+---Returns a number, or given a dimension a tensor; max and min then return positions too.
+---@alias torch.ReducingMethod fun(self: torch.Tensor, ...: any): any, any
+
+---@class torch.Tensor
+---@field abs torch.TensorMethod
+---@field acos torch.TensorMethod
+---@field add torch.TensorMethod
+---@field addbmm torch.TensorMethod
+---@field addcdiv torch.TensorMethod
+---@field addcmul torch.TensorMethod
+---@field addmm torch.TensorMethod
+---@field addmv torch.TensorMethod
+---@field addr torch.TensorMethod
+---@field asin torch.TensorMethod
+---@field atan torch.TensorMethod
+---@field atan2 torch.TensorMethod
+---@field baddbmm torch.TensorMethod
+---@field bernoulli torch.TensorMethod
+---@field bhistc torch.TensorMethod
+---@field bitand torch.TensorMethod
+---@field bitor torch.TensorMethod
+---@field bitxor torch.TensorMethod
+---@field bmm torch.TensorMethod
+---@field cat torch.TensorMethod
+---@field cauchy torch.TensorMethod
+---@field cbitand torch.TensorMethod
+---@field cbitor torch.TensorMethod
+---@field cbitxor torch.TensorMethod
+---@field cdiv torch.TensorMethod
+---@field ceil torch.TensorMethod
+---@field cfmod torch.TensorMethod
+---@field cinv torch.TensorMethod
+---@field clamp torch.TensorMethod
+---@field clshift torch.TensorMethod
+---@field cmax torch.TensorMethod
+---@field cmin torch.TensorMethod
+---@field cmod torch.TensorMethod
+---@field cmul torch.TensorMethod
+---@field conv2 torch.TensorMethod
+---@field conv3 torch.TensorMethod
+---@field cos torch.TensorMethod
+---@field cosh torch.TensorMethod
+---@field cpow torch.TensorMethod
+---@field cremainder torch.TensorMethod
+---@field cross torch.TensorMethod
+---@field crshift torch.TensorMethod
+---@field csub torch.TensorMethod
+---@field cumprod torch.TensorMethod
+---@field cumsum torch.TensorMethod
+---@field diag torch.TensorMethod
+---@field div torch.TensorMethod
+---@field eq torch.TensorMethod
+---@field exp torch.TensorMethod
+---@field exponential torch.TensorMethod
+---@field eye torch.TensorMethod
+---@field floor torch.TensorMethod
+---@field fmod torch.TensorMethod
+---@field frac torch.TensorMethod
+---@field gather torch.TensorMethod
+---@field ge torch.TensorMethod
+---@field geometric torch.TensorMethod
+---@field ger torch.TensorMethod
+---@field gt torch.TensorMethod
+---@field histc torch.TensorMethod
+---@field index torch.TensorMethod
+---@field indexAdd torch.TensorMethod
+---@field indexCopy torch.TensorMethod
+---@field indexFill torch.TensorMethod
+---@field le torch.TensorMethod
+---@field lerp torch.TensorMethod
+---@field linspace torch.TensorMethod
+---@field log torch.TensorMethod
+---@field log1p torch.TensorMethod
+---@field logNormal torch.TensorMethod
+---@field logspace torch.TensorMethod
+---@field lshift torch.TensorMethod
+---@field lt torch.TensorMethod
+---@field maskedCopy torch.TensorMethod
+---@field maskedFill torch.TensorMethod
+---@field maskedSelect torch.TensorMethod
+---@field match torch.TensorMethod
+---@field mm torch.TensorMethod
+---@field mod torch.TensorMethod
+---@field mul torch.TensorMethod
+---@field multinomial torch.TensorMethod
+---@field mv torch.TensorMethod
+---@field ne torch.TensorMethod
+---@field neg torch.TensorMethod
+---@field nonzero torch.TensorMethod
+---@field normal torch.TensorMethod
+---@field ones torch.TensorMethod
+---@field pow torch.TensorMethod
+---@field rand torch.TensorMethod
+---@field randn torch.TensorMethod
+---@field random torch.TensorMethod
+---@field randperm torch.TensorMethod
+---@field range torch.TensorMethod
+---@field remainder torch.TensorMethod
+---@field renorm torch.TensorMethod
+---@field repeatTensor torch.TensorMethod
+---@field reshape torch.TensorMethod
+---@field round torch.TensorMethod
+---@field rshift torch.TensorMethod
+---@field rsqrt torch.TensorMethod
+---@field scatter torch.TensorMethod
+---@field sigmoid torch.TensorMethod
+---@field sign torch.TensorMethod
+---@field sin torch.TensorMethod
+---@field sinh torch.TensorMethod
+---@field sqrt torch.TensorMethod
+---@field tan torch.TensorMethod
+---@field tanh torch.TensorMethod
+---@field tril torch.TensorMethod
+---@field triu torch.TensorMethod
+---@field trunc torch.TensorMethod
+---@field uniform torch.TensorMethod
+---@field xcorr2 torch.TensorMethod
+---@field xcorr3 torch.TensorMethod
+---@field zeros torch.TensorMethod
+---@field dist torch.NumberMethod
+---@field dot torch.NumberMethod
+---@field trace torch.NumberMethod
+---@field all torch.TestMethod
+---@field any torch.TestMethod
+---@field equal torch.TestMethod
+---@field kthvalue torch.PickingMethod
+---@field median torch.PickingMethod
+---@field mode torch.PickingMethod
+---@field sort torch.PickingMethod
+---@field topk torch.PickingMethod
+---@field max torch.ReducingMethod
+---@field mean torch.ReducingMethod
+---@field min torch.ReducingMethod
+---@field norm torch.ReducingMethod
+---@field prod torch.ReducingMethod
+---@field std torch.ReducingMethod
+---@field sum torch.ReducingMethod
+---@field var torch.ReducingMethod
