@@ -19,6 +19,7 @@ local function save()
   torch.save(path, gigabyte)
 end
 
+---@type [string, function][]
 -- stylua: ignore
 local workloads = {
   { "small-add", function() for _ = 1, 1000 do a:add(b) end end },
@@ -96,7 +97,7 @@ for i, word in ipairs(arg) do
   end
 end
 for _, workload in ipairs(workloads) do
-  local name, work = unpack(workload)
+  local name, work = workload[1], workload[2]
   if chosen[name] or not next(chosen) then
     print(("%s\teager\t%.4f"):format(name, milliseconds(work, seconds)))
   end
