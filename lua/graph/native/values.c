@@ -116,6 +116,8 @@ static rk_status combine(lua_State *L, operands of) {
     if (is_plain_table(L, first)) return combine_tables(L, of);
     if (lua_type(L, first) == LUA_TNUMBER)
         lua_pushnumber(L, of.zero ? 0 : lua_tonumber(L, of.a) + lua_tonumber(L, of.b));
+    else if (lua_istable(L, first)) /* an object, such as the layout of sequences, passes through */
+        lua_pushvalue(L, first);
     else if (of.zero)
         lua_pushnil(L);
     else

@@ -1,0 +1,2 @@
+---Batches of sequences of different lengths.
+require("nn.sequences.layout")
