@@ -54,7 +54,7 @@ each(matrix, {
   "chain(Sequential(), AddConstant(1, true), ReLU(true), View(3), Linear(3, 2))",
   "chain(ConcatTable(), Linear(3, 2), ReLU(true), Identity())",
   "chain(Concat(2), Linear(3, 2), ReLU(true))", "chain(DepthConcat(1), Linear(3, 6), Tanh())",
-  "chain(Parallel(2, 1), Linear(4, 2), Tanh(), Mul())", "Decorator(Linear(3, 2))",
+  "chain(Parallel(2, 1), Linear(4, 2), Tanh(), Mul(), Abs())", "Decorator(Linear(3, 2))",
   "DontCast(Linear(3, 2), true)", "NaN(Linear(3, 2))", "Profile(Linear(3, 2), 1e9)",
 })
 each(image, {

@@ -24,12 +24,13 @@ end
 ---The sizes of the joined output.
 ---@param self nn.Container
 ---@param dim integer
+---@param count integer how many modules take part
 ---@param pads boolean whether smaller outputs are padded instead of refused
 ---@return integer[]
-local function joined_sizes(self, dim, pads)
+local function joined_sizes(self, dim, count, pads)
   local first = self.modules[1].output
   local sizes = first:size():totable()
-  for i = 2, #self.modules do
+  for i = 2, count do
     local part = check.tensor(self, self.modules[i].output, "the output of module " .. i)
     local fits = part:dim() == #sizes
     for d = 1, fits and #sizes or 0 do
@@ -61,17 +62,19 @@ end
 
 ---@param self nn.Container
 ---@param given integer
+---@param count integer
 ---@param pads boolean
 ---@return torch.Tensor
-local function join(self, given, pads)
+local function join(self, given, count, pads)
   local dim, start = joined_dimension(self, given), 1
   local first = self.modules[1].output
   if torch.type(self.output) ~= torch.type(first) then self.output = first.new() end
-  self.output:resize(unpack(joined_sizes(self, dim, pads)))
+  self.output:resize(unpack(joined_sizes(self, dim, count, pads)))
   if pads then self.output:zero() end
-  for _, module in ipairs(self.modules) do
-    window(self.output, module.output, dim, start):copy(module.output)
-    start = start + module.output:size(dim)
+  for i = 1, count do
+    local part = self.modules[i].output
+    window(self.output, part, dim, start):copy(part)
+    start = start + part:size(dim)
   end
   return self.output
 end
@@ -125,7 +128,7 @@ end
 ---@return torch.Tensor
 function Concat:updateOutput(input)
   run_modules(self, input)
-  self.outputSize = join(self, self.dimension, false):size()
+  self.outputSize = join(self, self.dimension, #self.modules, false):size()
   return self.output
 end
 
@@ -147,11 +150,12 @@ local DepthConcat = define("nn.DepthConcat", "nn.Concat")
 ---@return torch.Tensor
 function DepthConcat:updateOutput(input)
   run_modules(self, input)
-  self.outputSize = join(self, self.dimension, true):size()
+  self.outputSize = join(self, self.dimension, #self.modules, true):size()
   return self.output
 end
 
----Applies its i-th module to the i-th slice of the input, and joins their outputs.
+---Applies its i-th module to the i-th slice of the input, and joins their outputs. Modules beyond
+---the last slice are left out.
 ---@class nn.Parallel: nn.Container
 local Parallel = define("nn.Parallel", "nn.Container")
 
@@ -173,22 +177,39 @@ local function slice(self, tensor, i)
   return tensor:dim() == 1 and tensor:narrow(1, i, 1) or tensor:select(dim, i)
 end
 
+---@param self nn.Parallel
+---@param input torch.Tensor
+---@return integer
+local function slice_count(self, input)
+  local dim = check.dimension(self, input, self.inputDimension)
+  if input:size(dim) > #self.modules then
+    check.that(
+      self,
+      false,
+      ("at most %d slices along dimension %d"):format(#self.modules, dim),
+      input
+    )
+  end
+  return input:size(dim)
+end
+
 ---@param input torch.Tensor
 ---@return torch.Tensor
 function Parallel:updateOutput(input)
-  local dim = check.dimension(self, input, self.inputDimension)
-  if input:size(dim) ~= #self.modules then
-    check.that(self, false, ("%d slices along dimension %d"):format(#self.modules, dim), input)
-  end
+  local count = slice_count(self, input)
   native.keep(input)
-  for i, module in ipairs(self.modules) do
+  for i = 1, count do
+    local module = self.modules[i]
     module.output = self:rethrowErrors(module, i, "updateOutput", slice(self, input, i))
   end
-  return join(self, self.outputDimension, false)
+  return join(self, self.outputDimension, count, false)
 end
 
 branches.define_backward(Parallel, {
-  prepare = check_gradient,
+  prepare = function(self, input, gradOutput)
+    check_gradient(self, input, gradOutput)
+    return slice_count(self, input)
+  end,
   operands = function(self, i, input, gradOutput)
     return slice(self, input, i), gradient_part(self, i, self.outputDimension, gradOutput)
   end,

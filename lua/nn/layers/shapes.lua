@@ -4,6 +4,7 @@ local check = require("nn.check")
 local define = require("nn.define")
 local nn = require("nn.package")
 local torch = require("torch")
+local values = require("nn.values")
 
 local Module = nn.Module
 
@@ -186,4 +187,49 @@ function Padding:__init(dim, pad, nInputDim, value, index)
   Module.__init(self)
   self.dim, self.pad, self.nInputDim = dim, pad, nInputDim
   self.value, self.index = value or 0, index or 1
+end
+
+---Turns `C * r * r` channels of `H x W` into `C` channels of `H * r x W * r`.
+---@class nn.PixelShuffle: nn.Module
+local PixelShuffle = define("nn.PixelShuffle", "nn.Module")
+
+---@param upscaleFactor integer r
+function PixelShuffle:__init(upscaleFactor)
+  Module.__init(self)
+  self.upscaleFactor = check.number(self, "upscaleFactor", upscaleFactor)
+  self.upscaleFactorSquared = upscaleFactor * upscaleFactor
+end
+
+---The channels of a contiguous image, in the order of the pixels that they become.
+---@param image torch.Tensor
+---@param r integer
+---@return torch.Tensor
+local function interleaved(image, r)
+  local dims = image:dim()
+  return image:view(-1, r, r, image:size(dims - 1), image:size(dims)):permute(1, 4, 2, 5, 3)
+end
+
+---@param input torch.Tensor
+---@return torch.Tensor
+function PixelShuffle:updateOutput(input)
+  local sizes, r = check.tensor(self, input):size():totable(), self.upscaleFactor
+  local c = #sizes - 2
+  if c ~= 1 and c ~= 2 or sizes[c] % (r * r) ~= 0 then
+    check.that(self, false, ("images with a multiple of %d channels"):format(r * r), input)
+  end
+  sizes[c], sizes[c + 1], sizes[c + 2] = sizes[c] / (r * r), sizes[c + 1] * r, sizes[c + 2] * r
+  self.output = values.copy(self.output, interleaved(input:contiguous(), r)):resize(unpack(sizes))
+  return self.output
+end
+
+---@param input torch.Tensor
+---@param gradOutput torch.Tensor
+---@return torch.Tensor
+function PixelShuffle:updateGradInput(input, gradOutput)
+  if check.tensor(self, gradOutput, "gradOutput"):nElement() ~= input:nElement() then
+    check.that(self, false, ("a gradOutput of %d elements"):format(input:nElement()), gradOutput)
+  end
+  self.gradInput = values.zeros(self.gradInput, input)
+  interleaved(self.gradInput, self.upscaleFactor):copy(gradOutput)
+  return self.gradInput
 end
