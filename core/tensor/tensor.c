@@ -8,18 +8,24 @@
 #include <stdio.h>
 #include <string.h>
 
+/* The count lies outside the tensor, which may be copied while other threads change it. */
+typedef struct counted {
+    rk_tensor tensor;
+    int references;
+} counted;
+
 rk_status rk_tensor_new(rk_tensor **tensor, rk_device *device, rk_dtype dtype,
                         const rk_shape *shape) {
     if (!device || (unsigned)dtype >= RK_DTYPE_COUNT)
         return rk_fail(RK_ERROR_ARGUMENT, "a tensor needs a device and a known element type");
     rk_tensor *made = NULL;
-    RK_TRY(rk_pool_take((void **)&made, sizeof *made));
+    RK_TRY(rk_pool_take((void **)&made, sizeof(counted)));
     /* Clearing the sizes and strides too would touch twice the cache lines. */
     made->ndim = 0;
     memset(&made->offset, 0, sizeof *made - offsetof(rk_tensor, offset));
     made->home = device;
     made->dtype = dtype;
-    made->references = 1;
+    ((counted *)made)->references = 1;
     const rk_status status = shape ? rk_tensor_resize(made, shape) : RK_OK;
     if (status == RK_OK)
         *tensor = made;
@@ -29,13 +35,13 @@ rk_status rk_tensor_new(rk_tensor **tensor, rk_device *device, rk_dtype dtype,
 }
 
 void rk_tensor_retain(rk_tensor *tensor) {
-    __atomic_add_fetch(&tensor->references, 1, __ATOMIC_RELAXED);
+    __atomic_add_fetch(&((counted *)tensor)->references, 1, __ATOMIC_RELAXED);
 }
 
 void rk_tensor_release(rk_tensor *tensor) {
-    if (!tensor || !rk_drop_reference(&tensor->references)) return;
+    if (!tensor || !rk_drop_reference(&((counted *)tensor)->references)) return;
     rk_storage_release(tensor->storage);
-    rk_pool_give(tensor, sizeof *tensor);
+    rk_pool_give(tensor, sizeof(counted));
 }
 
 rk_dtype rk_tensor_dtype(const rk_tensor *tensor) {

@@ -28,7 +28,6 @@ struct rk_tensor {
     rk_storage *storage;
     rk_device *home; /* where its first storage will go; rk_device_of says where it is */
     rk_dtype dtype;
-    int references;
     bool on_loan; /* a layer made it show a tensor of its caller's; see layer/run.c */
 };
 

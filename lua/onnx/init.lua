@@ -1,5 +1,6 @@
 ---onnx: writes a model, as it evaluates, in a format that other frameworks read.
 local Graph = require("onnx.Graph")
+local native = require("torch.native")
 local torch = require("torch")
 local trace = require("onnx.trace")
 local wire = require("onnx.wire")
@@ -54,9 +55,7 @@ local function build(model, shapes, batch, other)
     return torch.FloatTensor(sizes):fill(1), name
   end)
 
-  local copy = model:clone():float()
-  copy:evaluate()
-  local results, output = trace(graph, copy, input, names)
+  local results, output = trace(graph, model, input, names)
   local tensors = {}
   each_leaf(output, "output", torch.isTensor, function(tensor, name)
     tensors[name] = tensor
@@ -87,7 +86,9 @@ function onnx.export(model, shapes, path)
   end
   -- Two passes show which sizes follow the batch.
   local bytes = wire.model(build(model, shapes, 3, build(model, shapes, 2)))
-  torch.DiskFile(path, "w"):binary():writeString(bytes)
+  local file = native.open_draft(path)
+  file:binary():writeString(bytes)
+  native.commit(file)
 end
 
 return onnx

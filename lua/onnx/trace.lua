@@ -12,7 +12,7 @@ local utils = require("nn.utils")
 ---@field x any the names of the input, nested like it
 ---@field input any
 ---@field output any
----@field run fun(module: table, input: any, x: any): any, any converts an inner module; it returns the names and the output
+---@field run fun(module: table, input: any, x: any): any, any for an inner module: names, output
 
 ---@alias onnx.Converter fun(call: onnx.Call): any
 
@@ -50,14 +50,35 @@ local function map(value, other, fn)
   return mapped
 end
 
----Converts a model, whose layers it rewires for the purpose.
+---@param module table
+---@param path string
+---@param found string[]
+---@return string[] found with each layer that cannot be converted, and its place
+local function unsupported(module, path, found)
+  if not entry_for(converters, module) and not entry_for(routes, module) then
+    table.insert(found, ("%s (%s)"):format(torch.type(module), path))
+    return found
+  end
+  for i, inner in ipairs(module.modules or {}) do
+    unsupported(inner, ("%s.modules[%d]"):format(path, i), found)
+  end
+  return found
+end
+
+---Converts a model, by running a copy whose layers report to their converters.
 ---@param graph onnx.Graph
----@param model table in evaluation mode
+---@param original table
 ---@param input any
 ---@param names any
 ---@return any names of the output
 ---@return any output
-return function(graph, model, input, names)
+return function(graph, original, input, names)
+  local refused = unsupported(original, "model", {})
+  if #refused > 0 then error("cannot convert " .. table.concat(refused, ", "), 0) end
+  local model = original:clone():float()
+  model:evaluate()
+  model:forward(utils.recursiveCopy(nil, input)) -- in which a MapTable makes its clones
+
   ---@type table<torch.Tensor, string>
   local name_of = {}
   local originals, muted = {}, false
@@ -93,26 +114,15 @@ return function(graph, model, input, names)
     return module.output
   end
 
-  local unsupported = {}
-  local function rewire(module, path)
-    if originals[module] then return end
-    local converter = entry_for(converters, module)
+  for _, module in ipairs(model:listModules()) do
+    local converter = not originals[module] and entry_for(converters, module)
     if converter then
       originals[module] = module.updateOutput
       function module:updateOutput(value)
         if muted then return originals[self](self, value) end
         return convert(self, converter, value)
       end
-    elseif not entry_for(routes, module) then
-      table.insert(unsupported, ("%s (%s)"):format(torch.type(module), path))
-      return
-    end
-    for i, inner in ipairs(module.modules or {}) do
-      rewire(inner, ("%s.modules[%d]"):format(path, i))
     end
   end
-  rewire(model, "model")
-  if #unsupported > 0 then error("cannot convert " .. table.concat(unsupported, ", "), 0) end
-
   return run(model, input, names)
 end

@@ -61,11 +61,10 @@ local function convolution(module, x)
   }
 end
 
-convert["TemporalConvolution SpatialConvolution SpatialConvolutionMM VolumetricConvolution"] = batched(
-  function(call, x)
-    return call.graph:add("Conv", convolution(call.module, x))
-  end
-)
+local PLAIN = "TemporalConvolution SpatialConvolution SpatialConvolutionMM VolumetricConvolution"
+convert[PLAIN] = batched(function(call, x)
+  return call.graph:add("Conv", convolution(call.module, x))
+end)
 
 convert["SpatialFullConvolution VolumetricFullConvolution"] = batched(function(call, x)
   local arguments = convolution(call.module, x)

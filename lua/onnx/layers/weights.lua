@@ -36,7 +36,8 @@ function convert.PReLU(call)
 end
 
 ---These layers pair a parameter with each sample by its count, or else broadcast it.
-for classes, form in pairs({ ["Add CAdd"] = { "Add", "bias" }, ["Mul CMul"] = { "Mul", "weight" } }) do
+local forms = { ["Add CAdd"] = { "Add", "bias" }, ["Mul CMul"] = { "Mul", "weight" } }
+for classes, form in pairs(forms) do
   convert[classes] = function(call)
     local parameter, input = call.module[form[2]], call.input
     local fills_sample = input:dim() > 1 and parameter:nElement() == input[1]:nElement()
