@@ -9,10 +9,12 @@
 enum { STEP = 64, SMALL_BITS = 10, SMALL = 1 << SMALL_BITS, LARGEST_BITS = 25, PER_DOUBLING = 8 };
 enum { CLASSES = SMALL / STEP + (LARGEST_BITS - SMALL_BITS) * PER_DOUBLING + 1 };
 
+enum { ALWAYS_KEPT = 4 << 20, MOST_KEPT = 56 << 20 };
+
 #ifdef __SANITIZE_ADDRESS__
-enum { LARGEST = 0, MOST_KEPT = 0 }; /* so that it sees each block's true size and life */
+enum { LARGEST = 0 }; /* so that it sees each block's true size and life */
 #else
-enum { LARGEST = 1 << LARGEST_BITS, MOST_KEPT = 56 << 20 };
+enum { LARGEST = 1 << LARGEST_BITS };
 #endif
 
 /* How a free block starts. */
@@ -50,12 +52,31 @@ static size_t round_to_class(size_t *bytes) {
     return SMALL / STEP + (bits - SMALL_BITS) * PER_DOUBLING + (last >> shift) % PER_DOUBLING;
 }
 
+/* Frees at least `bytes` of what is kept, or all of it, the largest blocks first. */
+static void shed(struct pool *own, size_t bytes) {
+    const size_t goal = own->kept > bytes ? own->kept - bytes : 0;
+    for (block **first = own->first + CLASSES - 1; own->kept > goal;) {
+        block *spare = *first;
+        if (!spare) {
+            first--;
+            continue;
+        }
+        *first = spare->next;
+        own->kept -= spare->bytes;
+        free(spare);
+    }
+}
+
 rk_status rk_pool_take(void **memory, size_t bytes) {
     if (bytes == 0 || bytes > LARGEST) return rk_heap_aligned(memory, bytes);
     struct pool *own = &pool;
     block **first = &own->first[round_to_class(&bytes)];
-    if (!*first)
-        return bytes > SMALL ? rk_heap_aligned(memory, bytes) : rk_heap_new(memory, 1, bytes);
+    if (!*first && bytes <= SMALL) return rk_heap_new(memory, 1, bytes);
+    if (!*first) {
+        /* Blocks of the wrong sizes make way, so that keeping them does not raise the peak. */
+        if (own->kept > ALWAYS_KEPT) shed(own, bytes);
+        return rk_heap_aligned(memory, bytes);
+    }
     RK_TRY(rk_heap_count(bytes));
     *memory = *first;
     *first = (*first)->next;
@@ -64,37 +85,20 @@ rk_status rk_pool_take(void **memory, size_t bytes) {
     return RK_OK;
 }
 
-/* Frees the blocks of every class but `spared`, which may be none. */
-static void empty_others(size_t spared) {
-    for (size_t i = 0; i < CLASSES; i++) {
-        while (i != spared && pool.first[i]) {
-            block *spare = pool.first[i];
-            pool.first[i] = spare->next;
-            pool.kept -= spare->bytes;
-            free(spare);
-        }
-    }
-}
-
 void rk_pool_give(void *memory, size_t bytes) {
     if (bytes == 0 || bytes > LARGEST) {
         free(memory);
         return;
     }
     struct pool *own = &pool;
-    const size_t class = round_to_class(&bytes);
-    /* Sizes that are no longer used must not take up the room. */
-    if (own->kept + bytes > MOST_KEPT) empty_others(class);
-    if (own->kept + bytes > MOST_KEPT) {
-        free(memory);
-        return;
-    }
+    block **first = &own->first[round_to_class(&bytes)];
     if (!own->watched) own->watched = pthread_setspecific(key, own) == 0;
-    *(block *)memory = (block){own->first[class], bytes};
-    own->first[class] = memory;
+    *(block *)memory = (block){*first, bytes};
+    *first = memory;
     own->kept += bytes;
+    if (own->kept > MOST_KEPT) shed(own, own->kept - MOST_KEPT);
 }
 
 void rk_pool_trim(void) {
-    empty_others(CLASSES);
+    shed(&pool, pool.kept);
 }

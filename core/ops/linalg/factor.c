@@ -21,6 +21,8 @@ rk_status rk_pivoted_cholesky(rk_tensor *factor, rk_tensor *pivots, const rk_ten
     RK_ARRAY(order);
     RK_ARRAY(work);
     RK_TRY(rk_array_load_square(&matrix, a));
+    RK_TRY(rk_array_keep_triangle(&matrix, triangle));
+    RK_TRY(rk_array_check_finite(&matrix));
     RK_TRY(rk_array_new(&order, RK_INT, matrix.rows, 1));
     RK_TRY(rk_array_new(&work, a->dtype, matrix.rows, 2));
     max_align_t least;
@@ -28,7 +30,6 @@ rk_status rk_pivoted_cholesky(rk_tensor *factor, rk_tensor *pivots, const rk_ten
     int rank = 0, info = 0;
     RK_LAPACK(matrix, pstrf, &triangle, &matrix.rows, RK_MATRIX(matrix), order.data, &rank, &least,
               work.data, &info, LETTER_LENGTH);
-    RK_TRY(rk_array_keep_triangle(&matrix, triangle));
     if (rank < matrix.rows) {
         /* Past the rank, LAPACK leaves unfinished values. */
         rk_tensor rest = rk_narrowed(&matrix.tensor, triangle != 'U', rank, matrix.rows - rank);
