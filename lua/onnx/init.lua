@@ -1,6 +1,6 @@
 ---onnx: writes a model, as it evaluates, in a format that other frameworks read.
 local Graph = require("onnx.Graph")
-local native = require("torch.native")
+local native = require("torch.native").file --[[@as torch.file.Native]]
 local torch = require("torch")
 local trace = require("onnx.trace")
 local wire = require("onnx.wire")
