@@ -1,0 +1,206 @@
+---Boxes, which stand in for the tensors and numbers being differentiated, and the one function that
+---applies a primitive to them.
+---
+---A box belongs to a trace: a tape, or a forward pass of tangents. Traces have levels, and a later
+---one is higher. A box may hold a box of a lower level, and a primitive peels the highest level
+---first, which keeps nested derivatives apart.
+local new_table = require("table.new")
+local torch = require("torch")
+
+---A number, a tensor, or a box of either.
+---@alias autograd.Value any
+
+---@class autograd.Trace
+---@field level integer
+---@field closed boolean its boxes now mean only what they hold
+---@field takes_scalars? boolean arithmetic on plain numbers may skip `record`
+---@field resolve? fun(box: autograd.Box): autograd.Value what a box means once it is closed
+---@field record fun(self: any, op: autograd.Op, args: any[], links: any[], with: any, y: any): any
+
+---@class autograd.Box
+---@field _value autograd.Value
+---@field _trace any
+---@field _link any its node on a tape, or its tangent; false for a constant
+---@field _view autograd.View|false
+
+---@class autograd.View
+---@field base autograd.Box
+---@field seen autograd.Value what the base held when the view was taken
+---@field op autograd.Op
+---@field with any
+
+---A primitive. Its derivatives are written in differentiable operations, so they nest. `args` are
+---its operands, `with` its settings, `y` its result, and `g` the gradient of that.
+---@class autograd.Op
+---@field name string
+---@field compute fun(args: any[], with: any): any on plain values
+---@field pull? fun(g: any, k: integer, args: any[], with: any, y: any): any operand k's gradient
+---@field pull_all? fun(g: any, links: any[], args: any[], with: any, y: any): any[] all at once
+---@field add_to? fun(sum: torch.Tensor, g: any, args: any[], with: any) a sparse `pull`, in place
+---@field push? fun(tangents: any[], args: any[], with: any, y: any): any the result's tangent
+---@field linear? number it is linear in this many leading operands, taken together
+---@field bilinear? boolean it is linear in each of its two operands
+---@field needs? integer[][] the operands that each pull reads, with 0 for y; by default all
+---@field put? fun(base: any, part: any, with: any): any of a view: the base with that part replaced
+
+local box = {}
+
+local Box = torch.newmetatable("autograd.Value", nil, nil, nil, function()
+  return torch.setmetatable({}, "autograd.Value")
+end)
+box.class = Box
+
+local getmetatable, setmetatable = getmetatable, setmetatable
+local levels = 0
+
+---@return integer level above that of every trace so far
+function box.next_level()
+  levels = levels + 1
+  return levels
+end
+
+---@param value autograd.Value
+---@param trace any
+---@param link any
+---@return autograd.Box
+local function new(value, trace, link)
+  return setmetatable({ _value = value, _trace = trace, _link = link, _view = false }, Box)
+end
+
+---Makes `target` mean what `value` does. The tensors that it held are left as they are.
+---@param target autograd.Box
+---@param value autograd.Value
+local function rebind(target, value)
+  if getmetatable(value) == Box then
+    target._value, target._trace, target._link = value._value, value._trace, value._link
+  else
+    target._value, target._link = value, false
+  end
+end
+
+local apply
+
+---What a value means now: a box of an open trace, or a plain value.
+---@param value autograd.Value
+---@return autograd.Value
+local function current(value)
+  if getmetatable(value) ~= Box then return value end
+  local trace, view = value._trace, value._view
+  if trace.closed then return trace.resolve and trace.resolve(value) or current(value._value) end
+  if view then
+    current(view.base)
+    if not rawequal(view.base._value, view.seen) then
+      view.seen = view.base._value
+      rebind(value, apply(view.op, { view.base }, view.with))
+    end
+  end
+  return value
+end
+
+---What a value means now, safe from later changes in place.
+---@param value autograd.Value
+---@return autograd.Value
+local function snapshot(value)
+  value = current(value)
+  return getmetatable(value) == Box and new(value._value, value._trace, value._link) or value
+end
+
+---@param op autograd.Op
+---@param args any[]
+---@param with? any
+---@return autograd.Value
+function apply(op, args, with)
+  local count, top = #args, nil
+  for k = 1, count do
+    if getmetatable(args[k]) == Box then
+      local arg = current(args[k])
+      args[k] = arg
+      if getmetatable(arg) == Box and not (top and top.level >= arg._trace.level) then
+        top = arg._trace
+      end
+    end
+  end
+  if not top then return op.compute(args, with) end
+
+  local inner, links, varies, nested = new_table(count, 0), new_table(count, 0), false, false
+  for k = 1, count do
+    local arg, link = args[k], false
+    if getmetatable(arg) == Box then
+      if arg._trace == top then
+        arg, link = arg._value, arg._link
+      else
+        arg = snapshot(arg)
+      end
+      nested = nested or getmetatable(arg) == Box
+    end
+    inner[k], links[k], varies = arg, link, varies or link
+  end
+  local y
+  if nested then
+    y = apply(op, inner, with)
+  else
+    y = op.compute(inner, with)
+  end
+  return new(y, top, varies and top:record(op, inner, links, with, y) or false)
+end
+
+---The number or tensor under all levels.
+---@param value autograd.Value
+---@return any
+function box.plain(value)
+  if getmetatable(value) ~= Box then return value end
+  if value._view then current(value) end
+  repeat
+    value = value._value
+  until getmetatable(value) ~= Box
+  return value
+end
+
+---@param value any
+---@return boolean
+function box.is(value)
+  return getmetatable(value) == Box
+end
+
+---Whether any open trace has a derivative for it.
+---@param value autograd.Value
+---@return boolean
+function box.varies(value)
+  value = current(value)
+  return getmetatable(value) == Box and (value._link ~= false or box.varies(value._value))
+end
+
+---Applies a primitive whose result shows part of `x`, and so follows changes to it.
+---@param op autograd.Op
+---@param x autograd.Value
+---@param with any
+---@return autograd.Value
+function box.view(op, x, with)
+  local args = { x }
+  local y, base = apply(op, args, with), args[1]
+  if getmetatable(y) == Box and type(box.plain(y)) ~= "number" then
+    y._view = { base = base, seen = base._value, op = op, with = with }
+  end
+  return y
+end
+
+---Raises an error about the caller's program.
+---@param message string
+---@param ... any
+function box.refuse(message, ...)
+  error("autograd: " .. message:format(...), 0)
+end
+
+---A value as messages show it.
+---@param value any
+---@return string
+function box.describe(value)
+  value = box.plain(value)
+  if not torch.isTensor(value) then return value == nil and "nil" or "a " .. torch.type(value) end
+  if value:dim() == 0 then return "an empty " .. torch.type(value) end
+  return ("a %s of %s"):format(torch.type(value), table.concat(value:size():totable(), "x"))
+end
+
+box.new, box.apply, box.current, box.snapshot, box.rebind = new, apply, current, snapshot, rebind
+
+return box

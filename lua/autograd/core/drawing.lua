@@ -1,0 +1,68 @@
+---A tape as text: a listing, or a graph in DOT.
+local Tape = require("autograd.core.tape")
+local box = require("autograd.core.box")
+local torch = require("torch")
+
+local drawing = {}
+
+---@param tape autograd.Tape
+---@param id integer
+---@return string name
+---@return integer[] sources
+---@return string form of its value
+local function summary(tape, id)
+  local node, sources = tape.nodes[id], {}
+  local step = not node and tape.steps[id]
+  for _, link in ipairs(step and { step.first, step.second } or node.links or {}) do
+    if link and link > 0 then sources[#sources + 1] = link end
+  end
+  if step then return step.second == Tape.READ and "element" or "arithmetic", sources, "number" end
+  local y = box.plain(node.y)
+  local form = torch.isTensor(y) and table.concat(y:size():totable(), "x") or type(y)
+  return node.op and node.op.name or "parameter", sources, form
+end
+
+---@param tape autograd.Tape
+---@return string text with node n on line n
+function drawing.listing(tape)
+  local lines = {}
+  for id = 1, tape.count do
+    local name, sources, form = summary(tape, id)
+    local operands = table.concat(sources, ", "):gsub("%d+", "v%0")
+    lines[id] = ("v%d = %s(%s) -- %s"):format(id, name, operands, form)
+  end
+  return table.concat(lines, "\n")
+end
+
+---@param tape autograd.Tape
+---@return string
+function drawing.dot(tape)
+  local quote, lines = require("graph")._dotEscape, { "digraph tape {" }
+  for id = 1, tape.count do
+    local name, sources, form = summary(tape, id)
+    local shape = #sources > 0 and "box" or "ellipse"
+    lines[#lines + 1] = ("  v%d [shape=%s, label=%s];"):format(
+      id,
+      shape,
+      quote(name .. "\n" .. form)
+    )
+    for _, source in ipairs(sources) do
+      lines[#lines + 1] = ("  v%d -> v%d;"):format(source, id)
+    end
+  end
+  return table.concat(lines, "\n") .. "\n}\n"
+end
+
+---@param tape autograd.Tape
+---@param path string
+function drawing.save(tape, path)
+  local text = drawing.dot(tape)
+  local file, problem = io.open(path, "w")
+  if file then
+    local _, unwritten = file:write(text)
+    problem = select(2, file:close()) or unwritten
+  end
+  if problem then box.refuse("cannot write the graph: %s", problem) end
+end
+
+return drawing

@@ -1,0 +1,128 @@
+---`grad(f, options)`, with torch-autograd's options.
+local Tape = require("autograd.core.tape")
+local box = require("autograd.core.box")
+local drawing = require("autograd.core.drawing")
+local nest = require("autograd.core.nest")
+local torch = require("torch")
+local transforms = require("autograd.transforms")
+
+---@class autograd.Options
+---@field gradArg? integer which argument to differentiate; by default the first
+---@field withForward? boolean false leaves out the function's results
+---@field withGradients? boolean false leaves out the gradients
+---@field partialGrad? boolean the last argument is the gradient of the first result
+---@field stableGradients? boolean every call returns its gradients in the same tensors
+---@field dotFile? string where each call draws its tape
+---@field showCode? boolean each call prints its tape
+---@field debugHook? fun(debugger: table, message: string, code: table) hears of each NaN or infinity
+
+---@param value any
+---@return boolean
+local function is_finite(value)
+  value = box.plain(value)
+  if torch.isTensor(value) then value = (value * 0):sum() end
+  return type(value) ~= "number" or value - value == 0
+end
+
+---@param tape autograd.Tape
+---@param hook function
+---@param what string
+---@param line integer of the tape's listing
+local function report(tape, hook, what, line)
+  local debugger = {}
+  function debugger.generateDot(path)
+    return path and drawing.save(tape, path) or drawing.dot(tape)
+  end
+  function debugger.showDot()
+    local path = os.tmpname()
+    drawing.save(tape, path)
+    print("autograd: the graph is in " .. path)
+  end
+  local message = debug.traceback("autograd debugger detected a nan or inf value for " .. what, 3)
+  hook(debugger, message, { source = drawing.listing(tape), line = line })
+end
+
+---@param tape autograd.Tape
+---@param hook function
+local function watch_values(tape, hook)
+  tape.takes_scalars = false
+  function tape.watch(id)
+    local node = tape.nodes[id]
+    if not is_finite(node.y) then report(tape, hook, ("v%d (%s)"):format(id, node.op.name), id) end
+  end
+end
+
+---@param tape autograd.Tape
+---@param hook function
+---@param gradients any
+local function check_gradients(tape, hook, gradients)
+  local leaves, paths = nest.flatten(gradients)
+  for i, g in ipairs(leaves) do
+    local name =
+      table.concat(nest.map(tostring, { "the gradient of params", unpack(paths[i]) }), ".")
+    if not is_finite(g) then report(tape, hook, name, tape.count) end
+  end
+end
+
+---@param g any
+---@param kept any
+---@return any
+local function reuse(g, kept)
+  local fits = type(g) == "userdata" and type(kept) == "userdata" and g:type() == kept:type()
+  return fits and kept:resizeAs(g):copy(g) or g
+end
+
+---@param ... any
+---@return table
+local function pack(...)
+  return { n = select("#", ...), ... }
+end
+
+---Makes a function that returns the gradients of `f`, and then the results of `f`.
+---@param f function whose first result is a number
+---@param options? autograd.Options
+---@return function
+local function grad(f, options)
+  transforms.check_callable(f, "grad")
+  options = options or {}
+  local place, hook, kept = options.gradArg or 1, options.debugHook, nil
+  local forward, backward = options.withForward ~= false, options.withGradients ~= false
+  local partial = backward and (options.partialGrad or not forward and options.partialGrad == nil)
+  if not (backward or hook or options.dotFile or options.showCode) then return f end
+
+  return function(...)
+    local args, tape, seed, gradients_from = pack(...), Tape.new(), nil, nil
+    if partial then
+      seed, args.n = args[args.n], args.n - 1
+    end
+    if args[place] == nil then box.refuse("argument %d, the parameters, is missing", place) end
+    if hook then watch_values(tape, hook) end
+    args[place], gradients_from = transforms.watch(tape, args[place])
+    local results = pack(f(unpack(args, 1, args.n)))
+    for i = 1, results.n do
+      if nest.is_branch(results[i]) then nest.map(box.current, results[i]) end
+      results[i] = box.current(results[i])
+    end
+    tape:close()
+    if options.dotFile then drawing.save(tape, options.dotFile) end
+    if options.showCode then print(drawing.listing(tape)) end
+
+    if backward then
+      local seeds = partial and transforms.seeds(results[1], seed)
+        or transforms.unit_seed(results[1])
+      results[0] = gradients_from(seeds)
+      if hook then check_gradients(tape, hook, results[0]) end
+      if options.stableGradients then
+        kept = nest.map(reuse, results[0], kept)
+        results[0] = kept
+      end
+    end
+    tape.spent = true
+    for i = 1, results.n do
+      results[i] = transforms.unbox(results[i])
+    end
+    return unpack(results, backward and 0 or 1, forward and results.n or 0)
+  end
+end
+
+return grad

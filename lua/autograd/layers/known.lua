@@ -1,0 +1,262 @@
+---Runs a module on boxes. Containers are taken apart, and the layers listed here are written in
+---differentiable operations. Any other module, or one with a method replaced, is opaque.
+local box = require("autograd.core.box")
+local buffers = require("autograd.core.buffers")
+local elementwise = require("autograd.rules.elementwise")
+local indexing = require("autograd.rules.indexing")
+local native = require("autograd.native")
+local nest = require("autograd.core.nest")
+local opaque = require("autograd.layers.opaque")
+local products = require("autograd.rules.products")
+local reductions = require("autograd.rules.reductions")
+local shapes = require("autograd.rules.shapes")
+local torch = require("torch")
+local windows = require("autograd.layers.windows")
+require("nn")
+
+local plain, ops = box.plain, elementwise.ops
+
+---Returns nil to leave the call to the module itself, which also words any error. `given` maps
+---each of the model's parameter tensors to the value that replaces it.
+---@alias autograd.LayerRule fun(module: nn.Module, input: any, given: table): any
+
+---@type table<string, autograd.LayerRule> by the name of a class
+local rules = {}
+
+local PASSES = { "forward", "updateOutput", "backward", "updateGradInput", "accGradParameters" }
+
+---The rule of the nearest class that has one, if the module still has that class's methods.
+---@param module nn.Module
+---@return autograd.LayerRule?
+local function rule_for(module)
+  local class = getmetatable(module)
+  while class and not rules[rawget(class, "__typename")] do
+    class = getmetatable(class)
+  end
+  for _, pass in ipairs(class and PASSES or {}) do
+    if module[pass] ~= class[pass] then return nil end
+  end
+  return class and rules[class.__typename]
+end
+
+---@param module nn.Module
+---@param input any
+---@param given table<torch.Tensor, autograd.Value>
+---@return any output
+local function run(module, input, given)
+  local rule = rule_for(module)
+  local output = rule and rule(module, input, given)
+  if output ~= nil then return output end
+  local params = {}
+  for i, own in ipairs(module:parameters() or {}) do
+    params[i] = given[own] or own
+  end
+  return opaque.module(module, params, input)
+end
+
+---Gives the named layers, which take one tensor, a rule.
+---@param names string
+---@param rule autograd.LayerRule
+local function layers(names, rule)
+  for name in names:gmatch("%w+") do
+    rules["nn." .. name] = function(module, x, given)
+      return torch.isTensor(x) and rule(module, x, given) or nil
+    end
+  end
+end
+
+-- Layers with parameters
+
+layers("Linear", function(module, x, given)
+  local weight, rank = given[module.weight], plain(x):dim()
+  if rank < 1 or rank > 2 or plain(x):size(rank) ~= plain(weight):size(2) then return nil end
+  local y = rank == 1 and products.mv(weight, x) or products.mm(x, weight, false, true)
+  return module.bias and elementwise.add(y, given[module.bias]) or y
+end)
+
+layers("LookupTable", function(module, x, given)
+  if (module.paddingValue or 0) ~= 0 or module.maxNorm or module.shouldScaleGradByFreq then
+    return
+  end
+  return require("autograd.util").lookup(given[module.weight], x)
+end)
+
+for axes, names in pairs({
+  [0] = "TemporalConvolution",
+  [2] = "SpatialConvolution SpatialConvolutionMM SpatialDilatedConvolution SpatialFullConvolution",
+  [3] = "VolumetricConvolution VolumetricDilatedConvolution VolumetricFullConvolution",
+}) do
+  layers(names, function(module, x, given)
+    return windows.convolve(module, x, given[module.weight], given[module.bias or false], axes)
+  end)
+end
+
+for axes, names in pairs({
+  [0] = "TemporalMaxPooling",
+  [2] = "SpatialMaxPooling SpatialAdaptiveMaxPooling",
+  [3] = "VolumetricMaxPooling",
+}) do
+  layers(names, function(module, x)
+    return windows.pool(module, x, axes)
+  end)
+end
+
+-- Activations
+
+for name in
+  ([[Abs Exp Log Square Tanh Sigmoid LogSigmoid SoftSign TanhShrink Sqrt Power HardShrink
+  SoftShrink SoftPlus Threshold HardTanh ReLU6 LeakyReLU ELU]]):gmatch("%w+")
+do
+  local row, settings = native.activation(name)
+  layers(name, function(module, x)
+    local a, b = settings[1], settings[2]
+    return ops[row](x, a and (module[a.field] or a.fallback), b and (module[b.field] or b.fallback))
+  end)
+end
+
+---@param x autograd.Value
+---@return integer dim of the classes, or of the planes: the first, unless there is a batch
+local function class_dim(x)
+  return 2 - plain(x):dim() % 2
+end
+
+layers("SoftMax SpatialSoftMax", function(_, x)
+  return reductions.softMax(x, class_dim(x))
+end)
+
+layers("LogSoftMax SpatialLogSoftMax", function(_, x)
+  return reductions.logSoftMax(x, class_dim(x))
+end)
+
+layers("SoftMin", function(_, x)
+  return reductions.softMax(ops.neg(x), class_dim(x))
+end)
+
+layers("PReLU", function(module, x, given)
+  local sizes = plain(x):size():fill(1)
+  sizes[math.min(#sizes, 2)] = module.weight:nElement()
+  if module.nOutputPlane > 0 then module:updateOutput(plain(x)) end -- It checks the planes.
+  return ops.prelu(x, shapes.reshape(given[module.weight], sizes))
+end)
+
+layers("GatedLinearUnit", function(module, x)
+  local dim = module.dim or plain(x):dim()
+  if dim < 1 or plain(x):size(dim) % 2 ~= 0 then return nil end
+  local halves = x:chunk(2, dim)
+  return ops.cmul(halves[1], ops.sigmoid(halves[2]))
+end)
+
+-- Each multiplies an element by a slope that its forward pass draws.
+layers("Dropout SpatialDropout VolumetricDropout RReLU", function(module, x)
+  local input = plain(x):clone()
+  module:updateOutput(input)
+  if module.train == false and not torch.isTypeOf(module, "nn.RReLU") then
+    return ops.cmul(x, module:updateOutput(input:fill(1)):clone())
+  end
+  return ops.cmul(x, module:updateGradInput(input, buffers.like(input):fill(1)):clone())
+end)
+
+-- Plumbing
+
+layers("View Reshape Squeeze Unsqueeze", function(module, x)
+  return shapes.reshape(x, module:updateOutput(plain(x):contiguous()):size())
+end)
+
+layers("AddConstant", function(module, x)
+  return elementwise.add(x, module:updateOutput(buffers.zeros(x)):clone())
+end)
+
+for name in
+  ([[SpatialAveragePooling VolumetricAveragePooling SpatialAdaptiveAveragePooling
+  SpatialUpSamplingNearest SpatialUpSamplingBilinear SpatialZeroPadding SpatialReflectionPadding
+  SpatialReplicationPadding Transpose Narrow Select Replicate Contiguous Sum Mean MulConstant
+  JoinTable SplitTable CAddTable CSubTable SelectTable NarrowTable FlattenTable]]):gmatch("%w+")
+do
+  rules["nn." .. name] = function(module, input)
+    return opaque.module(module, {}, input, true)
+  end
+end
+
+rules["nn.Identity"] = function(_, input)
+  return input
+end
+
+rules["nn.CMulTable"] = function(_, input)
+  local product = nest.is_branch(input) and input[1] or nil
+  for i = 2, product and #input or 0 do
+    product = ops.cmul(product, input[i])
+  end
+  return product
+end
+
+-- Containers
+
+rules["nn.Sequential"] = function(container, input, given)
+  for _, module in ipairs(container.modules) do
+    input = run(module, input, given)
+  end
+  return input
+end
+
+rules["nn.ConcatTable"] = function(container, input, given)
+  local outputs = {}
+  for i, module in ipairs(container.modules) do
+    outputs[i] = run(module, input, given)
+  end
+  return outputs
+end
+
+rules["nn.Concat"] = function(container, input, given)
+  return shapes.join(rules["nn.ConcatTable"](container, input, given), container.dimension)
+end
+
+rules["nn.ParallelTable"] = function(container, input, given)
+  if not nest.is_branch(input) or #input < #container.modules then return nil end
+  local outputs = {}
+  for i, module in ipairs(container.modules) do
+    outputs[i] = run(module, input[i], given)
+  end
+  return outputs
+end
+
+rules["nn.DAG"] = function(dag, input, given)
+  if not dag.inputs or not dag.outputs then return nil end
+  local inputs, outputs, waiting = {}, {}, #dag.modules
+  nest.map(function(position, part)
+    inputs[position] = part
+  end, dag.inputs, input)
+  while waiting > 0 do
+    local before = waiting
+    for position, predecessors in ipairs(dag.predecessors) do
+      local values, ready = {}, outputs[position] == nil
+      for i, predecessor in ipairs(predecessors) do
+        values[i], ready = outputs[predecessor], ready and outputs[predecessor] ~= nil
+      end
+      local value = #values > 1 and values or values[1] or inputs[position]
+      if ready and value ~= nil then
+        outputs[position], waiting = run(dag.modules[position], value, given), waiting - 1
+      end
+    end
+    if waiting == before then return nil end
+  end
+  return nest.fill(dag.outputs, outputs)
+end
+
+rules["nn.gModule"] = function(graph, input, given)
+  local outputs = {}
+  for _, node in ipairs(graph.forwardnodes) do
+    local data, values = node.data, {}
+    for i, source in ipairs(data.mapindex) do
+      values[i] = outputs[source]
+    end
+    local value = data == graph.innode.data and input or #values == 1 and values[1] or values
+    if data.selectindex then
+      value = nest.is_branch(value) and value[data.selectindex] or nil
+      if value == nil then return nil end
+    end
+    outputs[data] = data.module and run(data.module, value, given) or value
+  end
+  return outputs[graph.outnode.data]
+end
+
+return { run = run, rules = rules }

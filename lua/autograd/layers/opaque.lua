@@ -1,0 +1,255 @@
+---Any module or criterion as one primitive, whose derivative is its own backward pass.
+local box = require("autograd.core.box")
+local elementwise = require("autograd.rules.elementwise")
+local native = require("autograd.native")
+local nest = require("autograd.core.nest")
+local shapes = require("autograd.rules.shapes")
+local torch = require("torch")
+local zeros = require("autograd.core.buffers").zeros
+
+local apply, plain = box.apply, box.plain
+
+local opaque = {}
+
+---@param value any
+---@return any
+local function copy(value)
+  return torch.isTensor(value) and value:clone() or value
+end
+
+---@param layer table
+---@return function pull
+local function only_once(layer)
+  return function()
+    local message = "%s is not twice differentiable, which higher orders and forward mode need"
+    box.refuse(message, torch.type(layer))
+  end
+end
+
+-- Modules
+
+---One call of a module. The operands are its parameters, and then the leaves of its input.
+---@class autograd.Call
+---@field module nn.Module or a copy as this call left it, once another call has followed
+---@field count integer of parameters
+---@field places any of the operands, in the form of the input
+---@field input any what the module was given, which it is free to change
+---@field outputs any the places of the results, in the form of the output
+---@field traces autograd.Trace[] that may yet ask for its backward pass
+---@field stamp number of the module's output
+
+---@type table<nn.Module, autograd.Call>
+local latest = setmetatable({}, { __mode = "kv" })
+
+---A copy of a module's state, with memory shared as it was. The parameters are not copied.
+---@param module nn.Module
+---@return nn.Module
+local function preserve(module)
+  local copies = {}
+  for _, list in ipairs({ module:parameters() }) do
+    for _, tensor in pairs(list) do
+      copies[tensor] = tensor
+    end
+  end
+  local function duplicate(value)
+    if copies[value] then return copies[value] end
+    if torch.isTensor(value) and value:dim() > 0 then
+      local key = native.memory_of(value)
+      local storage = copies["at " .. key] or value.new(value:storage()):clone():storage()
+      copies["at " .. key] = storage
+      copies[value] = value.new(storage, value:storageOffset(), value:size(), value:stride())
+    elseif torch.isTensor(value) then
+      copies[value] = value.new()
+    elseif type(value) == "table" then
+      local fields = {}
+      copies[value] = fields
+      for key, field in pairs(value) do
+        fields[duplicate(key)] = duplicate(field)
+      end
+      setmetatable(fields, debug.getmetatable(value))
+    end
+    return copies[value] or value
+  end
+  return duplicate(module)
+end
+
+---@param call autograd.Call
+---@return boolean
+local function is_awaited(call)
+  for _, trace in ipairs(call.traces) do
+    if trace.nodes and not trace.spent then return true end
+  end
+  return false
+end
+
+---Takes a module over, leaving each earlier call that is still on a tape a copy of its own.
+---@param call autograd.Call
+local function claim(call)
+  for _, part in ipairs(call.module:listModules()) do
+    local earlier = latest[part]
+    if earlier and earlier ~= call and not earlier.preserved and is_awaited(earlier) then
+      earlier.module, earlier.preserved = preserve(earlier.module), true
+    end
+    latest[part] = call
+  end
+end
+
+---Runs `work` while each tensor of `own` shows the one in the same place of `given`.
+---@param own torch.Tensor[]
+---@param given torch.Tensor[]
+---@param work function
+---@return any
+local function borrowing(own, given, work)
+  local kept, lent = {}, {}
+  for i, tensor in ipairs(own) do
+    kept[i], lent[i] = tensor.new(tensor), given[i].new(given[i])
+  end
+  for i, tensor in ipairs(own) do
+    tensor:set(lent[i])
+  end
+  local ok, result = pcall(work)
+  for i, tensor in ipairs(own) do
+    tensor:set(kept[i])
+  end
+  if not ok then error(result, 0) end
+  return result
+end
+
+---@param args any[]
+---@param call autograd.Call
+---@return any[]
+local function run_forward(args, call)
+  local module = call.module
+  call.input = nest.map(copy, nest.fill(call.places, args))
+  local output = borrowing(module:parameters() or {}, args, function()
+    return module:forward(call.input)
+  end)
+  local results
+  call.outputs, results = nest.number(nest.map(copy, output))
+  call.stamp = native.stamp(module.output)
+  return results
+end
+
+---@param args any[] the operands of the call, and then the gradients of its results
+---@param call autograd.Call
+---@return any[] gradients of the operands
+local function run_backward(args, call)
+  local module, pulled = call.module, {}
+  if not call.preserved and not call.is_linear and native.stamp(module.output) ~= call.stamp then
+    box.refuse("%s was run again, outside the tape, before its backward pass", torch.type(module))
+  end
+  local weights, gradients = module:parameters()
+  for k = 1, call.operands do
+    pulled[k] = k <= call.count and zeros(args[k]) or false
+  end
+  local g = nest.map(function(place)
+    return copy(args[call.operands + place])
+  end, call.outputs)
+  local grad_input = borrowing(weights or {}, args, function()
+    return borrowing(gradients or {}, pulled, function()
+      return module:backward(call.input, g, 1)
+    end)
+  end)
+  nest.map(function(place, gradient)
+    local fits = torch.isTensor(gradient) and torch.isTensor(args[place])
+    if fits and gradient:nElement() == args[place]:nElement() then
+      pulled[place] = zeros(args[place]):copy(gradient)
+    end
+  end, call.places, grad_input)
+  if not call.preserved then call.stamp = native.stamp(module.output) end
+  return pulled
+end
+
+---@param module nn.Module
+---@param params autograd.Value[] in the order of its `parameters`
+---@param input any
+---@param is_linear? boolean it is, in its input; it then has derivatives of every order
+---@return any output
+function opaque.module(module, params, input, is_linear)
+  local name = torch.type(module)
+  local call = { module = module, count = #params, traces = {}, is_linear = is_linear }
+  local args
+  call.places, args = nest.number(input, params)
+  call.operands = #args
+
+  local forward = { name = name, compute = run_forward, linear = is_linear and math.huge or nil }
+  local backward = { name = name .. " backward", compute = run_backward, pull = only_once(module) }
+  function forward.pull_all(g, links, operands, _, y)
+    local all, pulled = { unpack(operands) }, {}
+    for place, result in ipairs(plain(y)) do
+      local given = box.is(g) and shapes.item(g, place) or not box.is(g) and g[place]
+      all[call.operands + place] = given or torch.isTensor(result) and zeros(result) or 0
+    end
+    if is_linear then table.move(nest.map(plain, operands), 1, #operands, 1, all) end
+    local gradients = apply(backward, all, call)
+    for k, link in ipairs(links) do
+      if link and not plain(gradients)[k] then
+        box.refuse("%s gives no gradient for its input; use stopGradient on that", name)
+      end
+      pulled[k] = link and shapes.item(gradients, k) or nil
+    end
+    return pulled
+  end
+  if is_linear then
+    function backward.pull(g, k, all)
+      local inputs = {}
+      for place = 1, call.operands do
+        inputs[place] = g[place] or zeros(all[place])
+      end
+      return shapes.item(apply(forward, inputs, call), k - call.operands)
+    end
+  end
+
+  claim(call)
+  local results = apply(forward, args, call)
+  local level = results
+  while box.is(level) do
+    call.traces[#call.traces + 1], level = level._trace, level._value
+  end
+  return nest.map(function(place)
+    return shapes.item(results, place)
+  end, call.outputs)
+end
+
+-- Criteria
+
+---@param criterion nn.Criterion
+---@param input any
+---@param target any
+---@return autograd.Value
+function opaque.criterion(criterion, input, target)
+  local name, saved = torch.type(criterion), {}
+  local places, args = nest.number(input)
+  local inputs, varies = #args, false
+  local target_places = target ~= nil and nest.number(target, args) or nil
+  for _, arg in ipairs(args) do
+    varies = varies or box.varies(arg)
+  end
+
+  -- The gradient is taken at once, so that the criterion is free for its next call.
+  local op = { name = name, needs = {} }
+  function op.compute(values)
+    local x, wanted = nest.fill(places, values), target_places and nest.fill(target_places, values)
+    local value = criterion:forward(x, wanted)
+    if varies then
+      nest.map(function(place, g)
+        saved[place] = copy(g)
+      end, places, criterion:backward(x, wanted))
+    end
+    return copy(value)
+  end
+  function op.pull(g, k, values)
+    if k > inputs then box.refuse("%s has no derivative in its target; use stopGradient", name) end
+    local slope = { name = name .. " backward", pull = only_once(criterion), needs = op.needs }
+    function slope.compute()
+      return shapes.fit(saved[k], values[k])
+    end
+    return elementwise.ops.cmul(apply(slope, { unpack(values) }), g)
+  end
+  for k = 1, #args do
+    op.needs[k] = {}
+  end
+  return apply(op, args)
+end
+
+return opaque

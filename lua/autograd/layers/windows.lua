@@ -1,0 +1,119 @@
+---Convolution and max pooling, to any order. Each runs the layer's own kernels on a stand-in for
+---the module, so that calls keep no state in it.
+local box = require("autograd.core.box")
+local buffers = require("autograd.core.buffers")
+local indexing = require("autograd.rules.indexing")
+local shapes = require("autograd.rules.shapes")
+
+local apply, plain = box.apply, box.plain
+
+local windows = {}
+
+---A module with the same settings, no parameters, and results of its own.
+---@param module nn.Module
+---@param model torch.Tensor gives the type
+---@return nn.Module
+local function stand_in(module, model)
+  local twin = {}
+  for key, field in pairs(module) do
+    if type(field) ~= "userdata" then twin[key] = field end
+  end
+  twin.output, twin.gradInput = model.new(), model.new()
+  return setmetatable(twin, getmetatable(module))
+end
+
+-- A convolution and its two gradients are the three derivatives of one form, which is linear in
+-- each of the input, the weight and the output's gradient. So each one's pulls are the other two.
+-- Their settings are the module, and tensors with the shapes of the input and the weight.
+
+---@type autograd.Op, autograd.Op, autograd.Op
+local output, grad_input, grad_weight =
+  { name = "convolution", needs = { { 2 }, { 1 }, {} } },
+  { name = "convolution gradInput", bilinear = true, needs = { { 2 }, { 1 } } },
+  { name = "convolution gradWeight", bilinear = true, needs = { { 2 }, { 1 } } }
+
+function output.compute(args, with)
+  local layer = stand_in(with.module, args[1])
+  layer.weight, layer.bias = args[2], args[3]
+  return layer:updateOutput(args[1])
+end
+
+function output.pull(g, k, args, with)
+  if k == 1 then return apply(grad_input, { g, args[2] }, with) end
+  if k == 2 then return apply(grad_weight, { args[1], g }, with) end
+  local sizes = plain(g):size():fill(1)
+  sizes[#sizes - with.axes] = plain(args[3]):nElement()
+  return shapes.fit(shapes.fit(g, plain(args[3]):contiguous():view(sizes)), args[3])
+end
+
+function grad_input.compute(args, with)
+  local layer = stand_in(with.module, with.input)
+  layer.weight = args[2]
+  return layer:updateGradInput(with.input, args[1])
+end
+
+function grad_input.pull(g, k, args, with)
+  return apply(k == 1 and output or grad_weight, { g, args[3 - k] }, with)
+end
+
+function grad_weight.compute(args, with)
+  local layer = stand_in(with.module, with.input)
+  layer.weight, layer.gradWeight = with.weight, buffers.zeros(with.weight)
+  layer:accGradParameters(args[1], args[2], 1)
+  return layer.gradWeight
+end
+
+function grad_weight.pull(g, k, args, with)
+  return apply(k == 1 and grad_input or output, { args[3 - k], g }, with)
+end
+
+---@param module nn.Module
+---@param x autograd.Value
+---@param weight autograd.Value
+---@param bias autograd.Value?
+---@param axes integer how many dimensions follow that of the planes
+---@return autograd.Value
+function windows.convolve(module, x, weight, bias, axes)
+  local with = { module = module, input = plain(x), weight = plain(weight), axes = axes }
+  return apply(output, { x, weight, bias }, with)
+end
+
+---Its settings are a stand-in, which keeps the positions that won, and the number of axes.
+---@type autograd.Op, autograd.Op
+local pool, unpool =
+  { name = "max pooling", needs = { {} } }, { name = "max unpooling", linear = 1 }
+
+function pool.compute(args, with)
+  with.input, with.layer = args[1], stand_in(with.module, args[1])
+  return with.layer:updateOutput(args[1])
+end
+
+function pool.pull(g, _, _, with)
+  return apply(unpool, { g }, with)
+end
+
+function unpool.compute(args, with)
+  with.layer.gradInput = with.input.new()
+  return with.layer:updateGradInput(with.input, args[1])
+end
+
+function unpool.pull(g, _, args, with)
+  local positions = with.layer.indices
+  if with.axes == 0 then return indexing.gather(g, positions:dim() - 1, positions) end
+  local planes = 1
+  for d = 1, positions:dim() - with.axes do
+    planes = planes * positions:size(d)
+  end
+  local won = indexing.gather(shapes.reshape(g, { planes, -1 }), 2, positions:view(planes, -1))
+  return shapes.fit(won, args[1])
+end
+
+---@param module nn.Module
+---@param x autograd.Value
+---@param axes integer how many dimensions follow that of the planes
+---@return autograd.Value
+function windows.pool(module, x, axes)
+  return apply(pool, { x }, { module = module, axes = axes })
+end
+
+return windows

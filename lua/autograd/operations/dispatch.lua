@@ -1,0 +1,369 @@
+---Makes boxes behave like tensors and numbers: methods, brackets, operators, and torch's functions,
+---which call `__torch_function` when they meet one.
+local Tape = require("autograd.core.tape")
+local box = require("autograd.core.box")
+local elementwise = require("autograd.rules.elementwise")
+local functions = require("autograd.operations.functions")
+local indexing = require("autograd.rules.indexing")
+local nest = require("autograd.core.nest")
+local products = require("autograd.rules.products")
+local torch = require("torch")
+local writing = require("autograd.operations.writing")
+
+local Box, current, plain, new = box.class, box.current, box.plain, box.new
+local Tensor, ops = require("torch.native").Tensor, elementwise.ops
+local getmetatable, type = getmetatable, type
+
+---The results of these have no derivative, so they simply see the plain values.
+local OBSERVERS = {}
+for name in
+  ([[size dim nDimension nElement numel stride elementSize getDevice isContiguous isSize
+  isSameSizeAs isSetTo lt le gt ge eq ne all any equal nonzero histc multinomial
+  byte char short int long cudaByte cudaInt cudaLong]]):gmatch("%w+")
+do
+  OBSERVERS[name] = true
+end
+
+-- Functions and methods
+
+---@param test fun(value: any): boolean
+---@param ... any
+---@return boolean holds for any argument, or any item of one that is a list
+local function any_argument(test, ...)
+  for i = 1, select("#", ...) do
+    local arg = select(i, ...)
+    if test(arg) then return true end
+    for _, item in ipairs(nest.is_branch(arg) and arg or {}) do
+      if test(item) then return true end
+    end
+  end
+  return false
+end
+
+---@param value any
+---@return boolean
+local function is_traced(value)
+  return getmetatable(current(value)) == Box
+end
+
+---@param first any
+---@param result any
+---@param ... any
+---@return any ...
+local function keep_identity(first, result, ...)
+  return rawequal(result, plain(first)) and type(result) == "userdata" and first or result, ...
+end
+
+---@param name string
+---@param is_method boolean
+---@param ... any
+---@return any ...
+local function call_plain(name, is_method, ...)
+  local args, count = { ... }, select("#", ...)
+  for i = 1, count do
+    if type(args[i]) == "table" and any_argument(box.is, args[i]) then
+      args[i] = nest.map(plain, args[i])
+    end
+  end
+  local owner = is_method and args[1] or torch
+  local fn = type(owner) ~= "number" and owner[name]
+  if not fn then box.refuse("%s has no method %s", box.describe(args[1]), name) end
+  return keep_identity((...), fn(unpack(args, 1, count)))
+end
+
+---@param entry autograd.Function
+---@param ... any
+---@return boolean
+local function has_result(entry, ...)
+  if entry.has_result then return entry.has_result(...) end
+  if not entry.least or select("#", ...) <= entry.least then return false end
+  return torch.isTensor(plain((select(2, ...)))) and select(entry.least + 1, ...) ~= nil
+end
+
+---These write into their first argument even as functions. Programs for torch-autograd give them a
+---plain tensor there, and use only what they return.
+local WRITING_FUNCTIONS = { fill = true, zero = true, scatter = true, copy = true }
+
+---@param name string
+---@param is_method boolean
+---@param ... any
+---@return any ...
+local function call(name, is_method, ...)
+  local entry, first = functions[name], ...
+  local target = current(first)
+  local is_boxed = getmetatable(target) == Box
+  if OBSERVERS[name] or not is_boxed and not any_argument(is_traced, ...) then
+    return call_plain(name, is_method, ...)
+  elseif not entry then
+    local varies = name == "resizeAs" and box.varies(first)
+      or name ~= "resizeAs" and any_argument(box.varies, ...)
+    if varies then box.refuse("%s is not supported: it has no derivative", name) end
+    return call_plain(name, is_method, ...)
+  end
+
+  local given = has_result(entry, ...)
+  local writes = entry.in_place and (is_method or is_boxed and WRITING_FUNCTIONS[name])
+  if not given and (not writes or type(plain(first)) == "number") then return entry.call(...) end
+  if not is_boxed then
+    local message = "%s cannot write a value being differentiated into a plain tensor; use the "
+      .. "form that returns a new one, or make the tensor with x.new"
+    box.refuse(message, name)
+  end
+  writing.check_unread(target, name)
+  local args, count = { ... }, select("#", ...)
+  writing.replace(target, name, function()
+    return entry.call(unpack(args, given and 2 or 1, count))
+  end, not given)
+  return first
+end
+
+local NATIVE = { __add__ = "__add", __sub__ = "__sub", __mul__ = "__mul", __div__ = "__div" }
+NATIVE.__mod__ = "__mod"
+
+---@param name string
+---@param is_method boolean
+---@return function
+local function caller(name, is_method)
+  return function(...)
+    return call(name, is_method, ...)
+  end
+end
+
+---By a name such as "torch.add" or "Tensor:add".
+---@type table<string, function>
+local callers = setmetatable({}, {
+  __index = function(known, full_name)
+    local separator, name = full_name:match("([.:])(.*)")
+    known[full_name] = Box[NATIVE[name] or false] or caller(name, separator == ":")
+    return known[full_name]
+  end,
+})
+
+---@param full_name string
+---@param ... any
+---@return any ...
+function Box.__torch_function(full_name, ...)
+  return callers[full_name](...)
+end
+
+---Methods by name, made on first use.
+---@type table<string, function>
+local methods = {}
+
+---Fields that are computed from the box, such as `value`.
+---@type table<string, fun(self: autograd.Box): any>
+local fields = {}
+
+---`x.new(...)` makes a constant that values being differentiated can be written into.
+---@param self autograd.Box
+---@return function
+function fields.new(self)
+  local traced, construct = current(self), plain(self).new
+  if getmetatable(traced) ~= Box then return construct end
+  return function(...)
+    if any_argument(box.varies, ...) then box.refuse("new is not supported: use clone or cat") end
+    return (traced._trace.constant or new)(construct(...), traced._trace, false)
+  end
+end
+
+---`x.cat({ ... })` is in common use as a function.
+---@return function
+function fields.cat()
+  return functions.cat.call
+end
+
+---@param self autograd.Box
+---@param name string
+---@return any
+local function find_member(self, name)
+  if fields[name] then return fields[name](self) end
+  local value = plain(self)
+  if functions[name] or type(value) == "userdata" and type(value[name]) == "function" then
+    methods[name] = caller(name, true)
+  end
+  return methods[name]
+end
+
+-- Brackets
+
+---@param key any
+---@return any key plain, and safe from later changes
+local function own_key(key)
+  return torch.isStorage(key) and key:totable() or nest.map(plain, key)
+end
+
+---@param self autograd.Box
+---@param key any
+---@return any
+function Box.__index(self, key)
+  if type(key) == "string" then return methods[key] or find_member(self, key) end
+  self = current(self)
+  if getmetatable(self) ~= Box then return self[own_key(key)] end
+  local trace, value = self._trace, self._value
+  if type(key) == "number" and trace.takes_scalars and type(value) == "userdata" then
+    local element = value[key]
+    if type(element) == "number" then
+      local link = self._link
+      if key < 0 then key = math.ceil(key) + value:size(1) + 1 end
+      return new(element, trace, link and trace:step(link, key, Tape.READ, 0))
+    end
+  end
+  if type(plain(self)) == "number" then box.refuse("cannot index a number") end
+  if torch.isTensor(plain(key)) then return functions.maskedSelect.call(self, key) end
+  return box.view(indexing.pick, self, own_key(key))
+end
+
+---@param self autograd.Box
+---@param key any
+---@param value any
+function Box.__newindex(self, key, value)
+  if type(key) == "string" then
+    local set = self._trace.set or box.refuse("cannot set the field %s of a tensor", key)
+    return set(self, key, value)
+  end
+  local target = current(self)
+  if getmetatable(target) ~= Box then
+    target[own_key(key)] = current(value)
+    return
+  end
+  writing.replace(target, "assignment", function()
+    if not torch.isTensor(plain(key)) then return indexing.pick.put(target, value, own_key(key)) end
+    local name = type(plain(value)) == "number" and "maskedFill" or "maskedCopy"
+    return functions[name].call(target, key, value)
+  end, true)
+end
+
+-- Operators
+
+---@param p autograd.Value
+---@param q autograd.Value
+---@return autograd.Value
+local function times(p, q)
+  if type(p) == "number" then return ops.scale(q, p) end
+  if type(q) == "number" then return ops.scale(p, q) end
+  if type(plain(p)) == "number" or type(plain(q)) == "number" then return ops.cmul(p, q) end
+  return products.times(p, q)
+end
+
+---Makes an operator that records two plain numbers as one step of a tape.
+---@param compute fun(x: number, u: number): number
+---@param row string which gives the slopes
+---@param general fun(p: any, q: any): any for all other operands
+---@param setting? number
+---@return fun(p: any, q: any): autograd.Value
+local function operator(compute, row, general, setting)
+  local slopes = elementwise.number_slopes(row)
+  return function(p, q)
+    local x, u, first, second, trace = p, q, 0, 0, nil
+    if getmetatable(p) == Box then
+      x, first, trace = p._value, p._link or 0, p._trace
+    end
+    if getmetatable(q) == Box and (not trace or q._trace == trace) then
+      u, second, trace = q._value, q._link or 0, q._trace
+    end
+    if type(x) ~= "number" or type(u) ~= "number" or not trace.takes_scalars then
+      return general(p, q)
+    end
+    local y = compute(x, u)
+    local first_slope, second_slope = slopes(x, u, y, setting)
+    return new(y, trace, trace:step(first, first_slope, second, second_slope))
+  end
+end
+
+Box.__add = operator(function(x, u)
+  return x + u
+end, "add", elementwise.add, 1)
+
+Box.__sub = operator(function(x, u)
+  return x - u
+end, "add", elementwise.subtract, -1)
+
+Box.__mul = operator(function(x, u)
+  return x * u
+end, "cmul", times)
+
+Box.__div = operator(function(x, u)
+  return x / u
+end, "cdiv", ops.cdiv)
+
+Box.__mod, Box.__pow = ops.remainder, elementwise.power
+
+---@return autograd.Value
+function Box:__unm()
+  return self * -1
+end
+
+---@param p autograd.Value
+---@param q autograd.Value
+---@return boolean
+function Box.__lt(p, q)
+  return plain(p) < plain(q)
+end
+
+---@param p autograd.Value
+---@param q autograd.Value
+---@return boolean
+function Box.__le(p, q)
+  return plain(p) <= plain(q)
+end
+
+---@param p autograd.Box
+---@param q autograd.Box
+---@return boolean
+function Box.__eq(p, q)
+  local equal = p._trace == q._trace and p._trace.equal
+  if equal then return equal(p, q) end
+  return plain(p) == plain(q)
+end
+
+---@return string
+function Box:__tostring()
+  return (self._trace.text or tostring)(self._trace.text and self or plain(self))
+end
+
+---@param p any
+---@param q any
+---@return string
+function Box.__concat(p, q)
+  return plain(p) .. plain(q)
+end
+
+-- The parts of torch that are written in Lua, and so do not call __torch_function
+
+for _, name in ipairs({ "isTensor", "type" }) do
+  local ask = torch[name]
+  torch[name] = function(object)
+    if getmetatable(object) == Box then object = plain(object) end
+    return ask(object)
+  end
+end
+
+local type_as = Tensor.typeAs
+function Tensor:typeAs(other)
+  return type_as(self, plain(other))
+end
+
+for _, name in ipairs({ "split", "chunk" }) do
+  local cut = torch[name]
+  torch[name] = function(...)
+    if box.is((...)) then return cut({}, ...) end
+    return cut(...)
+  end
+  methods[name] = torch[name]
+end
+
+-- torch-autograd's programs call these methods as functions.
+for name in
+  ([[select index narrow clone contiguous copy size nDimension nElement isSameSizeAs
+  transpose t long typeAs]]):gmatch("%w+")
+do
+  torch[name] = torch[name]
+    or function(x, ...)
+      if name == "copy" and any_argument(is_traced, x, ...) then
+        return call(name, false, x, ...)
+      end
+      return x[name](x, ...)
+    end
+end
+
+return { methods = methods, fields = fields }

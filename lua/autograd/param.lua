@@ -1,0 +1,136 @@
+---The tape style: `Param` marks a tensor, and `diff` records whatever uses one. Outside `diff`, a
+---Param behaves as its tensor does.
+local Tape = require("autograd.core.tape")
+local box = require("autograd.core.box")
+local drawing = require("autograd.core.drawing")
+local native = require("autograd.native")
+local nest = require("autograd.core.nest")
+local transforms = require("autograd.transforms")
+
+local param = {}
+
+---The calls of `diff` in progress, outermost first.
+---@type { tape: autograd.Tape, leaves: table<table, autograd.Box>, links: table<table, integer> }[]
+local recordings = {}
+
+---@param value any
+---@return any
+local function checked(value)
+  if type(value) == "number" or native.is_real(value) then return value end
+  return box.refuse("a Param holds a number or a real tensor, not %s", box.describe(value))
+end
+
+---The trace of every Param. It is closed, so that each use asks `resolve` what the Param means.
+local PARAMS = { closed = true }
+param.trace = PARAMS
+
+---@param self autograd.Box
+---@return autograd.Value
+function PARAMS.resolve(self)
+  local value = self._value
+  for _, recording in ipairs(recordings) do
+    local leaf = recording.leaves[self]
+    if not leaf then
+      leaf = recording.tape:leaf(value)
+      recording.leaves[self], recording.links[self] = leaf, leaf._link
+    end
+    value = leaf
+  end
+  return value
+end
+
+---@param self autograd.Box
+---@param field string
+---@param value any
+function PARAMS.set(self, field, value)
+  if field ~= "value" then box.refuse("cannot set the field %s of a Param", field) end
+  self._value = checked(box.plain(value))
+end
+
+---@param value torch.Tensor|number which it shares
+---@return autograd.Box
+function param.new(value)
+  return box.new(checked(value), PARAMS, false)
+end
+
+---@param value any
+---@return boolean
+local function is_param(value)
+  return box.is(value) and value._trace == PARAMS
+end
+
+---What `diff` returns.
+---@class autograd.Result
+---@field value any the function's first result
+---@field package _gradients table<table, autograd.Value>
+---@field package _tape autograd.Tape
+local Result = {}
+Result.__index = Result
+
+---@param p autograd.Box
+---@return autograd.Value? gradient nil if the result does not depend on `p`
+function Result:grad(p)
+  if not is_param(p) then box.refuse("grad: expected a Param, got %s", box.describe(p)) end
+  return self._gradients[p]
+end
+
+---@param path string
+function Result:saveDot(path)
+  drawing.save(self._tape, path)
+end
+
+---Calls `f(...)`, and differentiates its result in every Param that it used.
+---@param f function
+---@param ... any
+---@return autograd.Result
+function param.diff(f, ...)
+  transforms.check_callable(f, "diff")
+  local tape, gradients = Tape.new(), {}
+  local recording = { tape = tape, leaves = {}, links = {} }
+  table.insert(recordings, recording)
+  local ok, loss = pcall(f, ...)
+  loss = ok and box.current(loss) or loss
+  table.remove(recordings)
+  tape:close()
+  if not ok then error(loss, 0) end
+
+  local seeds = transforms.unit_seed(loss)
+  local found, release = tape:backward(seeds), Tape.releaser(seeds)
+  for p, link in pairs(recording.links) do
+    gradients[p] = found[link] and release(found[link], p)
+  end
+  tape.spent = true
+  return setmetatable({ value = box.snapshot(loss), _gradients = gradients, _tape = tape }, Result)
+end
+
+---Iterates over each Param in a model once: in tables and in objects, however they nest.
+---@param model any
+---@return fun(): autograd.Box?
+function param.each(model)
+  local found, seen = {}, {}
+  local function visit(value)
+    if type(value) ~= "table" or seen[value] then return end
+    seen[value] = true
+    if is_param(value) then
+      found[#found + 1] = value
+    elseif not box.is(value) then
+      for _, key in ipairs(nest.sorted_keys(value)) do
+        visit(rawget(value, key))
+      end
+    end
+  end
+  visit(model)
+  local at = 0
+  return function()
+    at = at + 1
+    return found[at]
+  end
+end
+
+---@param value any
+---@return boolean
+function param.is_result(value)
+  return getmetatable(value) == Result
+end
+
+return param

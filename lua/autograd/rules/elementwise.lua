@@ -1,0 +1,192 @@
+---A primitive for each row of core/ops/ops.def. The text of each slope is run once, as Lua, on
+---symbols; that builds a function which computes the slope through these same primitives.
+local box = require("autograd.core.box")
+local buffers = require("autograd.core.buffers")
+local native = require("autograd.native")
+local shapes = require("autograd.rules.shapes")
+local torch = require("torch")
+
+local apply, plain, fit, map, spare = box.apply, box.plain, shapes.fit, native.map, buffers.spare
+local Box, rows = box.class, native.rows()
+
+---Each row by name, as a function of its operands and then its settings.
+---@type table<string, fun(...): autograd.Value>
+local ops = {}
+
+local elementwise = { ops = ops }
+
+---@param x autograd.Value
+---@param u autograd.Value
+---@return autograd.Value
+function elementwise.add(x, u)
+  return ops.add(x, u, 1)
+end
+
+---@param x autograd.Value
+---@param u autograd.Value
+---@return autograd.Value
+function elementwise.subtract(x, u)
+  return ops.add(x, u, -1)
+end
+
+---@param x autograd.Value
+---@param u autograd.Value
+---@return autograd.Value
+local function multiply(x, u)
+  if type(u) == "number" then return u == 1 and x or ops.scale(x, u) end
+  if type(x) == "number" then return x == 1 and u or ops.scale(u, x) end
+  return ops.cmul(x, u)
+end
+
+-- Slopes
+
+---@alias autograd.Slope fun(args: any[], settings: number[], y: any): autograd.Value
+
+local Symbol = {}
+
+---@param term table|number
+---@return autograd.Slope
+local function evaluator(term)
+  return type(term) == "table" and term.evaluate or function()
+    return term
+  end
+end
+
+---Makes a function of values into one of symbols.
+---@param name string of a row, or of one of the functions above
+---@return fun(...): table
+local function symbolic(name)
+  return function(x, u, v)
+    local first, second, third = evaluator(x), evaluator(u), evaluator(v)
+    local fn = elementwise[name] or ops[name]
+    local function evaluate(args, settings, y)
+      return fn(first(args, settings, y), second(args, settings, y), third(args, settings, y))
+    end
+    return setmetatable({ evaluate = evaluate }, Symbol)
+  end
+end
+
+Symbol.__add, Symbol.__sub = symbolic("add"), symbolic("subtract")
+Symbol.__mul, Symbol.__div, Symbol.__unm = symbolic("cmul"), symbolic("cdiv"), symbolic("neg")
+
+local OPERANDS, SETTINGS = { y = 0, x = 1, u = 2, v = 3 }, { a = 1, b = 2 }
+
+---@param text string
+---@return autograd.Slope
+---@return integer[] needs
+local function compile(text)
+  local needs = {}
+  local function look_up(_, name)
+    local operand, setting = OPERANDS[name], SETTINGS[name]
+    if not operand and not setting then return symbolic(name) end
+    if operand and not table.concat(needs):find(operand) then needs[#needs + 1] = operand end
+    local function evaluate(args, settings, y)
+      return setting and settings[setting] or args[operand] or y
+    end
+    return setmetatable({ evaluate = evaluate }, Symbol)
+  end
+  local chunk = assert(load("return " .. text, text, "t", setmetatable({}, { __index = look_up })))
+  return evaluator(chunk()), needs
+end
+
+---A row's slopes for plain numbers, if they hold only arithmetic.
+---@param name string
+---@return fun(x: number, u: number, y: number, a: number): number, number
+function elementwise.number_slopes(name)
+  return assert(load("local x, u, y, a = ... return " .. table.concat(rows[name], ", "), name))
+end
+
+-- Primitives
+
+local NO_SETTINGS = {}
+
+---@param name string
+---@return autograd.Op
+local function primitive(name)
+  local row, slopes = rows[name], {}
+  local code, gradient_code = row.code, row.gradient_code
+  local op = { name = name, needs = {} }
+
+  function op.compute(args, settings)
+    local x, u, v = args[1], args[2], args[3]
+    local model = type(v) == "userdata" and v or type(u) == "userdata" and u or x
+    return map(spare(model), code, x, u, v, settings[1], settings[2])
+  end
+
+  ---`g` times the slope in operand k; nil if that is 0 everywhere.
+  local function chain(g, k, args, settings, y)
+    if row[k] == "0" then return nil end
+    if gradient_code and #op.needs[1] > 0 and getmetatable(g) ~= Box and getmetatable(y) ~= Box then
+      return map(spare(y), gradient_code, args[1], y, g, settings[1], settings[2])
+    end
+    if args[3] then args = { fit(args[1], y), fit(args[2], y), fit(args[3], y) } end
+    return multiply(g, slopes[k](args, settings, y))
+  end
+
+  function op.pull(g, k, args, settings, y)
+    local pulled = chain(g, k, args, settings, y)
+    return pulled and fit(pulled, args[k])
+  end
+
+  function op.push(tangents, args, settings, y)
+    local sum
+    for k, tangent in ipairs(tangents) do
+      local term = tangent and chain(fit(tangent, y), k, args, settings, y)
+      sum = sum and term and elementwise.add(sum, term) or sum or term
+    end
+    return sum
+  end
+
+  for k, text in ipairs(row) do
+    slopes[k], op.needs[k] = compile(text)
+  end
+  return op
+end
+
+---@type table<string, autograd.Op>
+local primitives = {}
+
+for name, row in pairs(rows) do
+  local operands = #row
+  ops[name] = function(x, u, v, a, b)
+    local args = operands == 1 and { x } or operands == 2 and { x, u } or { x, u, v }
+    if operands == 1 then
+      a, b = u, v
+    elseif operands == 2 then
+      a, b = v, a
+    end
+    return apply(primitives[name], args, type(a) == "number" and { a, b } or NO_SETTINGS)
+  end
+end
+for name in pairs(rows) do
+  primitives[name] = primitive(name)
+end
+
+local POWERS = { [1] = "copy", [2] = "square", [3] = "cube", [0.5] = "sqrt", [-1] = "cinv" }
+
+---@param x autograd.Value
+---@param exponent autograd.Value
+---@return autograd.Value
+function elementwise.power(x, exponent)
+  if type(exponent) ~= "number" then return ops.pow(x, exponent) end
+  return ops[POWERS[exponent] or "raise"](x, exponent)
+end
+
+---@param condition any a mask of any type, a number or a boolean
+---@param yes autograd.Value
+---@param no autograd.Value
+---@return autograd.Value
+function elementwise.choose(condition, yes, no)
+  condition = plain(condition)
+  if type(condition) == "boolean" then condition = condition and 1 or 0 end
+  if type(condition) == "userdata" then
+    local model = type(plain(yes)) == "userdata" and plain(yes) or plain(no)
+    local name = type(model) == "userdata" and model:type() or torch.getdefaulttensortype()
+    if condition:type() ~= name then condition = condition:ne(0):type(name) end
+  end
+  return ops.where(condition, yes, no)
+end
+
+elementwise.multiply = multiply
+
+return elementwise

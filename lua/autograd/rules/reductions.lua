@@ -1,0 +1,206 @@
+---Reductions, over all elements or along a dimension, and the softmax family.
+local box = require("autograd.core.box")
+local buffers = require("autograd.core.buffers")
+local elementwise = require("autograd.rules.elementwise")
+local indexing = require("autograd.rules.indexing")
+local native = require("autograd.native")
+local shapes = require("autograd.rules.shapes")
+local torch = require("torch")
+
+local apply, plain, fit, ops = box.apply, box.plain, shapes.fit, elementwise.ops
+local multiply, subtract = elementwise.multiply, elementwise.subtract
+
+local reductions = {}
+
+---@param x autograd.Value
+---@param dim? integer
+---@return integer count of the elements that go into each result
+local function length(x, dim)
+  return dim and plain(x):size(dim) or plain(x):nElement()
+end
+
+---Declares `reductions[name](x, dim, setting)`, where `dim` may be nil.
+---@param name string
+---@param pull fun(g: any, x: any, y: any, dim: integer?, setting: any): autograd.Value
+---@param compute? fun(x: torch.Tensor, dim: integer?, setting: any): any
+---@return autograd.Op
+local function reduction(name, pull, compute)
+  local fn, op = torch[name], { name = name }
+  compute = compute
+    or function(x, dim, setting)
+      return dim and fn(buffers.result(x), x, dim, setting) or fn(x, setting)
+    end
+  function op.compute(args, with)
+    return compute(args[1], with[1], with[2])
+  end
+  function op.pull(g, _, args, with, y)
+    return fit(pull(g, args[1], y, with[1], with[2]), args[1])
+  end
+  reductions[name] = function(x, dim, setting)
+    return apply(op, { x }, { dim, setting })
+  end
+  return op
+end
+
+reduction("sum", function(g)
+  return g
+end).linear = 1
+
+reduction("mean", function(g, x, _, dim)
+  return multiply(g, 1 / length(x, dim))
+end).linear = 1
+
+---@param x autograd.Value
+---@param dim integer
+---@return autograd.Value
+local function reversed(x, dim)
+  return indexing.slices(x, dim, torch.range(torch.LongTensor(), length(x, dim), 1, -1))
+end
+
+reduction("cumsum", function(g, _, _, dim)
+  return reversed(reductions.cumsum(reversed(g, dim), dim), dim)
+end).linear =
+  1
+
+---Each slice moved `distance` places up along `dim`, with `filler` in the places left.
+---@param x autograd.Value
+---@param dim integer
+---@param distance integer
+---@param filler number
+---@return autograd.Value
+local function delayed(x, dim, distance, filler)
+  local head, rest =
+    plain(x):narrow(dim, 1, distance):clone():fill(filler), length(x, dim) - distance
+  return rest > 0 and shapes.join({ head, x:narrow(dim, 1, rest) }, dim) or head
+end
+
+---The product of the elements before each. Products are pulled without dividing, so zeros are safe.
+---@param x autograd.Value
+---@param dim integer
+---@return autograd.Value
+local function product_before(x, dim)
+  return reductions.cumprod(delayed(x, dim, 1, 1), dim)
+end
+
+reduction("cumprod", function(g, x, _, dim)
+  -- From the far end, sum[i] = g[i] + x[i + 1] * sum[i + 1], which doubling solves in log n steps.
+  local sum, factor, distance = reversed(g, dim), delayed(reversed(x, dim), dim, 1, 0), 1
+  while distance < length(x, dim) do
+    sum = ops.addcmul(sum, factor, delayed(sum, dim, distance, 0), 1)
+    factor, distance = multiply(factor, delayed(factor, dim, distance, 0)), 2 * distance
+  end
+  return multiply(reversed(sum, dim), product_before(x, dim))
+end)
+
+reduction("prod", function(g, x, _, dim)
+  if not dim then
+    x, dim = shapes.reshape(x, { -1 }), 1
+  end
+  local after = reversed(product_before(reversed(x, dim), dim), dim)
+  return multiply(multiply(product_before(x, dim), after), g)
+end)
+
+---@param g autograd.Value
+---@param y autograd.Value
+---@return autograd.Value quotient 0 where `y` is, as at the corner of a norm
+local function over(g, y)
+  local is_zero = ops.eq(plain(y), 0)
+  return multiply(ops.cdiv(g, elementwise.add(y, is_zero)), subtract(1, is_zero))
+end
+
+---@param g autograd.Value
+---@param x autograd.Value
+---@param dim? integer
+---@param biased? boolean
+---@return autograd.Value
+local function pull_half_variance(g, x, dim, biased)
+  local scale = 1 / (length(x, dim) - (biased and 0 or 1))
+  return multiply(subtract(x, reductions.mean(x, dim)), multiply(g, scale))
+end
+
+reduction("var", function(g, x, _, dim, biased)
+  return pull_half_variance(multiply(g, 2), x, dim, biased)
+end)
+
+reduction("std", function(g, x, y, dim, biased)
+  return pull_half_variance(over(g, y), x, dim, biased)
+end)
+
+---Shares `g` equally between the elements of `x` that equal the extreme `y`.
+---@param g autograd.Value
+---@param x autograd.Value
+---@param y autograd.Value
+---@param dim? integer
+---@return autograd.Value
+local function share_between_ties(g, x, y, dim)
+  local ties = ops.eq(plain(x), plain(y))
+  return multiply(ties, ops.cdiv(g, reductions.sum(ties, dim)))
+end
+
+reduction("max", share_between_ties)
+reduction("min", share_between_ties)
+
+reduction("norm", function(g, x, y, dim, p)
+  if p == 2 then return multiply(x, over(g, y)) end
+  local sign = ops.sign(plain(x))
+  if p == 0 or p == 1 then return multiply(sign, multiply(g, p)) end
+  if p == math.huge then return multiply(sign, share_between_ties(g, ops.abs(x), y, dim)) end
+  local size = elementwise.add(ops.abs(x), ops.eq(sign, 0))
+  local slope = multiply(sign, elementwise.power(size, p - 1))
+  return multiply(slope, over(g, elementwise.power(y, p - 1)))
+end, function(x, dim, p)
+  return dim and torch.norm(buffers.result(x), x, p, dim) or x:norm(p)
+end)
+
+reduction("logSumExp", function(g, x, _, dim)
+  return multiply(reductions.softMax(x, dim), g)
+end, function(x, dim)
+  local top = dim and x:max(dim) or x:max()
+  top = ops.where(ops.lt(ops.abs(top), math.huge), top, 0)
+  return elementwise.add(ops.log(reductions.sum(ops.exp(subtract(x, top)), dim)), top)
+end)
+
+---@param log boolean
+---@return fun(x: torch.Tensor, dim: integer?): torch.Tensor
+local function softmax(log)
+  return function(x, dim)
+    if dim then return native.softmax(buffers.spare(x), x, dim, log) end
+    return native.softmax(buffers.spare(x), shapes.reshape(x, { -1 }), 1, log):viewAs(x)
+  end
+end
+
+---@param g autograd.Value
+---@param y autograd.Value
+---@param dim? integer
+---@param log boolean
+---@return torch.Tensor? gradient if nothing differentiates it, so that the layers' kernel will do
+local function pull_by_kernel(g, y, dim, log)
+  if not dim or box.is(g) or box.is(y) then return nil end
+  return native.softmax(buffers.spare(y), y, dim, log, g)
+end
+
+reduction("softMax", function(g, _, y, dim)
+  return pull_by_kernel(g, y, dim, false)
+    or multiply(y, subtract(g, reductions.sum(multiply(g, y), dim)))
+end, softmax(false)).needs =
+  { { 0 } }
+
+reduction("logSoftMax", function(g, _, y, dim)
+  return pull_by_kernel(g, y, dim, true)
+    or subtract(g, multiply(ops.exp(y), reductions.sum(g, dim)))
+end, softmax(true)).needs =
+  { { 0 } }
+
+---Makes a function such as `sort`, which returns elements along a dimension and their positions.
+---@param name string
+---@param dim_at integer which of the arguments after the tensor is the dimension
+---@return fun(x: autograd.Value, ...): autograd.Value, torch.Tensor
+function reductions.selection(name, dim_at)
+  return function(x, ...)
+    local _, positions = torch[name](plain(x), ...)
+    local dim = select(dim_at, ...)
+    return indexing.gather(x, tonumber(dim) or plain(x):dim(), positions:clone()), positions
+  end
+end
+
+return reductions

@@ -1,0 +1,218 @@
+local autograd = require("autograd")
+local derivatives = require("spec.support.derivatives")
+local nn = require("nn")
+local torch = require("torch")
+require("nngraph")
+
+local function sequence(...)
+  local model = nn.Sequential()
+  for _, module in ipairs({ ... }) do
+    model:add(module)
+  end
+  return model
+end
+
+local function dag()
+  local net, first, sum = nn.DAG(), nn.Linear(4, 4), nn.CAddTable()
+  local last = nn.Sigmoid()
+  net:connect(sum, last)
+  net:connect(first, nn.Tanh(), sum)
+  net:connect(first, sum)
+  net:setInput(first)
+  net:setOutput({ last, first })
+  return net
+end
+
+local function gmodule()
+  local x = nn.Identity()()
+  local left, right = nn.SplitTable(1)(nn.Linear(4, 3)(x)):split(2)
+  return nn.gModule({ x }, { nn.CMulTable()({ nn.Tanh()(left), right }) })
+end
+
+---Calls the module twice, so that each call must keep its own state.
+local function check(module, sizes, first_order_only)
+  local reference = module:clone()
+  local f, params = autograd.functionalize(module)
+  local point = { params = params, x = torch.randn(unpack(sizes)), y = torch.randn(unpack(sizes)) }
+  local function call(p, x)
+    torch.manualSeed(2)
+    return params and f(p.params, x) or f(x)
+  end
+  torch.manualSeed(2)
+  local expected = reference:forward(point.x:clone())
+  derivatives.map(function(a, b)
+    assert.near(0, (a - b):abs():max(), 1e-12)
+    assert.is_true(a:isSameSizeAs(b))
+  end, expected, call(point, point.x))
+  derivatives.check(function(p)
+    return { call(p, p.x), call(p, p.y) }
+  end, point, first_order_only)
+end
+
+describe("autograd.functionalize", function()
+  before_each(function()
+    torch.manualSeed(1)
+  end)
+
+  local ROWS, IMAGES, VOLUMES, FRAMES = { 2, 4 }, { 2, 2, 5, 6 }, { 2, 2, 4, 4, 4 }, { 2, 6, 3 }
+  local twice = {
+    { ROWS, nn.Linear(4, 3), nn.Linear(4, 3, false), nn.Tanh(), nn.Sigmoid(), nn.ReLU(true) },
+    { ROWS, nn.Abs(), nn.Exp(), nn.Square(), nn.LogSigmoid(), nn.SoftSign(), nn.TanhShrink() },
+    { ROWS, nn.HardShrink(), nn.SoftShrink(), nn.SoftPlus(2), nn.HardTanh(), nn.ReLU6() },
+    { ROWS, nn.LeakyReLU(0.2), nn.ELU(0.5), nn.PReLU(), nn.PReLU(4), nn.RReLU(), nn.CReLU(1) },
+    { ROWS, nn.SoftMax(), nn.LogSoftMax(), nn.SoftMin(), nn.GatedLinearUnit(), nn.Dropout(0.3) },
+    { ROWS, sequence(nn.Exp(), nn.Sqrt(), nn.Power(1.5), nn.Log(), nn.AddConstant(2, true)) },
+    {
+      ROWS,
+      nn.View(-1),
+      nn.Reshape(2, 2),
+      nn.Narrow(2, 2, 2),
+      nn.MulConstant(3, true),
+      nn.Mean(2),
+    },
+    { ROWS, dag(), gmodule(), nn.Concat(2):add(nn.Linear(4, 2)):add(nn.Tanh()) },
+    { ROWS, sequence(nn.SplitTable(1), nn.ParallelTable():add(nn.Exp()):add(nn.Linear(4, 2))) },
+    { { 4 }, nn.Linear(4, 3), nn.LogSoftMax(), nn.PReLU(4) },
+    { IMAGES, nn.SpatialConvolution(2, 3, 3, 2, 2, 1, 1, 0), nn.SpatialConvolutionMM(2, 2, 2, 2) },
+    { IMAGES, nn.SpatialFullConvolution(2, 3, 3, 3, 2, 2), nn.SpatialSoftMax(), nn.PReLU(2) },
+    { IMAGES, nn.SpatialDilatedConvolution(2, 1, 2, 2, 1, 1, 0, 0, 2, 2):noBias() },
+    { IMAGES, nn.SpatialMaxPooling(3, 3, 2, 2, 1, 1), nn.SpatialAveragePooling(2, 2, 2, 2) },
+    { IMAGES, nn.SpatialAdaptiveMaxPooling(2, 3), nn.SpatialUpSamplingNearest(2) },
+    { { 2, 5, 6 }, nn.SpatialConvolution(2, 3, 3, 3), nn.SpatialMaxPooling(2, 2), nn.PReLU(2) },
+    { VOLUMES, nn.VolumetricConvolution(2, 2, 2, 2, 2), nn.VolumetricMaxPooling(2, 2, 2) },
+    { FRAMES, nn.TemporalConvolution(3, 2, 2), nn.TemporalMaxPooling(2) },
+  }
+  local once = {
+    { ROWS, nn.BatchNormalization(4), nn.Normalize(2), nn.CMul(4), nn.Euclidean(4, 2), nn.Max(2) },
+    { ROWS, nn.Bottle(sequence(nn.Linear(4, 4), nn.ReLU(true), nn.Dropout())) },
+    { IMAGES, sequence(nn.SpatialBatchNormalization(2), nn.ReLU(true), nn.SpatialCrossMapLRN(3)) },
+  }
+  for order, groups in ipairs({ once, twice }) do
+    for _, group in ipairs(groups) do
+      for i = 2, #group do
+        local name = ("%s on %s"):format(torch.type(group[i]), table.concat(group[1], "x"))
+        it(("differentiates %s %s"):format(name, order == 1 and "once" or "twice"), function()
+          check(group[i], group[1], order == 1)
+        end)
+      end
+    end
+  end
+
+  it("says which module is not twice differentiable", function()
+    local normalize = autograd.nn.Normalize(2)
+    local function f(x)
+      return normalize(x)[1]
+    end
+    for _, transform in ipairs({ autograd.hvp, autograd.jvp }) do
+      assert.error_matches(function()
+        transform(f, torch.randn(3), torch.randn(3))
+      end, "nn.Normalize is not twice differentiable")
+    end
+  end)
+
+  it("honours a replaced backward method", function()
+    local layer = nn.Tanh()
+    function layer.updateGradInput(self, _, gradOutput)
+      self.gradInput = gradOutput * -2
+      return self.gradInput
+    end
+    local f = autograd.functionalize(layer)
+    local gradient = autograd(function(x)
+      return f(x):sum()
+    end)(torch.zeros(2))
+    assert.same({ -2, -2 }, gradient:totable())
+  end)
+
+  it("leaves the module's own parameters as they were", function()
+    local module = nn.CMul(2)
+    local f, before = autograd.functionalize(module), module.weight:clone()
+    assert.same({ 3, 8 }, f({ torch.Tensor({ 3, 4 }) }, torch.Tensor({ 1, 2 })):totable())
+    assert.is_true(module.weight:equal(before))
+  end)
+
+  it("updates running statistics once for each call", function()
+    local module = nn.BatchNormalization(1)
+    local f, params = autograd.functionalize(module)
+    autograd(function(p, x)
+      return f(p, x):sum() + f(p, x):sum()
+    end)(params, torch.Tensor({ { 0 }, { 2 } }))
+    assert.near(0.19, module.running_mean[1], 1e-12)
+  end)
+
+  it("scales each call of a criterion by its own gradient", function()
+    local nll, mse = autograd.nn.CrossEntropyCriterion(), autograd.nn.MSECriterion()
+    local target = torch.randn(2, 3)
+    derivatives.check(function(x)
+      return 3 * nll(x, torch.Tensor({ 1, 3 })) * nll(x * 2, torch.Tensor({ 2, 2 }))
+        + mse(x, target)
+    end, torch.randn(2, 3), true)
+  end)
+
+  it("refuses a derivative in a criterion's target", function()
+    assert.error_matches(function()
+      autograd(function(x)
+        return autograd.nn.MSECriterion()(x, x * 2)
+      end)(torch.ones(2))
+    end, "nn.MSECriterion has no derivative in its target")
+  end)
+
+  it("names a parameter of the wrong size", function()
+    assert.error_matches(function()
+      autograd.nn.Linear(2, 3)({ torch.ones(3, 2) }, torch.ones(2))
+    end, "parameter 2 must be like a torch.DoubleTensor of 3, but is nil")
+  end)
+end)
+
+describe("autograd.AutoModule and AutoCriterion", function()
+  local function affine(input, weight, bias)
+    return weight * input + bias
+  end
+
+  local function twins()
+    local linear = nn.Linear(3, 2)
+    return linear, autograd.AutoModule("Affine")(affine, linear.weight:clone(), linear.bias:clone())
+  end
+
+  it("match nn.Linear inside a DAG, before a layer that works in place", function()
+    local x, g, found = torch.randn(3), torch.randn(2), {}
+    for i, layer in ipairs({ twins() }) do
+      local net, last = nn.DAG(), nn.LeakyReLU(0.1, true)
+      net:connect(layer, last)
+      net:setInput(layer)
+      net:setOutput(last)
+      net:zeroGradParameters()
+      found[i] = torch.cat({ net:forward(x), net:backward(x, g, 0.5), layer.gradWeight:view(-1) })
+    end
+    assert.near(0, found[1]:dist(found[2]), 1e-12)
+  end)
+
+  it("pull back through the random numbers of the forward pass", function()
+    local layer = autograd.AutoModule("Noisy")(function(x)
+      return autograd.util.dropout(x, 0.5)
+    end)
+    local ones = torch.ones(50)
+    assert.same(layer:forward(ones):totable(), layer:backward(ones, ones):totable())
+  end)
+
+  it("survive cloning after a pass", function()
+    local _, layer = twins()
+    local x = torch.randn(3)
+    local output = layer:forward(x)
+    assert.same(output:totable(), layer:clone():forward(x):totable())
+  end)
+
+  it("are twice differentiable inside a function", function()
+    check(select(2, twins()), { 3 })
+  end)
+
+  it("give a criterion its gradient, however often it is asked", function()
+    local criterion = autograd.AutoCriterion("Squares")(function(x, target)
+      return torch.pow(x - target, 2):sum()
+    end)
+    local x, target = torch.Tensor({ 1, 2 }), torch.Tensor({ 0, 4 })
+    assert.equal(5, criterion:forward(x, target))
+    for _ = 1, 2 do
+      assert.same({ 2, -4 }, criterion:backward(x, target):totable())
+    end
+  end)
+end)

@@ -1,0 +1,82 @@
+---Checks a function's derivatives of the first two orders, in both modes, against each other and
+---against central differences.
+local assert = require("luassert")
+local autograd = require("autograd")
+local torch = require("torch")
+
+local derivatives = {}
+
+local STEP = 1e-5
+
+local function map(fn, tree, other)
+  if torch.type(tree) ~= "table" then return fn(tree, other) end
+  local mapped = {}
+  for key, item in pairs(tree) do
+    mapped[key] = map(fn, item, other and other[key])
+  end
+  return mapped
+end
+
+local function dot(a, b)
+  local sum = 0
+  map(function(x, y)
+    sum = sum + (torch.isTensor(x) and torch.dot(x, y) or x * y)
+  end, a, b)
+  return sum
+end
+
+local function random_like(tree)
+  return map(function(x)
+    return torch.isTensor(x) and torch.randn(x:size()):typeAs(x) or torch.normal()
+  end, tree)
+end
+
+local function along(fn, x, v)
+  local function at(step)
+    return fn(map(function(value, direction)
+      return value + direction * step
+    end, x, v))
+  end
+  return (at(STEP) - at(-STEP)) / (2 * STEP)
+end
+
+local function assert_close(expected, found, tolerance, what)
+  assert.near(expected, found, tolerance * math.max(1, math.abs(expected)), what)
+end
+
+---@param f function of `x` alone; it may return any nesting, and may not change `x`
+---@param x any
+---@param first_order_only? boolean for what has only a backward pass
+function derivatives.check(f, x, first_order_only)
+  local weights, v, w = random_like(f(x)), random_like(x), random_like(x)
+  local function loss(params)
+    return torch.sin(dot(f(params), weights) / 8) * 8
+  end
+  local gradient, value = autograd(loss)(x)
+  local slope = dot(gradient, v)
+  assert_close(loss(x), value, 1e-12, "the value")
+  assert_close(along(loss, x, v), slope, 1e-6, "reverse mode")
+  if first_order_only then return end
+
+  local function forward_slope(params)
+    return (select(2, autograd.jvp(loss, params, v)))
+  end
+  local function reverse_slope(params)
+    return dot(autograd(loss)(params), v)
+  end
+  local curvature = dot(autograd.hvp(loss, x, v), w)
+  assert_close(slope, forward_slope(x), 1e-10, "forward mode")
+  assert_close(along(reverse_slope, x, w), curvature, 1e-5, "reverse over reverse")
+  assert_close(
+    curvature,
+    select(2, autograd.jvp(reverse_slope, x, w)),
+    1e-9,
+    "forward over reverse"
+  )
+  assert_close(curvature, dot(autograd(forward_slope)(x), w), 1e-9, "reverse over forward")
+  assert_close(curvature, select(2, autograd.jvp(forward_slope, x, w)), 1e-9, "forward twice")
+end
+
+derivatives.map, derivatives.dot = map, dot
+
+return derivatives

@@ -1,0 +1,79 @@
+---@meta autograd.native
+
+local native = {}
+
+---Each row of ops.def by name: the texts of its slopes, its op, and a unary op's gradient op.
+---@return table<string, { [integer]: string, code: integer, gradient_code: integer? }>
+function native.rows() end
+
+---The row that an activation layer applies, and the fields that hold its settings.
+---@param layer string
+---@return string row
+---@return { field: string, fallback: number }[] settings
+function native.activation(layer) end
+
+---Applies an op to tensors and numbers. Of numbers alone, the result is a number.
+---@param result torch.Tensor?
+---@param code integer
+---@param x any
+---@param u? any
+---@param v? any
+---@param a? number
+---@param b? number
+---@return any
+function native.map(result, code, x, u, v, a, b) end
+
+---The product of two matrices, or two batches of them, of which either may be read transposed.
+---@param result torch.Tensor?
+---@param a torch.Tensor
+---@param b torch.Tensor
+---@param turn_a? boolean
+---@param turn_b? boolean
+---@return torch.Tensor
+function native.multiply(result, a, b, turn_a, turn_b) end
+
+---Sums `x` over the dimensions in which `model` would be broadcast to it.
+---@param result torch.Tensor?
+---@param x torch.Tensor
+---@param model torch.Tensor
+---@return torch.Tensor
+function native.sum_to(result, x, model) end
+
+---Like `scatter`, but adds.
+---@param sum torch.Tensor
+---@param dim integer
+---@param index torch.Tensor
+---@param x torch.Tensor
+function native.scatter_add(sum, dim, index, x) end
+
+---With `gradient`, `x` is the softmax's output, and the result is the gradient of its input.
+---@param result torch.Tensor?
+---@param x torch.Tensor
+---@param dim integer
+---@param log boolean
+---@param gradient? torch.Tensor
+---@return torch.Tensor
+function native.softmax(result, x, dim, log, gradient) end
+
+---A number that changes when a tensor is written, or set to other memory. 0 for any other value.
+---@param value any
+---@return number
+function native.stamp(value) end
+
+---@param x torch.Tensor
+---@return number storage its address
+---@return boolean whole whether `x` is contiguous and shows all of it
+function native.memory_of(x) end
+
+---Whether it is a tensor of floating-point elements.
+---@param value any
+---@return boolean
+function native.is_real(value) end
+
+---Whether both are tensors, and of one shape.
+---@param a any
+---@param b any
+---@return boolean
+function native.same_shape(a, b) end
+
+return native
