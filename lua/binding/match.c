@@ -155,7 +155,7 @@ static const rk_tensor *model_for_results(const matcher *m) {
 static rk_tensor *stand_in(matcher *m, int index) {
     const rkl_stand_in wanted = m->form->parameter[index].stand_in;
     if (wanted == RKL_NONE) return NULL;
-    if (wanted == RKL_SELF) return m->args->tensor[0];
+    if (wanted == RKL_SELF) return m->at[1].object;
     const rk_tensor *model = model_for_results(m);
     rk_device *device = model ? rk_device_of(model) : rkl_state_of(m->L)->device;
     rk_dtype dtype = model ? model->dtype : rkl_state_of(m->L)->dtype;
@@ -283,6 +283,7 @@ int rkl_dispatch(lua_State *L) {
         return run(&m, all->name);
     }
     m.furthest = m.expected = 0;
+    memset(m.place, 0, sizeof m.place);
     for (m.form = all->form; m.form < all->form + all->count; m.form++) {
         if (!fits(&m, 0, 1)) continue;
         *known = (rkl_match){key, m.form};

@@ -22,12 +22,12 @@ RK_INLINE void find_lines(lines *all, const rk_task *task) {
     enum { FEWEST_ABREAST = 8, SHORT_LINE = 32 };
     all->args = task->args;
     const int dim = all->args->dim;
+    all->length = task->in[0]->size[dim];
     const rk_operands operands = {task->in[0], task->out[0], task->out[1]};
     for (int k = 0; k < LINE_OPERANDS; k++) {
         all->operand[k] = operands[k];
         all->step[k] = operands[k] ? operands[k]->stride[dim] : 0;
     }
-    all->length = task->in[0]->size[dim];
     rk_loop_plan(&all->loop, operands, 1U << dim, false);
     const struct rk_axis *row = &all->loop.axis[0];
     all->abreast = row->size >= FEWEST_ABREAST &&

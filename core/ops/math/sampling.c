@@ -121,7 +121,7 @@ rk_status rk_multinomial(rk_tensor *result, rk_generator *generator, const rk_te
     RK_AUTO_FREE double *nodes = NULL;
     RK_TRY(RK_NEW(&nodes, 2 * leaves));
     const urn tree = {nodes, leaves};
-    int64_t *next = rk_data(&drawn);
+    int64_t *next = drawn.storage->data;
     for (int64_t row = 0; row < rows; row++) {
         fill_urn(&tree, (const double *)rk_data(&host) + row * classes, classes);
         for (int64_t i = 0; i < count; i++)

@@ -144,7 +144,7 @@ rk_status rk_histogram(rk_tensor *result, const rk_tensor *x, rk_bins bins, bool
     RK_TRY(rk_tensor_resize(&counts, by_row ? RK_SHAPE(rows, bins.count) : RK_SHAPE(bins.count)));
     RK_TRY(rk_fill(&counts, 0));
     const double *value = rk_data(&values);
-    for (int64_t row = 0; row < rows; row++) {
+    for (int64_t row = 0; value && row < rows; row++) {
         double *count = (double *)rk_data(&counts) + row * bins.count;
         for (int64_t i = 0; i < length; i++) {
             const int64_t bin = bin_of(*value++, &bins, x->dtype == RK_FLOAT);
