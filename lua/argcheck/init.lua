@@ -38,7 +38,7 @@ end
 ---@param value any
 ---@return boolean
 local function accepts(rule, value)
-  if value == nil then return rule.opt or not rule.type and not may_be_absent(rule) end
+  if value == nil then return may_be_absent(rule) or not rule.type end
   return (not rule.type or env.istype(value, rule.type)) and (not rule.check or rule.check(value))
 end
 
@@ -68,7 +68,7 @@ local function match_named(rules, arguments)
   for i, rule in ipairs(rules) do
     local value = named[rule.name]
     if i < count then value = arguments[1] end
-    if not (value == nil and may_be_absent(rule) or accepts(rule, value)) then return nil end
+    if not accepts(rule, value) then return nil end
     values[rule.name] = value
   end
   for name in pairs(named) do

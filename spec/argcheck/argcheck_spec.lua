@@ -14,6 +14,7 @@ describe("argcheck", function()
 
     assert.same({ 3, "none", 3 }, { check(3) })
     assert.same({ 3, "none", 5, data }, { check(3, 5, data) })
+    assert.same({ 3, "none", 5 }, { check(3, nil, 5) })
   end)
 
   it("takes arguments by name", function()
