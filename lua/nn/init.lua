@@ -10,6 +10,8 @@ require("nn.layers")
 require("nn.criteria")
 require("nn.spatial")
 require("nn.special")
+require("nn.recurrent")
+require("nn.attention")
 require("nn.graph")
 require("nn.devices")
 

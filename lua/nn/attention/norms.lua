@@ -1,0 +1,91 @@
+---Normalisation by the statistics of each sample alone, the same in training and in evaluation.
+local check = require("nn.check")
+local define = require("nn.define")
+local frames = require("nn.recurrent.frames")
+local nn = require("nn.package")
+local torch = require("torch")
+
+---@param self table
+---@param size integer|integer[]|torch.Storage of the parameters
+---@param eps? number
+---@param affine? boolean
+---@param shifts boolean whether an affine layer has a bias
+---@return torch.Storage size
+local function set_up(self, size, eps, affine, shifts)
+  nn.Module.__init(self)
+  local sizes = check.sizes(self, unpack(type(size) == "table" and size or { size }))
+  for _, each in ipairs(sizes:totable()) do
+    check.that(self, each >= 1, "sizes of at least 1", each)
+  end
+  self.eps = check.that(self, check.number(self, "eps", eps or 1e-5) >= 0, "eps >= 0", eps or 1e-5)
+  if affine ~= nil and not check.flag(self, "affine", affine) then return sizes end
+  self.weight, self.gradWeight = torch.ones(sizes), torch.zeros(sizes)
+  if shifts then
+    self.bias, self.gradBias = torch.zeros(sizes), torch.zeros(sizes)
+  end
+  return sizes
+end
+
+---@param self table
+---@return nn.Module self
+local function reset(self)
+  if self.weight then self.weight:fill(1) end
+  if self.bias then self.bias:zero() end
+  return self
+end
+
+---@param self table
+---@return string
+local function describe(self)
+  return ("%s(%s)"):format(torch.type(self), table.concat(self.size:totable(), "x"))
+end
+
+---Brings the last dimensions of a tensor or a padded batch to mean 0 and variance 1, then scales
+---and shifts each of their elements.
+---@class nn.LayerNorm: nn.Module
+local LayerNorm = define("nn.LayerNorm", "nn.Module", "LayerNorm")
+LayerNorm.reset, LayerNorm.__tostring__ = reset, describe
+frames.adapt(LayerNorm, {})
+
+---@param size integer|integer[]|torch.Storage the last size or sizes of the input
+---@param eps? number added to the variance; 1e-5 by default
+---@param affine? boolean whether it learns `weight` and `bias`; true by default
+function LayerNorm:__init(size, eps, affine)
+  self.size = set_up(self, size, eps, affine, true)
+end
+
+---Divides the last dimensions of a tensor or a padded batch by their root mean square, then scales
+---each of their elements.
+---@class nn.RMSNorm: nn.Module
+local RMSNorm = define("nn.RMSNorm", "nn.Module", "RMSNorm")
+RMSNorm.reset, RMSNorm.__tostring__ = reset, describe
+frames.adapt(RMSNorm, {})
+
+---@param size integer|integer[]|torch.Storage the last size or sizes of the input
+---@param eps? number added to the mean square; 1e-5 by default
+---@param affine? boolean whether it learns `weight`; true by default
+function RMSNorm:__init(size, eps, affine)
+  self.size = set_up(self, size, eps, affine, false)
+end
+
+---Brings each group of channels in each sample of `batch x channels x ...` to mean 0 and variance
+---1, then scales and shifts each channel.
+---@class nn.GroupNorm: nn.Module
+local GroupNorm = define("nn.GroupNorm", "nn.Module", "GroupNorm")
+GroupNorm.reset = reset
+
+---@param groups integer
+---@param channels integer
+---@param eps? number added to the variance; 1e-5 by default
+---@param affine? boolean whether it learns `weight` and `bias`; true by default
+function GroupNorm:__init(groups, channels, eps, affine)
+  set_up(self, check.number(self, "channels", channels), eps, affine, true)
+  local divides = check.number(self, "groups", groups) >= 1 and channels % groups == 0
+  self.groups = check.that(self, divides, ("groups that divide %d"):format(channels), groups)
+  self.channels = channels
+end
+
+---@return string
+function GroupNorm:__tostring__()
+  return ("%s(%d in %d groups)"):format(torch.type(self), self.channels, self.groups)
+end

@@ -1,0 +1,144 @@
+---Lets a C layer, which knows only tensors of time x batch x features, take padded batches and,
+---with `batchfirst`, tensors of batch x time x features.
+local check = require("nn.check")
+local native = require("nn.native")
+local nn = require("nn.package")
+local padded = require("nn.sequences.padded")
+local values = require("nn.values")
+
+local frames = {}
+
+---@param module table
+---@param tensor torch.Tensor
+---@param layout? nn.SequenceLayout
+---@param slot string names the copy that is made if there is padding
+---@return torch.Tensor
+local function for_layer(module, tensor, layout, slot)
+  if module.batchfirst then
+    if layout then check.fail(module, "a padded batch has time first, so unset batchfirst") end
+    check.that(module, tensor:dim() == 3, "batch x time x features", tensor)
+    return tensor:transpose(1, 2)
+  end
+  if not layout or layout:isFull() then return tensor end
+  module.cleared = module.cleared or {}
+  module.cleared[slot] = layout:clearPadding(values.copy(module.cleared[slot], tensor))
+  return module.cleared[slot]
+end
+
+---An input as the C layer takes it: time first, with zeros in the padding.
+---@param module table
+---@param value nn.Value
+---@param name? string
+---@return torch.Tensor
+---@return nn.SequenceLayout?
+function frames.open(module, value, name)
+  local data, layout = padded.split(module, value, name)
+  if layout then check.that(module, data:dim() > 2, "time x batch x features", data) end
+  return for_layer(module, data, layout, name or "the input"), layout
+end
+
+---A result of the C layer, in the form that the input had.
+---@param module table
+---@param tensor torch.Tensor
+---@param layout? nn.SequenceLayout
+---@return nn.Value
+function frames.close(module, tensor, layout)
+  if module.batchfirst then return tensor:transpose(1, 2) end
+  return padded.join(layout and layout:clearPadding(tensor) or tensor, layout)
+end
+
+---Like `open`, and also tells the C layer where the padding is.
+---@param module table
+---@param value nn.Value
+---@param name? string
+---@return torch.Tensor
+---@return nn.SequenceLayout?
+function frames.open_masked(module, value, name)
+  local data, layout = frames.open(module, value, name)
+  module.mask = nil
+  if layout and not layout:isFull() then
+    module.mask = data.new(data:size(1), data:size(2)):copy(layout:padding():eq(0))
+  end
+  return data, layout
+end
+
+---`open` gives the C layer's input and the layout of the output, and `close` makes gradInput from
+---the C layer's. `forward` and `backward` surround the C layer's passes, which `run` makes.
+---@class nn.FrameHooks
+---@field open? fun(module: table, input: nn.Value): nn.Value, nn.SequenceLayout?
+---@field close? fun(module: table, input: nn.Value, gradient: nn.Value): nn.Value
+---@field forward? fun(module: table, input: nn.Value, x: torch.Tensor, run: fun())
+---@field backward? fun(module: table, x: torch.Tensor, run: fun())
+
+---@param module table
+---@param input nn.Value
+---@param gradient torch.Tensor
+---@return nn.Value
+local function close_like(module, input, gradient)
+  return frames.close(module, gradient, padded.layout(input))
+end
+
+---Replaces the passes of a class that `define` gave a C layer. That layer's own results are kept in
+---`_output` and `_gradInput`, and stand in for the module's while it runs.
+---@param class table
+---@param hooks nn.FrameHooks
+function frames.adapt(class, hooks)
+  local passes, clear = native.methods(class.__layer), class.clearState
+  local open, close = hooks.open or frames.open, hooks.close or close_like
+
+  function class:updateOutput(input)
+    local x, layout = open(self, input)
+    local function run()
+      self.output = self._output or self.output
+      self._output = passes.updateOutput(self, x)
+    end
+    if hooks.forward then
+      hooks.forward(self, input, x, run)
+    else
+      run()
+    end
+    self.output = frames.close(self, self._output, layout)
+    return self.output
+  end
+
+  for _, name in ipairs({ "updateGradInput", "accGradParameters", "backward" }) do
+    class[name] = function(self, input, gradOutput, scale)
+      local x, layout = open(self, input)
+      local dy = check.tensor(self, layout and padded.data(gradOutput) or gradOutput, "gradOutput")
+      if layout then padded.split(self, { dy, layout }, "gradOutput") end
+      dy = for_layer(self, dy, layout, "gradOutput")
+      local propagates = name ~= "accGradParameters" and self.gradInput
+      local function run()
+        local output = self.output
+        self.output = self._output
+        if propagates then self.gradInput = self._gradInput or self.gradInput end
+        passes[name](self, x, dy, scale)
+        self.output = output
+      end
+      if hooks.backward then
+        hooks.backward(self, x, run)
+      else
+        run()
+      end
+      if not propagates then return end
+      self._gradInput = self.gradInput
+      self.gradInput = close(self, input, self._gradInput)
+      return self.gradInput
+    end
+  end
+
+  -- One pass does for both, unless a subclass has replaced either.
+  local propagate, accumulate, fused =
+    class.updateGradInput, class.accGradParameters, class.backward
+  function class:backward(input, gradOutput, scale)
+    local intact = self.updateGradInput == propagate and self.accGradParameters == accumulate
+    return (intact and fused or nn.Module.backward)(self, input, gradOutput, scale)
+  end
+
+  function class:clearState()
+    self._output, self._gradInput, self.cleared, self.mask = nil, nil, nil, nil
+    return clear(self)
+  end
+end
+
+return frames

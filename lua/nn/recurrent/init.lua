@@ -1,0 +1,2 @@
+---Recurrent layers.
+require("nn.recurrent.layers")

@@ -1,0 +1,196 @@
+---LSTM and GRU over whole sequences, with the interface of the rnn package.
+local check = require("nn.check")
+local define = require("nn.define")
+local frames = require("nn.recurrent.frames")
+local memory = require("nn.recurrent.memory")
+local nn = require("nn.package")
+local padded = require("nn.sequences.padded")
+local torch = require("torch")
+
+---For the hidden state and the cell: the fields in which a script gives the first state and the
+---gradient of the last one, each for one pass, and that in which it gets the first one's gradient.
+local PARTS = {
+  { start = "userPrevOutput", seed = "gradPrevOutput", gradient = "userGradPrevOutput" },
+  { start = "userPrevCell", seed = "userNextGradCell", gradient = "userGradPrevCell" },
+}
+
+---@param self table
+---@return integer
+local function directions(self)
+  return self.weight:dim() == 3 and 2 or 1
+end
+
+---One part of `state` or `gradState`: [2 x] batch x units.
+---@param buffer torch.Tensor
+---@param part integer
+---@return torch.Tensor
+local function part_of(buffer, part)
+  return buffer:size(1) == 1 and buffer[1][part] or buffer:select(2, part)
+end
+
+---Copies the parts that are given into a buffer. The others are those of `held`, or else zero.
+---@param self table
+---@param x torch.Tensor
+---@param given table<integer, torch.Tensor>
+---@param held? torch.Tensor
+---@return torch.Tensor
+local function state_from(self, x, given, held)
+  local units = self.weight:size(self.weight:dim()) / self.gateCount
+  local buffer = x.new(directions(self), #PARTS, x:dim() == 3 and x:size(2) or 1, units):zero()
+  if held and held:isSameSizeAs(buffer) then buffer:copy(held) end
+  for part, tensor in pairs(given) do
+    local room = part_of(buffer, part)
+    local expected = ("a state of %s"):format(table.concat(room:size():totable(), "x"))
+    local fits = torch.isTensor(tensor)
+      and tensor:nElement() == room:nElement()
+      and tensor:size(tensor:dim()) == units
+    room:copy(check.that(self, fits, expected, tensor))
+  end
+  return buffer
+end
+
+---How many parts of the first state come before the sequences in an input.
+---@param input nn.Value
+---@return integer
+local function parts_in(input)
+  return torch.type(input) == "table" and not padded.layout(input) and #input - 1 or 0
+end
+
+---@type nn.FrameHooks
+local hooks = {}
+
+function hooks.open(self, input)
+  local count = parts_in(input)
+  if count == 0 then return frames.open_masked(self, input) end
+  local forms = self.stateParts == 2 and "x, {h0, x} or {c0, h0, x}" or "x or {h0, x}"
+  check.that(self, count > 0 and count <= self.stateParts, forms .. " as the input", input)
+  return frames.open_masked(self, input[count + 1])
+end
+
+function hooks.forward(self, input, x, run)
+  local count, given = parts_in(input), {}
+  for part = 1, self.stateParts do
+    given[part] = part <= count and input[count + 1 - part] or self[PARTS[part].start]
+  end
+  local remembers = memory.is_due(self) and self.state ~= nil and self.state:dim() > 0
+  -- What lies after the last input is no start for a sweep from the end of this one.
+  if remembers and directions(self) == 2 then self.state[2]:zero() end
+  if next(given) then self.state = state_from(self, x, given, remembers and self.state or nil) end
+  self.carries = remembers or next(given) ~= nil
+  run()
+  self.continues, self.userPrevOutput, self.userPrevCell = true, nil, nil
+  if self.stateParts == 2 then self.cell = self.history[1][2]:narrow(1, 2, x:size(1)) end
+end
+
+function hooks.backward(self, x, run)
+  local given = {}
+  for part = 1, self.stateParts do
+    given[part] = self[PARTS[part].seed]
+  end
+  self.seeded = next(given) ~= nil
+  if self.seeded then self.gradState = state_from(self, x, given) end
+  run()
+  if self.gradState:dim() == 0 then return end
+  for part = 1, self.stateParts do
+    self[PARTS[part].seed], self[PARTS[part].gradient] = nil, part_of(self.gradState, part)
+  end
+end
+
+function hooks.close(self, input, gradient)
+  local count = parts_in(input)
+  if count == 0 then return frames.close(self, gradient, padded.layout(input)) end
+  local list = {}
+  for i = 1, count do
+    list[i] = part_of(self.gradState, count + 1 - i):contiguous():viewAs(input[i])
+  end
+  list[count + 1] = frames.close(self, gradient, padded.layout(input[count + 1]))
+  return list
+end
+
+---@param self table
+---@param inputs integer
+---@param units integer
+---@param options? integer|{ bidirectional?: boolean }
+local function set_up(self, inputs, units, options)
+  nn.Module.__init(self)
+  check.that(self, check.number(self, "the input size", inputs) >= 1, "at least 1 input", inputs)
+  check.that(self, check.number(self, "the hidden size", units) >= 1, "at least 1 unit", units)
+  local known = options == nil or options == units or type(options) == "table"
+  check.that(self, known, "a table of options, or the hidden size again", options)
+  local width = self.gateCount * units
+  if type(options) == "table" and check.flag(self, "bidirectional", options.bidirectional) then
+    self.weight, self.bias = torch.Tensor(2, inputs + units, width), torch.Tensor(2, width)
+  else
+    self.weight, self.bias = torch.Tensor(inputs + units, width), torch.Tensor(width)
+  end
+  self.gradWeight, self.gradBias = self.weight:clone():zero(), self.bias:clone():zero()
+  self.batchfirst, self.maskzero = false, false
+  self:reset()
+end
+
+---@param class table
+local function recurs(class)
+  frames.adapt(class, hooks)
+  memory.give(class)
+  class.resetStates = class.forget
+  local clear = class.clearState
+
+  ---Draws the weight from a normal distribution, and opens the gate that keeps the state.
+  ---@param std? number `1 / sqrt(inputs + units)` by default
+  function class:reset(std)
+    local last = self.bias:dim()
+    local units = self.bias:size(last) / self.gateCount
+    self.weight:normal(0, std or 1 / math.sqrt(self.weight:size(last)))
+    self.bias:zero():narrow(last, units + 1, units):fill(1)
+    return self
+  end
+
+  ---Makes a frame of zeros give zeros and reset the state.
+  function class:maskZero()
+    self.maskzero = true
+    return self
+  end
+
+  function class:clearState()
+    self.cell, self.userGradPrevOutput, self.userGradPrevCell = nil, nil, nil
+    return clear(self)
+  end
+
+  function class:__tostring__()
+    local last = self.bias:dim()
+    local units = self.bias:size(last) / self.gateCount
+    local outputs = directions(self) == 2 and "2 x " .. units or units
+    return ("%s(%d -> %s)"):format(torch.type(self), self.weight:size(last) - units, outputs)
+  end
+end
+
+---A long short-term memory over `time x batch x inputsize`, or a padded batch. The input may also
+---be `{h0, x}` or `{c0, h0, x}`. The weight is `(inputsize + hiddensize) x (4 * hiddensize)`, for
+---the input, forget and output gates and the candidate. Fields: `batchfirst`, `maskzero`.
+---@class nn.SeqLSTM: nn.Module
+local SeqLSTM = define("nn.SeqLSTM", "nn.Module", "SeqLSTM")
+SeqLSTM.gateCount, SeqLSTM.stateParts = 4, 2
+recurs(SeqLSTM)
+
+---@param inputsize integer
+---@param hiddensize integer
+---@param options? { bidirectional?: boolean } which joins the outputs of a sweep each way
+function SeqLSTM:__init(inputsize, hiddensize, options)
+  set_up(self, inputsize, hiddensize, options)
+  self.inputsize, self.hiddensize, self.outputsize = inputsize, hiddensize, hiddensize
+end
+
+---Gated recurrent units, used like nn.SeqLSTM. The weight is for the reset and update gates and the
+---candidate. The reset gate scales the state before that is multiplied by the weight.
+---@class nn.SeqGRU: nn.Module
+local SeqGRU = define("nn.SeqGRU", "nn.Module", "SeqGRU")
+SeqGRU.gateCount, SeqGRU.stateParts = 3, 1
+recurs(SeqGRU)
+
+---@param inputSize integer
+---@param outputSize integer
+---@param options? { bidirectional?: boolean }
+function SeqGRU:__init(inputSize, outputSize, options)
+  set_up(self, inputSize, outputSize, options)
+  self.inputSize, self.outputSize = inputSize, outputSize
+end

@@ -1,0 +1,65 @@
+---`remember` and `forget`, for the layers that can go on from where their last call ended.
+local check = require("nn.check")
+local nn = require("nn.package")
+
+local Module = nn.Module
+local MODES = { both = true, train = true, eval = true, neither = true }
+
+local memory = {}
+
+---Makes the recurrent and attention layers in this module treat each input as the continuation of
+---the last one. Gradients stop at the start of each input.
+---@param mode? "both"|"train"|"eval"|"neither" when to do so; "both" by default
+---@return nn.Module self
+function Module:remember(mode)
+  for _, module in ipairs(self.modules or {}) do
+    module:remember(mode)
+  end
+  return self
+end
+
+---Makes the next input the start of new sequences.
+---@return nn.Module self
+function Module:forget()
+  for _, module in ipairs(self.modules or {}) do
+    module:forget()
+  end
+  return self
+end
+
+---Whether a module's next forward pass goes on from its last one.
+---@param module table
+---@return boolean
+function memory.is_due(module)
+  local mode, now = module._remember, module.train == false and "eval" or "train"
+  return module.continues == true and (mode == "both" or mode == now)
+end
+
+---Gives a class both methods. Its forward pass sets `continues`.
+---Changing between training and evaluation forgets too.
+---@param class table
+function memory.give(class)
+  class._remember = "neither"
+
+  function class:remember(mode)
+    mode = mode or "both"
+    check.that(self, MODES[mode], '"both", "train", "eval" or "neither" as the mode', mode)
+    self._remember = mode
+    return self
+  end
+
+  -- The buffers stay as they are, since a backward pass may still be due.
+  function class:forget()
+    self.continues = nil
+    return self
+  end
+
+  for method, train in pairs({ training = true, evaluate = false }) do
+    class[method] = function(self)
+      if (self.train ~= false) ~= train then self:forget() end
+      self.train = train
+    end
+  end
+end
+
+return memory

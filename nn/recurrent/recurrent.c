@@ -1,0 +1,232 @@
+/* SeqLSTM and SeqGRU. The weight is (inputs + units) x (gates x units), with the rows for the input
+ * first. A bidirectional layer stacks two weights and two biases, and joins the two outputs.
+ *
+ * `state` and `gradState` are directions x 2 x batch x units. Forward leaves the last state in the
+ * first, and with `carries` starts from what it holds. Backward leaves the gradient of the first
+ * state in the second, and with `seeded` takes what it holds as that of the last. */
+#include "ops/reduce.h"
+#include "recurrent/frames.h"
+#include "recurrent/sweep.h"
+
+#include <inttypes.h>
+
+enum { GRU_GATES = 3, LSTM_GATES = 4 }; /* the variants */
+enum { WEIGHT, BIAS };
+enum { MASK_ZERO, CARRIES, SEEDED, INPUTS, UNITS, BIDIRECTIONAL };
+enum { GATES, HISTORY, GRAD_GATES, STATE, GRAD_STATE, MASK };
+
+typedef struct sizes {
+    int64_t directions, inputs, units, width;
+    rk_shape gates, history, state;
+} sizes;
+
+static sizes sizes_of(const rk_call *call) {
+    const rk_tensor *weight = call->param[WEIGHT];
+    const int64_t steps = call->input->size[0], batch = rk_batch_of(call->input);
+    sizes n = {.directions = weight->ndim == 3 ? 2 : 1, .width = weight->size[weight->ndim - 1]};
+    n.units = n.width / call->layer->variant;
+    n.inputs = rk_count(weight) / n.directions / n.width - n.units;
+    n.gates = *RK_SHAPE(n.directions, steps, batch, n.width);
+    n.history = *RK_SHAPE(n.directions, RK_STATE_PARTS, steps + 1, batch, n.units);
+    n.state = *RK_SHAPE(n.directions, RK_STATE_PARTS, batch, n.units);
+    return n;
+}
+
+/* A parameter's shape for all directions. */
+static rk_shape stacked(const rk_shape *one, bool bidirectional) {
+    if (!bidirectional) return *one;
+    return one->ndim == 1 ? *RK_SHAPE(2, one->size[0]) : *RK_SHAPE(2, one->size[0], one->size[1]);
+}
+
+static rk_status infer_shape(const rk_call *call, rk_shape *output) {
+    const sizes n = sizes_of(call);
+    const int64_t width = n.units * call->layer->variant;
+    const rk_shape weight = stacked(RK_SHAPE(n.inputs + n.units, width), n.directions == 2);
+    const rk_shape bias = stacked(RK_SHAPE(width), n.directions == 2);
+    if (n.inputs < 1 || !rk_shape_equal(&call->param[WEIGHT]->shape, &weight) ||
+        !rk_shape_equal(&call->param[BIAS]->shape, &bias))
+        return rk_fail(RK_ERROR_SHAPE,
+                       "weight must be (inputs + n) x %dn, and bias %dn, but they are %s and %s",
+                       call->layer->variant, call->layer->variant, RK_SIZES(call->param[WEIGHT]),
+                       RK_SIZES(call->param[BIAS]));
+    RK_TRY(rk_check_frames(call->input, n.inputs, "an input"));
+    *output = call->input->shape;
+    output->size[output->ndim - 1] = n.directions * n.units;
+    return RK_OK;
+}
+
+/* ---- One direction's part ---- */
+
+static rk_tensor param_part(const sizes *n, const rk_tensor *param, int direction) {
+    return n->directions == 1 ? *param : rk_selected(param, 0, direction);
+}
+
+static rk_tensor input_rows(const sizes *n, const rk_tensor *weight, int direction) {
+    const rk_tensor all = param_part(n, weight, direction);
+    return rk_narrowed(&all, 0, 0, n->inputs);
+}
+
+static rk_tensor hidden_rows(const sizes *n, const rk_tensor *weight, int direction) {
+    const rk_tensor all = param_part(n, weight, direction);
+    return rk_narrowed(&all, 0, n->inputs, n->units);
+}
+
+static rk_tensor output_part(const sizes *n, const rk_tensor *output, int direction) {
+    const rk_tensor frames = output->ndim == 3 ? *output : rk_unsqueezed(output, 1);
+    return rk_narrowed(&frames, 2, direction * n->units, n->units);
+}
+
+static rk_sweep sweep_of(const rk_call *call, const sizes *n, int direction,
+                         const rk_tensor *pace) {
+    return (rk_sweep){
+        .is_gru = call->layer->variant == GRU_GATES,
+        .reversed = direction == 1,
+        .weight = hidden_rows(n, call->param[WEIGHT], direction),
+        .bias = param_part(n, call->param[BIAS], direction),
+        .gates = rk_selected(call->buffer[GATES], 0, direction),
+        .history = rk_selected(call->buffer[HISTORY], 0, direction),
+        .pace = pace && pace->ndim > 0 ? pace : NULL,
+    };
+}
+
+/* ---- The passes ---- */
+
+/* Padding keeps the state, and with `maskzero` a frame of zeros resets it. `pace` stays empty if
+ * every sequence takes every step. */
+static rk_status find_pace(rk_tensor *pace, const rk_call *call) {
+    const rk_tensor *x = call->input, *mask = call->buffer[MASK];
+    RK_TRY(rk_check_mask(mask, x));
+    if (!call->setting[MASK_ZERO].flag) return mask ? rk_contiguous(pace, mask) : RK_OK;
+    RK_TRY(rk_reduce_dim(pace, RK_FOLD_MAX, RK_EXPR(ne, .x = x), x->ndim - 1));
+    RK_TRY(rk_tensor_resize(pace, RK_SHAPE(x->size[0], rk_batch_of(x))));
+    RK_TRY(rk_map(pace, RK_EXPR(add, .number = -1, .u = pace, .a = 2)));
+    return mask ? rk_mul(pace, pace, mask) : RK_OK;
+}
+
+/* Zeroes the buffer, unless it is `given`. */
+static rk_status start_from(const rk_call *call, int buffer, bool given, const rk_shape *shape) {
+    rk_tensor *state = call->buffer[buffer];
+    if (!given || state->ndim == 0) {
+        RK_TRY(rk_own(state, shape));
+        return rk_fill(state, 0);
+    }
+    if (rk_shape_equal(&state->shape, shape)) return RK_OK;
+    return rk_fail(
+        RK_ERROR_STATE,
+        "%s is %s, but an input of %s needs %s: call forget() when the batch size changes",
+        call->layer->buffers[buffer].field, RK_SIZES(state), RK_SIZES(call->input),
+        RK_SIZES(shape));
+}
+
+static rk_status update_output(const rk_call *call) {
+    const sizes n = sizes_of(call);
+    RK_SCRATCH rk_tensor x = rk_empty_like(call->input), pace = x, state = x;
+    RK_TRY(rk_conform_rows(&x, call->input));
+    RK_TRY(find_pace(&pace, call));
+    RK_TRY(start_from(call, STATE, call->setting[CARRIES].flag, &n.state));
+    RK_TRY(rk_assign(&state, call->buffer[STATE])); /* which a call that fails leaves alone */
+    RK_TRY(rk_own(call->buffer[GATES], &n.gates));
+    RK_TRY(rk_own(call->buffer[HISTORY], &n.history));
+    RK_TRY(rk_tensor_resize(call->buffer[GRAD_GATES], RK_SHAPE(0)));
+    for (int direction = 0; direction < n.directions; direction++) {
+        const rk_sweep sweep = sweep_of(call, &n, direction, &pace);
+        const rk_tensor weight = input_rows(&n, call->param[WEIGHT], direction);
+        rk_tensor sums = rk_rows(sweep.gates), own_state = rk_selected(&state, 0, direction);
+        RK_TRY(rk_matmul(&sums, 0, 1, &x, &weight));
+        RK_TRY(rk_sweep_forward(&sweep, &own_state));
+        const rk_tensor hidden = rk_sweep_states(&sweep, RK_HIDDEN, true);
+        rk_tensor y = output_part(&n, call->output, direction);
+        RK_TRY(rk_copy(&y, &hidden));
+    }
+    return rk_copy(call->buffer[STATE], &state);
+}
+
+static rk_status find_grad_gates(const rk_call *call, const sizes *n) {
+    RK_SCRATCH rk_tensor pace = rk_empty_like(call->input);
+    RK_TRY(find_pace(&pace, call));
+    RK_TRY(start_from(call, GRAD_STATE, call->setting[SEEDED].flag, &n->state));
+    RK_TRY(rk_own(call->buffer[GRAD_GATES], &n->gates));
+    for (int direction = 0; direction < n->directions; direction++) {
+        const rk_sweep sweep = sweep_of(call, n, direction, &pace);
+        const rk_tensor given = output_part(n, call->grad_output, direction);
+        const rk_tensor dgates = rk_selected(call->buffer[GRAD_GATES], 0, direction);
+        const rk_tensor dstate = rk_selected(call->buffer[GRAD_STATE], 0, direction);
+        RK_SCRATCH rk_tensor dy = rk_empty_like(call->input);
+        RK_TRY(rk_contiguous(&dy, &given));
+        RK_TRY(rk_sweep_backward(&sweep, &dgates, &dstate, &dy));
+    }
+    return RK_OK;
+}
+
+static rk_status accumulate(const rk_call *call, const sizes *n, int direction, double scale) {
+    const rk_sweep sweep = sweep_of(call, n, direction, NULL);
+    const rk_tensor *dweight = call->grad_param[WEIGHT];
+    const rk_tensor dgates = rk_rows(rk_selected(call->buffer[GRAD_GATES], 0, direction));
+    const rk_tensor dhidden = hidden_rows(n, dweight, direction);
+    rk_tensor dbias = param_part(n, call->grad_param[BIAS], direction);
+    RK_SCRATCH rk_tensor x = rk_empty_like(call->input);
+    RK_TRY(rk_conform_rows(&x, call->input));
+    RK_TRY(rk_add_outer(input_rows(n, dweight, direction), scale, x, dgates));
+    RK_TRY(rk_sweep_accumulate(&sweep, &dhidden, scale, &dgates));
+    return rk_sum_into(&dbias, true, scale, RK_EXPR(copy, .x = &dgates));
+}
+
+/* The gates' gradients that updateGradInput leaves serve the accGradParameters that follows it. */
+static rk_status backward(const rk_call *call, double scale) {
+    const sizes n = sizes_of(call);
+    if (!rk_holds(call->buffer[GATES], &n.gates) || !rk_holds(call->buffer[HISTORY], &n.history))
+        return rk_fail(RK_ERROR_STATE, "backward needs a forward pass on the same input first");
+    RK_TRY(rk_check_grad_shapes(call));
+    if (call->grad_input || !rk_holds(call->buffer[GRAD_GATES], &n.gates))
+        RK_TRY(find_grad_gates(call, &n));
+    for (int direction = 0; call->grad_input && direction < n.directions; direction++) {
+        const rk_tensor dgates = rk_rows(rk_selected(call->buffer[GRAD_GATES], 0, direction));
+        const rk_tensor weight = input_rows(&n, call->param[WEIGHT], direction);
+        const rk_tensor turned = rk_transposed(&weight, 0, 1);
+        rk_tensor dx = rk_rows(*call->grad_input);
+        RK_TRY(rk_matmul(&dx, direction > 0, 1, &dgates, &turned));
+    }
+    if (!call->grad_param[WEIGHT]) return RK_OK;
+    for (int direction = 0; direction < n.directions; direction++)
+        RK_TRY(accumulate(call, &n, direction, scale));
+    return rk_tensor_resize(call->buffer[GRAD_GATES], RK_SHAPE(0));
+}
+
+/* The second gate, which keeps the state, starts out open. */
+static rk_status initialize(const rk_call *call) {
+    const int64_t units = call->setting[UNITS].integer, width = units * call->layer->variant;
+    const int64_t rows = call->setting[INPUTS].integer + units;
+    const rk_shape weight = stacked(RK_SHAPE(rows, width), call->setting[BIDIRECTIONAL].flag);
+    const rk_shape bias = stacked(RK_SHAPE(width), call->setting[BIDIRECTIONAL].flag);
+    RK_TRY(rk_tensor_resize(call->param[WEIGHT], &weight));
+    RK_TRY(rk_normal(call->param[WEIGHT], call->generator, 0, 1 / sqrt((double)rows)));
+    RK_TRY(rk_tensor_resize(call->param[BIAS], &bias));
+    RK_TRY(rk_fill(call->param[BIAS], 0));
+    rk_tensor keeping = rk_narrowed(call->param[BIAS], bias.ndim - 1, units, units);
+    return rk_fill(&keeping, 1);
+}
+
+#define RECURRENT                                                                                   \
+    .settings =                                                                                     \
+        {                                                                                           \
+            [MASK_ZERO] = {"maskzero", RK_SETTING_BOOLEAN},                                         \
+            [CARRIES] = {"carries", RK_SETTING_BOOLEAN},                                            \
+            [SEEDED] = {"seeded", RK_SETTING_BOOLEAN},                                              \
+            [INPUTS] = {"inputSize", RK_SETTING_POSITIVE, RK_REQUIRED, .initial = true},            \
+            [UNITS] = {"outputSize", RK_SETTING_POSITIVE, RK_REQUIRED, .initial = true},            \
+            [BIDIRECTIONAL] = {"bidirectional", RK_SETTING_BOOLEAN, .initial = true},               \
+    },                                                                                              \
+    .params = {{"weight", "gradWeight"}, {"bias", "gradBias"}},                                     \
+    .buffers =                                                                                      \
+        {                                                                                           \
+            [GATES] = {"gates", RK_BUFFER_SAVED},         [HISTORY] = {"history", RK_BUFFER_SAVED}, \
+            [GRAD_GATES] = {"gradGates", RK_BUFFER_WORK}, [STATE] = {"state", RK_BUFFER_WORK},      \
+            [GRAD_STATE] = {"gradState", RK_BUFFER_WORK}, [MASK] = {"mask", RK_BUFFER_OPTIONAL},    \
+    },                                                                                              \
+    .backward_reads = RK_READS_INPUT, .infer_shape = infer_shape, .update_output = update_output,   \
+    .backward = backward, .initialize = initialize
+
+static const rk_layer lstm = {"SeqLSTM", LSTM_GATES, RECURRENT};
+static const rk_layer gru = {"SeqGRU", GRU_GATES, RECURRENT};
+
+RK_REGISTER_LAYERS(&lstm, &gru)

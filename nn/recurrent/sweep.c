@@ -1,0 +1,133 @@
+/* A step is one stage for an LSTM and two for a GRU. A stage multiplies a part of the state into
+ * some of the gates, and one kernel does all the rest. */
+#include "recurrent/sweep.h"
+
+#include "device/sequence_kernels.h"
+#include "ops/copy.h"
+#include "recurrent/frames.h"
+
+enum { CACHE_LINE = 64, WORTH_COPYING = 4 };
+
+typedef struct stage {
+    rk_cell_args args;
+    int part, first_gate, gates;
+} stage;
+
+static const stage lstm[] = {{{RK_CELL_LSTM}, RK_HIDDEN, 0, 4}};
+static const stage gru[] = {{{RK_CELL_GRU_GATES}, RK_HIDDEN, 0, 2},
+                            {{RK_CELL_GRU_STATE}, RK_CELL, 2, 1}};
+
+static const stage *first_stage(const rk_sweep *sweep) {
+    return sweep->is_gru ? gru : lstm;
+}
+
+static const stage *last_stage(const rk_sweep *sweep) {
+    return sweep->is_gru ? &gru[RK_LENGTH(gru) - 1] : lstm;
+}
+
+/* The stage's gates, along `dim`. */
+static rk_tensor gates_of(const rk_sweep *sweep, const stage *s, rk_tensor x, int dim) {
+    const int64_t units = sweep->weight.size[0];
+    return rk_narrowed(&x, dim, s->first_gate * units, s->gates * units);
+}
+
+rk_tensor rk_sweep_states(const rk_sweep *sweep, int part, bool after) {
+    const rk_tensor all = rk_selected(&sweep->history, 0, part);
+    return rk_narrowed(&all, 0, after != sweep->reversed, sweep->gates.size[0]);
+}
+
+/* What the stage multiplies: a GRU's second has it from the first, within the step. */
+static rk_tensor factors_of(const rk_sweep *sweep, const stage *s) {
+    return rk_sweep_states(sweep, s->part, s->part == RK_CELL);
+}
+
+typedef struct step {
+    int64_t time;
+    rk_tensor gates, pace, before[RK_STATE_PARTS], after[RK_STATE_PARTS];
+} step;
+
+/* The one that the sweep takes after `taken` others. */
+static step step_of(const rk_sweep *sweep, int64_t taken) {
+    step at = {.time = sweep->reversed ? sweep->gates.size[0] - 1 - taken : taken};
+    at.gates = rk_selected(&sweep->gates, 0, at.time);
+    if (sweep->pace) at.pace = rk_selected(sweep->pace, 0, at.time);
+    for (int part = 0; part < RK_STATE_PARTS; part++) {
+        const rk_tensor all = rk_selected(&sweep->history, 0, part);
+        at.before[part] = rk_selected(&all, 0, at.time + sweep->reversed);
+        at.after[part] = rk_selected(&all, 0, at.time + !sweep->reversed);
+    }
+    return at;
+}
+
+/* Makes `matrix` show a copy that each step's product can read as it lies: its rows are dense, and
+ * an odd number of cache lines apart, so that they do not evict each other. */
+static rk_status lay_out(rk_tensor *matrix, rk_tensor *room, const rk_sweep *sweep) {
+    if (sweep->gates.size[0] < WORTH_COPYING) return RK_OK;
+    const int64_t line = CACHE_LINE / rk_dtype_size(matrix->dtype), columns = matrix->size[1];
+    RK_TRY(
+        rk_tensor_resize(room, RK_SHAPE(matrix->size[0], (rk_ceil_div(columns, line) | 1) * line)));
+    rk_tensor copy = rk_narrowed(room, 1, 0, columns);
+    RK_TRY(rk_copy(&copy, matrix));
+    *matrix = copy;
+    return RK_OK;
+}
+
+rk_status rk_sweep_forward(const rk_sweep *sweep, rk_tensor *state) {
+    const int64_t steps = sweep->gates.size[0];
+    RK_SCRATCH rk_tensor room = rk_empty_like(state);
+    rk_tensor weight = sweep->weight;
+    RK_TRY(lay_out(&weight, &room, sweep));
+    rk_tensor first = rk_selected(&sweep->history, 1, sweep->reversed ? steps : 0);
+    RK_TRY(rk_copy(&first, state));
+    for (int64_t taken = 0; taken < steps; taken++) {
+        step at = step_of(sweep, taken);
+        for (const stage *s = first_stage(sweep); s <= last_stage(sweep); s++) {
+            const rk_tensor all = factors_of(sweep, s), factor = rk_selected(&all, 0, at.time);
+            const rk_tensor columns = gates_of(sweep, s, weight, 1);
+            rk_tensor sums = gates_of(sweep, s, at.gates, 1);
+            RK_TRY(rk_matmul(&sums, 1, 1, &factor, &columns));
+            const rk_task task = {state->dtype,
+                                  {&at.gates, &at.after[RK_HIDDEN], &at.after[RK_CELL]},
+                                  {&sweep->bias, &at.before[RK_HIDDEN], &at.before[RK_CELL],
+                                   sweep->pace ? &at.pace : NULL},
+                                  &s->args};
+            RK_TRY(rk_launch(rk_kernel_cell, &task));
+        }
+    }
+    const rk_tensor last = rk_selected(&sweep->history, 1, sweep->reversed ? 0 : steps);
+    return rk_copy(state, &last);
+}
+
+rk_status rk_sweep_backward(const rk_sweep *sweep, const rk_tensor *dgates, const rk_tensor *dstate,
+                            const rk_tensor *dy) {
+    RK_SCRATCH rk_tensor room = rk_empty_like(dy);
+    rk_tensor weight = rk_transposed(&sweep->weight, 0, 1);
+    RK_TRY(lay_out(&weight, &room, sweep));
+    rk_tensor d[] = {rk_selected(dstate, 0, RK_HIDDEN), rk_selected(dstate, 0, RK_CELL)};
+    for (int64_t taken = sweep->gates.size[0] - 1; taken >= 0; taken--) {
+        const step at = step_of(sweep, taken);
+        const rk_tensor dy_now = rk_selected(dy, 0, at.time);
+        rk_tensor dgates_now = rk_selected(dgates, 0, at.time);
+        for (int64_t i = last_stage(sweep) - first_stage(sweep); i >= 0; i--) {
+            const stage *s = first_stage(sweep) + i;
+            const rk_task task = {dy->dtype,
+                                  {&dgates_now, &d[RK_HIDDEN], &d[RK_CELL]},
+                                  {&at.gates, &dy_now, &at.before[RK_HIDDEN], &at.before[RK_CELL],
+                                   &at.after[RK_CELL], sweep->pace ? &at.pace : NULL},
+                                  &s->args};
+            RK_TRY(rk_launch(rk_kernel_cell_grad, &task));
+            const rk_tensor dsums = gates_of(sweep, s, dgates_now, 1);
+            const rk_tensor rows = gates_of(sweep, s, weight, 0);
+            RK_TRY(rk_matmul(&d[s->part], s->part == RK_HIDDEN, 1, &dsums, &rows));
+        }
+    }
+    return RK_OK;
+}
+
+rk_status rk_sweep_accumulate(const rk_sweep *sweep, const rk_tensor *dweight, double scale,
+                              const rk_tensor *dgates) {
+    for (const stage *s = first_stage(sweep); s <= last_stage(sweep); s++)
+        RK_TRY(rk_add_outer(gates_of(sweep, s, *dweight, 1), scale, rk_rows(factors_of(sweep, s)),
+                            gates_of(sweep, s, rk_rows(*dgates), 1)));
+    return RK_OK;
+}

@@ -1,0 +1,25 @@
+local gradients = require("spec.support.gradients")
+local nn = require("nn")
+
+local cases = {}
+for name, parts in pairs({ SeqLSTM = 2, SeqGRU = 1 }) do
+  local function add(title, input, options, fields)
+    local function make()
+      local layer = nn[name](3, 2, options)
+      for field, value in pairs(fields or {}) do
+        layer[field] = value
+      end
+      return layer
+    end
+    table.insert(cases, { name .. title, make, input })
+  end
+  add("", { 5, 2, 3 })
+  add(" on one short sequence", { 2, 3 })
+  add(" with the batch first", { 2, 4, 3 }, nil, { batchfirst = true })
+  add(" in both directions", { 4, 2, 3 }, { bidirectional = true })
+  add(" from a given output", { { 2, 2 }, { 4, 2, 3 } })
+  local states = { { 2, 3, 2 }, { 2, 3, 2 }, { 4, 3, 3 } }
+  add(" from given states each way", { unpack(states, 3 - parts) }, { bidirectional = true })
+end
+
+gradients.describe(cases)

@@ -1,0 +1,112 @@
+-- Recorded values come from PyTorch 2.13.0 in double: nn.LSTM with its gates reordered, and
+-- the GRU's formulas written out, since its nn.GRU applies the reset gate later.
+local nn = require("nn")
+local sequences = require("spec.support.sequences")
+local torch = require("torch")
+
+local close, wave, with_waves = sequences.close, sequences.wave, sequences.with_waves
+local BOTH_WAYS = { bidirectional = true }
+
+describe("recurrent layers", function()
+  it("give the recorded values", function()
+    local x = wave(1, 5, 2, 3)
+    local y = with_waves(nn.SeqLSTM(3, 2, BOTH_WAYS)):forward(x)
+    close({ 0.34877170, -0.08334317, 0.40711496, -0.10167284 }, y[3][2])
+    y = with_waves(nn.SeqGRU(3, 2)):forward(x)
+    close({ 0.90558159, -0.72852719, 0.41257267, 0.48086769 }, y[5])
+  end)
+
+  it("join an encoder to a decoder through the fields of the rnn package", function()
+    local whole, x, dy = nn.SeqLSTM(3, 2), torch.randn(5, 2, 3), torch.randn(5, 2, 2)
+    local encoder, decoder = whole:clone(), whole:clone()
+    local y, dx = whole:forward(x), whole:backward(x, dy)
+    encoder:forward(x:sub(1, 3))
+    decoder.userPrevOutput, decoder.userPrevCell = encoder.output[3], encoder.cell[3]
+    close(y:sub(4, 5), decoder:forward(x:sub(4, 5)))
+    decoder:backward(x:sub(4, 5), dy:sub(4, 5))
+    encoder.gradPrevOutput = decoder.userGradPrevOutput
+    encoder.userNextGradCell = decoder.userGradPrevCell
+    close(dx:sub(1, 3), encoder:backward(x:sub(1, 3), dy:sub(1, 3)))
+    close(whole.gradWeight, encoder.gradWeight + decoder.gradWeight)
+  end)
+end)
+
+for _, name in ipairs({ "SeqLSTM", "SeqGRU" }) do
+  describe("nn." .. name, function()
+    local function make(options)
+      return with_waves(nn[name](3, 2, options))
+    end
+
+    it("treats a padded batch like its sequences", function()
+      sequences.run_alone(make(), 3, 2)
+      sequences.run_alone(make(BOTH_WAYS), 3, 4)
+      sequences.run_alone(make():maskZero(), 3, 2)
+    end)
+
+    it("remembers inside a container, until it forgets", function()
+      local x, net = torch.randn(6, 2, 3), nn.Sequential():add(make()):remember()
+      local whole = make():forward(x)
+      close(whole:sub(1, 4), net:forward(x:sub(1, 4)))
+      close(whole:sub(5, 6), net:forward(x:sub(5, 6)))
+      close(whole, net:forget():forward(x))
+    end)
+
+    it("remembers only in the given mode, and not across a change of mode", function()
+      local x, layer = torch.randn(2, 2, 3), make():remember("eval")
+      local whole = make():forward(x)
+      layer:forward(x)
+      close(whole, layer:forward(x))
+      layer:evaluate()
+      close(whole[1], layer:forward(x:sub(1, 1)))
+      close(whole[2], layer:forward(x:sub(2, 2)))
+    end)
+
+    it("carries each sequence's state from its own last frame", function()
+      local layer, step = make():remember(), torch.randn(1, 2, 3)
+      local batch, list = sequences.batch({ 1, 3 }, 3)
+      layer:forward(batch)
+      close(make():forward(list[1]:cat(step:select(2, 1), 1))[2], layer:forward(step)[1][1])
+    end)
+
+    it("starts afresh after a frame of zeros, with maskzero", function()
+      local x, dy, layer, plain = torch.randn(5, 3), torch.randn(5, 2), make():maskZero(), make()
+      x[3]:zero()
+      local y, dx = layer:forward(x), layer:backward(x, dy)
+      close(torch.zeros(5), y[3]:cat(dx[3]))
+      for _, span in ipairs({ { { 1, 2 } }, { { 4, 5 } } }) do
+        close(plain:forward(x[span]), y[span])
+        close(plain:backward(x[span], dy[span]), dx[span])
+      end
+      close(plain.gradWeight, layer.gradWeight)
+    end)
+
+    it("still learns without a gradInput", function()
+      local x, dy, layer, plain = torch.randn(4, 2, 3), torch.randn(4, 2, 2), make(), make()
+      layer.gradInput = nil
+      layer(x, dy)
+      plain(x, dy)
+      assert.is_nil(layer.gradInput)
+      close(plain.gradWeight, layer.gradWeight)
+    end)
+
+    it("keeps its state through a copy and a change of type", function()
+      local x, layer = torch.randn(4, 2, 3), make():remember()
+      layer:forward(x:sub(1, 2))
+      close(make():forward(x):sub(3, 4), layer:clone():float():forward(x:sub(3, 4):float()), 1e-5)
+    end)
+
+    it("names what does not fit", function()
+      local layer = make():remember()
+      assert.error_matches(function()
+        layer:forward(torch.zeros(4, 2, 5))
+      end, "time x batch x 3 or time x 3, got 4x2x5")
+      assert.error_matches(function()
+        layer:forward({ torch.zeros(2, 3), torch.zeros(4, 2, 3) })
+      end, "a state of 2x2")
+      layer:forward(torch.zeros(4, 2, 3))
+      assert.error_matches(function()
+        layer:forward(torch.zeros(4, 5, 3))
+      end, "call forget")
+    end)
+  end)
+end
