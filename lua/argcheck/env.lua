@@ -1,6 +1,4 @@
 ---How argcheck tells types. A program may replace either function.
-local torch = require("torch")
-
 local env = {}
 
 ---@param value any
@@ -14,7 +12,7 @@ end
 ---@param name string a Lua type, or a class as `torch.isTypeOf` takes it
 ---@return boolean
 function env.istype(value, name)
-  return env.type(value) == name or torch.isTypeOf(value, name)
+  return env.type(value) == name or require("torch").isTypeOf(value, name)
 end
 
 return env
