@@ -6,6 +6,7 @@ package.loaded.nn = nn
 require("nn.utils")
 require("nn.module")
 require("nn.containers")
+require("nn.state")
 require("nn.layers")
 require("nn.criteria")
 require("nn.spatial")

@@ -1,4 +1,4 @@
-/* libFuzzer's way into target.lua. `run` builds it. */
+/* libFuzzer's way into the Lua module that FUZZ_TARGET names. `run` builds it. */
 #include <lauxlib.h>
 #include <lualib.h>
 #include <stdint.h>
@@ -37,7 +37,7 @@ static lua_State *start(void) {
     lua_pushcfunction(L, luaopen_torch_native);
     lua_setfield(L, -2, "torch.native");
     lua_settop(L, 0);
-    must(L, luaL_dostring(L, "jit.off() return require('spec.fuzz.target')"));
+    must(L, luaL_dostring(L, "jit.off() return require(os.getenv('FUZZ_TARGET'))"));
     lua_sethook(L, count_line, LUA_MASKLINE, 0);
     return L;
 }

@@ -1,4 +1,4 @@
--- Files that are often mistaken for a .t7, by their first bytes.
+-- Files that are often mistaken for a .t7 or for safetensors, by their first bytes.
 local SIGNATURES = {
   { "^\31\139", "compressed with gzip: unpack it first" },
   { "^BZh", "compressed with bzip2: unpack it first" },
@@ -7,6 +7,8 @@ local SIGNATURES = {
   { "^\128[\2-\5]", "a Python pickle, as old PyTorch files are" },
   { "^\147NUMPY", "a NumPy array" },
   { "^\137HDF", "an HDF5 file" },
+  { '^....%z%z%z%z{"', "a safetensors file: use safetensors.load" },
+  { "^GGUF", "a GGUF file" },
   { "^MATLAB", "a MATLAB file" },
   { "^version https://git%-lfs", "a Git LFS pointer: run git lfs pull" },
   { "^%s*<", "a web page or XML, perhaps from a failed download" },

@@ -3,6 +3,7 @@ local foreign = require("torch.file.foreign")
 local native = require("torch.native").file --[[@as torch.file.Native]]
 ---@class torch
 local torch = require("torch.package")
+local using = require("torch.file.using")
 
 ---@alias torch.Format "binary"|"ascii"|"b32"|"b64"
 
@@ -36,18 +37,6 @@ end
 local function set_format(file, format)
   file:longSize(LONG_SIZE[format])
   if format ~= "ascii" then file:binary() end
-end
-
----Calls `action(file, ...)` and closes `file`, whatever happens.
----@param file torch.File
----@param action function
----@param ... any
----@return any
-local function using(file, action, ...)
-  local ok, result = pcall(action, file, ...)
-  native.abandon(file)
-  if not ok then error(result, 0) end
-  return result
 end
 
 ---@param file torch.DiskFile|torch.MemoryFile
@@ -106,7 +95,7 @@ end
 ---@return any
 function torch.load(path, options, _referenced) -- luacheck: no unused args
   options = checked_options(options)
-  return using(torch.DiskFile(path, "r"), read, options)
+  return (using(torch.DiskFile(path, "r"), read, options))
 end
 
 ---The bytes that `torch.save` would write.
@@ -114,21 +103,21 @@ end
 ---@param format? torch.Format
 ---@return string
 function torch.serialize(object, format)
-  return using(torch.MemoryFile("w"), write, native.to_string, object, checked_format(format))
+  return (using(torch.MemoryFile("w"), write, native.to_string, object, checked_format(format)))
 end
 
 ---@param object any
 ---@param format? torch.Format
 ---@return torch.Storage
 function torch.serializeToStorage(object, format)
-  return using(torch.MemoryFile("w"), write, native.to_storage, object, checked_format(format))
+  return (using(torch.MemoryFile("w"), write, native.to_storage, object, checked_format(format)))
 end
 
 ---@param bytes string|torch.Storage a string, or a CharStorage
 ---@param options? torch.Format|torch.LoadOptions
 ---@return any
 function torch.deserialize(bytes, options)
-  return using(native.open_bytes(bytes), read, checked_options(options))
+  return (using(native.open_bytes(bytes), read, checked_options(options)))
 end
 
 torch.deserializeFromStorage = torch.deserialize

@@ -1,6 +1,6 @@
--- usage: th spec/fuzz/seeds.lua FOLDER
+-- usage: th spec/fuzz/t7/seeds.lua FOLDER
 -- Writes every kind of object in every spelling.
-local classes = require("spec.fuzz.classes")
+local classes = require("spec.fuzz.t7.classes")
 local torch = require("torch")
 
 local matrix = torch.FloatTensor({ { 1, 2.5, -3 }, { 0 / 0, math.huge, 1e-30 } })

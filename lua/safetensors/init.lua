@@ -1,0 +1,27 @@
+---safetensors: tensors by name, in the format that PyTorch, JAX and Hugging Face exchange.
+local native = require("torch.native").file --[[@as torch.file.Native]]
+local read = require("safetensors.read")
+local torch = require("torch")
+local using = require("torch.file.using")
+local write = require("safetensors.write")
+
+local safetensors = {}
+
+---Reads every tensor of a file. F16 and BF16 become FloatTensors. The file cannot run code.
+---@param path string
+---@return table<string, torch.Tensor> tensors
+---@return table<string, string> metadata
+function safetensors.load(path)
+  return using(torch.DiskFile(path, "r"), read)
+end
+
+---Writes tensors of any type and device. The file at `path` is replaced only once the new one is
+---whole.
+---@param path string
+---@param tensors table<string, torch.Tensor>
+---@param metadata? table<string, string>
+function safetensors.save(path, tensors, metadata)
+  using(native.open_draft(path), write, tensors, metadata or {})
+end
+
+return safetensors

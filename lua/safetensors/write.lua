@@ -1,0 +1,126 @@
+---The same tensors always give the same bytes. The widest elements come first, after a header that
+---is padded to 8 bytes, so that a reader which maps the file finds every tensor aligned.
+local dtypes = require("safetensors.dtypes")
+local json = require("cjson").new()
+local native = require("torch.native").file --[[@as torch.file.Native]]
+local torch = require("torch")
+
+local DTYPE_OF = {
+  Double = "F64",
+  Float = "F32",
+  Half = "F16",
+  Long = "I64",
+  Int = "I32",
+  Short = "I16",
+  Char = "I8",
+  Byte = "U8",
+}
+
+local UTF8_SEQUENCES = {
+  "[\194-\223][\128-\191]",
+  "\224[\160-\191][\128-\191]",
+  "\237[\128-\159][\128-\191]",
+  "[\225-\236\238\239][\128-\191][\128-\191]",
+  "\240[\144-\191][\128-\191][\128-\191]",
+  "[\241-\243][\128-\191][\128-\191][\128-\191]",
+  "\244[\128-\143][\128-\191][\128-\191]",
+}
+
+---@param cause string
+---@param ... any
+local function refuse(cause, ...)
+  error("safetensors.save: " .. cause:format(...), 0)
+end
+
+---A string in JSON. Other readers refuse a whole file for one that is not UTF-8.
+---@param text any
+---@param what string
+---@return string
+local function quoted(text, what)
+  if type(text) ~= "string" then
+    refuse("%s must be a string, but is %s", what, torch.type(text))
+  end
+  local rest = text
+  for _, sequence in ipairs(UTF8_SEQUENCES) do
+    rest = rest:gsub(sequence, " ")
+  end
+  if rest:find("[\128-\255]") then refuse("%s must be UTF-8, but is '%s'", what, text) end
+  return json.encode(text)
+end
+
+---@param value any
+---@param what string
+local function check_table(value, what)
+  if torch.type(value) == "table" then return end
+  local hint = torch.isTypeOf(value, "nn.Module") and ": pass its stateDict()" or ""
+  refuse("expected a table of %s by name, got %s%s", what, torch.type(value), hint)
+end
+
+---@param metadata any
+---@return string? member of the header
+local function metadata_member(metadata)
+  check_table(metadata, "strings")
+  local members = {}
+  for key, value in pairs(metadata) do
+    local name = quoted(key, "a key of the metadata")
+    table.insert(members, name .. ":" .. quoted(value, "the metadata " .. name))
+  end
+  table.sort(members)
+  return members[1] and '"__metadata__":{' .. table.concat(members, ",") .. "}"
+end
+
+---@param tensors any
+---@return { key: string, tensor: torch.Tensor, dtype: string }[]
+local function in_order(tensors)
+  check_table(tensors, "tensors")
+  local entries = {}
+  for name, tensor in pairs(tensors) do
+    local key = quoted(name, "a tensor's name")
+    if name == "__metadata__" then refuse("the name __metadata__ is reserved") end
+    if not torch.isTensor(tensor) then
+      refuse("'%s' must be a tensor, but is %s", name, torch.type(tensor))
+    end
+    local element = torch.type(tensor):match("(%u%l+)Tensor$")
+    table.insert(entries, { key = key, tensor = tensor, dtype = DTYPE_OF[element] or "F32" })
+  end
+  table.sort(entries, function(a, b)
+    local wider = dtypes[a.dtype].bytes - dtypes[b.dtype].bytes
+    return wider > 0 or wider == 0 and a.key < b.key
+  end)
+  return entries
+end
+
+---A storage with the elements of `tensor` in order, and no others.
+---@param tensor torch.Tensor
+---@return torch.Storage
+local function elements_of(tensor)
+  local is_whole = tensor:isContiguous() and tensor:storage():size() == tensor:nElement()
+  return (is_whole and tensor or tensor.new():resize(tensor:size()):copy(tensor)):storage()
+end
+
+---@param file torch.DiskFile a draft, which is committed
+---@param tensors table<string, torch.Tensor>
+---@param metadata table<string, string>
+return function(file, tensors, metadata)
+  local entries, members, first = in_order(tensors), { metadata_member(metadata) }, 0
+  for _, entry in ipairs(entries) do
+    local tensor = entry.tensor
+    local shape = tensor:dim() > 0 and table.concat(tensor:size():totable(), ",") or "0"
+    local stop = first + tensor:nElement() * dtypes[entry.dtype].bytes
+    local member = '%s:{"dtype":"%s","shape":[%s],"data_offsets":[%.0f,%.0f]}'
+    table.insert(members, member:format(entry.key, entry.dtype, shape, first, stop))
+    first = stop
+  end
+  local header = "{" .. table.concat(members, ",") .. "}"
+  header = header .. (" "):rep(-#header % 8)
+  if #header > 100e6 then refuse("the names and the metadata take more than 100 MB") end
+
+  file:binary():littleEndianEncoding():writeLong(#header)
+  file:writeString(header)
+  for _, entry in ipairs(entries) do
+    if entry.tensor:nElement() > 0 then
+      file["write" .. dtypes[entry.dtype].element](file, elements_of(entry.tensor))
+    end
+  end
+  native.commit(file)
+end
