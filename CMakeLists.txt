@@ -14,6 +14,7 @@ set(REKINDLE_ISAS "${default_isas}" CACHE STRING "Instruction sets to compile th
 set(REKINDLE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 option(REKINDLE_CUDA "Build the CUDA plug-in if the toolkit is found" ON)
 option(REKINDLE_TESTS "Build the C tests and examples" ON)
+option(REKINDLE_ROCK "Install in the layout of a LuaRocks rock" OFF)
 option(REKINDLE_WERROR "Treat warnings as errors" OFF)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
@@ -26,12 +27,16 @@ add_library(rk_core_headers INTERFACE)
 target_include_directories(rk_core_headers INTERFACE core core/include)
 
 add_library(rekindle SHARED)
-set_target_properties(rekindle PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+target_include_directories(rekindle INTERFACE $<INSTALL_INTERFACE:include>)
 # nodelete: LuaJIT unloads libraries at exit, under the feet of OpenMP's threads.
 target_link_options(rekindle PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
   LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
-install(TARGETS rekindle LIBRARY DESTINATION lib)
+install(TARGETS rekindle EXPORT rekindle LIBRARY DESTINATION lib)
+if(NOT REKINDLE_ROCK)
+  set_target_properties(rekindle PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+  include(Packaging)
+endif()
 
 add_subdirectory(core)
 add_subdirectory(nn)

@@ -5,9 +5,29 @@ set(RK_LUA_LIB_DIR lib/lua/5.1)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
-set(CMAKE_INSTALL_RPATH $ORIGIN/../lib)
+set(CMAKE_INSTALL_RPATH $ORIGIN)
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 set(CMAKE_INSTALL_MESSAGE NEVER)
+
+# LuaRocks takes a rock's lua/ and lib/, and itself moves them to the two folders above.
+if(REKINDLE_ROCK)
+  set(RK_INSTALL_LUA_DIR lua)
+  set(RK_INSTALL_LUA_LIB_DIR lib)
+  set(RK_MODULE_RPATH $ORIGIN/..)
+else()
+  set(RK_INSTALL_LUA_DIR ${RK_LUA_DIR})
+  set(RK_INSTALL_LUA_LIB_DIR ${RK_LUA_LIB_DIR})
+  set(RK_MODULE_RPATH $ORIGIN/../../..)
+endif()
+
+# Makes a MODULE target the Lua module PACKAGE.NAME.
+function(rk_lua_module target package name)
+  target_link_options(${target} PRIVATE LINKER:-z,nodelete)
+  set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME ${name}
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${RK_LUA_LIB_DIR}/${package}
+    INSTALL_RPATH ${RK_MODULE_RPATH})
+  install(TARGETS ${target} LIBRARY DESTINATION ${RK_INSTALL_LUA_LIB_DIR}/${package})
+endfunction()
 
 # Sets `variable` to the C files under the given folders. A file registers what it defines, so
 # adding one changes no list.

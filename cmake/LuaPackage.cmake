@@ -5,17 +5,14 @@ function(rk_lua_package name)
   set(folder ${PROJECT_SOURCE_DIR}/lua/${name})
   file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${RK_LUA_DIR})
   file(CREATE_LINK ${folder} ${PROJECT_BINARY_DIR}/${RK_LUA_DIR}/${name} SYMBOLIC)
-  install(DIRECTORY ${folder} DESTINATION ${RK_LUA_DIR}
+  install(DIRECTORY ${folder} DESTINATION ${RK_INSTALL_LUA_DIR}
     FILES_MATCHING PATTERN *.lua PATTERN native EXCLUDE)
 
   rk_sources(sources ${folder}/native)
   if(sources)
     add_library(lua_${name} MODULE ${sources})
     target_link_libraries(lua_${name} PRIVATE rekindle-lua ${ARGN})
-    target_link_options(lua_${name} PRIVATE LINKER:-Bsymbolic LINKER:-z,nodelete)
-    set_target_properties(lua_${name} PROPERTIES PREFIX "" OUTPUT_NAME native
-      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${RK_LUA_LIB_DIR}/${name}
-      INSTALL_RPATH $ORIGIN/../../..)
-    install(TARGETS lua_${name} LIBRARY DESTINATION ${RK_LUA_LIB_DIR}/${name})
+    target_link_options(lua_${name} PRIVATE LINKER:-Bsymbolic)
+    rk_lua_module(lua_${name} ${name} native)
   endif()
 endfunction()

@@ -39,9 +39,6 @@ target_link_libraries(rk_cuda PRIVATE rk_cuda_host rekindle CUDA::cublas ${CUDNN
 target_compile_options(rk_cuda PRIVATE --diag-error=20011,20013,20014,20015
   $<$<BOOL:${REKINDLE_WERROR}>:--Werror=all-warnings>)
 target_link_options(rk_cuda PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete LINKER:-z,defs)
-set_target_properties(rk_cuda PROPERTIES PREFIX "" OUTPUT_NAME plugin
-  CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY Shared
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${RK_LUA_LIB_DIR}/cutorch
-  INSTALL_RPATH $ORIGIN/../../..)
-install(TARGETS rk_cuda LIBRARY DESTINATION ${RK_LUA_LIB_DIR}/cutorch)
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,defs)
+set_target_properties(rk_cuda PROPERTIES CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY Shared)
+rk_lua_module(rk_cuda cutorch plugin)

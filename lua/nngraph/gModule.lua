@@ -10,6 +10,7 @@ local nn = require("nn")
 local nngraph = require("nngraph.package")
 local torch = require("torch")
 
+---The graph of the nngraph nodes that lie between the given inputs and outputs.
 ---@class nn.gModule: nn.Container
 ---@field fg graph.Graph with edges in the direction of the data
 ---@field bg graph.Graph with edges in the direction of the gradients

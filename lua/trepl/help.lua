@@ -19,7 +19,7 @@ local HIDDEN_TAGS = { class = true, diagnostic = true, package = true, private =
 ---The pages of the manual in which a package's names stand without it.
 local PAGES = { torch = { "tensors.md", "files.md" } }
 
-local SHARE = paths.install_share .. "/rekindle"
+local SHARE = paths.install_lua_path .. "/rekindle"
 
 ---@param path string
 ---@return string[]
@@ -139,6 +139,7 @@ local function about_class(class)
   local folder = paths.install_lua_path .. "/" .. class:match("^[^.]*")
   local comment = from_declaration(folder, declaration)
     or from_declaration(SHARE .. "/types", declaration)
+    or from_declaration(paths.install_lua_path, declaration)
   local init = (torch.getmetatable(class) or {}).__init
   local constructor = type(init) == "function" and from_definition(init, class)
   if not comment then return constructor or nil end

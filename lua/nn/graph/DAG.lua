@@ -8,6 +8,7 @@ local torch = require("torch")
 ---A module's position in `modules`, or any nesting of tables of them.
 ---@alias nn.DAG.Ends integer|table<string|number, nn.DAG.Ends>
 
+---Modules joined by edges into a graph without cycles, with `connect`, `setInput` and `setOutput`.
 ---@class nn.DAG: nn.Container
 ---@field predecessors integer[][] for each module, in the order of connection
 ---@field labels table<integer, string?>

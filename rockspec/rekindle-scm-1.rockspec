@@ -1,0 +1,23 @@
+rockspec_format = "3.0"
+package = "rekindle"
+version = "scm-1"
+
+-- `luarocks make` builds the working tree. For `luarocks install`, put a clone's address here.
+source = { url = "git+file:///path/to/rekindle" }
+
+description = {
+  summary = "A Lua-scriptable neural-network framework that runs Torch7 programs",
+  license = "BSD-3-Clause",
+}
+
+-- CMake finds LuaJIT and the other libraries, which scripts/packages installs.
+dependencies = { "lua == 5.1" }
+
+build = {
+  type = "cmake",
+  variables = {
+    CMAKE_INSTALL_PREFIX = "$(PREFIX)",
+    REKINDLE_ROCK = "ON",
+    REKINDLE_TESTS = "OFF",
+  },
+}
