@@ -1,10 +1,19 @@
--- Time one gradient of each function of gradients_peer.py, written against torch-autograd's API.
--- usage: luajit gradients.lua [mlp | tiny | rosenbrock-N ...]
--- Prints `workload<TAB>mode<TAB>milliseconds per gradient`, the median of five rounds.
-require("torch")
-local grad = require("autograd")
-torch.setdefaulttensortype("torch.FloatTensor")
+---Times one gradient of each function of gradients_peer.py, written against torch-autograd's API.
+---usage: th gradients.lua [mlp | tiny | rosenbrock-N | ratios ...]
+---Prints `workload<TAB>mode<TAB>milliseconds`, the median of five rounds. `ratios` has no peer: each
+---of its rows compares two ways of getting a gradient in Rekindle.
+local autograd = require("autograd")
+local nn = require("nn")
+local torch = require("torch")
 
+torch.setdefaulttensortype("torch.FloatTensor")
+torch.manualSeed(1)
+
+---@param batch integer
+---@param inputs integer
+---@param hidden integer
+---@param outputs integer
+---@return function step
 local function network(batch, inputs, hidden, outputs)
   local params = {
     w1 = torch.randn(inputs, hidden):mul(0.1),
@@ -13,7 +22,7 @@ local function network(batch, inputs, hidden, outputs)
     b2 = torch.zeros(1, outputs),
   }
   local x, y = torch.randn(batch, inputs), torch.randn(batch, outputs)
-  local df = grad(function(p)
+  local df = autograd(function(p)
     local h = torch.tanh(x * p.w1 + torch.expand(p.b1, batch, hidden))
     local miss = h * p.w2 + torch.expand(p.b2, batch, outputs) - y
     return torch.sum(torch.cmul(miss, miss))
@@ -24,9 +33,11 @@ local function network(batch, inputs, hidden, outputs)
   end
 end
 
+---@param n integer
+---@return function step
 local function rosenbrock(n)
   local params = { x = torch.DoubleTensor(n):fill(2) }
-  local df = grad(function(p)
+  local df = autograd(function(p)
     local x, sum = p.x, 0
     for i = 1, n - 1 do
       local a, b = 1 - x[i], x[i + 1] - x[i] * x[i]
@@ -41,6 +52,71 @@ local function rosenbrock(n)
   end
 end
 
+---Steps of a 784-64-10 classifier at batch 100.
+---@return function by_tape
+---@return function by_nn
+local function classifiers()
+  local x, labels = torch.randn(100, 784), torch.LongTensor(100):random(10)
+  local model = nn.Sequential():add(nn.Linear(784, 64)):add(nn.ReLU()):add(nn.Linear(64, 10))
+  local criterion, params = nn.CrossEntropyCriterion(), {}
+  for i, weight in ipairs((model:parameters())) do
+    params[i] = autograd.Param(weight:clone())
+  end
+  local function loss()
+    local scores = torch.cmax(x * params[1]:t() + params[2], 0) * params[3]:t() + params[4]
+    return -autograd.util.logSoftMax(scores, 2):gather(2, labels:view(-1, 1)):mean()
+  end
+  local function by_tape()
+    local result = autograd.diff(loss)
+    for _, param in ipairs(params) do
+      param.value:add(-0.01, result:grad(param))
+    end
+  end
+  local function by_nn()
+    model:zeroGradParameters()
+    criterion:forward(model:forward(x), labels)
+    model:backward(x, criterion:backward(model.output, labels))
+    model:updateParameters(0.01)
+  end
+  return by_tape, by_nn
+end
+
+---Gradients of a two-layer network.
+---@param width integer
+---@return function by_scalars
+---@return function by_tensors
+local function two_layers(width)
+  local x = torch.randn(width)
+  local params = { torch.randn(width, width):div(width), torch.randn(width, width):div(width) }
+  local function layer(weight, input)
+    local output = {}
+    for i = 1, width do
+      local row, sum = weight[i], 0
+      for j = 1, width do
+        sum = sum + row[j] * input[j]
+      end
+      output[i] = torch.tanh(sum)
+    end
+    return output
+  end
+  local by_scalars = autograd(function(p)
+    return autograd.util.cat(layer(p[2], layer(p[1], x))):sum()
+  end)
+  local by_tensors = autograd(function(p)
+    return torch.tanh(p[2] * torch.tanh(p[1] * x)):sum()
+  end)
+  assert(by_scalars(params)[1]:dist(by_tensors(params)[1]) < 1e-3, "the gradients differ")
+  return function()
+    by_scalars(params)
+  end, function()
+    by_tensors(params)
+  end
+end
+
+local names = arg
+
+---@param step function
+---@return number
 local function milliseconds(step)
   local function round(n)
     local timer = torch.Timer()
@@ -57,9 +133,24 @@ local function milliseconds(step)
   return 1e3 * times[3]
 end
 
-for _, name in ipairs(#arg > 0 and arg or { "mlp", "tiny", "rosenbrock-1000" }) do
-  local step = name == "mlp" and network(100, 784, 64, 10)
-    or name == "tiny" and network(1, 16, 16, 4)
-    or rosenbrock(assert(tonumber(name:match("^rosenbrock%-(%d+)$")), "no such workload: " .. name))
-  print(("%s\teager\t%.4f"):format(name, milliseconds(step)))
+---@param name string
+---@param first function
+---@param second function
+local function compare(name, first, second)
+  local a, b = milliseconds(first), milliseconds(second)
+  print(("%-44s %10.3f ms / %8.3f ms = %.2f"):format(name, a, b, a / b))
+end
+
+local SIZES = { mlp = { 100, 784, 64, 10 }, tiny = { 1, 16, 16, 4 } }
+for _, name in ipairs(names[1] and names or { "mlp", "tiny", "rosenbrock-1000" }) do
+  if name == "ratios" then
+    compare("classifier, tape / nn", classifiers())
+    compare("two layers of width 500, scalars / tensors", two_layers(500))
+    compare("rosenbrock, 100000 / 10000", rosenbrock(100000), rosenbrock(10000))
+  else
+    local n = SIZES[name] or tonumber(name:match("^rosenbrock%-(%d+)$"))
+    assert(n, "no such workload: " .. name)
+    local step = SIZES[name] and network(unpack(SIZES[name])) or rosenbrock(n --[[@as integer]])
+    print(("%s\teager\t%.4f"):format(name, milliseconds(step)))
+  end
 end

@@ -49,8 +49,8 @@ function DUALS.commit(target, result)
   if box.is(result) and result._trace ~= DUALS then
     box.refuse("cannot write a value of a tape or of jvp into a dual number")
   end
-  target._value:resize(value:size()):copy(value)
-  target._link:resize(value:size())
+  target._value:resizeAs(value):copy(value)
+  target._link:resizeAs(value)
   if tangent then
     target._link:copy(tangent)
   else

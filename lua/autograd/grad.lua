@@ -91,13 +91,14 @@ local function grad(f, options)
   if not (backward or hook or options.dotFile or options.showCode) then return f end
 
   return function(...)
-    local args, tape, seed, gradients_from = pack(...), Tape.new(), nil, nil
+    local args, tape, seed = pack(...), Tape.new(), nil
     if partial then
       seed, args.n = args[args.n], args.n - 1
     end
     if args[place] == nil then box.refuse("argument %d, the parameters, is missing", place) end
     if hook then watch_values(tape, hook) end
-    args[place], gradients_from = transforms.watch(tape, args[place])
+    local boxed, gradients_from = transforms.watch(tape, args[place])
+    args[place] = boxed
     local results = pack(f(unpack(args, 1, args.n)))
     for i = 1, results.n do
       if nest.is_branch(results[i]) then nest.map(box.current, results[i]) end
@@ -117,7 +118,7 @@ local function grad(f, options)
         results[0] = kept
       end
     end
-    tape.spent = true
+    tape:discard()
     for i = 1, results.n do
       results[i] = transforms.unbox(results[i])
     end

@@ -50,8 +50,9 @@ function primitive.define(name, compute, rules)
 
   return function(...)
     local args, call = {}, { count = select("#", ...), operands = {}, places = {}, others = {} }
+    local given = { ... }
     for i = 1, call.count do
-      local arg = select(i, ...)
+      local arg = given[i]
       if box.is(arg) or type(arg) == "number" or type(arg) == "userdata" then
         args[#args + 1] = arg
         call.operands[i], call.places[#args] = #args, i

@@ -105,6 +105,7 @@ end
 ---@param result any
 ---@return any
 function transforms.unbox(result)
+  if not nest.is_branch(result) then return box.snapshot(result) end
   local has_boxes = false
   local copy = nest.map(function(leaf)
     has_boxes = has_boxes or box.is(leaf)
@@ -133,7 +134,7 @@ function transforms.vjp(f, x, v, ...)
   local value = transforms.unbox(results)
   if v == nil then return value, pull end
   local pulled = pull(v)
-  tape.spent = true
+  tape:discard()
   return value, pulled
 end
 

@@ -24,7 +24,7 @@ local util = {
 
 -- Lua's own operators refuse to compare a number with a box.
 for name, operator in pairs({ lt = "<", le = "<=", gt = ">", ge = ">=", eq = "==", ne = "~=" }) do
-  local compare = assert(load(("local a, b = ... return a %s b"):format(operator), name))
+  local compare = assert(load(("return function(a, b) return a %s b end"):format(operator), name))()
   util[name] = function(a, b)
     return compare(plain(a), plain(b))
   end

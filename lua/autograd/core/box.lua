@@ -4,7 +4,6 @@
 ---A box belongs to a trace: a tape, or a forward pass of tangents. Traces have levels, and a later
 ---one is higher. A box may hold a box of a lower level, and a primitive peels the highest level
 ---first, which keeps nested derivatives apart.
-local new_table = require("table.new")
 local torch = require("torch")
 
 ---A number, a tensor, or a box of either.
@@ -105,43 +104,62 @@ local function snapshot(value)
   return getmetatable(value) == Box and new(value._value, value._trace, value._link) or value
 end
 
+---The higher of a trace and that of a value.
+---@param top autograd.Trace?
+---@param value autograd.Value
+---@return autograd.Trace?
+local function higher(top, value)
+  if getmetatable(value) ~= Box or top and top.level >= value._trace.level then return top end
+  return value._trace
+end
+
+---An operand as the level below `top` sees it.
+---@param arg autograd.Value
+---@param top autograd.Trace
+---@return autograd.Value
+---@return any link
+local function peel(arg, top)
+  if getmetatable(arg) ~= Box then return arg, false end
+  if arg._trace == top then return arg._value, arg._link end
+  return snapshot(arg), false
+end
+
 ---@param op autograd.Op
----@param args any[]
+---@param args any[] which it takes over
 ---@param with? any
 ---@return autograd.Value
 function apply(op, args, with)
-  local count, top = #args, nil
-  for k = 1, count do
-    if getmetatable(args[k]) == Box then
-      local arg = current(args[k])
-      args[k] = arg
-      if getmetatable(arg) == Box and not (top and top.level >= arg._trace.level) then
-        top = arg._trace
-      end
-    end
+  -- The first two operands are handled outside the loops, which LuaJIT compiles badly when short.
+  local count, first, second = #args, current(args[1]), current(args[2])
+  local top = higher(higher(nil, first), second)
+  for k = 3, count do
+    args[k] = current(args[k])
+    top = higher(top, args[k])
   end
-  if not top then return op.compute(args, with) end
+  if not top then
+    args[1] = first
+    if count > 1 then args[2] = second end
+    return op.compute(args, with)
+  end
 
-  local inner, links, varies, nested = new_table(count, 0), new_table(count, 0), false, false
-  for k = 1, count do
-    local arg, link = args[k], false
-    if getmetatable(arg) == Box then
-      if arg._trace == top then
-        arg, link = arg._value, arg._link
-      else
-        arg = snapshot(arg)
-      end
-      nested = nested or getmetatable(arg) == Box
-    end
-    inner[k], links[k], varies = arg, link, varies or link
+  local links = count == 1 and { false } or { false, false }
+  args[1], links[1] = peel(first, top)
+  if count > 1 then
+    args[2], links[2] = peel(second, top)
+  end
+  local varies = links[1] or links[2]
+  local nested = getmetatable(args[1]) == Box or getmetatable(args[2]) == Box
+  for k = 3, count do
+    args[k], links[k] = peel(args[k], top)
+    varies, nested = varies or links[k], nested or getmetatable(args[k]) == Box
   end
   local y
   if nested then
-    y = apply(op, inner, with)
+    y = apply(op, table.move(args, 1, count, 1, {}), with)
   else
-    y = op.compute(inner, with)
+    y = op.compute(args, with)
   end
-  return new(y, top, varies and top:record(op, inner, links, with, y) or false)
+  return new(y, top, varies and top:record(op, args, links, with, y) or false)
 end
 
 ---The number or tensor under all levels.
@@ -150,10 +168,8 @@ end
 function box.plain(value)
   if getmetatable(value) ~= Box then return value end
   if value._view then current(value) end
-  repeat
-    value = value._value
-  until getmetatable(value) ~= Box
-  return value
+  value = value._value
+  return getmetatable(value) == Box and box.plain(value) or value
 end
 
 ---@param value any
@@ -176,8 +192,8 @@ end
 ---@param with any
 ---@return autograd.Value
 function box.view(op, x, with)
-  local args = { x }
-  local y, base = apply(op, args, with), args[1]
+  local base = current(x)
+  local y = apply(op, { base }, with)
   if getmetatable(y) == Box and type(box.plain(y)) ~= "number" then
     y._view = { base = base, seen = base._value, op = op, with = with }
   end

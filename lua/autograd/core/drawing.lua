@@ -13,7 +13,7 @@ local drawing = {}
 local function summary(tape, id)
   local node, sources = tape.nodes[id], {}
   local step = not node and tape.steps[id]
-  for _, link in ipairs(step and { step.first, step.second } or node.links or {}) do
+  for _, link in ipairs(step and { step.first, step.second } or node.op and node.links or {}) do
     if link and link > 0 then sources[#sources + 1] = link end
   end
   if step then return step.second == Tape.READ and "element" or "arithmetic", sources, "number" end

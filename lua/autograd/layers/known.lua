@@ -3,7 +3,6 @@
 local box = require("autograd.core.box")
 local buffers = require("autograd.core.buffers")
 local elementwise = require("autograd.rules.elementwise")
-local indexing = require("autograd.rules.indexing")
 local native = require("autograd.native")
 local nest = require("autograd.core.nest")
 local opaque = require("autograd.layers.opaque")
@@ -133,9 +132,9 @@ layers("SoftMin", function(_, x)
 end)
 
 layers("PReLU", function(module, x, given)
-  local sizes = plain(x):size():fill(1)
-  sizes[math.min(#sizes, 2)] = module.weight:nElement()
-  if module.nOutputPlane > 0 then module:updateOutput(plain(x)) end -- It checks the planes.
+  local sizes, planes = plain(x):size():fill(1), module.weight:nElement()
+  if planes > 1 and plain(x):size(class_dim(x)) ~= planes then return nil end
+  sizes[class_dim(x)] = planes
   return ops.prelu(x, shapes.reshape(given[module.weight], sizes))
 end)
 

@@ -26,14 +26,17 @@ end
 
 -- Functions and methods
 
+---Arguments travel as a list, with their count as `n`. Taking single values from `...` would be
+---unsafe: LuaJIT builds from 2022 miscompile that after a loop.
+---@alias autograd.Arguments { n: integer, [integer]: any }
+
 ---@param test fun(value: any): boolean
----@param ... any
+---@param args autograd.Arguments|any[]
 ---@return boolean holds for any argument, or any item of one that is a list
-local function any_argument(test, ...)
-  for i = 1, select("#", ...) do
-    local arg = select(i, ...)
-    if test(arg) then return true end
-    for _, item in ipairs(nest.is_branch(arg) and arg or {}) do
+local function any_argument(test, args)
+  for i = 1, args.n or #args do
+    if test(args[i]) then return true end
+    for _, item in ipairs(nest.is_branch(args[i]) and args[i] or {}) do
       if test(item) then return true end
     end
   end
@@ -56,28 +59,27 @@ end
 
 ---@param name string
 ---@param is_method boolean
----@param ... any
+---@param args autograd.Arguments
 ---@return any ...
-local function call_plain(name, is_method, ...)
-  local args, count = { ... }, select("#", ...)
-  for i = 1, count do
-    if type(args[i]) == "table" and any_argument(box.is, args[i]) then
+local function call_plain(name, is_method, args)
+  local first = args[1]
+  for i = 1, args.n do
+    if type(args[i]) == "table" and any_argument(box.is, { args[i] }) then
       args[i] = nest.map(plain, args[i])
     end
   end
   local owner = is_method and args[1] or torch
   local fn = type(owner) ~= "number" and owner[name]
   if not fn then box.refuse("%s has no method %s", box.describe(args[1]), name) end
-  return keep_identity((...), fn(unpack(args, 1, count)))
+  return keep_identity(first, fn(unpack(args, 1, args.n)))
 end
 
 ---@param entry autograd.Function
----@param ... any
+---@param args autograd.Arguments
 ---@return boolean
-local function has_result(entry, ...)
-  if entry.has_result then return entry.has_result(...) end
-  if not entry.least or select("#", ...) <= entry.least then return false end
-  return torch.isTensor(plain((select(2, ...)))) and select(entry.least + 1, ...) ~= nil
+local function has_result(entry, args)
+  if entry.has_result then return entry.has_result(unpack(args, 1, args.n)) end
+  return entry.least ~= nil and args[entry.least + 1] ~= nil and torch.isTensor(plain(args[2]))
 end
 
 ---These write into their first argument even as functions. Programs for torch-autograd give them a
@@ -86,33 +88,34 @@ local WRITING_FUNCTIONS = { fill = true, zero = true, scatter = true, copy = tru
 
 ---@param name string
 ---@param is_method boolean
----@param ... any
+---@param args autograd.Arguments
 ---@return any ...
-local function call(name, is_method, ...)
-  local entry, first = functions[name], ...
+local function call(name, is_method, args)
+  local entry, first = functions[name], args[1]
   local target = current(first)
   local is_boxed = getmetatable(target) == Box
-  if OBSERVERS[name] or not is_boxed and not any_argument(is_traced, ...) then
-    return call_plain(name, is_method, ...)
+  if OBSERVERS[name] or not is_boxed and not any_argument(is_traced, args) then
+    return call_plain(name, is_method, args)
   elseif not entry then
     local varies = name == "resizeAs" and box.varies(first)
-      or name ~= "resizeAs" and any_argument(box.varies, ...)
+      or name ~= "resizeAs" and any_argument(box.varies, args)
     if varies then box.refuse("%s is not supported: it has no derivative", name) end
-    return call_plain(name, is_method, ...)
+    return call_plain(name, is_method, args)
   end
 
-  local given = has_result(entry, ...)
+  local given = has_result(entry, args)
   local writes = entry.in_place and (is_method or is_boxed and WRITING_FUNCTIONS[name])
-  if not given and (not writes or type(plain(first)) == "number") then return entry.call(...) end
+  if not given and (not writes or type(plain(first)) == "number") then
+    return entry.call(unpack(args, 1, args.n))
+  end
   if not is_boxed then
     local message = "%s cannot write a value being differentiated into a plain tensor; use the "
       .. "form that returns a new one, or make the tensor with x.new"
     box.refuse(message, name)
   end
   writing.check_unread(target, name)
-  local args, count = { ... }, select("#", ...)
   writing.replace(target, name, function()
-    return entry.call(unpack(args, given and 2 or 1, count))
+    return entry.call(unpack(args, given and 2 or 1, args.n))
   end, not given)
   return first
 end
@@ -124,8 +127,27 @@ NATIVE.__mod__ = "__mod"
 ---@param is_method boolean
 ---@return function
 local function caller(name, is_method)
-  return function(...)
-    return call(name, is_method, ...)
+  local entry = functions[name]
+  local is_direct = entry
+    and not entry.has_result
+    and not WRITING_FUNCTIONS[name]
+    and not (is_method and entry.in_place)
+  return function(first, second, ...)
+    -- The common call, on a box and with no result argument, needs no list.
+    if is_direct and getmetatable(first) == Box and not first._trace.closed then
+      local count = select("#", ...)
+      if
+        not entry.least or count == 0 and (entry.least > 1 or type(plain(second)) ~= "userdata")
+      then
+        return entry.call(first, second, ...)
+      end
+    end
+    local args = { first, second, ... }
+    args.n = select("#", ...) + 2
+    while args.n > 0 and args[args.n] == nil do
+      args.n = args.n - 1
+    end
+    return call(name, is_method, args)
   end
 end
 
@@ -161,7 +183,9 @@ function fields.new(self)
   local traced, construct = current(self), plain(self).new
   if getmetatable(traced) ~= Box then return construct end
   return function(...)
-    if any_argument(box.varies, ...) then box.refuse("new is not supported: use clone or cat") end
+    if any_argument(box.varies, { ... }) then
+      box.refuse("new is not supported: use clone or cat")
+    end
     return (traced._trace.constant or new)(construct(...), traced._trace, false)
   end
 end
@@ -345,25 +369,29 @@ end
 
 for _, name in ipairs({ "split", "chunk" }) do
   local cut = torch[name]
-  torch[name] = function(...)
-    if box.is((...)) then return cut({}, ...) end
-    return cut(...)
+  torch[name] = function(first, ...)
+    if box.is(first) then return cut({}, first, ...) end
+    return cut(first, ...)
   end
   methods[name] = torch[name]
 end
 
 -- torch-autograd's programs call these methods as functions.
 for name in
-  ([[select index narrow clone contiguous copy size nDimension nElement isSameSizeAs
-  transpose t long typeAs]]):gmatch("%w+")
+  ([[select index narrow clone contiguous size nDimension nElement isSameSizeAs transpose
+  t long typeAs]]):gmatch("%w+")
 do
-  torch[name] = torch[name]
-    or function(x, ...)
-      if name == "copy" and any_argument(is_traced, x, ...) then
-        return call(name, false, x, ...)
-      end
-      return x[name](x, ...)
-    end
+  torch[name] = torch[name] or function(x, ...)
+    return x[name](x, ...)
+  end
+end
+
+---@param target autograd.Value
+---@param source autograd.Value
+---@return autograd.Value
+function torch.copy(target, source)
+  if is_traced(source) then return call("copy", false, { n = 2, target, source }) end
+  return target:copy(source)
 end
 
 return { methods = methods, fields = fields }

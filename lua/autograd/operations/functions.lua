@@ -130,14 +130,15 @@ in_place("ger", 2, products.ger)
 returning("dot", nil, products.dot)
 returning("cross", nil, products.cross)
 
----@param ... any
----@return integer
-local function count_tensors(...)
-  local count = 0
-  for i = 1, select("#", ...) do
-    count = count + (is_tensor((select(i, ...))) and 1 or 0)
+---@param args any[]
+---@return any[] tensors
+---@return any[] numbers
+local function sort_out(args)
+  local tensors, numbers = {}, {}
+  for _, arg in ipairs(args) do
+    table.insert(is_number(arg) and numbers or tensors, arg)
   end
-  return count
+  return tensors, numbers
 end
 
 for name, product in pairs({
@@ -150,18 +151,15 @@ for name, product in pairs({
   end,
 }) do
   -- The numbers are beta if it comes before the addend or another number, and then alpha.
-  in_place(name, 3, function(...)
-    local tensors, numbers = {}, {}
-    for _, arg in ipairs({ ... }) do
-      table.insert(is_number(arg) and numbers or tensors, arg)
-    end
-    local beta = (numbers[2] or is_number((...))) and table.remove(numbers, 1) or 1
+  in_place(name, 3, function(first, ...)
+    local tensors, numbers = sort_out({ first, ... })
+    local beta = (numbers[2] or is_number(first)) and table.remove(numbers, 1) or 1
     local term = elementwise.multiply(product(tensors[2], tensors[3]), numbers[1] or 1)
     if beta == 0 then return term end
     return elementwise.add(term, elementwise.multiply(tensors[1], beta))
   end)
   functions[name].has_result = function(...)
-    return count_tensors(...) > 3
+    return #sort_out({ ... }) > 3
   end
 end
 

@@ -67,7 +67,12 @@ local function symbolic(name)
 end
 
 Symbol.__add, Symbol.__sub = symbolic("add"), symbolic("subtract")
-Symbol.__mul, Symbol.__div, Symbol.__unm = symbolic("cmul"), symbolic("cdiv"), symbolic("neg")
+Symbol.__mul, Symbol.__div = symbolic("cmul"), symbolic("cdiv")
+
+---@return table
+function Symbol:__unm()
+  return symbolic("neg")(self)
+end
 
 local OPERANDS, SETTINGS = { y = 0, x = 1, u = 2, v = 3 }, { a = 1, b = 2 }
 
@@ -93,12 +98,13 @@ end
 ---@param name string
 ---@return fun(x: number, u: number, y: number, a: number): number, number
 function elementwise.number_slopes(name)
-  return assert(load("local x, u, y, a = ... return " .. table.concat(rows[name], ", "), name))
+  local text = "return function(x, u, y, a) return %s end"
+  return assert(load(text:format(table.concat(rows[name], ", ")), name))()
 end
 
 -- Primitives
 
-local NO_SETTINGS = {}
+local NO_SETTINGS, COMMON_SETTINGS = {}, { [1] = { 1 }, [-1] = { -1 } }
 
 ---@param name string
 ---@return autograd.Op
@@ -115,7 +121,7 @@ local function primitive(name)
 
   ---`g` times the slope in operand k; nil if that is 0 everywhere.
   local function chain(g, k, args, settings, y)
-    if row[k] == "0" then return nil end
+    if row[k] == "0" or row[k] == "1" then return row[k] == "1" and g or nil end
     if gradient_code and #op.needs[1] > 0 and getmetatable(g) ~= Box and getmetatable(y) ~= Box then
       return map(spare(y), gradient_code, args[1], y, g, settings[1], settings[2])
     end
@@ -146,17 +152,38 @@ end
 ---@type table<string, autograd.Op>
 local primitives = {}
 
-for name, row in pairs(rows) do
-  local operands = #row
-  ops[name] = function(x, u, v, a, b)
-    local args = operands == 1 and { x } or operands == 2 and { x, u } or { x, u, v }
-    if operands == 1 then
-      a, b = u, v
-    elseif operands == 2 then
-      a, b = v, a
+---@param a any
+---@param b any
+---@return number[]
+local function settings_of(a, b)
+  return type(a) == "number" and (not b and COMMON_SETTINGS[a] or { a, b }) or NO_SETTINGS
+end
+
+---By the number of operands. Plain values, which are most of a backward pass, skip `apply`.
+local CALLERS = {
+  function(name, code)
+    return function(x, a, b)
+      if getmetatable(x) == Box then return apply(primitives[name], { x }, settings_of(a, b)) end
+      return map(spare(x), code, x, nil, nil, a, b)
     end
-    return apply(primitives[name], args, type(a) == "number" and { a, b } or NO_SETTINGS)
-  end
+  end,
+  function(name, code)
+    return function(x, u, a)
+      if getmetatable(x) == Box or getmetatable(u) == Box then
+        return apply(primitives[name], { x, u }, settings_of(a))
+      end
+      return map(spare(type(x) == "number" and u or x), code, x, u, nil, a)
+    end
+  end,
+  function(name)
+    return function(x, u, v, a)
+      return apply(primitives[name], { x, u, v }, settings_of(a))
+    end
+  end,
+}
+
+for name, row in pairs(rows) do
+  ops[name] = CALLERS[#row](name, row.code)
 end
 for name in pairs(rows) do
   primitives[name] = primitive(name)

@@ -198,7 +198,7 @@ end, softmax(true)).needs =
 function reductions.selection(name, dim_at)
   return function(x, ...)
     local _, positions = torch[name](plain(x), ...)
-    local dim = select(dim_at, ...)
+    local dim = ({ ... })[dim_at]
     return indexing.gather(x, tonumber(dim) or plain(x):dim(), positions:clone()), positions
   end
 end

@@ -113,7 +113,7 @@ end
 ---@return autograd.Value
 function shapes.expand(x, ...)
   local model = plain(x):expand(...)
-  if same_shape(model, plain(x)) then return shapes.reshape(x, model:size()) end
+  if same_shape(model, plain(x)) then return x end
   return box.view(spread, x, model)
 end
 
