@@ -1,5 +1,6 @@
 ---Declares cudnn's classes, and returns the set of names of those that have a twin in nn.
 local check = require("nn.check")
+local filters = require("nn.spatial.filters")
 local common = require("nn.criteria.common")
 local define = require("nn.define")
 local torch = require("torch")
@@ -91,11 +92,8 @@ local function convolution(name, count)
     self.reset = unchanged -- the weights are drawn once, in their final shape
     parent.__init(self, unpack(arguments, 1, count))
     self.reset = nil
-    local groups = check.number(self, "groups", arguments[count + 1] or 1)
-    local divides = groups >= 1 and self.nInputPlane % groups + self.nOutputPlane % groups == 0
-    self.groups = check.that(self, divides, "groups that divide both counts of planes", groups)
     local sizes = self.weight:size()
-    sizes[2] = sizes[2] / groups
+    sizes[2] = filters.split(self, arguments[count + 1] or 1, sizes[2])
     self.weight, self.gradWeight = self.weight.new(sizes), self.weight.new(sizes):zero()
     self:reset()
   end

@@ -57,4 +57,25 @@ function sequences.run_alone(layer, inputs, outputs)
   sequences.close(select(2, alone:getParameters()), select(2, layer:getParameters()))
 end
 
+-- Asserts that two passes on the GPU give what they give on the CPU.
+function sequences.on_gpu(module, input, lengths)
+  local function given(tensor)
+    return lengths and { tensor, nn.SequenceLayout(lengths) } or tensor
+  end
+  local function data(value)
+    return lengths and value[1] or value
+  end
+  local gradOutput = torch.randn(data(module:clone():forward(given(input))):size())
+  module:float()
+  require("spec.support.gpu").compare(function(x, dy)
+    local layer = module:clone():type(x:type())
+    for _ = 1, 2 do
+      layer:forward(given(x))
+      layer:backward(given(x), given(dy), 0.5)
+    end
+    local _, gradients = layer:parameters()
+    return data(layer.output), data(layer.gradInput), gradients
+  end, input, gradOutput)
+end
+
 return sequences

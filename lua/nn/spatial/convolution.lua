@@ -34,6 +34,8 @@ local function convolves_planes(class, axes, settings)
     if settings == FULL then
       sizes[1], sizes[2] = inputs, outputs
     end
+    local groups = select(#axes * #settings + 1, ...)
+    if groups then sizes[2] = filters.split(self, groups, sizes[2]) end
     if axes == VOLUMETRIC then table.insert(sizes, 3, self.kT) end
     filters.create(self, sizes, { outputs })
   end
@@ -85,9 +87,10 @@ local function takes_target_size(class, axes)
   end
 end
 
----`nn.SpatialConvolution(nInputPlane, nOutputPlane, kW, kH, [dW, dH, padW, padH])` slides filters
----over `[batch x] channels x height x width`. A `groups` field splits the channels into
----independent sets, for a weight of `nInputPlane / groups` planes.
+---`nn.SpatialConvolution(nInputPlane, nOutputPlane, kW, kH, [dW, dH, padW, padH, groups])` slides
+---filters over `[batch x] channels x height x width`. `groups`, which the dilated, full and
+---volumetric convolutions also take last, splits the channels into independent sets, for a weight
+---of `nInputPlane / groups` planes.
 ---@class nn.SpatialConvolution: nn.Module
 local Spatial = define("nn.SpatialConvolution", "nn.Module", "SpatialConvolution")
 convolves_planes(Spatial, SPATIAL, PLAIN)

@@ -1,4 +1,5 @@
 ---What the classes with a weight of filters and a bias have in common.
+local check = require("nn.check")
 local draw = require("nn.draw")
 local torch = require("torch")
 local window = require("nn.spatial.window")
@@ -16,6 +17,18 @@ function filters.create(module, weight_sizes, bias_sizes)
   module.weight, module.gradWeight = zeros(weight_sizes), zeros(weight_sizes)
   module.bias, module.gradBias = zeros(bias_sizes), zeros(bias_sizes)
   module:reset()
+end
+
+---Sets `groups`, and returns how many planes each filter then has.
+---@param module table
+---@param groups integer
+---@param planes integer in all groups
+---@return integer
+function filters.split(module, groups, planes)
+  local divides = check.number(module, "groups", groups) >= 1
+    and groups % 1 + module.nInputPlane % groups + module.nOutputPlane % groups == 0
+  module.groups = check.that(module, divides, "groups that divide both counts of planes", groups)
+  return planes / groups
 end
 
 ---Adds `reset` and `noBias` to a class.
