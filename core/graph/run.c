@@ -60,10 +60,30 @@ static rk_phrase description(rk_host *host, int slot) {
     return phrase;
 }
 
-/* Puts the module and its arguments in front of its own message. */
+enum { MOST_SOURCES_NAMED = 4 };
+
+/* Adds where a call's argument came from, unless that is the graph's whole input. */
+static void name_sources(const rk_graph *graph, rk_host *host, rk_phrase *phrase, int at) {
+    const rk_node *node = &graph->nodes[at];
+    const rk_link *links = rk_links_of(graph, node);
+    if (node->link_count == 1 && graph->nodes[links->source].kind == RK_NODE_INPUT) return;
+    for (int i = 0; i < node->link_count && i < MOST_SOURCES_NAMED; i++) {
+        const rk_node *source = &graph->nodes[links[i].source];
+        rk_phrase_add(phrase, i == 0 ? " from " : " and ");
+        if (source->kind == RK_NODE_CALL)
+            host->name_module(host, phrase, source->module);
+        else
+            name_value(graph, host, phrase, links[i].source);
+    }
+    if (node->link_count > MOST_SOURCES_NAMED)
+        rk_phrase_add(phrase, " and %d more", node->link_count - MOST_SOURCES_NAMED);
+}
+
+/* Puts the module, its arguments and their sources in front of its own message. */
 COLD rk_status blame(const rk_graph *graph, rk_host *host, rk_status status, int at, int gradient) {
     rk_phrase who = {0}, what = description(host, argument_slot(graph, at));
     host->name_module(host, &who, graph->nodes[at].module);
+    name_sources(graph, host, &what, at);
     if (gradient != RK_NONE)
         rk_phrase_add(&what, " and gradOutput %s", description(host, gradient).text);
     return rk_fail(status, "in %s, given input %s: %s", who.text, what.text, rk_last_error());

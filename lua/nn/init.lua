@@ -14,6 +14,9 @@ require("nn.special")
 require("nn.recurrent")
 require("nn.attention")
 require("nn.graph")
+require("nn.reshaping")
+require("nn.sequences")
+require("nn.shapes")
 require("nn.devices")
 
 return nn

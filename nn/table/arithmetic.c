@@ -1,21 +1,14 @@
-/* Elementwise arithmetic over a list of tensors, which have equal counts and pair up in row-major
- * order. A layer's variant is the op that it folds the list with. */
-#include "layer/layer.h"
+/* Elementwise arithmetic over a list of tensors. The first of the largest gives the shape. Others of
+ * its count pair up with it in row-major order, and smaller ones are broadcast to it. A layer's
+ * variant is the op that it folds the list with. */
 #include "ops/map.h"
+#include "table/broadcast.h"
 
 enum { IN_PLACE };
 enum { WINNER, BETTER };
 
-static rk_status infer_shape(const rk_call *call, rk_shape *output) {
-    for (int i = 1; i < call->input_count; i++)
-        if (rk_count(call->inputs[i]) != rk_count(call->input))
-            return rk_fail(RK_ERROR_SHAPE, "size mismatch: input 1 is %s, but input %d is %s",
-                           RK_SIZES(call->input), i + 1, RK_SIZES(call->inputs[i]));
-    return rk_shape_like_input(call, output);
-}
-
 static rk_status infer_pair_shape(const rk_call *call, rk_shape *output) {
-    if (call->input_count == 2) return infer_shape(call, output);
+    if (call->input_count == 2) return rk_shape_of_largest(call, output);
     return rk_fail(RK_ERROR_ARGUMENT, "expected 2 tensors as the input, got %d", call->input_count);
 }
 
@@ -111,11 +104,20 @@ static rk_status extreme_grad_input(const rk_call *call) {
     return RK_OK;
 }
 
+RK_BROADCASTING(fold_output)
+RK_BROADCASTING(subtract_output)
+RK_BROADCASTING(extreme_output)
+RK_BROADCASTING(add_grad_input)
+RK_BROADCASTING(subtract_grad_input)
+RK_BROADCASTING(multiply_grad_input)
+RK_BROADCASTING(divide_grad_input)
+RK_BROADCASTING(extreme_grad_input)
+
 #define OVER(rule) .input_types = RK_INPUT_ANY, .takes_list = true, .infer_shape = rule
-#define FOLDED(back) .update_output = fold_output, .update_grad_input = back
+#define FOLDED(back) .update_output = broadcast_fold_output, .update_grad_input = broadcast_##back
 #define EXTREME(field)                                                                             \
-    .buffers = {[WINNER] = {field, RK_BUFFER_SAVED}, [BETTER] = {"mask"}}, OVER(infer_shape),      \
-    RK_METHODS(extreme)
+    .buffers = {[WINNER] = {field, RK_BUFFER_SAVED}, [BETTER] = {"mask"}}, OVER(rk_shape_of_largest),      \
+    RK_METHODS(broadcast_extreme)
 
 static const rk_layer add = {
     .name = "CAddTable",
@@ -123,7 +125,7 @@ static const rk_layer add = {
     .settings = {[IN_PLACE] = {"inplace", RK_SETTING_BOOLEAN}},
     .lends_grad_input = true,
     .in_place = add_in_place,
-    OVER(infer_shape),
+    OVER(rk_shape_of_largest),
     FOLDED(add_grad_input),
 };
 
@@ -131,7 +133,7 @@ static const rk_layer multiply = {
     .name = "CMulTable",
     .variant = rk_op_cmul,
     .backward_reads = RK_READS_INPUT,
-    OVER(infer_shape),
+    OVER(rk_shape_of_largest),
     FOLDED(multiply_grad_input),
 };
 
@@ -143,7 +145,7 @@ static const rk_layer divide = {
     FOLDED(divide_grad_input),
 };
 
-static const rk_layer subtract = {"CSubTable", OVER(infer_pair_shape), RK_METHODS(subtract)};
+static const rk_layer subtract = {"CSubTable", OVER(infer_pair_shape), RK_METHODS(broadcast_subtract)};
 static const rk_layer max = {"CMaxTable", rk_op_cmax, EXTREME("maxIdx")};
 static const rk_layer min = {"CMinTable", rk_op_cmin, EXTREME("minIdx")};
 

@@ -92,6 +92,6 @@ case("LookupTable(4, 3)", words)
 case("JoinTable(1, 1)", { { 2, 3 }, { 2, 1 } })
 case("ZipTable()", { { { 2 }, { 3 } }, { { 4 }, { 1 } } })
 case("Index(1)", { matrix, torch.LongTensor({ 2, 2, 4 }) })
-case("MaskedSelect()", { { 3 }, torch.ByteTensor({ 1, 0, 1 }) })
+case("MaskedSelect()", { { 3 }, torch.ByteTensor({ 1, 0, 1 }) }, { dynamic = true })
 
 gradients.describe(cases)

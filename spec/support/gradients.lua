@@ -11,8 +11,11 @@
 --   target    makes the case a criterion's; a value, or a function that returns it
 --   constant  true if the input has no gradient; integer tensors never have one
 --   tolerance 1e-6 by default
--- Each forward pass starts from one seed, so layers may draw random numbers.
+--   dynamic   true if the size of the output depends on values, so that outputShape cannot give it
+-- A module's outputShape is also checked against its forward. Each forward pass starts from one
+-- seed, so layers may draw random numbers.
 local busted = require("busted")
+local modules = require("spec.support.modules")
 local torch = require("torch")
 
 local gradients = {}
@@ -90,6 +93,8 @@ local function run(case)
   local module, input = case[2](), make_input(case[3], case)
   local tolerance, target = case.tolerance or 1e-6, case.target
   if type(target) == "function" then target = target() end
+
+  if not (target or case.dynamic) then modules.check_shape(module, copy(input)) end
 
   local function forward(given)
     torch.manualSeed(2)

@@ -1,6 +1,7 @@
 -- Small tools for the specs of modules.
 local assert = require("luassert")
 local nn = require("nn")
+local torch = require("torch")
 
 local modules = {}
 
@@ -31,6 +32,37 @@ function modules.refuses(action, ...)
   for _, text in ipairs({ ... }) do
     assert.matches(text, message, 1, true)
   end
+end
+
+-- The lines that `action` prints.
+function modules.printed(action)
+  local lines, usual = {}, print
+  rawset(_G, "print", function(line)
+    table.insert(lines, line)
+  end)
+  local ok, message = pcall(action)
+  rawset(_G, "print", usual)
+  assert(ok, message)
+  return table.concat(lines, "\n")
+end
+
+local function sizes_of(value)
+  if torch.isTensor(value) then return value:size():totable() end
+  if torch.type(value) ~= "table" then return value end
+  local sizes = {}
+  for key, item in pairs(value) do
+    sizes[key] = sizes_of(item)
+  end
+  return sizes
+end
+
+-- Asserts that outputShape foretells the sizes that forward gives, both before and after it.
+function modules.check_shape(module, input)
+  local shape = sizes_of(input)
+  local rule = type(module.outputShape) == "function" and module.outputShape or nn.Module.outputShape
+  local foretold = rule(module, shape)
+  assert.same(sizes_of(module:forward(input)), foretold)
+  assert.same(foretold, rule(module, shape))
 end
 
 return modules

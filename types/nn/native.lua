@@ -16,4 +16,12 @@ function native.keep(value) end
 ---@param from torch.Tensor
 function native.assign(to, from) end
 
+---The device whose tensors have sizes and no values.
+---@return lightuserdata
+function native.shapes_device() end
+
+---The operations that this thread has given that device so far.
+---@return number
+function native.shapes_operations() end
+
 return native

@@ -33,6 +33,7 @@ function describe.value(value, level)
   if torch.isTensor(value) then
     return value:dim() == 0 and "empty" or table.concat(value:size():totable(), "x")
   end
+  if torch.type(value) == "nn.SequenceLayout" then return tostring(value) end
   if torch.type(value) ~= "table" then
     return value == nil and "nil" or "a " .. torch.type(value)
   end

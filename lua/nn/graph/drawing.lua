@@ -36,6 +36,17 @@ local function outliner_of(module)
   end
 end
 
+---Notes the label of each module that has one in a container.
+---@param container table
+---@param labels table<table, string?>
+function drawing.collect_labels(container, labels)
+  local outliner = outliner_of(container)
+  local outline = outliner and outliner(container)
+  for position, label in pairs(outline and outline.labels or {}) do
+    if assert(outline).modules[position] then labels[assert(outline).modules[position]] = label end
+  end
+end
+
 ---The flat graph, with what is known of each of its nodes.
 ---@class nn.graph.Sheet
 ---@field wiring nn.graph.Wiring
@@ -169,7 +180,9 @@ local function levels_from(options)
     error("saveDot: the options must be a table, but are " .. describe.value(options), 0)
   end
   for key in pairs(options) do
-    if key ~= "clusters" then error("saveDot: there is no option " .. tostring(key), 0) end
+    if key ~= "clusters" and key ~= "shape" then
+      error("saveDot: there is no option " .. tostring(key), 0)
+    end
   end
   local clusters = options.clusters or 0
   if clusters ~= true and type(clusters) ~= "number" then
@@ -181,15 +194,23 @@ end
 ---Writes a container's graph for Graphviz.
 ---@param container table
 ---@param path string
----@param options? {clusters: boolean|integer} how many levels of nested containers to open
+---@param options? table a shape of the input, or the fields `shape` and `clusters`: how many levels
+---of nested containers to open
 ---@return table container
 function drawing.save(container, path, options)
   if type(path) ~= "string" or path:find("%z") then
     error("saveDot: expected the name of a file, got " .. describe.value(path), 0)
   end
-  local wiring, levels = Wiring.new(), levels_from(options or {})
+  if torch.isStorage(options) or type(options) == "table" and options[1] then
+    options = { shape = options }
+  end
+  local wiring, levels, drawn = Wiring.new(), levels_from(options or {}), container
   local sheet = { wiring = wiring, captions = {}, values = {}, clusters = {}, levels = levels }
-  wiring.output = splice(sheet, { level = 0 }, container, Wiring.INPUT)
+  if options and options.shape then
+    local pass = require("nn.shapes.pass")("saveDot", container, options.shape)
+    drawn, sheet.values[Wiring.INPUT] = pass.model, pass.input
+  end
+  wiring.output = splice(sheet, { level = 0 }, drawn, Wiring.INPUT)
   for node = 1, #wiring.nodes do
     sheet.captions[node] = sheet.captions[node] or {}
     sheet.captions[node].shape = shape_of(sheet.values[node])

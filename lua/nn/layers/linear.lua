@@ -3,6 +3,7 @@ local check = require("nn.check")
 local define = require("nn.define")
 local nn = require("nn.package")
 local torch = require("torch")
+local unsized = require("nn.shapes.unsized")
 
 local Module = nn.Module
 
@@ -32,10 +33,11 @@ end
 ---@class nn.Linear: nn.Module
 local Linear = define("nn.Linear", "nn.Module", "Linear")
 
----@param inputSize integer
+---@param inputSize integer? nil to take it from the first shape or input
 ---@param outputSize integer
 ---@param bias? boolean true by default
 function Linear:__init(inputSize, outputSize, bias)
+  if unsized.postpone(self, inputSize, outputSize, bias) then return end
   Module.__init(self)
   check.number(self, "inputSize", inputSize)
   check.number(self, "outputSize", outputSize)

@@ -1,4 +1,5 @@
----Layers that combine a list of tensors into one.
+---Layers that combine a list of tensors into one. The elementwise ones broadcast smaller tensors to
+---the size of the largest.
 local check = require("nn.check")
 local define = require("nn.define")
 local nn = require("nn.package")

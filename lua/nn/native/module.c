@@ -1,4 +1,5 @@
 /* nn.native: the methods of any layer or criterion, driven by its descriptor. */
+#include "device/shapes.h"
 #include "nn/native/fields.h"
 #include "ops/copy.h"
 
@@ -113,9 +114,21 @@ static int assign(lua_State *L) {
     return 0;
 }
 
+static int shapes_device(lua_State *L) {
+    rk_device *device = NULL;
+    RKL_RUN(L, "nn", rk_shapes_open(&device));
+    lua_pushlightuserdata(L, device);
+    return 1;
+}
+
+static int shapes_operations(lua_State *L) {
+    lua_pushnumber(L, rk_shapes_operations());
+    return 1;
+}
+
 int luaopen_nn_native(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"methods", methods}, {"keep", keep}, {"assign", assign}, {NULL, NULL}};
+        {"methods", methods}, {"keep", keep}, {"assign", assign}, {"shapes_device", shapes_device}, {"shapes_operations", shapes_operations}, {NULL, NULL}};
     lua_newtable(L);
     luaL_setfuncs(L, functions, 0);
     return 1;

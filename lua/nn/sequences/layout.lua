@@ -8,6 +8,8 @@ local torch = require("torch")
 ---@field lengths integer[] each at least 1
 ---@field steps integer the size of the time dimension
 ---@field frames integer the sum of the lengths
+---@field origin? {k: integer, layout: nn.SequenceLayout} what it was stacked from
+---@field new fun(lengths: integer[], steps?: integer): nn.SequenceLayout
 local Layout = torch.class("nn.SequenceLayout")
 
 ---@param lengths integer[]|torch.Tensor
@@ -71,17 +73,55 @@ Layout.rows = cached(function(self)
   return all:maskedSelect(self:padding():eq(0):view(-1))
 end)
 
----Sets the padding of a tensor of time x batch x ... to zero, in place.
+---Fills the padding of a tensor of time x batch x ..., in place.
 ---@param tensor torch.Tensor
+---@param value number
 ---@return torch.Tensor tensor
-function Layout:clearPadding(tensor)
+function Layout:fillPadding(tensor, value)
   if self:isFull() then return tensor end
   local sizes = tensor:size():fill(1)
   sizes[1], sizes[2] = self.steps, #self.lengths
-  local padding = self:padding():view(sizes)
   -- Moved before it is expanded, so that only time x batch elements travel.
-  if tensor.getDevice then padding = padding:type("torch.CudaByteTensor") end
-  return tensor:maskedFill(padding:expand(tensor:size()), 0)
+  local padding = tensor.new(sizes):copy(self:padding()):ne(0)
+  return tensor:maskedFill(padding:expand(tensor:size()), value)
+end
+
+---@param tensor torch.Tensor
+---@return torch.Tensor tensor with zeros in its padding
+function Layout:clearPadding(tensor)
+  return self:fillPadding(tensor, 0)
+end
+
+---@param self nn.SequenceLayout
+---@param change fun(length: integer): integer
+---@return nn.SequenceLayout
+local function with_lengths(self, change)
+  local lengths = {}
+  for i, length in ipairs(self.lengths) do
+    lengths[i] = change(length)
+  end
+  return Layout.new(lengths, change(self.steps))
+end
+
+---The layout of groups of `k` frames, which remembers this one.
+---@param k integer
+---@return nn.SequenceLayout
+function Layout:stacked(k)
+  local groups = with_lengths(self, function(length)
+    return math.ceil(length / k)
+  end)
+  groups.origin = { k = k, layout = self }
+  return groups
+end
+
+---The layout once each frame is cut into `k`.
+---@param k integer
+---@return nn.SequenceLayout
+function Layout:unstacked(k)
+  if self.origin and self.origin.k == k then return self.origin.layout end
+  return with_lengths(self, function(length)
+    return length * k
+  end)
 end
 
 ---@return string

@@ -10,6 +10,7 @@
 ---    local dy = padded.data(gradOutput)
 ---    self.gradInput = padded.join(dx, layout)
 local check = require("nn.check")
+local nn = require("nn.package")
 local torch = require("torch")
 
 require("nn.sequences.layout")
@@ -42,6 +43,31 @@ function padded.split(module, value, name)
     check.that(module, false, ("%dx%d frames, as in the layout"):format(steps, count), data)
   end
   return data, layout
+end
+
+---Like `split`, but a bare tensor too must have time and batch dimensions.
+---@param module table
+---@param value any
+---@param name? string
+---@return torch.Tensor data
+---@return nn.SequenceLayout? layout
+function padded.split_frames(module, value, name)
+  local data, layout = padded.split(module, value, name)
+  return check.that(module, data:dim() >= 2, "time x batch x features", data), layout
+end
+
+---The layout that a bare tensor stands for.
+---@param data torch.Tensor
+---@return nn.SequenceLayout
+function padded.full_layout(data)
+  return nn.SequenceLayout(torch.LongTensor(data:size(2)):fill(data:size(1)))
+end
+
+---The data with time and batch merged into one dimension: a view if it is contiguous.
+---@param data torch.Tensor
+---@return torch.Tensor
+function padded.rows(data)
+  return data:contiguous():view(-1, unpack(data:size():totable(), 3))
 end
 
 ---The tensor in a gradient or a result of either form.

@@ -8,12 +8,12 @@ local window = require("nn.spatial.window")
 
 local Module = require("nn.package").Module
 
----The position of each element in a contiguous tensor of these sizes.
----@param sizes torch.Storage
+---The positions from 0 to `count - 1`, where `like:long()` would put them.
+---@param like torch.Tensor
+---@param count integer
 ---@return torch.Tensor
-local function numbered(sizes)
-  local positions = torch.LongTensor():resize(sizes)
-  return positions:range(1, positions:nElement()):view(sizes)
+local function counting(like, count)
+  return like.new():long():range(0, count - 1)
 end
 
 ---@param class table
@@ -57,7 +57,8 @@ selects(KMax, function(self, input)
   local time = window.check_input(self, input, 2) and 2 or 1
   local k = math.max(self.minK, math.ceil(self.factor * input:size(time)))
   local _, frames = input:topk(k, time, true)
-  return numbered(input:size()):gather(time, (frames:long():sort(time)))
+  local numbered = counting(input, input:nElement()):add(1):view(input:size())
+  return numbered:gather(time, (frames:long():sort(time)))
 end)
 
 ---For each plane, where its windows start along one axis, from 0: evenly spaced but for a random
@@ -100,8 +101,8 @@ local function choose_fractionally(self, axes, input)
   phases = torch.type(phases) == "torch.DoubleTensor" and phases or phases:float()
 
   -- The first element of each window, and the way from there to the others, one axis at a time.
-  local corners = torch.LongTensor():range(0, planes - 1):view(planes, 1)
-  local steps = torch.LongTensor(1, 1):zero()
+  local corners = counting(input, planes):view(planes, 1)
+  local steps = counting(input, 1):view(1, 1)
   for a, axis in ipairs(axes) do
     local length, size = input:size(lead + a), self["poolSize" .. axis]
     local count = math.floor(self["out" .. axis] or length * self["ratio" .. axis])
@@ -110,7 +111,7 @@ local function choose_fractionally(self, axes, input)
     end
     local starts = window_starts(phases:narrow(2, self.phase_column[axis], 1), length - size, count)
     corners = all_sums(corners:mul(length), starts)
-    steps = all_sums(steps:mul(length), torch.LongTensor():range(0, size - 1):view(1, size))
+    steps = all_sums(steps:mul(length), counting(input, size):view(1, size))
     sizes[lead + a] = count
   end
   local candidates = all_sums(corners:add(1):view(1, -1), steps):view(-1)

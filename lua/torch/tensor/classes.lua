@@ -44,7 +44,7 @@ end
 ---@param prefix string "Float", "CudaLong"
 ---@param device lightuserdata the rk_device of a family
 ---@param element string "Byte", "Float", ...
----@param converter string the name of the method that converts a tensor to this type
+---@param converter? string the name of the method that converts a tensor to this type
 ---@return torch.ElementType
 function classes.declare(prefix, device, element, converter)
   local tensor, storage = native.metatables(device, element)
@@ -63,8 +63,10 @@ function classes.declare(prefix, device, element, converter)
   end
   declare("Tensor", tensor, Tensor, tensor.new)
   declare("Storage", storage, Storage, new_storage)
-  Tensor[converter] = function(self)
-    return self:type(tensor.__typename)
+  if converter then
+    Tensor[converter] = function(self)
+      return self:type(tensor.__typename)
+    end
   end
 
   types[tensor] = {

@@ -17,7 +17,8 @@ static rk_status gather(const rkl_args *args) {
 }
 
 static rk_status scatter(const rkl_args *args) {
-    return rk_scatter(args->tensor[0], args->dim[0], args->tensor[1], args->tensor[2], false);
+    return rk_scatter(args->tensor[0], args->dim[0], args->tensor[1], args->tensor[2],
+                      args->variant == ADD);
 }
 
 static rk_status scatter_number(const rkl_args *args) {
@@ -67,6 +68,7 @@ static rk_status nonzero(const rkl_args *args) {
 static const rkl_row rows[] = {
     {"gather", "out tensor dim tensor", gather},
     {"scatter", "self dim tensor tensor", scatter},
+    {"scatter_add", "self dim tensor tensor", scatter, ADD, RKL_PRIVATE},
     {"scatter", "self dim tensor number", scatter_number},
     {"index", "out tensor dim tensor", gather_slices, .place = RKL_METHOD},
     {"indexCopy", "self dim tensor tensor", scatter_slices, REPLACE, RKL_METHOD},

@@ -1,0 +1,234 @@
+---Reductions over one or more dimensions. Positions count from 1, in row-major order through those
+---dimensions. The padding of a batch of sequences takes no part.
+local check = require("nn.check")
+local common = require("nn.reshaping.common")
+local padded = require("nn.sequences.padded")
+local torch = require("torch")
+
+local Module = torch.getmetatable("nn.Module")
+
+---An input seen as a matrix with a row for each element of the output.
+---@class nn.Lines
+---@field x torch.Tensor
+---@field order integer[] the dimensions that remain, and then the others
+---@field length integer of a row
+---@field sizes integer[] the sizes that remain
+---@field kept integer[] the input's, with 1 for those that go
+---@field layout? nn.SequenceLayout the input's
+---@field remains? nn.SequenceLayout the same, if neither time nor the batch is reduced
+
+---@param self table
+---@param input nn.Value
+---@return nn.Lines
+local function lines_of(self, input)
+  local x, layout = padded.split(self, input)
+  local reduced, goes = common.resolve(self, x, self.dims)
+  local lines = { x = x, layout = layout, order = {}, length = 1, sizes = {}, kept = {} }
+  for dim, size in ipairs(x:size():totable()) do
+    lines.kept[dim] = goes[dim] and 1 or size
+    if goes[dim] then
+      lines.length = lines.length * size
+    else
+      table.insert(lines.order, dim)
+      table.insert(lines.sizes, size)
+    end
+  end
+  table.sort(reduced)
+  table.move(reduced, 1, #reduced, #lines.order + 1, lines.order)
+  if layout and goes[2] and not goes[1] then
+    check.fail(self, "the batch of padded sequences can be reduced only together with time")
+  end
+  lines.remains = not goes[1] and layout or nil
+  return lines
+end
+
+---@param self table
+---@param lines nn.Lines
+---@param neutral number what the padding counts as
+---@return torch.Tensor
+local function matrix_of(self, lines, neutral)
+  local x, layout = lines.x, lines.layout
+  if layout and not layout:isFull() then
+    x = layout:fillPadding(common.buffer(self, "input", x, x:size()):copy(x), neutral)
+  end
+  local view = x:permute(unpack(lines.order))
+  if not view:isContiguous() then view = common.buffer(self, "matrix", x, view:size()):copy(view) end
+  return view:view(-1, lines.length)
+end
+
+---Gives a result its sizes, and the layout if that remains.
+---@param lines nn.Lines
+---@param result torch.Tensor
+---@param sizes integer[]
+---@return nn.Value
+local function finish(lines, result, sizes)
+  local shaped = result:view(torch.LongStorage(sizes[1] and sizes or { 1 }))
+  return padded.join(lines.remains and lines.remains:clearPadding(shaped) or shaped, lines.remains)
+end
+
+---@param self table
+---@param lines nn.Lines
+---@param gradient torch.Tensor shaped like the matrix
+---@return nn.Value gradInput
+local function restore(self, lines, gradient)
+  local dx = common.buffer(self, "gradInput", gradient, lines.x:size())
+  dx:permute(unpack(lines.order)):copy(gradient)
+  self.gradInput = padded.join(lines.layout and lines.layout:clearPadding(dx) or dx, lines.layout)
+  return self.gradInput
+end
+
+---A gradient shaped like the matrix, which is `dy` at the positions and 0 elsewhere.
+---@param self table
+---@param lines nn.Lines
+---@param positions torch.Tensor
+---@param dy torch.Tensor
+---@return torch.Tensor
+local function scattered(self, lines, positions, dy)
+  local gradient = common.buffer(self, "matrix", dy, { positions:size(1), lines.length }):zero()
+  return gradient:scatter(2, positions, dy:contiguous():view(positions:size()))
+end
+
+---Divides each row's result by the number of elements that took part in it.
+---@param lines nn.Lines
+---@param column torch.Tensor
+---@return torch.Tensor column
+local function average(lines, column)
+  local layout = lines.layout
+  if not layout or lines.remains then return column:div(lines.length) end
+  local per_frame = lines.length / layout.steps
+  if lines.kept[2] == 1 then return column:div(per_frame / #layout.lengths * layout.frames) end
+  local by_sequence = column:view(#layout.lengths, -1)
+  local counts = column.new(#layout.lengths, 1):copy(layout:lengthTensor()):mul(per_frame)
+  by_sequence:cdiv(counts:expandAs(by_sequence))
+  return column
+end
+
+---`neutral` is what padding counts as. `by` is the tensor method that reduces a row.
+local OPERATIONS = {
+  sum = { by = "sum", neutral = 0 },
+  mean = { by = "sum", neutral = 0 },
+  max = { by = "max", neutral = -math.huge },
+  min = { by = "min", neutral = math.huge },
+  argmax = { by = "max", neutral = -math.huge, gives_position = true },
+  argmin = { by = "min", neutral = math.huge, gives_position = true },
+  any = { by = "max", neutral = 0, tests = true },
+  all = { by = "min", neutral = 1, tests = true },
+}
+
+---A reduction over some dimensions. The first of equals wins, and takes the gradient. Positions and
+---truths (1 or 0) have the input's type, and a gradient of zero.
+---@class nn.Reduce: nn.Module
+local Reduce = common.define("nn.Reduce", { "operation", "dims" })
+
+---@param operation string "sum", "mean", "max", "min", "argmax", "argmin", "any" or "all"
+---@param dims integer|integer[]
+---@param keepDims? boolean whether they stay, with a size of 1
+function Reduce:__init(operation, dims, keepDims)
+  Module.__init(self)
+  local expected = "sum, mean, max, min, argmax, argmin, any or all as the operation"
+  self.operation = check.that(self, OPERATIONS[operation], expected, operation)
+  self.dims = common.dimension_list(self, dims)
+  self.keepDims = check.flag(self, "keepDims", keepDims)
+end
+
+---@param input nn.Value
+---@return nn.Value
+function Reduce:updateOutput(input)
+  local operation, lines = OPERATIONS[self.operation], lines_of(self, input)
+  local matrix = matrix_of(self, lines, operation.neutral)
+  if operation.tests then matrix = matrix:ne(0) end
+  local result, positions = matrix[operation.by](matrix, 2)
+  if operation.gives_position then result = positions end
+  local y = common.buffer(self, "output", lines.x, result:size()):copy(result)
+  if self.operation == "mean" then average(lines, y) end
+  self.buffers.positions = positions
+  self.output = finish(lines, y, self.keepDims and lines.kept or lines.sizes)
+  return self.output
+end
+
+---@param input nn.Value
+---@param gradOutput nn.Value
+---@return nn.Value
+function Reduce:updateGradInput(input, gradOutput)
+  local operation, lines = OPERATIONS[self.operation], lines_of(self, input)
+  if operation.gives_position or operation.tests then return common.no_gradient(self, input) end
+  local dy = common.gradient(self, gradOutput)
+  if operation.by ~= "sum" then
+    return restore(self, lines, scattered(self, lines, self.buffers.positions, dy))
+  end
+  local column = common.buffer(self, "column", dy, { dy:nElement(), 1 }):copy(dy)
+  if self.operation == "mean" then average(lines, column) end
+  return restore(self, lines, column:expand(column:size(1), lines.length))
+end
+
+---Gives `{values, positions}` of the `k` largest elements over some dimensions, in order. They lie
+---along one dimension, in the place of the first of those.
+---@class nn.TopK: nn.Module
+local TopK = common.define("nn.TopK", { "k", "dims" })
+
+---@param k integer
+---@param dims? integer|integer[] the last by default
+---@param smallest? boolean whether to take the smallest instead
+function TopK:__init(k, dims, smallest)
+  Module.__init(self)
+  self.k, self.dims = common.whole(self, "k", k, 1), common.dimension_list(self, dims or -1)
+  self.smallest, self.output = check.flag(self, "smallest", smallest), {}
+end
+
+---The order that moves the last dimension of a result to the place of the first that was reduced.
+---@param lines nn.Lines
+---@return integer[]
+local function placing(lines)
+  local order = {}
+  for dim = 1, #lines.sizes do
+    order[dim] = dim
+  end
+  table.insert(order, lines.order[#lines.sizes + 1], #lines.sizes + 1)
+  return order
+end
+
+---@param lines nn.Lines
+---@return integer
+local function fewest_candidates(lines)
+  local layout = lines.layout
+  if not layout or lines.remains then return lines.length end
+  local shortest = layout.steps
+  for _, length in ipairs(layout.lengths) do
+    shortest = math.min(shortest, length)
+  end
+  local frames = lines.kept[2] == 1 and layout.frames / #layout.lengths or shortest
+  return math.floor(lines.length / layout.steps * frames + 0.5)
+end
+
+---@param input nn.Value
+---@return nn.Value[]
+function TopK:updateOutput(input)
+  local lines = lines_of(self, input)
+  local candidates = fewest_candidates(lines)
+  check.that(self, candidates >= self.k, ("at least %d candidates"):format(self.k), candidates)
+  local matrix = matrix_of(self, lines, self.smallest and math.huge or -math.huge)
+  local results = { matrix:topk(self.k, 2, not self.smallest, true) }
+  local sizes = { unpack(lines.sizes) }
+  table.insert(sizes, self.k)
+  self.output = {}
+  for i, name in ipairs({ "values", "places" }) do
+    local placed = results[i]:view(unpack(sizes)):permute(unpack(placing(lines)))
+    local y = common.buffer(self, name, lines.x, placed:size()):copy(placed)
+    self.output[i] = finish(lines, y, y:size():totable())
+  end
+  self.buffers.positions = results[2]
+  return self.output
+end
+
+---@param input nn.Value
+---@param gradOutput nn.Value[]
+---@return nn.Value
+function TopK:updateGradInput(input, gradOutput)
+  local lines, inverse = lines_of(self, input), {}
+  local given = check.list(self, gradOutput, "gradOutput", 1)[1]
+  local dy = common.gradient(self, given, self.output[1] or {})
+  for i, dim in ipairs(placing(lines)) do
+    inverse[dim] = i
+  end
+  return restore(self, lines, scattered(self, lines, self.buffers.positions, dy:permute(unpack(inverse))))
+end

@@ -1,0 +1,180 @@
+---Ordinary modules and criteria over padded batches. They see a batch with a row for each frame and
+---none for the padding, so that no statistic, loss or gradient can depend on it.
+local check = require("nn.check")
+local common = require("nn.reshaping.common")
+local nn = require("nn.package")
+local padded = require("nn.sequences.padded")
+local torch = require("torch")
+
+---The one layout of the padded batches in a value.
+---@param self table
+---@param value nn.Value
+---@param found? nn.SequenceLayout
+---@return nn.SequenceLayout?
+local function find_layout(self, value, found)
+  local layout = padded.layout(value)
+  if layout and found and not layout:equals(found) then
+    check.fail(self, "the layouts disagree: %s, and %s", found, layout)
+  end
+  if layout then return found or layout end
+  for _, item in pairs(torch.type(value) == "table" and value or {}) do
+    found = find_layout(self, item, found)
+  end
+  return found
+end
+
+---@param self table
+---@param input nn.Value
+---@param found? nn.SequenceLayout
+---@return nn.SequenceLayout layout that of full sequences if none was found
+local function layout_for(self, input, found)
+  if found then return found end
+  if torch.type(input) == "table" then return layout_for(self, select(2, next(input))) end
+  return padded.full_layout((padded.split_frames(self, input)))
+end
+
+---The frames of each tensor in a value.
+---@param self table
+---@param name string for buffers
+---@param value nn.Value
+---@param layout nn.SequenceLayout
+---@param model? nn.Value nested like the value, which shows where its padded batches are
+---@return nn.Value
+local function frames_of(self, name, value, layout, model)
+  model = model or value
+  if torch.type(value) == "table" and not padded.layout(model) then
+    local frames = {}
+    for key, item in pairs(value) do
+      frames[key] = frames_of(self, name .. "." .. key, item, layout, model[key])
+    end
+    return frames
+  end
+  local rows = padded.rows((padded.split(self, { padded.data(value), layout })))
+  if layout:isFull() then return rows end
+  return common.buffer(self, name, rows):index(rows, 1, layout:rows())
+end
+
+---Puts frames back in their places.
+---@param self table
+---@param name string for buffers
+---@param frames nn.Value
+---@param layout nn.SequenceLayout
+---@param model nn.Value|boolean whether each result comes with the layout, or a value that shows it
+---@return nn.Value
+local function batch_of(self, name, frames, layout, model)
+  if torch.type(frames) == "table" then
+    local batch = {}
+    for key, item in pairs(frames) do
+      local part = type(model) == "table" and model[key] or model
+      batch[key] = batch_of(self, name .. "." .. key, item, layout, part)
+    end
+    return batch
+  end
+  if not torch.isTensor(frames) or frames:dim() == 0 then return frames end
+  if frames:size(1) ~= layout.frames then
+    check.that(self, false, ("a result with a row for each of %d frames"):format(layout.frames), frames)
+  end
+  local sizes = { layout.steps, #layout.lengths, unpack(frames:size():totable(), 2) }
+  local data
+  if layout:isFull() then
+    data = frames:contiguous():view(unpack(sizes))
+  else
+    data = common.buffer(self, name, frames, sizes):zero()
+    padded.rows(data):indexCopy(1, layout:rows(), frames)
+  end
+  return padded.join(data, (model == true or padded.layout(model)) and layout or nil)
+end
+
+---`nn.Framewise(module)` applies a module to the frames of a padded batch, or of a table of them
+---with one layout. A bare tensor among those takes that layout.
+---@class nn.Framewise: nn.Decorator
+local Framewise, Decorator = common.define("nn.Framewise", {}, "nn.Decorator")
+
+---@param input nn.Value
+---@return nn.Value
+function Framewise:updateOutput(input)
+  local found = find_layout(self, input)
+  local layout = layout_for(self, input, found)
+  local frames = frames_of(self, "input", input, layout)
+  self.buffers = self.buffers or {}
+  self.buffers.frames = frames
+  local result = Decorator.updateOutput(self, frames)
+  self.output = batch_of(self, "output", result, layout, found ~= nil)
+  return self.output
+end
+
+---Calls a backward method of the module.
+---@param self nn.Framewise
+---@param method string
+---@param input nn.Value
+---@param gradOutput nn.Value
+---@param scale? number
+---@return nn.Value result
+---@return nn.SequenceLayout
+local function call_back(self, method, input, gradOutput, scale)
+  local frames = self.buffers and self.buffers.frames
+  if not frames then check.fail(self, "backward needs a forward pass on the same input") end
+  local layout = layout_for(self, input, find_layout(self, input))
+  local gradient = frames_of(self, "gradOutput", gradOutput, layout, self.output)
+  return self:rethrowErrors(self.modules[1], 1, method, frames, gradient, scale or 1), layout
+end
+
+for _, method in ipairs({ "updateGradInput", "backward" }) do
+  Framewise[method] = function(self, input, gradOutput, scale)
+    local result, layout = call_back(self, method, input, gradOutput, scale)
+    self.gradInput = batch_of(self, "gradInput", result or self.modules[1].gradInput, layout, input)
+    return self.gradInput
+  end
+end
+
+for _, method in ipairs({
+  "accGradParameters",
+  "accUpdateGradParameters",
+  "sharedAccUpdateGradParameters",
+}) do
+  Framewise[method] = function(self, input, gradOutput, scale)
+    call_back(self, method, input, gradOutput, scale)
+  end
+end
+
+---Applies a criterion to the frames of a padded batch, so a mean is over the frames that exist. The
+---target is time x batch x ..., bare or with the same layout.
+---@class nn.FramewiseCriterion: nn.Criterion
+---@field criterion nn.Criterion
+local Criterion = torch.class("nn.FramewiseCriterion", "nn.Criterion")
+
+---@param criterion nn.Criterion
+function Criterion:__init(criterion)
+  nn.Criterion.__init(self)
+  self.criterion = check.that(self, torch.isTypeOf(criterion, "nn.Criterion"), "a criterion", criterion)
+end
+
+---@param self nn.FramewiseCriterion
+---@param method string
+---@param input nn.Value
+---@param target nn.Value
+---@return any result
+---@return nn.SequenceLayout
+local function judge(self, method, input, target)
+  local layout = layout_for(self, input, find_layout(self, target, find_layout(self, input)))
+  if target and type(target) ~= "number" then target = frames_of(self, "target", target, layout) end
+  local frames = frames_of(self, "input", input, layout)
+  return self.criterion[method](self.criterion, frames, target), layout
+end
+
+---@param input nn.Value
+---@param target nn.Value
+---@return number
+function Criterion:updateOutput(input, target)
+  self.output = judge(self, "updateOutput", input, target)
+  return self.output
+end
+
+---@param input nn.Value
+---@param target nn.Value
+---@return nn.Value
+function Criterion:updateGradInput(input, target)
+  local gradient, layout = judge(self, "updateGradInput", input, target)
+  self.gradInput = batch_of(self, "gradInput", gradient, layout, input)
+  return self.gradInput
+end

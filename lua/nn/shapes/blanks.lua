@@ -1,0 +1,115 @@
+---Blanks are tensors with sizes and no values, which take no memory. Every operation on them checks
+---and sizes its results as usual, and computes nothing. One type stands for all the real ones.
+local classes = require("torch.tensor.classes")
+local native = require("nn.native")
+local torch = require("torch")
+
+local blanks = {}
+
+---What reading a blank's values fails with.
+blanks.NO_VALUES = "a tensor that has only a shape"
+
+local MOST_LEVELS = 100
+local IS_REAL = { Float = true, Double = true, Half = true }
+
+---@type table<string, torch.ElementType> by element
+local types = {}
+
+---The type of blanks that stands for a tensor's.
+---@param tensor torch.Tensor
+---@return torch.ElementType
+local function type_for(tensor)
+  local element = classes.type_of(tensor).element
+  return types[IS_REAL[element] and "Double" or element]
+end
+
+local convert = torch.DoubleTensor.type
+
+---A blank stays one, whatever it is converted to.
+---@param self torch.Tensor
+---@param name? string
+---@return any
+local function convert_blank(self, name)
+  local class = name and torch.getmetatable(name)
+  return convert(self, class and type_for(class.new()).tensor.__typename or name)
+end
+
+for element in ("Byte Char Short Int Long Float Double"):gmatch("%a+") do
+  local prefix = "Shape" .. (element == "Double" and "" or element)
+  types[element] = classes.declare(prefix, native.shapes_device(), element)
+  types[element].tensor.type = convert_blank
+  torch[prefix .. "Tensor"], torch[prefix .. "Storage"] = nil, nil
+end
+
+---A blank with a tensor's sizes and strides.
+---@param tensor torch.Tensor
+---@param storages table keeps the blanks of tensors that share memory sharing it
+---@return torch.Tensor
+function blanks.like(tensor, storages)
+  local kind = type_for(tensor)
+  if tensor:dim() == 0 then return kind.tensor.new() end
+  local key = torch.pointer(tensor:storage())
+  storages[key] = storages[key] or kind.storage.new(tensor:storage():size())
+  return kind.tensor.new(storages[key], tensor:storageOffset(), tensor:size(), tensor:stride())
+end
+
+---Calls a function while new tensors are blanks by default.
+---@param action function
+---@param ... any
+function blanks.by_default(action, ...)
+  local usual = torch.getdefaulttensortype()
+  torch.setdefaulttensortype(types.Double.tensor.__typename)
+  local ok, message = pcall(action, ...)
+  torch.setdefaulttensortype(usual)
+  if not ok then error(message, 0) end
+end
+
+---The sizes of a tensor as a list or a LongStorage, or any nesting of tables of those. A tensor
+---stands for its sizes, and an nn.SequenceLayout for itself.
+---@alias nn.Shape any
+
+---@param sizes any[]
+---@return torch.Tensor
+local function of_sizes(sizes)
+  for i = 1, table.maxn(sizes) do
+    local size = sizes[i]
+    if type(size) ~= "number" or size < 1 or size % 1 ~= 0 or size > 2 ^ 53 then
+      local got = type(size) == "number" and size or torch.type(size)
+      error(("size %d of a shape must be a whole number from 1, but is %s"):format(i, got), 0)
+    end
+  end
+  return types.Double.tensor.new(torch.LongStorage(sizes))
+end
+
+---@param shape nn.Shape
+---@param level? integer
+---@return nn.Value
+function blanks.of_shape(shape, level)
+  if torch.isTensor(shape) then return blanks.like(shape, {}) end
+  if torch.isStorage(shape) then return of_sizes(shape:totable()) end
+  if torch.type(shape) == "nn.SequenceLayout" then return shape end
+  if torch.type(shape) ~= "table" then
+    error("expected a shape such as {64, 3, 32, 32}, got " .. torch.type(shape), 0)
+  end
+  if type(shape[1]) == "number" then return of_sizes(shape) end
+  if level == MOST_LEVELS then error(("shapes nest at most %d deep"):format(MOST_LEVELS), 0) end
+  local value = {}
+  for key, item in pairs(shape) do
+    value[key] = blanks.of_shape(item, (level or 0) + 1)
+  end
+  return value
+end
+
+---@param value nn.Value
+---@return nn.Shape
+function blanks.shape_of(value)
+  if torch.isTensor(value) then return value:size():totable() end
+  if torch.type(value) ~= "table" then return value end
+  local shape = {}
+  for key, item in pairs(value) do
+    shape[key] = blanks.shape_of(item)
+  end
+  return shape
+end
+
+return blanks

@@ -1,0 +1,118 @@
+---How each module's output shape is found. A built-in module's rule is its own forward pass, run on
+---blanks. The exceptions here are those that read values, print or choose a GPU.
+local blanks = require("nn.shapes.blanks")
+local check = require("nn.check")
+local nn = require("nn.package")
+local torch = require("torch")
+
+local rules = {}
+
+---Gives the output for an input. All tensors, the module's included, are blanks.
+---@alias nn.ShapeRule fun(module: table, input: nn.Value): nn.Value
+
+---@type table<string, fun(module: table, input: nn.Value, forward: nn.ShapeRule): nn.Value>
+local exceptions = {}
+
+for _, name in ipairs({ "nn.NaN", "nn.Profile", "nn.GPU", "nn.DataParallelTable" }) do
+  exceptions[name] = function(module, input)
+    return module:rethrowErrors(check.module(module, module.modules[1]), 1, "updateOutput", input)
+  end
+end
+
+for _, name in ipairs({ "nn.PrintSize", "nn.Probe", "nn.L1Penalty" }) do
+  exceptions[name] = function(_, input)
+    return input
+  end
+end
+
+exceptions["nn.LookupTable"] = function(module, input, forward)
+  module.maxNorm = nil
+  return forward(module, input)
+end
+
+exceptions["nn.MaskedSelect"] = function(module)
+  check.fail(module, "the size of the output depends on the values of the mask")
+end
+
+---For a forward pass that checks its input and then reads values: runs it that far.
+---@param sizes fun(module: table, input: nn.Value): integer[]
+---@return function
+local function after_checks(sizes)
+  return function(module, input, forward)
+    local ok, message = pcall(forward, module, input)
+    if not ok and not tostring(message):find(blanks.NO_VALUES, 1, true) then error(message, 0) end
+    return blanks.of_shape(sizes(module, input))
+  end
+end
+
+exceptions["nn.ModuleFromCriterion"] = after_checks(function()
+  return { 1 }
+end)
+
+exceptions["nn.Kmeans"] = after_checks(function(_, input)
+  return { input:size(1) }
+end)
+
+exceptions["nn.SparseLinear"] = after_checks(function(module, input)
+  local outputs = module.weight:size(1)
+  if not torch.isTensor(input) then return { #input, outputs } end
+  return input:dim() == 3 and { input:size(1), outputs } or { outputs }
+end)
+
+exceptions["nn.IndexLinear"] = after_checks(function(module, input)
+  local keys, sizes = input[1], input[3]
+  if sizes then return { sizes:nElement(), module.outputSize } end
+  return torch.isTensor(keys) and { module.outputSize } or { #keys, module.outputSize }
+end)
+
+local ROOT = debug.getinfo(1, "S").source:match("^(.*)nn/shapes/rules%.lua$")
+local PACKAGES = { nn = true, nngraph = true, cudnn = true }
+
+---@param method any
+---@return boolean
+local function is_built_in(method)
+  if type(method) ~= "function" or method == nn.Module.updateOutput then return false end
+  local source = debug.getinfo(method, "S").source
+  return source == "=[C]" or source:sub(1, #ROOT) == ROOT and PACKAGES[source:match("^%w+", #ROOT + 1)]
+end
+
+---@type nn.ShapeRule
+local function declared(module, input)
+  local ok, result = pcall(blanks.of_shape, module:outputShape(blanks.shape_of(input)) or false)
+  return ok and result or check.fail(module, "its outputShape gave no shape: %s", result)
+end
+
+---@type nn.ShapeRule
+local function missing(module)
+  check.fail(
+    module,
+    "this module has no shape rule: define outputShape(shape) for it, or set shapeFromForward if "
+      .. "its updateOutput reads no values"
+  )
+end
+
+---@param module table
+---@param inherited? boolean whether to look past the module's own rule and forward pass, as for an
+---outputShape that calls its parent's
+---@return nn.ShapeRule
+function rules.of(module, inherited)
+  -- nn.Convert has a string of that name.
+  local declares = type(module.outputShape) == "function" and module.outputShape ~= nn.Module.outputShape
+  if declares and not inherited then return declared end
+  inherited = inherited and declares
+  local forward, class = module.updateOutput, getmetatable(module)
+  while inherited and class and not is_built_in(forward) do
+    forward, class = class.updateOutput, getmetatable(class)
+  end
+  if not is_built_in(forward) then return module.shapeFromForward and forward or missing end
+  for name, exception in pairs(exceptions) do
+    if forward == (torch.getmetatable(name) or {}).updateOutput then
+      return function(self, input)
+        return exception(self, input, forward)
+      end
+    end
+  end
+  return forward
+end
+
+return rules

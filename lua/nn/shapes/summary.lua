@@ -1,0 +1,153 @@
+---nn.summary: a table of a model's layers and what each costs.
+local describe = require("nn.graph.describe")
+local drawing = require("nn.graph.drawing")
+local run_pass = require("nn.shapes.pass")
+local torch = require("torch")
+local values = require("nn.values")
+
+---@class nn.Costs
+---@field parameters integer counting shared ones once
+---@field operations number of one forward pass
+---@field bytes number of the outputs, the parameters and their gradients
+
+---@param number number
+---@return string text with commas between thousands
+local function grouped(number)
+  local text = ("%.0f"):format(number):reverse():gsub("%d%d%d", "%0,"):gsub(",$", "")
+  return text:reverse()
+end
+
+---@param bytes number
+---@return string
+local function in_units(bytes)
+  if bytes < 1024 then return ("%d B"):format(bytes) end
+  local power = math.min(math.floor(math.log(bytes, 2) / 10), 5)
+  return ("%.1f %siB"):format(bytes / 1024 ^ power, ("KMGTP"):sub(power, power))
+end
+
+---Makes a function that counts the elements in a value, but for those that it has counted before.
+---@param place fun(tensor: torch.Tensor): any what two tensors share if they are counted once
+---@return fun(value: nn.Value): integer
+local function counter(place)
+  local seen = {}
+  return function(value)
+    local count = 0
+    values.any(value, function(tensor)
+      if tensor:dim() == 0 or seen[place(tensor)] then return end
+      seen[place(tensor)], count = true, count + tensor:nElement()
+    end)
+    return count
+  end
+end
+
+---@param tensor torch.Tensor
+---@return number
+local function memory_of(tensor)
+  return torch.pointer(tensor:storage())
+end
+
+---@param tensor torch.Tensor
+---@return string
+local function start_of(tensor)
+  return ("%.0f+%.0f"):format(memory_of(tensor), tensor:storageOffset())
+end
+
+---Inner modules come first, so that a container is left with only what is its own.
+---@param pass nn.ShapePass
+---@param element_size integer
+---@return table<nn.ShapeCall, nn.Costs>
+local function costs_of(pass, element_size)
+  local count_outputs, count_parameters, costs = counter(memory_of), counter(start_of), {}
+  count_outputs(pass.input)
+  for _, call in ipairs(pass.ended) do
+    local weights, gradients = call.module:parameters()
+    local parameters = count_parameters(weights)
+    local elements = parameters + count_parameters(gradients) + count_outputs(call.output)
+    costs[call] =
+      { parameters = parameters, operations = call.operations, bytes = elements * element_size }
+  end
+  return costs
+end
+
+---@param call nn.ShapeCall
+---@param labels table<table, string?>
+---@return string
+local function title_of(call, labels)
+  local module, indent, outer = call.module, "", call.parent
+  while outer do
+    indent, outer = indent .. "  ", outer.parent
+  end
+  local name = module.modules and torch.type(module) or tostring(module):match("[^\n]*")
+  local label = labels[module] and ('"%s" '):format(labels[module]:gsub("%c", " ")) or ""
+  return indent .. label .. name
+end
+
+---@param title string
+---@param shape string
+---@param costs nn.Costs
+---@return string[]
+local function row_of(title, shape, costs)
+  return {
+    title,
+    shape,
+    costs.parameters > 0 and grouped(costs.parameters) or "",
+    costs.operations > 0 and grouped(costs.operations) or "",
+    costs.bytes > 0 and in_units(costs.bytes) or "",
+  }
+end
+
+---@param text string
+---@return integer characters
+local function width_of(text)
+  return select(2, text:gsub("[^\128-\191]", ""))
+end
+
+---The first two columns are aligned to the left. Rules set off the first row and the last.
+---@param rows string[][]
+---@return string
+local function tabulate(rows)
+  local widths, lines = {}, {}
+  for _, row in ipairs(rows) do
+    for column, cell in ipairs(row) do
+      widths[column] = math.max(widths[column] or 0, width_of(cell))
+    end
+  end
+  for i, row in ipairs(rows) do
+    local cells = {}
+    for column, cell in ipairs(row) do
+      local gap = (" "):rep(widths[column] - width_of(cell))
+      cells[column] = column <= 2 and cell .. gap or gap .. cell
+    end
+    lines[i] = table.concat(cells, "  "):gsub(" +$", "")
+  end
+  local rule = ("-"):rep(#lines[1])
+  table.insert(lines, 2, rule)
+  table.insert(lines, #lines, rule)
+  return table.concat(lines, "\n")
+end
+
+---Prints each layer with its output's shape, its parameters, its operations and its memory, for an
+---input of this shape. No data is allocated and nothing is computed.
+---@param model nn.Module
+---@param shape nn.Shape
+---@return nn.Costs totals
+return function(model, shape)
+  local pass = run_pass("nn.summary", model, shape)
+  local element_size = torch.getconstructortable(model:type() or torch.Tensor():type()).elementSize()
+  local costs, labels = costs_of(pass, element_size), {}
+  local totals = { parameters = 0, operations = 0, bytes = 0 }
+  local rows = {
+    { "Layer", "Output", "Parameters", "Operations", "Memory" },
+    { "input", describe.value(pass.input) },
+  }
+  for _, call in ipairs(pass.calls) do
+    drawing.collect_labels(call.module, labels)
+    table.insert(rows, row_of(title_of(call, labels), describe.value(call.output), costs[call]))
+    for name, total in pairs(totals) do
+      totals[name] = total + costs[call][name]
+    end
+  end
+  table.insert(rows, row_of("Total", describe.value(pass.output), totals))
+  print(tabulate(rows))
+  return totals
+end

@@ -1,0 +1,107 @@
+---Layers that take their input size from the first shape or input that they meet. Given nil for
+---that size, the constructor leaves an nn.Unsized, which later turns into the layer.
+local check = require("nn.check")
+local define = require("nn.define")
+local torch = require("torch")
+
+local unsized = {}
+
+---For each class, the dimension of the input, from the end, that its first argument describes.
+local SIZED_BY = {
+  ["nn.Linear"] = -1,
+  ["nn.TemporalConvolution"] = -1,
+  ["nn.SpatialConvolution"] = -3,
+  ["nn.SpatialConvolutionMM"] = -3,
+  ["nn.SpatialDilatedConvolution"] = -3,
+  ["nn.SpatialFullConvolution"] = -3,
+  ["nn.VolumetricConvolution"] = -4,
+  ["nn.VolumetricDilatedConvolution"] = -4,
+  ["nn.VolumetricFullConvolution"] = -4,
+}
+
+---A layer whose input size is not known yet, such as `nn.Linear(nil, 10)`. `outputShape` or the
+---first `forward` turns it into that layer.
+---@class nn.Unsized: nn.Module
+local Unsized, Module = define("nn.Unsized", "nn.Module")
+
+---For a constructor: makes the module an nn.Unsized if its class and arguments call for that.
+---@param module table
+---@param size? integer
+---@param outputs? integer
+---@param ... any the other arguments
+---@return boolean postponed
+function unsized.postpone(module, size, outputs, ...)
+  local name = torch.type(module)
+  if size ~= nil or outputs == nil or not SIZED_BY[name] then return false end
+  Module.__init(module)
+  check.number(module, "the output size", outputs)
+  module.awaited = { outputs, ... }
+  module.awaited.class, module.awaited.count = name, select("#", ...) + 1
+  setmetatable(module, Unsized)
+  return true
+end
+
+---@param module table
+---@return boolean
+function unsized.is(module)
+  return getmetatable(module) == Unsized
+end
+
+---@param module nn.Unsized
+---@param input nn.Value
+---@return integer
+function unsized.size_from(module, input)
+  local name = module.awaited.class
+  local tensor = name:find("Full") and type(input) == "table" and input[1] or input
+  return check.tensor(module, tensor):size(check.dimension(module, tensor, SIZED_BY[name]))
+end
+
+---Turns the module into its layer, with tensors of the default type.
+---@param module nn.Unsized
+---@param size integer
+function unsized.build(module, size)
+  local awaited = module.awaited
+  local layer = torch.getconstructortable(awaited.class)(size, unpack(awaited, 1, awaited.count))
+  if awaited.without_bias then layer:noBias() end
+  for key, field in pairs(layer) do
+    module[key] = field
+  end
+  module.awaited = nil
+  setmetatable(module, getmetatable(layer))
+end
+
+---Turns the module into its layer, in the type that it was given.
+---@param module nn.Unsized
+---@param size integer
+function unsized.settle(module, size)
+  local wanted = module:type()
+  unsized.build(module, size)
+  module:type(wanted)
+end
+
+---@param input nn.Value
+---@return nn.Value
+function Unsized:updateOutput(input)
+  unsized.settle(self, unsized.size_from(self, input))
+  return self:updateOutput(input)
+end
+
+---@return nn.Unsized self
+function Unsized:noBias()
+  self.awaited.without_bias = true
+  return self
+end
+
+for _, method in ipairs({ "parameters", "share", "updateGradInput" }) do
+  Unsized[method] = function(self)
+    local advice = "call outputShape or forward on the model first"
+    error(("%s does not know its input size yet: %s"):format(tostring(self), advice), 0)
+  end
+end
+
+---@return string
+function Unsized:__tostring__()
+  return ("%s(? -> %d)"):format(self.awaited.class, self.awaited[1])
+end
+
+return unsized

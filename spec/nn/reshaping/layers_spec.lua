@@ -1,0 +1,154 @@
+local modules = require("spec.support.modules")
+local nn = require("nn")
+local torch = require("torch")
+
+local refuses = modules.refuses
+
+local function counted(...)
+  local tensor = torch.Tensor(...)
+  return tensor:copy(torch.range(1, tensor:nElement()))
+end
+
+local function result(module, input)
+  return module:forward(input):totable()
+end
+
+describe("the reshaping layers", function()
+  it("regroup dimensions in row-major order", function()
+    local x = counted(2, 6)
+    assert.same({ { 1, 2, 3 }, { 4, 5, 6 } }, result(nn.SplitDimension(2, 2), x)[1])
+    assert.same({ 7, 8 }, result(nn.ReshapeDimension(-1, { -1, 2 }), x)[2][1])
+    assert.same({ 4, 3 }, nn.ReshapeDimension({ 1, 2 }, { 4, -1 }):outputShape({ 2, 6 }))
+    assert.same({ 1, 3, 2, 4 }, result(nn.FlattenDimensions(1, 2), counted(2, 2):t()))
+    assert.same({ 4, 2, 3 }, nn.Permute(3, 1, 2):outputShape({ 2, 3, 4 }))
+  end)
+
+  it("give views where the strides allow", function()
+    local x = counted(4, 6, 2):transpose(1, 3)
+    for _, module in ipairs({
+      nn.SplitDimension(2, 3),
+      nn.Permute(2, 3, 1),
+      nn.Slice(2, 2, -1, 2),
+      nn.Downsample(3, 2),
+      nn.Unfold(2, 2, 2),
+    }) do
+      assert.is_true(module:forward(x):storage() == x:storage(), tostring(module))
+    end
+  end)
+
+  it("never write through an earlier view", function()
+    local module, x = nn.FlattenDimensions(1, 2), counted(2, 2)
+    module:forward(x)
+    module:forward(torch.zeros(2, 2):t())
+    assert.same({ { 1, 2 }, { 3, 4 } }, x:totable())
+  end)
+
+  it("pick slices", function()
+    local x = counted(5)
+    assert.same({ 2, 4 }, result(nn.Slice(1, 2, -1, 2), x))
+    assert.same({ 4, 3 }, result(nn.Slice(1, -2, 3, -1), x))
+    assert.same({ 2, 5 }, result(nn.Downsample(1, 3, 2), x))
+    assert.same({ 5, 4, 3, 2, 1 }, result(nn.Reverse(-1), x))
+    assert.same({ { 1, 2, 1, 2 }, { 3, 4, 3, 4 } }, result(nn.Repeat(2, 2), counted(2, 2)))
+    assert.same({ { 1, 2, 3 }, { 3, 4, 5 } }, result(nn.Unfold(1, 3, 2), x))
+  end)
+
+  it("pad in three modes", function()
+    local x = counted(3)
+    assert.same({ 9, 9, 1, 2, 3, 9 }, result(nn.Pad(1, 2, 1, "constant", 9), x))
+    assert.same({ 1, 1, 1, 2, 3, 3 }, result(nn.Pad(1, 2, 1, "edge"), x))
+    assert.same({ 3, 2, 1, 2, 3, 2 }, result(nn.Pad(1, 2, 1, "reflect"), x))
+  end)
+
+  it("combine tensors", function()
+    local a, b = counted(2), torch.Tensor({ 0 / 0, 20 })
+    assert.same({ { 1, 2 }, { 2, 4 } }, result(nn.StackTable(2), { a, a * 2 }))
+    assert.same({ 1, 20 }, result(nn.Where(), { torch.ByteTensor({ 1, 0 }), a, b }))
+    assert.same({ 2, 2, 1 }, result(nn.Gather(1), { a, torch.LongTensor({ 2, 2, 1 }) }))
+    assert.same({ { 2, 4 }, { 4, 6 } }, result(nn.CAddTable(), { a, counted(2, 2) }))
+  end)
+
+  it("reduce over several dimensions", function()
+    local x = torch.Tensor({ { { 0, 7 }, { 0, 0 } }, { { 7, 2 }, { 1, 3 } } })
+    for operation, expected in pairs({
+      sum = { 16, 4 },
+      mean = { 4, 1 },
+      max = { 7, 3 },
+      min = { 0, 0 },
+      argmax = { 2, 4 },
+      argmin = { 1, 1 },
+      any = { 1, 1 },
+      all = { 0, 0 },
+    }) do
+      assert.same(expected, result(nn.Reduce(operation, { 3, 1 }), x), operation)
+    end
+    assert.same({ 1, 2, 1 }, nn.Reduce("sum", { 1, 3 }, true):outputShape({ 2, 2, 2 }))
+    local top = nn.TopK(2, { 1, 3 }):forward(x)
+    assert.same({ { 7, 3 }, { 7, 1 } }, top[1]:totable())
+    assert.same({ { 2, 4 }, { 3, 3 } }, top[2]:totable())
+  end)
+
+  it("name what does not fit", function()
+    for message, case in pairs({
+      ["dimension 2 of 2x5 cannot become 2x-1"] = { nn.SplitDimension(2, 2), { 2, 5 } },
+      ["dimension 3 is out of range"] = { nn.FlattenDimensions(2, 2), { 2, 5 } },
+      ["dimension 1 is named twice"] = { nn.Permute(1, -2), { 2, 5 } },
+      ["2 to 6 is out of range for a size of 5"] = { nn.Slice(1, 2, 6), { 5 } },
+      ["4 to 2 is empty"] = { nn.Slice(1, 4, 2), { 5 } },
+      ["a size above 3 to reflect"] = { nn.Pad(1, 3, 0, "reflect"), { 3 } },
+      ["at least 4 candidates"] = { nn.TopK(4), { 3 } },
+      ["input 1 is 2, but input 2 is 3"] = { nn.StackTable(1), { { 2 }, { 3 } } },
+      ["input 2 is 2, but input 3 is 3"] = { nn.Where(), { { 1 }, { 2 }, { 3 } } },
+      ["input 1 is 2, but input 2 is 2x3"] = { nn.CMulTable(), { { 2 }, { 2, 3 } } },
+    }) do
+      refuses(function()
+        case[1]:outputShape(case[2])
+      end, message)
+    end
+  end)
+
+  it("refuse bad settings", function()
+    for message, case in pairs({
+      ["only one of the sizes may be -1"] = { nn.ReshapeDimension, 1, { -1, -1 } },
+      ["other than 0 as the dimension"] = { nn.Reverse, 0 },
+      ["a phase from 1 to 2"] = { nn.Downsample, 1, 2, 3 },
+      ['got "wrap"'] = { nn.Pad, 1, 1, 1, "wrap" },
+      ['got "median"'] = { nn.Reduce, "median", 1 },
+    }) do
+      refuses(function()
+        case[1](unpack(case, 2))
+      end, message)
+    end
+  end)
+end)
+
+describe("the gradient tools", function()
+  it("clip each element, or the norm over a whole table", function()
+    local x = torch.Tensor({ 3, -4 })
+    assert.same({ 2, -2 }, nn.ClipGradient(2):backward(x, x):totable())
+    local pair = { torch.Tensor({ 6 }), torch.Tensor({ -8 }) }
+    local clipped = nn.ClipGradient(5, "norm"):backward(pair, pair)
+    assert.same({ 3, -4, 6 }, { clipped[1][1], clipped[2][1], pair[1][1] })
+  end)
+
+  it("scale the step of one module, and not the gradient that passes through it", function()
+    local layer, x = modules.linear({ { 2 } }), torch.Tensor({ 3 })
+    local slowed = nn.LearningRateFactor(layer, 0.5)
+    slowed:forward(x)
+    assert.equal(2, slowed:backward(x, torch.ones(1))[1])
+    slowed:updateParameters(1)
+    assert.equal(2 - 0.5 * 3, layer.weight[1][1])
+  end)
+
+  it("measure values, and report the first NaN once", function()
+    local probe, x = nn.Probe("stem", 0), torch.Tensor({ { 1, 2 }, { 3, 6 } })
+    local lines = modules.printed(function()
+      probe:forward({ x[1], x[2] })
+      x[2][1] = 0 / 0
+      probe:backward(x, x)
+      probe:backward(x, x)
+    end)
+    assert.same({ count = 4, mean = 3, variance = 3.5 }, probe.activations)
+    assert.equal("stem: gradients, pass 1: first NaN at [2, 1]", lines)
+  end)
+end)
