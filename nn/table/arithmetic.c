@@ -1,5 +1,5 @@
-/* Elementwise arithmetic over a list of tensors. The first of the largest gives the shape. Others of
- * its count pair up with it in row-major order, and smaller ones are broadcast to it. A layer's
+/* Elementwise arithmetic over a list of tensors. The first of the largest gives the shape. Others
+ * of its count pair up with it in row-major order, and smaller ones are broadcast to it. A layer's
  * variant is the op that it folds the list with. */
 #include "ops/map.h"
 #include "table/broadcast.h"
@@ -116,8 +116,8 @@ RK_BROADCASTING(extreme_grad_input)
 #define OVER(rule) .input_types = RK_INPUT_ANY, .takes_list = true, .infer_shape = rule
 #define FOLDED(back) .update_output = broadcast_fold_output, .update_grad_input = broadcast_##back
 #define EXTREME(field)                                                                             \
-    .buffers = {[WINNER] = {field, RK_BUFFER_SAVED}, [BETTER] = {"mask"}}, OVER(rk_shape_of_largest),      \
-    RK_METHODS(broadcast_extreme)
+    .buffers = {[WINNER] = {field, RK_BUFFER_SAVED}, [BETTER] = {"mask"}},                         \
+    OVER(rk_shape_of_largest), RK_METHODS(broadcast_extreme)
 
 static const rk_layer add = {
     .name = "CAddTable",
@@ -145,7 +145,8 @@ static const rk_layer divide = {
     FOLDED(divide_grad_input),
 };
 
-static const rk_layer subtract = {"CSubTable", OVER(infer_pair_shape), RK_METHODS(broadcast_subtract)};
+static const rk_layer subtract = {"CSubTable", OVER(infer_pair_shape),
+                                  RK_METHODS(broadcast_subtract)};
 static const rk_layer max = {"CMaxTable", rk_op_cmax, EXTREME("maxIdx")};
 static const rk_layer min = {"CMinTable", rk_op_cmin, EXTREME("minIdx")};
 

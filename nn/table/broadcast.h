@@ -4,7 +4,8 @@
 
 #include "layer/layer.h"
 
-/* The shape of the first of the largest inputs. Every input with fewer elements must expand to it. */
+/* The shape of the first of the largest inputs. Every input with fewer elements must expand to it.
+ */
 rk_status rk_shape_of_largest(const rk_call *call, rk_shape *output);
 
 /* Runs a forward or backward method with the smaller inputs expanded, and sums their gradients. */

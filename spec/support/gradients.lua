@@ -23,7 +23,7 @@ local gradients = {}
 local STEP, SCALE, HELD = 1e-6, 0.5, 3
 
 local function map(value, fn)
-  if type(value) ~= "table" then return torch.isTensor(value) and fn(value) or value end
+  if torch.type(value) ~= "table" then return torch.isTensor(value) and fn(value) or value end
   local mapped = {}
   for key, item in pairs(value) do
     mapped[key] = map(item, fn)
@@ -49,7 +49,7 @@ end
 -- Calls `fn` on each Double tensor of `a`, with what stands at its place in `b`.
 local function each_pair(a, b, fn)
   if torch.type(a) == "torch.DoubleTensor" then return fn(a, b) end
-  for key, item in pairs(type(a) == "table" and a or {}) do
+  for key, item in pairs(torch.type(a) == "table" and a or {}) do
     each_pair(item, b[key], fn)
   end
 end

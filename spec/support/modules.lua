@@ -59,7 +59,8 @@ end
 -- Asserts that outputShape foretells the sizes that forward gives, both before and after it.
 function modules.check_shape(module, input)
   local shape = sizes_of(input)
-  local rule = type(module.outputShape) == "function" and module.outputShape or nn.Module.outputShape
+  local rule = type(module.outputShape) == "function" and module.outputShape
+    or nn.Module.outputShape
   local foretold = rule(module, shape)
   assert.same(sizes_of(module:forward(input)), foretold)
   assert.same(foretold, rule(module, shape))

@@ -127,8 +127,12 @@ static int shapes_operations(lua_State *L) {
 }
 
 int luaopen_nn_native(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"methods", methods}, {"keep", keep}, {"assign", assign}, {"shapes_device", shapes_device}, {"shapes_operations", shapes_operations}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"methods", methods},
+                                         {"keep", keep},
+                                         {"assign", assign},
+                                         {"shapes_device", shapes_device},
+                                         {"shapes_operations", shapes_operations},
+                                         {NULL, NULL}};
     lua_newtable(L);
     luaL_setfuncs(L, functions, 0);
     return 1;

@@ -101,7 +101,12 @@ end
 function Gather:updateGradInput(input, gradOutput)
   local x, positions = unpack(tensors(self, input, 2))
   local dx = common.no_gradient(self, input)[1]
-  native.scatter_add(dx, check.dimension(self, x, self.dim), positions, common.gradient(self, gradOutput))
+  native.scatter_add(
+    dx,
+    check.dimension(self, x, self.dim),
+    positions,
+    common.gradient(self, gradOutput)
+  )
   return self.gradInput
 end
 

@@ -35,7 +35,8 @@ local Clip = common.define("nn.ClipGradient", { "limit", "by" })
 ---over all its tensors, down to that Euclidean norm
 function Clip:__init(limit, by)
   Module.__init(self)
-  self.limit = check.that(self, check.number(self, "the limit", limit) > 0, "a limit above 0", limit)
+  self.limit =
+    check.that(self, check.number(self, "the limit", limit) > 0, "a limit above 0", limit)
   self.by = by or "value"
   check.that(self, self.by == "value" or self.by == "norm", '"value" or "norm"', by)
 end

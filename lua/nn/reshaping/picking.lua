@@ -32,9 +32,7 @@ local function write_runs(positions, runs)
   local at = 1
   for _, run in ipairs(runs) do
     local first, step, count = unpack(run)
-    if count > 0 then
-      positions:narrow(1, at, count):range(0, count - 1):mul(step):add(first)
-    end
+    if count > 0 then positions:narrow(1, at, count):range(0, count - 1):mul(step):add(first) end
     at = at + count
   end
   return positions
@@ -139,7 +137,11 @@ local function plan_moves(self, choose, layout)
   times = times:t():contiguous()
   local to = times:view(-1):nonzero():view(-1)
   local sequences = torch.LongTensor():range(1, count):view(1, count):expandAs(times)
-  return { layout = moved, to = to, from = times:add(-1):mul(count):add(sequences):view(-1):index(1, to) }
+  return {
+    layout = moved,
+    to = to,
+    from = times:add(-1):mul(count):add(sequences):view(-1):index(1, to),
+  }
 end
 
 ---@param self table
@@ -175,7 +177,9 @@ local function picks(class, choose)
   function class:updateOutput(input)
     local x, layout = padded.split(self, input)
     local dim = check.dimension(self, x, self.dim)
-    if layout and dim == 2 then check.fail(self, "dimension 2 of a padded batch counts its sequences") end
+    if layout and dim == 2 then
+      check.fail(self, "dimension 2 of a padded batch counts its sequences")
+    end
     if layout and dim == 1 then
       local moves = plan_moves(self, choose, layout)
       self.output = padded.join(move_frames(self, moves, x), moves.layout)

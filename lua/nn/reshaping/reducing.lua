@@ -52,7 +52,9 @@ local function matrix_of(self, lines, neutral)
     x = layout:fillPadding(common.buffer(self, "input", x, x:size()):copy(x), neutral)
   end
   local view = x:permute(unpack(lines.order))
-  if not view:isContiguous() then view = common.buffer(self, "matrix", x, view:size()):copy(view) end
+  if not view:isContiguous() then
+    view = common.buffer(self, "matrix", x, view:size()):copy(view)
+  end
   return view:view(-1, lines.length)
 end
 
@@ -230,5 +232,9 @@ function TopK:updateGradInput(input, gradOutput)
   for i, dim in ipairs(placing(lines)) do
     inverse[dim] = i
   end
-  return restore(self, lines, scattered(self, lines, self.buffers.positions, dy:permute(unpack(inverse))))
+  return restore(
+    self,
+    lines,
+    scattered(self, lines, self.buffers.positions, dy:permute(unpack(inverse)))
+  )
 end

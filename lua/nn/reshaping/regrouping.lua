@@ -7,9 +7,10 @@ local torch = require("torch")
 
 local Module = torch.getmetatable("nn.Module")
 
----Gives a class its passes, from functions over bare tensors.
+---Gives a class its passes, from functions over bare tensors. `forward` also gives the first
+---dimension that it changes.
 ---@param class table
----@param forward fun(self: table, x: torch.Tensor): torch.Tensor, integer also gives the first dimension that it changes
+---@param forward fun(self: table, x: torch.Tensor): torch.Tensor, integer
 ---@param backward fun(self: table, x: torch.Tensor, dy: torch.Tensor): torch.Tensor
 local function regroups(class, forward, backward)
   function class:updateOutput(input)
@@ -79,7 +80,8 @@ function Reshape:__init(dim, sizes)
   local open = false
   for i, size in ipairs(check.list(self, list, "the sizes", 1)) do
     if size == -1 and open then check.fail(self, "only one of the sizes may be -1") end
-    self.sizes[i], open = size == -1 and size or common.whole(self, "a size", size, 1), open or size == -1
+    self.sizes[i], open =
+      size == -1 and size or common.whole(self, "a size", size, 1), open or size == -1
   end
 end
 
@@ -92,7 +94,9 @@ local function range_of(self, x)
   local first = check.dimension(self, x, range[1])
   local last = self.count and check.dimension(self, x, first + self.count - 1)
     or check.dimension(self, x, range[#range])
-  if last < first then check.fail(self, "the range from dimension %d to %d is empty", first, last) end
+  if last < first then
+    check.fail(self, "the range from dimension %d to %d is empty", first, last)
+  end
   return first, last
 end
 

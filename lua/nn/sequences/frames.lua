@@ -125,7 +125,11 @@ function Reconcile:updateOutput(input)
   local y, layout = padded.split_frames(self, input[2], "input 2")
   local wanted = layout or padded.full_layout(y)
   local has = own or padded.full_layout(x)
-  if has.steps ~= wanted.steps or #has.lengths ~= #wanted.lengths or own and not own:equals(wanted) then
+  if
+    has.steps ~= wanted.steps
+    or #has.lengths ~= #wanted.lengths
+    or own and not own:equals(wanted)
+  then
     check.fail(self, "the layouts disagree: input 1 has %s, but input 2 has %s", has, wanted)
   end
   self.output = padded.join(common.cleared(self, "output", x, layout), layout)

@@ -72,7 +72,12 @@ local function batch_of(self, name, frames, layout, model)
   end
   if not torch.isTensor(frames) or frames:dim() == 0 then return frames end
   if frames:size(1) ~= layout.frames then
-    check.that(self, false, ("a result with a row for each of %d frames"):format(layout.frames), frames)
+    check.that(
+      self,
+      false,
+      ("a result with a row for each of %d frames"):format(layout.frames),
+      frames
+    )
   end
   local sizes = { layout.steps, #layout.lengths, unpack(frames:size():totable(), 2) }
   local data
@@ -146,7 +151,8 @@ local Criterion = torch.class("nn.FramewiseCriterion", "nn.Criterion")
 ---@param criterion nn.Criterion
 function Criterion:__init(criterion)
   nn.Criterion.__init(self)
-  self.criterion = check.that(self, torch.isTypeOf(criterion, "nn.Criterion"), "a criterion", criterion)
+  self.criterion =
+    check.that(self, torch.isTypeOf(criterion, "nn.Criterion"), "a criterion", criterion)
 end
 
 ---@param self nn.FramewiseCriterion

@@ -44,6 +44,12 @@ function Layout:equals(other)
   return true
 end
 
+---@param other any
+---@return boolean
+function Layout:__eq__(other)
+  return torch.type(other) == torch.type(self) and self:equals(other)
+end
+
 ---Computes a method's result once for each layout, and keeps it out of files.
 ---@param compute fun(layout: nn.SequenceLayout): torch.Tensor
 ---@return fun(layout: nn.SequenceLayout): torch.Tensor

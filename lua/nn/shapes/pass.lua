@@ -134,7 +134,9 @@ return function(caller, model, shape, inherited)
   local ok, message = pcall(fill, model, shape, inherited, pass)
   current = outer
   torch.setRNGState(random)
-  if not ok then error(type(message) == "string" and caller .. ": " .. tidied(message) or message, 0) end
+  if not ok then
+    error(type(message) == "string" and caller .. ": " .. tidied(message) or message, 0)
+  end
   for _, found in ipairs(pass.sized) do
     if outer then
       table.insert(outer.sized, found)

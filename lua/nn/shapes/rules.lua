@@ -30,6 +30,11 @@ exceptions["nn.LookupTable"] = function(module, input, forward)
   return forward(module, input)
 end
 
+exceptions["nn.RReLU"] = function(module, input, forward)
+  module.train = false
+  return forward(module, input)
+end
+
 exceptions["nn.MaskedSelect"] = function(module)
   check.fail(module, "the size of the output depends on the values of the mask")
 end
@@ -73,7 +78,8 @@ local PACKAGES = { nn = true, nngraph = true, cudnn = true }
 local function is_built_in(method)
   if type(method) ~= "function" or method == nn.Module.updateOutput then return false end
   local source = debug.getinfo(method, "S").source
-  return source == "=[C]" or source:sub(1, #ROOT) == ROOT and PACKAGES[source:match("^%w+", #ROOT + 1)]
+  return source == "=[C]"
+    or source:sub(1, #ROOT) == ROOT and PACKAGES[source:match("^%w+", #ROOT + 1)]
 end
 
 ---@type nn.ShapeRule
@@ -97,7 +103,8 @@ end
 ---@return nn.ShapeRule
 function rules.of(module, inherited)
   -- nn.Convert has a string of that name.
-  local declares = type(module.outputShape) == "function" and module.outputShape ~= nn.Module.outputShape
+  local declares = type(module.outputShape) == "function"
+    and module.outputShape ~= nn.Module.outputShape
   if declares and not inherited then return declared end
   inherited = inherited and declares
   local forward, class = module.updateOutput, getmetatable(module)

@@ -133,7 +133,8 @@ end
 ---@return nn.Costs totals
 return function(model, shape)
   local pass = run_pass("nn.summary", model, shape)
-  local element_size = torch.getconstructortable(model:type() or torch.Tensor():type()).elementSize()
+  local element_size =
+    torch.getconstructortable(model:type() or torch.Tensor():type()).elementSize()
   local costs, labels = costs_of(pass, element_size), {}
   local totals = { parameters = 0, operations = 0, bytes = 0 }
   local rows = {

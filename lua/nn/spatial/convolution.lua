@@ -30,7 +30,7 @@ end
 ---@param settings nn.WindowSetting[]
 local function convolves_planes(class, axes, settings)
   function class:__init(inputs, outputs, ...)
-if unsized.postpone(self, inputs, outputs, ...) then return end
+    if unsized.postpone(self, inputs, outputs, ...) then return end
     set_up(self, inputs, outputs, axes, settings, ...)
     local sizes = { outputs, inputs, self.kH, self.kW }
     if settings == FULL then
@@ -107,7 +107,7 @@ convolves_planes(AsMatrix, SPATIAL, PLAIN)
 ---@param outputs integer
 ---@param ... number?
 function AsMatrix:__init(inputs, outputs, ...)
-if unsized.postpone(self, inputs, outputs, ...) then return end
+  if unsized.postpone(self, inputs, outputs, ...) then return end
   set_up(self, inputs, outputs, SPATIAL, PLAIN, ...)
   filters.create(self, { outputs, filters.window_fan_in(self) }, { outputs })
 end
@@ -156,7 +156,7 @@ local Temporal = define("nn.TemporalConvolution", "nn.Module", "TemporalConvolut
 ---@param outputs integer
 ---@param ... number?
 function Temporal:__init(inputs, outputs, ...)
-if unsized.postpone(self, inputs, outputs, ...) then return end
+  if unsized.postpone(self, inputs, outputs, ...) then return end
   Module.__init(self)
   self.inputFrameSize, self.outputFrameSize = inputs, outputs
   window.assign(self, window.TEMPORAL, { SIZE, STEP }, ...)

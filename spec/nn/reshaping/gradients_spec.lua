@@ -59,7 +59,9 @@ each("a tensor", block, {
 each("tensors to broadcast", list({ 3 }, { 2, 1, 3 }, { 2, 4, 3 }, { 24 }), {
   "CAddTable()", "CAddTable(true)", "CMulTable()", "CMaxTable()", "CMinTable()",
 })
-each("a matrix and a column", list({ 2, 3 }, { 2, 1 }), { "CSubTable()", "CDivTable()", "CAddTable(true)" })
+each("a matrix and a column", list({ 2, 3 }, { 2, 1 }), {
+  "CSubTable()", "CDivTable()", "CAddTable(true)",
+})
 each("a row and a matrix", list({ 3 }, { 2, 3 }), { "CSubTable()", "CDivTable()" })
 each("matrices", list({ 2, 3 }, { 2, 3 }), { "StackTable(1)", "StackTable(-1)" })
 each("sequences", list({ 2, 3 }, { 4, 3 }), { "PackSequences()" })
@@ -76,12 +78,12 @@ end, { "ReconcileLayout()", "Framewise(CMulTable())" })
 
 gradients.describe(cases)
 
-local function tensors_in(value, list)
-  if torch.isTensor(value) then table.insert(list, value) end
+local function tensors_in(value, found)
+  if torch.isTensor(value) then table.insert(found, value) end
   for _, item in ipairs(torch.type(value) == "table" and value or {}) do
-    tensors_in(item, list)
+    tensors_in(item, found)
   end
-  return list
+  return found
 end
 
 gpu.describe("the reshaping layers", function()

@@ -75,10 +75,13 @@ describe("a padded batch", function()
     probe:forward(poisoned(list))
     assert.near(frames:mean(), probe.activations.mean, 1e-12)
 
-    local criterion, plain = nn.FramewiseCriterion(nn.CrossEntropyCriterion()), nn.CrossEntropyCriterion()
+    local criterion, plain =
+      nn.FramewiseCriterion(nn.CrossEntropyCriterion()), nn.CrossEntropyCriterion()
     local targets = torch.LongTensor({ { 1, 2 }, { 2, 0 }, { 1, 0 } })
-    local loss, gradient = criterion(poisoned(list), targets)
-    local expected, slopes = plain(frames, torch.LongTensor({ 1, 2, 1, 2 }))
+    local loss, gradient =
+      criterion:forward(poisoned(list), targets), criterion:backward(poisoned(list), targets)
+    local classes = torch.LongTensor({ 1, 2, 1, 2 })
+    local expected, slopes = plain:forward(frames, classes), plain:backward(frames, classes)
     assert.near(expected, loss, 1e-12)
     assert_close(slopes, torch.cat(nn.unpackSequences(gradient), 1))
     assert.equal(0, gradient[1][3][2]:abs():sum())
@@ -118,7 +121,10 @@ describe("a padded batch", function()
   it("is refused where it does not fit", function()
     local a, b = nn.packSequences(sequences(2, 1)), nn.packSequences(sequences(1, 2))
     for message, case in pairs({
-      ["input 1 has lengths 2, 1 of 2, but input 2 has lengths 1, 2"] = { nn.ReconcileLayout(), { a, b } },
+      ["input 1 has lengths 2, 1 of 2, but input 2 has lengths 1, 2"] = {
+        nn.ReconcileLayout(),
+        { a, b },
+      },
       ["input 1 has lengths 3, 3 of 3"] = { nn.ReconcileLayout(), { torch.ones(3, 2), b } },
       ["the layouts disagree"] = { nn.Framewise(nn.CAddTable()), { a, b } },
       ["2x2 frames, as in the layout"] = { nn.Reverse(1), { torch.ones(3, 2), a[2] } },

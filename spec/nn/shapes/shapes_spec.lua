@@ -94,7 +94,8 @@ describe("outputShape", function()
     local function outputShape(self, shape)
       return { nn.Linear.outputShape(self, shape), { self.weight:size(2) } }
     end
-    local module = custom("nn.Linear", { updateOutput = never_run, outputShape = outputShape }, 3, 2)
+    local module =
+      custom("nn.Linear", { updateOutput = never_run, outputShape = outputShape }, 3, 2)
     assert.same({ { 5, 2 }, { 3 } }, chain(nn.Tanh(), module):outputShape({ 5, 3 }))
   end)
 
@@ -124,7 +125,10 @@ describe("a layer without an input size", function()
 
   it("becomes the layer that would have been built, by a shape or by an input", function()
     local expected = build(3, 16):getParameters()
-    for method, argument in pairs({ outputShape = { 5, 3, 2, 2 }, forward = torch.FloatTensor(5, 3, 2, 2):zero() }) do
+    for method, argument in pairs({
+      outputShape = { 5, 3, 2, 2 },
+      forward = torch.zeros(5, 3, 2, 2):float(),
+    }) do
       local net = build()
       net[method](net, argument)
       assert.equal("nn.Linear(16 -> 2) without bias", tostring(net:get(3)))
@@ -144,12 +148,24 @@ end)
 describe("nn.summary", function()
   it("counts parameters, operations and memory", function()
     local layer, totals = nn.Linear(100, 20), nil
-    local net = chain(layer, nn.ReLU(true), nn.Linear(20, 100, false), layer:clone("weight", "bias", "gradWeight", "gradBias"))
+    local net = chain(
+      layer,
+      nn.ReLU(true),
+      nn.Linear(20, 100, false),
+      layer:clone("weight", "bias", "gradWeight", "gradBias")
+    )
     local text = modules.printed(function()
       totals = nn.summary(net:float(), { 8, 100 })
     end)
     local outputs = 8 * (20 + 100 + 20)
-    assert.same({ parameters = 4020, operations = 3 * 2 * 8 * 2000 + 8 * 20, bytes = 4 * (2 * 4020 + outputs) }, totals)
+    assert.same(
+      {
+        parameters = 4020,
+        operations = 3 * 2 * 8 * 2000 + 8 * 20,
+        bytes = 4 * (2 * 4020 + outputs),
+      },
+      totals
+    )
     assert.matches("\n  nn%.Linear%(100 %-> 20%) +8x20 +2,020 +32,000 +16%.4 KiB\n", text)
   end)
 

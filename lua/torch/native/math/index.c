@@ -68,8 +68,8 @@ static rk_status nonzero(const rkl_args *args) {
 static const rkl_row rows[] = {
     {"gather", "out tensor dim tensor", gather},
     {"scatter", "self dim tensor tensor", scatter},
-    {"scatter_add", "self dim tensor tensor", scatter, ADD, RKL_PRIVATE},
     {"scatter", "self dim tensor number", scatter_number},
+    {"scatter_add", "self dim tensor tensor", scatter, ADD, RKL_PRIVATE},
     {"index", "out tensor dim tensor", gather_slices, .place = RKL_METHOD},
     {"indexCopy", "self dim tensor tensor", scatter_slices, REPLACE, RKL_METHOD},
     {"indexAdd", "self dim tensor tensor", scatter_slices, ADD, RKL_METHOD},
