@@ -2,6 +2,10 @@
 
 local native = {}
 
+---The address of a pointer to `double element_of(void *vector, double position)`.
+---@type any
+native.element_of = nil
+
 ---Each row of ops.def by name: the texts of its slopes, its op, and a unary op's gradient op.
 ---@return table<string, { [integer]: string, code: integer, gradient_code: integer? }>
 function native.rows() end

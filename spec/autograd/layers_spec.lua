@@ -72,6 +72,7 @@ describe("autograd.functionalize", function()
     },
     { ROWS, dag(), gmodule(), nn.Concat(2):add(nn.Linear(4, 2)):add(nn.Tanh()) },
     { ROWS, sequence(nn.SplitTable(1), nn.ParallelTable():add(nn.Exp()):add(nn.Linear(4, 2))) },
+    { ROWS, nn.SiLU(), nn.GELU(), nn.GELU("tanh") },
     { { 4 }, nn.Linear(4, 3), nn.LogSoftMax(), nn.PReLU(4) },
     { IMAGES, nn.SpatialConvolution(2, 3, 3, 2, 2, 1, 1, 0), nn.SpatialConvolutionMM(2, 2, 2, 2) },
     { IMAGES, nn.SpatialFullConvolution(2, 3, 3, 3, 2, 2), nn.SpatialSoftMax(), nn.PReLU(2) },

@@ -63,7 +63,7 @@ end
 ---@param link any
 ---@return autograd.Box
 local function new(value, trace, link)
-  return setmetatable({ _value = value, _trace = trace, _link = link, _view = false }, Box)
+  return (setmetatable({ _value = value, _trace = trace, _link = link, _view = false }, Box))
 end
 
 ---Makes `target` mean what `value` does. The tensors that it held are left as they are.

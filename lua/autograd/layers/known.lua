@@ -104,7 +104,7 @@ end
 
 for name in
   ([[Abs Exp Log Square Tanh Sigmoid LogSigmoid SoftSign TanhShrink Sqrt Power HardShrink
-  SoftShrink SoftPlus Threshold HardTanh ReLU6 LeakyReLU ELU]]):gmatch("%w+")
+  SoftShrink SoftPlus Threshold HardTanh ReLU6 LeakyReLU ELU SiLU]]):gmatch("%w+")
 do
   local row, settings = native.activation(name)
   layers(name, function(module, x)
@@ -112,6 +112,12 @@ do
     return ops[row](x, a and (module[a.field] or a.fallback), b and (module[b.field] or b.fallback))
   end)
 end
+
+layers("GELU", function(module, x)
+  local root = math.sqrt(2 / math.pi)
+  if module.approximate then return ops.gelu_tanh(x, 2 * root, 2 * root * 0.044715) end
+  return ops.gelu(x, math.sqrt(0.5), root / 2)
+end)
 
 ---@param x autograd.Value
 ---@return integer dim of the classes, or of the planes: the first, unless there is a batch

@@ -7,6 +7,8 @@
 #include "ops/index.h"
 #include "ops/reduce.h"
 
+#include <math.h>
+
 typedef struct row {
     rk_op op;
     const char *slopes[RK_EXPR_OPERANDS];
@@ -195,6 +197,16 @@ static int stamp(lua_State *L) {
     return 1;
 }
 
+/* For the FFI, so that LuaJIT compiles a loop over elements. It is NaN for anything but a position
+ * from 1 up in a vector, and the caller then uses brackets. */
+static double element_of(const rkl_handle *handle, double position) {
+    const rk_tensor *x = handle->kind == &rkl_tensor ? handle->object : NULL;
+    if (!x || x->ndim != 1 || !(position >= 1 && position <= (double)x->size[0])) return NAN;
+    double value = 0;
+    const int64_t offset = x->offset + ((int64_t)position - 1) * x->stride[0];
+    return rk_storage_get(x->storage, offset, &value) == RK_OK ? value : NAN;
+}
+
 static int memory_of(lua_State *L) {
     const rk_tensor *x = tensor_at(L, 1, "autograd");
     lua_pushnumber(L, (double)(uintptr_t)x->storage);
@@ -233,5 +245,8 @@ int luaopen_autograd_native(lua_State *L) {
     };
     lua_newtable(L);
     luaL_setfuncs(L, functions, 0);
+    static double (*const reader)(const rkl_handle *, double) = element_of;
+    lua_pushlightuserdata(L, (void *)&reader);
+    lua_setfield(L, -2, "element_of");
     return 1;
 }

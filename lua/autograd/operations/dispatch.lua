@@ -3,6 +3,7 @@
 local Tape = require("autograd.core.tape")
 local box = require("autograd.core.box")
 local elementwise = require("autograd.rules.elementwise")
+local ffi = require("ffi")
 local functions = require("autograd.operations.functions")
 local indexing = require("autograd.rules.indexing")
 local nest = require("autograd.core.nest")
@@ -13,6 +14,7 @@ local writing = require("autograd.operations.writing")
 local Box, current, plain, new = box.class, box.current, box.plain, box.new
 local Tensor, ops = require("torch.native").Tensor, elementwise.ops
 local getmetatable, type = getmetatable, type
+local element_of = ffi.cast("double (**)(void *, double)", require("autograd.native").element_of)[0]
 
 ---The results of these have no derivative, so they simply see the plain values.
 local OBSERVERS = {}
@@ -225,7 +227,8 @@ function Box.__index(self, key)
   if getmetatable(self) ~= Box then return self[own_key(key)] end
   local trace, value = self._trace, self._value
   if type(key) == "number" and trace.takes_scalars and type(value) == "userdata" then
-    local element = value[key]
+    local element = element_of(value, key)
+    if element ~= element then element = value[key] end
     if type(element) == "number" then
       local link = self._link
       if key < 0 then key = math.ceil(key) + value:size(1) + 1 end
