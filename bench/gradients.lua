@@ -1,7 +1,7 @@
 ---Times one gradient of each function of gradients_peer.py, written against torch-autograd's API.
 ---usage: th gradients.lua [mlp | tiny | rosenbrock-N | ratios ...]
----Prints `workload<TAB>mode<TAB>milliseconds`, the median of five rounds. `ratios` has no peer: each
----of its rows compares two ways of getting a gradient in Rekindle.
+---Prints `workload<TAB>mode<TAB>milliseconds`, the median of five rounds. `ratios` has no peer:
+---each of its rows compares two ways of getting a gradient in Rekindle.
 local autograd = require("autograd")
 local nn = require("nn")
 local torch = require("torch")
@@ -55,6 +55,7 @@ end
 ---Steps of a 784-64-10 classifier at batch 100.
 ---@return function by_tape
 ---@return function by_nn
+---@return function by_stable_tape
 local function classifiers()
   local x, labels = torch.randn(100, 784), torch.LongTensor(100):random(10)
   local model = nn.Sequential():add(nn.Linear(784, 64)):add(nn.ReLU()):add(nn.Linear(64, 10))
@@ -62,14 +63,20 @@ local function classifiers()
   for i, weight in ipairs((model:parameters())) do
     params[i] = autograd.Param(weight:clone())
   end
-  local function loss()
-    local scores = torch.cmax(x * params[1]:t() + params[2], 0) * params[3]:t() + params[4]
+  local function loss(p)
+    local scores = torch.cmax(x * p[1]:t() + p[2], 0) * p[3]:t() + p[4]
     return -autograd.util.logSoftMax(scores, 2):gather(2, labels:view(-1, 1)):mean()
   end
   local function by_tape()
-    local result = autograd.diff(loss)
+    local result = autograd.diff(loss, params)
     for _, param in ipairs(params) do
       param.value:add(-0.01, result:grad(param))
+    end
+  end
+  local df, weights = autograd(loss, { stableGradients = true }), autograd.value(params)
+  local function by_stable_tape()
+    for i, gradient in ipairs((df(weights))) do
+      weights[i]:add(-0.01, gradient)
     end
   end
   local function by_nn()
@@ -78,7 +85,7 @@ local function classifiers()
     model:backward(x, criterion:backward(model.output, labels))
     model:updateParameters(0.01)
   end
-  return by_tape, by_nn
+  return by_tape, by_nn, by_stable_tape
 end
 
 ---Gradients of a two-layer network.
@@ -144,7 +151,9 @@ end
 local SIZES = { mlp = { 100, 784, 64, 10 }, tiny = { 1, 16, 16, 4 } }
 for _, name in ipairs(names[1] and names or { "mlp", "tiny", "rosenbrock-1000" }) do
   if name == "ratios" then
-    compare("classifier, tape / nn", classifiers())
+    local by_tape, by_nn, by_stable_tape = classifiers()
+    compare("classifier, tape / nn", by_tape, by_nn)
+    compare("classifier, tape with stableGradients / nn", by_stable_tape, by_nn)
     compare("two layers of width 500, scalars / tensors", two_layers(500))
     compare("rosenbrock, 100000 / 10000", rosenbrock(100000), rosenbrock(10000))
   else

@@ -1,6 +1,7 @@
 ---`grad(f, options)`, with torch-autograd's options.
 local Tape = require("autograd.core.tape")
 local box = require("autograd.core.box")
+local buffers = require("autograd.core.buffers")
 local drawing = require("autograd.core.drawing")
 local nest = require("autograd.core.nest")
 local torch = require("torch")
@@ -14,7 +15,7 @@ local transforms = require("autograd.transforms")
 ---@field stableGradients? boolean every call returns its gradients in the same tensors
 ---@field dotFile? string where each call draws its tape
 ---@field showCode? boolean each call prints its tape
----@field debugHook? fun(debugger: table, message: string, code: table) hears of each NaN or infinity
+---@field debugHook? fun(debugger: table, message: string, code: table)
 
 ---@param value any
 ---@return boolean
@@ -67,9 +68,21 @@ end
 ---@param g any
 ---@param kept any
 ---@return any
-local function reuse(g, kept)
-  local fits = type(g) == "userdata" and type(kept) == "userdata" and g:type() == kept:type()
-  return fits and kept:resizeAs(g):copy(g) or g
+local function keep(g, kept)
+  if type(g) ~= "userdata" then return g end
+  return (torch.typename(kept) == g:type() and kept or g.new()):resizeAs(g):copy(g)
+end
+
+---Runs a backward pass in the memory of the one before, and returns the same tensors as that did.
+---@param memory { spares: torch.Tensor[], gradients: any }
+---@param gradients_from function
+---@param seeds any[][]
+---@return any gradients
+local function pull_into(memory, gradients_from, seeds)
+  buffers.recycling(memory.spares, function()
+    memory.gradients = nest.map(keep, gradients_from(seeds), memory.gradients)
+  end)
+  return memory.gradients
 end
 
 ---@param ... any
@@ -85,7 +98,8 @@ end
 local function grad(f, options)
   transforms.check_callable(f, "grad")
   options = options or {}
-  local place, hook, kept = options.gradArg or 1, options.debugHook, nil
+  local place, hook = options.gradArg or 1, options.debugHook
+  local memory = options.stableGradients and { spares = {} }
   local forward, backward = options.withForward ~= false, options.withGradients ~= false
   local partial = backward and (options.partialGrad or not forward and options.partialGrad == nil)
   if not (backward or hook or options.dotFile or options.showCode) then return f end
@@ -111,12 +125,9 @@ local function grad(f, options)
     if backward then
       local seeds = partial and transforms.seeds(results[1], seed)
         or transforms.unit_seed(results[1])
-      results[0] = gradients_from(seeds)
+      local recycles = memory and not tape.nested and not box.is(seed)
+      results[0] = recycles and pull_into(memory, gradients_from, seeds) or gradients_from(seeds)
       if hook then check_gradients(tape, hook, results[0]) end
-      if options.stableGradients then
-        kept = nest.map(reuse, results[0], kept)
-        results[0] = kept
-      end
     end
     tape:discard()
     for i = 1, results.n do

@@ -139,6 +139,7 @@ describe("autograd.grad", function()
     local g = df(a, b, T({ 10, 100 }))
     assert.same({ 10, 200 }, g:totable())
     assert.equal(g, (df(a, b, a)))
+    assert.same({ 1, 4 }, g:totable())
     assert.same({ 3, 8 }, autograd(f, { withGradients = false })(a, b):totable())
   end)
 

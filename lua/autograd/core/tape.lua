@@ -27,6 +27,7 @@ local Box, plain, stamp_of = box.class, box.plain, native.stamp
 ---@field nodes table<integer, autograd.Node>
 ---@field steps any
 ---@field capacity integer of `steps`
+---@field nested? boolean some of its values belong to a trace below
 ---@field spent? boolean no backward pass will follow
 ---@field watch? fun(id: integer) is told of each new node
 local Tape = {}
@@ -73,6 +74,7 @@ end
 function Tape:add_node(op, y)
   local node = table.remove(free_nodes) or new_table(0, 8)
   node.op, node.y, node.reader = op, y, false
+  if getmetatable(y) == Box then self.nested = true end
   self.count = self.count + 1
   self.nodes[self.count] = node
   return node
