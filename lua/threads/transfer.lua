@@ -14,6 +14,8 @@ local paths = require("paths")
 
 local transfer = {}
 
+local INSTALLED = ("%s/?.lua;%s/?/init.lua"):format(paths.install_lua_path, paths.install_lua_path)
+
 ---@param value any
 ---@return boolean
 local function is_native_function(value)
@@ -29,7 +31,7 @@ local verdicts = {}
 ---@return boolean
 local function is_library(name)
   if verdicts[name] == nil then
-    verdicts[name] = paths.filep(("%s/%s/init.lua"):format(paths.install_lua_path, name))
+    verdicts[name] = package.searchpath(name, INSTALLED) ~= nil
     for _, field in pairs(package.loaded[name]) do
       verdicts[name] = verdicts[name] or is_native_function(field)
     end
@@ -37,11 +39,14 @@ local function is_library(name)
   return verdicts[name]
 end
 
----@return table<table, string> names of the loaded modules
+---A package is also its own NAME.package, which alone would load it empty.
+---@return table<table, string> names the shortest of each loaded module
 local function module_names()
   local names = {}
   for name, module in pairs(package.loaded) do
-    if type(module) == "table" and type(name) == "string" then names[module] = name end
+    if type(module) == "table" and type(name) == "string" and #name <= #(names[module] or name) then
+      names[module] = name
+    end
   end
   return names
 end

@@ -26,6 +26,7 @@ end
 ---@field goal number
 ---@field current number
 ---@field started number
+---@field note? string
 ---@field samples { time: number, count: number }[]
 
 ---@param bar xlua.Bar
@@ -41,6 +42,7 @@ local function figures(bar)
   if bar.current >= bar.goal then
     parts[math.max(#parts, 2)] = "in " .. progress.format_time(newest.time - bar.started)
   end
+  parts[#parts + 1] = bar.note
   return table.concat(parts, "  ")
 end
 
@@ -48,7 +50,7 @@ end
 ---@param width integer
 ---@return string
 local function render(bar, width)
-  local room = width - 2 * #tostring(bar.goal) - 30
+  local room = width - 2 * #tostring(bar.goal) - 30 - (bar.note and #bar.note + 2 or 0)
   local line = figures(bar)
   if room >= 5 then
     local share = bar.current < bar.goal and math.max(bar.current, 0) / bar.goal or 1
@@ -65,7 +67,8 @@ local bar
 ---nothing unless the output is a terminal, and redraws at most ten times a second.
 ---@param current number
 ---@param goal number
-function progress.show(current, goal)
+---@param note? string shown after the figures
+function progress.show(current, goal, note)
   if type(current) ~= "number" or type(goal) ~= "number" then
     error(
       ("xlua.progress: expected two numbers, got %s and %s"):format(type(current), type(goal)),
@@ -77,7 +80,7 @@ function progress.show(current, goal)
     bar = { goal = goal, current = -math.huge, started = now, samples = {} }
   end
   if bar.current >= goal then return end
-  bar.current = current
+  bar.current, bar.note = current, type(note) == "string" and note or nil
 
   local samples = bar.samples
   if current < goal and #samples > 0 and now - samples[#samples].time < REDRAW_SECONDS then

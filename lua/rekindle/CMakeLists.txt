@@ -1,0 +1,37 @@
+find_package(ZLIB REQUIRED)
+find_library(CSV_LIBRARY csv REQUIRED)
+rk_lua_package(rekindle ZLIB::ZLIB ${CSV_LIBRARY})
+
+# An engine is a module of its own, so that only the programs that use it need its library.
+function(rk_engine name)
+  add_library(lua_${name} MODULE engines/${name}.c)
+  target_link_libraries(lua_${name} PRIVATE rekindle-lua ${ARGN})
+  target_link_options(lua_${name} PRIVATE LINKER:-z,nodelete)
+  set_target_properties(lua_${name} PROPERTIES PREFIX "" OUTPUT_NAME ${name}
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${RK_LUA_LIB_DIR}/rekindle
+    INSTALL_RPATH $ORIGIN/../../.. INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS lua_${name} LIBRARY DESTINATION ${RK_LUA_LIB_DIR}/rekindle)
+endfunction()
+
+option(REKINDLE_MPI "Build rekindle.distributed's engines if MPI is found" ON)
+if(REKINDLE_MPI)
+  find_package(MPI QUIET COMPONENTS C)
+endif()
+if(NOT MPI_C_FOUND OR NOT REKINDLE_MPI)
+  message(STATUS "MPI: not built, so rekindle.distributed runs one process only")
+  return()
+endif()
+rk_engine(mpi MPI::MPI_C)
+
+if(TARGET rk_cuda)
+  find_package(CUDAToolkit QUIET)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+  find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR})
+endif()
+if(TARGET rk_cuda AND NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
+  rk_engine(nccl CUDA::cudart ${NCCL_LIBRARY})
+  target_include_directories(lua_nccl SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  message(STATUS "MPI: built, with NCCL for GPU tensors")
+else()
+  message(STATUS "MPI: built without NCCL, so GPU tensors travel by way of the host")
+endif()

@@ -1,0 +1,233 @@
+---Datasets, and the ways to make one from others.
+local Loader = require("rekindle.data.loader")
+local options = require("rekindle.options")
+local random = require("rekindle.data.random")
+local torch = require("torch")
+
+---What a loader needs of a dataset. It travels to worker threads, so its functions never have a
+---dataset as an upvalue.
+---@class rekindle.Source
+---@field count integer
+---@field get fun(index: integer): any, any the input and the target
+---@field name? fun(index: integer): string what messages call a sample
+---@field draws? boolean whether `get` may draw random numbers
+
+---@alias rekindle.Transform fun(input: any, target: any): any, any
+
+---@class rekindle.Dataset
+---@field classes? any[] the name of each class
+---@field columns? string[] the name of each input of a CSV file
+---@field source rekindle.Source
+local Dataset = {}
+Dataset.__index = Dataset
+
+local dataset = {}
+
+---@type rekindle.Kind
+dataset.kind = {
+  "a dataset of rekindle.data",
+  function(value)
+    return getmetatable(value) == Dataset
+  end,
+}
+
+---@param source rekindle.Source
+---@param model? { classes: any[]?, columns: string[]? } whose names it takes
+---@return rekindle.Dataset
+function dataset.new(source, model)
+  source.name = source.name or function(index)
+    return "sample " .. index
+  end
+  model = model or {}
+  return setmetatable(
+    { source = source, classes = model.classes, columns = model.columns },
+    Dataset
+  )
+end
+
+---@param caller string
+---@param index any
+---@param count integer
+local function check_index(caller, index, count)
+  if options.count[2](index) and index <= count then return end
+  options.fail(caller, "there is no sample %s among %d", index, count)
+end
+
+---@return integer
+function Dataset:size()
+  return self.source.count
+end
+
+---@param index integer
+---@return any input
+---@return any target
+function Dataset:get(index)
+  check_index("dataset:get", index, self.source.count)
+  return self.source.get(index)
+end
+
+---A copy that a transform may overwrite, with Float in place of integers.
+---@param value any
+---@return any
+local function own(value)
+  if torch.isTensor(value) then
+    if torch.type(value) == "torch.DoubleTensor" then return value:clone() end
+    return torch.FloatTensor(value:size()):copy(value)
+  end
+  if type(value) ~= "table" then return value end
+  local copy = {}
+  for key, item in pairs(value) do
+    copy[key] = own(item)
+  end
+  return copy
+end
+
+---The dataset with each sample passed through these functions in turn, whenever it is read.
+---@param ... rekindle.Transform
+---@return rekindle.Dataset
+function Dataset:map(...)
+  local source, transforms = self.source, { ... }
+  for i = 1, select("#", ...) do
+    options.expect("dataset:map", "transform " .. i, transforms[i], options.callback)
+  end
+  local function get(index)
+    local input, target = source.get(index)
+    input, target = own(input), own(target)
+    for i, transform in ipairs(transforms) do
+      local new_input, new_target = transform(input, target)
+      if new_input == nil then error(("transform %d returned nothing"):format(i), 0) end
+      input, target = new_input, new_target or target
+    end
+    return input, target
+  end
+  return dataset.new({ count = source.count, get = get, name = source.name, draws = true }, self)
+end
+
+---@param indices integer[]|torch.Tensor
+---@return rekindle.Dataset
+function Dataset:subset(indices)
+  local source = self.source
+  local chosen = torch.isTensor(indices) and indices --[[@as torch.Tensor]]:long():clone()
+    or torch.LongTensor(options.expect("dataset:subset", "the indices", indices, options.table))
+  if chosen:dim() ~= 1 then options.fail("dataset:subset", "expected a list of samples") end
+  check_index("dataset:subset", chosen:min(), source.count)
+  check_index("dataset:subset", chosen:max(), source.count)
+  return dataset.new({
+    count = chosen:size(1),
+    draws = source.draws,
+    get = function(index)
+      return source.get(chosen[index])
+    end,
+    name = function(index)
+      return source.name(chosen[index])
+    end,
+  }, self)
+end
+
+---Divides the samples at random, in the same way for the same seed.
+---@param fraction number the share of the first part
+---@param seed? integer 1 by default
+---@return rekindle.Dataset
+---@return rekindle.Dataset
+function Dataset:split(fraction, seed)
+  local count = self:size()
+  options.expect("dataset:split", "the fraction", fraction, options.amount)
+  options.expect("dataset:split", "the seed", seed or 1, options.whole)
+  local first = math.floor(fraction * count + 0.5)
+  if first < 1 or first >= count then
+    options.fail("dataset:split", "%g of %d samples leaves one part empty", fraction, count)
+  end
+  local order = random.permutation(count, random.mix(seed or 1))
+  return self:subset((order:sub(1, first):sort())), self:subset((order:sub(first + 1, -1):sort()))
+end
+
+---@param settings? table see docs/training.md
+---@return rekindle.Loader
+function Dataset:batches(settings)
+  return Loader.new(self.source, settings)
+end
+
+---The samples of several datasets, end to end.
+---@param ... rekindle.Dataset
+---@return rekindle.Dataset
+function dataset.concat(...)
+  local parts, sources, count, draws = { ... }, {}, 0, false
+  for i = 1, math.max(select("#", ...), 1) do
+    local part = options.expect("data.concat", "argument " .. i, parts[i], dataset.kind)
+    local classes, first_classes = part.classes, parts[1].classes
+    if classes and first_classes then
+      if table.concat(classes, "\0") ~= table.concat(first_classes, "\0") then
+        options.fail("data.concat", "datasets 1 and %d have different classes", i)
+      end
+    end
+    sources[i], count, draws = part.source, count + part:size(), draws or part.source.draws or false
+  end
+  local function route(field)
+    return function(index)
+      for _, source in ipairs(sources) do
+        if index <= source.count then return source[field](index) end
+        index = index - source.count
+      end
+    end
+  end
+  local source = { count = count, get = route("get"), name = route("name"), draws = draws }
+  return dataset.new(source, parts[1])
+end
+
+---@param value any a tensor, or any nesting of tables of them
+---@param index integer
+---@return any
+local function slice(value, index)
+  if type(value) ~= "table" then return value and value[index] end
+  local slices = {}
+  for key, item in pairs(value) do
+    slices[key] = slice(item, index)
+  end
+  return slices
+end
+
+---@param value any
+---@param count? integer that of the tensors seen so far
+---@return integer? count
+local function common_length(value, count)
+  if torch.type(value) == "table" then
+    for _, item in pairs(value) do
+      count = common_length(item, count)
+    end
+    return count
+  end
+  if not torch.isTensor(value) or value:dim() == 0 then
+    local shown = torch.isTensor(value) and "an empty one" or torch.type(value)
+    options.fail("rekindle.data", "expected a tensor of samples, got %s", shown)
+  end
+  if count and value:size(1) ~= count then
+    local message = "the inputs and targets differ in length: %d samples and %d"
+    options.fail("rekindle.data", message, count, value:size(1))
+  end
+  return value:size(1)
+end
+
+---Samples along the first dimension of tensors, which are not copied.
+---@param inputs nn.Value
+---@param targets? nn.Value
+---@return rekindle.Dataset
+function dataset.tensors(inputs, targets)
+  local count = common_length(inputs) or options.fail("data.tensors", "there are no inputs")
+  return dataset.new({
+    count = targets and common_length(targets, count) or count,
+    get = function(index)
+      return slice(inputs, index), slice(targets, index)
+    end,
+  })
+end
+
+---@param count integer
+---@param get fun(index: integer): any, any the input and the target
+---@return rekindle.Dataset
+function dataset.generate(count, get)
+  options.expect("data.generate", "the count", count, options.count)
+  options.expect("data.generate", "the second argument", get, options.callback)
+  return dataset.new({ count = count, get = get, draws = true })
+end
+
+return dataset

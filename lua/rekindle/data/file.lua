@@ -1,0 +1,109 @@
+---Data files, gzipped or not, whose arrays are mapped rather than loaded.
+local native = require("rekindle.native")
+local options = require("rekindle.options")
+local torch = require("torch")
+
+---@class rekindle.File
+---@field name string as the user gave it
+---@field path string of the plain bytes
+---@field size integer in bytes
+---@field package spool userdata keeps that path alive
+local File = {}
+File.__index = File
+
+---How an array lies in a file.
+---@class rekindle.Array
+---@field offset integer in bytes
+---@field sizes integer[]
+---@field element string "Byte", "Float"...
+---@field big_endian? boolean
+---@field unsigned? boolean whether a Short or an Int has no sign
+---@field column_major? boolean
+
+local PIECE = 2 ^ 16
+local WIDER = { Short = "Int", Int = "Long" }
+
+---@param format string
+---@param ... any
+function File:fail(format, ...)
+  options.fail("rekindle.data", "cannot read %s: %s", self.name, format:format(...))
+end
+
+---@param name string
+---@return rekindle.File
+function File.open(name)
+  options.expect("rekindle.data", "a file name", name, options.string)
+  local spool, spool_path = native.spool()
+  local self = setmetatable({ name = name, spool = spool }, File)
+  local was_packed, cause = native.inflate(spool, name)
+  if cause then self:fail("%s", cause) end
+  self.path = was_packed and spool_path or name
+  local stream = assert(io.open(self.path, "rb"))
+  self.size = stream:seek("end") or 0
+  stream:close()
+  if self.size == 0 then self:fail("it is empty, or is a pipe") end
+  return self
+end
+
+---Up to `count` bytes from `offset`; nil at the end.
+---@param offset integer
+---@param count integer
+---@return string?
+function File:read(offset, count)
+  local stream = assert(io.open(self.path, "rb"))
+  stream:seek("set", offset)
+  local bytes = stream:read(count)
+  stream:close()
+  return bytes
+end
+
+---Rewrites an array that cannot be mapped as it is.
+---@param self rekindle.File
+---@param array rekindle.Array
+---@param count integer
+---@param width integer of an element, in bytes
+---@return torch.Storage
+local function convert(self, array, count, width)
+  local element = array.unsigned and WIDER[array.element] or array.element
+  local spool, path = native.spool()
+  local stream = torch.DiskFile(self.path):binary()
+  if array.big_endian then stream:bigEndianEncoding() end
+  stream:seek(array.offset + 1)
+  for done = 0, count - 1, PIECE do
+    local storage = stream["read" .. array.element](stream, math.min(PIECE, count - done))
+    local piece = torch[array.element .. "Tensor"](storage):type("torch." .. element .. "Tensor")
+    if array.unsigned then piece:remainder(256 ^ width) end
+    native.append(spool, piece)
+  end
+  stream:close()
+  self.converted = spool
+  return torch[element .. "Storage"](path)
+end
+
+---A tensor over the array, which must fill the rest of the file. Writes do not reach the file.
+---@param array rekindle.Array
+---@return torch.Tensor
+function File:map(array)
+  local width, sizes = torch[array.element .. "Storage"]():elementSize(), array.sizes
+  local count, strides = 1, {}
+  for i = 1, #sizes do
+    local dim = array.column_major and i or #sizes + 1 - i
+    strides[dim], count = count, count * sizes[dim]
+  end
+  if count == 0 then self:fail("its array has no elements") end
+  local expected = array.offset + count * width
+  if self.size ~= expected then
+    local fault = self.size < expected and "is cut off" or "is too long"
+    self:fail("it %s: its header implies %.0f bytes, not %.0f", fault, expected, self.size)
+  end
+  local storage, first
+  if width > 1 and (array.big_endian or array.unsigned or array.offset % width ~= 0) then
+    storage, first = convert(self, array, count, width), 1
+  else
+    storage, first = torch[array.element .. "Storage"](self.path), array.offset / width + 1
+  end
+  local class = torch[torch.type(storage):match("(%a+)Storage") .. "Tensor"]
+  return class(storage, first, torch.LongStorage(sizes), torch.LongStorage(strides))
+end
+
+return File

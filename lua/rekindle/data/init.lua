@@ -1,0 +1,25 @@
+---Datasets, transforms and batches. See docs/training.md.
+local arrays = require("rekindle.data.arrays")
+local dataset = require("rekindle.data.dataset")
+local pictures = require("rekindle.data.pictures")
+local transforms = require("rekindle.data.transforms")
+
+return {
+  tensors = dataset.tensors,
+  generate = dataset.generate,
+  concat = dataset.concat,
+  csv = require("rekindle.data.csv"),
+  npy = arrays.npy,
+  idx = pictures.idx,
+  mnist = pictures.mnist,
+  cifar = pictures.cifar,
+  images = pictures.images,
+  readIDX = arrays.readIDX,
+  readNPY = arrays.readNPY,
+
+  crop = transforms.crop,
+  centerCrop = transforms.centerCrop,
+  scale = transforms.scale,
+  flip = transforms.flip,
+  normalize = transforms.normalize,
+}

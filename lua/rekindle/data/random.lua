@@ -1,0 +1,30 @@
+---Randomness that follows from a seed and a position alone. Checkpoints rely on these very numbers.
+local bit = require("bit")
+local torch = require("torch")
+
+local random = {}
+
+local MULTIPLIER = 0x9e3779b97f4a7c15ULL -- 2^64 over the golden ratio
+
+---A 32-bit seed that depends on each of some whole numbers.
+---@param ... integer
+---@return integer
+function random.mix(...)
+  local hash = MULTIPLIER
+  for i = 1, select("#", ...) do
+    hash = (hash + select(i, ...)) * MULTIPLIER
+    hash = bit.bxor(hash, bit.rshift(hash, 32)) * MULTIPLIER
+  end
+  return tonumber(bit.rshift(hash, 32)) --[[@as integer]]
+end
+
+---@param count integer
+---@param seed integer
+---@return torch.Tensor
+function random.permutation(count, seed)
+  local generator = torch.Generator()
+  torch.manualSeed(generator, seed)
+  return torch.randperm(torch.LongTensor(), generator, count)
+end
+
+return random

@@ -1,0 +1,143 @@
+---Operations that every rank calls, in the same order. Alone, they leave things as they are.
+local options = require("rekindle.options")
+local torch = require("torch")
+local world = require("rekindle.distributed.world")
+
+local collectives = {}
+
+local LONGEST_PIECE = 2 ^ 30 -- MPI counts in an int
+local HOST_TYPES = { ["torch.CudaTensor"] = "torch.FloatTensor" }
+local NCCL_TYPES = { ["torch.CudaTensor"] = true, ["torch.CudaDoubleTensor"] = true }
+
+---Tensors that travel as copies, each with its copy.
+---@type torch.Tensor[][]
+local staged = {}
+local nccl_is_busy = false
+
+---@param tensor torch.Tensor
+---@param operation fun(piece: torch.Tensor, root?: integer)
+---@param root? integer
+local function start_on_host(tensor, operation, root)
+  if tensor:dim() == 0 then return end
+  local name = tensor:type()
+  local dense = tensor:type(HOST_TYPES[name] or (name:gsub("Cuda", ""))):contiguous()
+  if torch.pointer(dense) ~= torch.pointer(tensor) then table.insert(staged, { tensor, dense }) end
+  for _, piece in ipairs(dense:view(-1):split(LONGEST_PIECE)) do
+    operation(piece, root)
+  end
+end
+
+---Starts to sum a tensor over the ranks, in place. It must be left alone until `finish`.
+---@param tensor torch.Tensor
+function collectives.start_sum(tensor)
+  local suits_nccl = world.nccl and NCCL_TYPES[tensor:type()] and tensor:dim() > 0
+  if not (suits_nccl and tensor:isContiguous()) then return start_on_host(tensor, world.mpi.sum) end
+  if tensor:getDevice() ~= world.gpu then
+    options.fail("distributed", "rank %d's tensors belong on GPU %d", world.rank, world.gpu)
+  end
+  local cutorch = require("cutorch")
+  cutorch.withDevice(world.gpu, cutorch.synchronize)
+  world.nccl.sum(tensor)
+  nccl_is_busy = true
+end
+
+function collectives.finish()
+  world.mpi.finish()
+  if nccl_is_busy then world.nccl.finish() end
+  for _, pair in ipairs(staged) do
+    pair[1]:copy(pair[2])
+  end
+  staged, nccl_is_busy = {}, false
+end
+
+---@param value any
+---@param root integer
+---@return any
+local function broadcast_value(value, root)
+  local bytes = world.rank == root and torch.CharTensor(torch.serializeToStorage(value))
+  local length = torch.LongTensor({ bytes and bytes:nElement() or 0 })
+  world.mpi.broadcast(length, root)
+  collectives.finish()
+  bytes = bytes or torch.CharTensor(length[1])
+  start_on_host(bytes, world.mpi.broadcast, root)
+  collectives.finish()
+  if world.rank == root then return value end
+  return torch.deserializeFromStorage(bytes:storage())
+end
+
+---Fails on every rank unless all give the same text.
+---@param caller string
+---@param text string
+function collectives.agree(caller, text)
+  if world.size == 1 then return end
+  local first = broadcast_value(text, 1)
+  local dissent = torch.LongTensor({ first == text and 0 or 1 })
+  collectives.start_sum(dissent)
+  collectives.finish()
+  if dissent[1] == 0 then return end
+  for rank, other in ipairs(collectives.gather(text)) do
+    if other ~= first then
+      options.fail(caller, "rank 1 has %s, but rank %d has %s", first, rank, other)
+    end
+  end
+end
+
+---@param value any
+---@return string
+local function describe(value)
+  if not torch.isTensor(value) then return "no tensor" end
+  return ("a %s of %d elements"):format(torch.type(value), value:nElement())
+end
+
+---The sum over the ranks: of a number, or in place of a tensor.
+---@generic T: number|torch.Tensor
+---@param value T
+---@return T
+function collectives.sum(value)
+  local tensor = type(value) == "number" and torch.DoubleTensor({ value }) or value --[[@as any]]
+  if not torch.isTensor(tensor) or tensor:type():find("Half") then
+    options.fail("distributed.sum", "cannot add up a %s", torch.type(value))
+  end
+  if world.size == 1 then return value end
+  collectives.agree("distributed.sum", describe(tensor))
+  collectives.start_sum(tensor)
+  collectives.finish()
+  return type(value) == "number" and tensor[1] or value
+end
+
+---One rank's value, on all of them. A tensor is overwritten in place, and anything else is copied.
+---@generic T
+---@param value T
+---@param root? integer 1 by default
+---@return T
+function collectives.broadcast(value, root)
+  root = options.expect("distributed.broadcast", "the root", root or 1, options.count)
+  if root > world.size then
+    options.fail("distributed.broadcast", "there is no rank %d among %d", root, world.size)
+  end
+  if world.size == 1 then return value end
+  collectives.agree("distributed.broadcast", describe(value) .. " from rank " .. root)
+  if not torch.isTensor(value) then return broadcast_value(value, root) end
+  start_on_host(value, world.mpi.broadcast, root)
+  collectives.finish()
+  return value
+end
+
+---The value of each rank, in order.
+---@generic T
+---@param value T
+---@return T[]
+function collectives.gather(value)
+  local all = { value }
+  for rank = 1, world.size > 1 and world.size or 0 do
+    all[rank] = broadcast_value(value, rank)
+  end
+  return all
+end
+
+---Waits until every rank has come here.
+function collectives.barrier()
+  collectives.sum(0)
+end
+
+return collectives

@@ -1,0 +1,147 @@
+/* rekindle.mpi: collective operations on host tensors. types/rekindle describes it.
+ *
+ * No call blocks inside MPI, so a rank can always give up. A rank that fails aborts the job. One
+ * that ends well tells the next how many operations it took part in, which is how that one knows
+ * that it waits in vain. */
+#include "rekindle/engines/pending.h"
+
+#include <limits.h>
+#include <mpi.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static struct {
+    lua_State *owner;
+    pid_t process;
+    int rank, size;
+    double patience;
+    bool has_failed;
+    rk_pending pending;
+    MPI_Request request[RK_MOST_PENDING];
+    MPI_Request farewell; /* from the rank before */
+    int64_t operations, operations_before;
+} job;
+
+static const MPI_Datatype datatypes[RK_DTYPE_COUNT] = {
+    [RK_BYTE] = MPI_UINT8_T,  [RK_CHAR] = MPI_INT8_T,  [RK_SHORT] = MPI_INT16_T,
+    [RK_INT] = MPI_INT32_T,   [RK_LONG] = MPI_INT64_T, [RK_FLOAT] = MPI_FLOAT,
+    [RK_DOUBLE] = MPI_DOUBLE, [RK_HALF] = MPI_UINT16_T};
+
+static int rank_before(void) {
+    return (job.rank + job.size - 1) % job.size;
+}
+
+static void leave(int status, void *unused) {
+    (void)unused;
+    if (getpid() != job.process) return;
+    fflush(NULL);
+    if (status != 0 || job.has_failed) {
+        fprintf(stderr, "distributed: rank %d of %d failed, which ends the job\n", job.rank + 1,
+                job.size);
+        MPI_Abort(MPI_COMM_WORLD, status != 0 ? status : EXIT_FAILURE);
+    }
+    MPI_Send(&job.operations, 1, MPI_INT64_T, (job.rank + 1) % job.size, 0, MPI_COMM_WORLD);
+    const double start = rk_seconds();
+    for (int has_come = 0; !has_come; rk_keep_waiting(start, 0))
+        MPI_Test(&job.farewell, &has_come, MPI_STATUS_IGNORE);
+    MPI_Finalize();
+}
+
+/* Returns the rank and the size in the job, and then on this machine. */
+static int start(lua_State *L) {
+    job.patience = luaL_checknumber(L, 1);
+    if (job.owner) return luaL_error(L, "distributed.init: only the main thread may call it");
+    int level = 0, local_rank = 0, local_size = 0;
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &level);
+    job.owner = L;
+    job.process = getpid();
+    MPI_Comm_rank(MPI_COMM_WORLD, &job.rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &job.size);
+    MPI_Irecv(&job.operations_before, 1, MPI_INT64_T, rank_before(), 0, MPI_COMM_WORLD,
+              &job.farewell);
+    on_exit(leave, NULL);
+
+    MPI_Comm machine = MPI_COMM_NULL;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
+    MPI_Comm_rank(machine, &local_rank);
+    MPI_Comm_size(machine, &local_size);
+    MPI_Comm_free(&machine);
+    lua_pushinteger(L, job.rank + 1);
+    lua_pushinteger(L, job.size);
+    lua_pushinteger(L, local_rank + 1);
+    lua_pushinteger(L, local_size);
+    lua_pushinteger(L, sysconf(_SC_NPROCESSORS_ONLN));
+    return 5;
+}
+
+static rk_tensor *enlist(lua_State *L, MPI_Request **request) {
+    const rk_tensor *x = rkl_check(L, 1, &rkl_tensor);
+    luaL_argcheck(L, rk_device_of(x)->is_host && rk_count(x) <= INT_MAX, 1, "not fit for MPI");
+    rk_tensor *held = rk_pending_add(&job.pending, L, 1);
+    *request = &job.request[job.pending.count - 1];
+    job.operations++;
+    return held;
+}
+
+static int sum(lua_State *L) {
+    MPI_Request *request = NULL;
+    const rk_tensor *x = enlist(L, &request);
+    MPI_Iallreduce(MPI_IN_PLACE, rk_data(x), (int)rk_count(x), datatypes[x->dtype], MPI_SUM,
+                   MPI_COMM_WORLD, request);
+    return 0;
+}
+
+static int broadcast(lua_State *L) {
+    const int root = luaL_checkint(L, 2) - 1;
+    MPI_Request *request = NULL;
+    const rk_tensor *x = enlist(L, &request);
+    MPI_Ibcast(rk_data(x), (int)rk_count(x), datatypes[x->dtype], root, MPI_COMM_WORLD, request);
+    return 0;
+}
+
+static bool all_finished(void) {
+    int finished = 0;
+    MPI_Testall(job.pending.count, job.request, &finished, MPI_STATUSES_IGNORE);
+    return finished;
+}
+
+static bool is_abandoned(void) {
+    int has_left = 0;
+    MPI_Test(&job.farewell, &has_left, MPI_STATUS_IGNORE);
+    return has_left && job.operations_before < job.operations;
+}
+
+static int advance(lua_State *L) {
+    (void)L;
+    all_finished();
+    return 0;
+}
+
+static int finish(lua_State *L) {
+    const double since = rk_seconds();
+    while (!all_finished()) {
+        if (is_abandoned())
+            lua_pushfstring(L, "distributed: rank %d ended while rank %d was waiting for it",
+                            rank_before() + 1, job.rank + 1);
+        else if (!rk_keep_waiting(since, job.patience))
+            lua_pushfstring(L, "distributed: rank %d waited for the others for the timeout of %f s",
+                            job.rank + 1, job.patience);
+        else
+            continue;
+        job.has_failed = true;
+        return lua_error(L);
+    }
+    rk_pending_clear(&job.pending);
+    return 0;
+}
+
+int luaopen_rekindle_mpi(lua_State *L);
+
+int luaopen_rekindle_mpi(lua_State *L) {
+    static const luaL_Reg functions[] = {{"start", start},         {"sum", sum},
+                                         {"broadcast", broadcast}, {"advance", advance},
+                                         {"finish", finish},       {NULL}};
+    lua_newtable(L);
+    luaL_register(L, NULL, functions);
+    return 1;
+}

@@ -1,0 +1,95 @@
+/* Spools: temporary files without a name, for data that must be converted before it is mapped. */
+#include "rekindle/native/module.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <zlib.h>
+
+enum { PIECE = 1 << 16 };
+
+static void close_spool(void *file) {
+    fclose(file);
+}
+
+static void close_gzip(void *file) {
+    gzclose(file);
+}
+
+static const rkl_kind spool_kind = {"spool", close_spool}, gzip_kind = {"gzip file", close_gzip};
+
+static const char *folder(void) {
+    const char *chosen = getenv("TMPDIR");
+    return chosen && *chosen ? chosen : "/tmp";
+}
+
+static int fail_to_write(lua_State *L) {
+    lua_pushfstring(L, "cannot write a temporary file in %s (set TMPDIR): %s", folder(),
+                    strerror(errno));
+    return lua_error(L);
+}
+
+static void put(lua_State *L, FILE *spool, const void *bytes, size_t count) {
+    if (fwrite(bytes, 1, count, spool) != count || fflush(spool) != 0) fail_to_write(L);
+}
+
+/* Returns the spool, and a path that leads to it for as long as it lives. */
+static int new_spool(lua_State *L) {
+    void **place = rkl_push_handle(L, &spool_kind, &spool_kind);
+    char name[PATH_MAX];
+    snprintf(name, sizeof name, "%s/rekindle-XXXXXX", folder());
+    const int descriptor = mkostemp(name, O_CLOEXEC);
+    if (descriptor < 0) return fail_to_write(L);
+    unlink(name);
+    *place = fdopen(descriptor, "w");
+    if (!*place) {
+        close(descriptor);
+        return fail_to_write(L);
+    }
+    lua_pushfstring(L, "/proc/self/fd/%d", descriptor);
+    return 2;
+}
+
+static int append(lua_State *L) {
+    FILE *spool = rkl_check(L, 1, &spool_kind);
+    const rk_tensor *x = rkl_check(L, 2, &rkl_tensor);
+    RKL_RUN(L, "append", rk_check_bounds(x));
+    luaL_argcheck(L, rk_device_of(x)->is_host && rk_is_contiguous(x), 2, "not dense host memory");
+    if (x->ndim > 0) put(L, spool, rk_data(x), rk_count(x) * rk_dtype_size(x->dtype));
+    return 0;
+}
+
+static int return_cause(lua_State *L, const char *cause) {
+    lua_pushnil(L);
+    lua_pushstring(L, cause);
+    return 2;
+}
+
+static int inflate_file(lua_State *L) {
+    FILE *spool = rkl_check(L, 1, &spool_kind);
+    const char *path = luaL_checkstring(L, 2);
+    void **place = rkl_push_handle(L, &gzip_kind, &gzip_kind);
+    gzFile file = *place = gzopen(path, "rbe");
+    if (!file) return return_cause(L, strerror(errno));
+
+    const bool is_packed = !gzdirect(file);
+    char piece[PIECE];
+    for (int count = 0; is_packed && (count = gzread(file, piece, PIECE)) > 0;)
+        put(L, spool, piece, count);
+    int code = Z_OK;
+    gzerror(file, &code);
+    const char *cause = code == Z_ERRNO ? strerror(errno) : "it is cut off or damaged";
+    gzclose(file);
+    *place = NULL;
+    if (code != Z_OK) return return_cause(L, cause);
+    lua_pushboolean(L, is_packed);
+    return 1;
+}
+
+void rkl_open_spool(lua_State *L) {
+    static const luaL_Reg functions[] = {
+        {"spool", new_spool}, {"append", append}, {"inflate", inflate_file}, {NULL}};
+    luaL_register(L, NULL, functions);
+}

@@ -1,0 +1,97 @@
+---Finding where a NaN or an infinity first appears, by running a batch again.
+local hooks = require("rekindle.hooks")
+local torch = require("torch")
+local values = require("nn.values")
+
+local blame = {}
+
+local PASSES = { "updateOutput", "backward", "updateGradInput", "accGradParameters" }
+
+---@param value nn.Value
+---@return ("NaN"|"an infinity")?
+function blame.fault(value)
+  if type(value) == "number" then value = torch.DoubleTensor({ value }) end
+  local function holds(test)
+    return values.any(value, function(tensor)
+      return tensor:dim() > 0 and test(tensor:double()):any()
+    end)
+  end
+  return holds(function(x)
+    return x:ne(x)
+  end) and "NaN" or holds(function(x)
+    return torch.abs(x):eq(math.huge)
+  end) and "an infinity" or nil
+end
+
+---Each module once, inner ones first, and its name: `module 2.1 "stem" (nn.Linear)`.
+---@param model nn.Module
+---@return nn.Module[]
+---@return table<nn.Module, string>
+local function survey(model)
+  local modules, names = {}, {}
+  local function visit(module, path, label)
+    if names[module] then return end
+    local place = path and "module " .. path or "the model"
+    label = type(label) == "string" and (' "%s"'):format(label) or ""
+    names[module] = ("%s%s (%s)"):format(place, label, torch.type(module))
+    for i, inner in ipairs(module.modules or {}) do
+      visit(
+        inner,
+        (path and path .. "." or "") .. i,
+        module.labels and module.labels[i] or inner.name
+      )
+    end
+    modules[#modules + 1] = module
+  end
+  visit(model)
+  return modules, names
+end
+
+---Where parameters are not finite, if anywhere.
+---@param model nn.Module
+---@return string?
+function blame.parameters(model)
+  local modules, names = survey(model)
+  for _, module in ipairs(modules) do
+    local fault = blame.fault((module:parameters()))
+    if fault then return ("%s in the parameters of %s"):format(fault, names[module]) end
+  end
+end
+
+---What goes wrong first with this batch. An infinity may be harmless, so the first NaN after one
+---is named too.
+---@param model nn.Module
+---@param criterion nn.Criterion
+---@param input nn.Value
+---@param target nn.Value
+---@return string? finding
+function blame.batch(model, criterion, input, target)
+  local modules, names = survey(model)
+  local findings, seen = {}, {}
+  local function inspect(value, place)
+    local fault = not seen.NaN and blame.fault(value)
+    if not fault or seen[fault] then return end
+    seen[fault] = true
+    table.insert(findings, fault .. " in " .. place)
+  end
+
+  inspect(input, "the input")
+  inspect(target, "the target")
+  local earlier = findings[1] or blame.parameters(model)
+  if earlier then return earlier end
+  model:zeroGradParameters()
+  hooks.during(modules, PASSES, function(module, method, result)
+    if method == "updateOutput" then return inspect(result, "the output of " .. names[module]) end
+    inspect(result, "the gradInput of " .. names[module])
+    inspect(select(2, module:parameters()), "the parameters' gradient of " .. names[module])
+  end, function()
+    local output = model:forward(input)
+    inspect(criterion:forward(output, target), "the loss of " .. torch.type(criterion))
+    local gradient = criterion:backward(output, target)
+    inspect(gradient, "the gradInput of " .. torch.type(criterion))
+    model:backward(input, gradient)
+  end)
+  return findings[1] and table.concat(findings, ", and then ")
+end
+
+return blame

@@ -1,0 +1,142 @@
+---The checkpoint: one .t7 table of numbers, strings and tensors, laid out in docs/training.md.
+---Files of every earlier version must stay readable, and a spec holds one of each.
+local buffers = require("rekindle.buffers")
+local collectives = require("rekindle.distributed.collectives")
+local options = require("rekindle.options")
+local paths = require("paths")
+local random = require("rekindle.data.random")
+local streams = require("rekindle.trainer.streams")
+local torch = require("torch")
+local world = require("rekindle.distributed.world")
+
+---@class rekindle.Snapshot
+---@field weights torch.Tensor
+---@field buffers torch.Tensor[]
+
+local checkpoint = {}
+
+local FORMAT, VERSION = "rekindle.checkpoint", 1
+local PARTS = { "setup", "position", "model", "state", "config", "random", "history", "extra" }
+
+---@param run rekindle.Run
+---@return rekindle.Snapshot snapshot of the model's own tensors
+local function live(run)
+  return { weights = run.weights, buffers = buffers.of(run.model) }
+end
+
+---A copy of what the model has learnt.
+---@param run rekindle.Run
+---@return rekindle.Snapshot
+function checkpoint.snapshot(run)
+  return require("nn.values").copy(nil, live(run))
+end
+
+---@param run rekindle.Run
+---@param snapshot rekindle.Snapshot
+function checkpoint.apply(run, snapshot)
+  run.weights:copy(snapshot.weights)
+  for i, buffer in ipairs(buffers.of(run.model)) do
+    buffer:resize(snapshot.buffers[i]:size()):copy(snapshot.buffers[i])
+  end
+end
+
+---Refuses what could not be read back in safe mode, or without its class.
+---@param value any
+---@param place string
+---@param seen table<table, boolean>
+local function check_plain(value, place, seen)
+  if torch.type(value) == "table" then
+    if seen[value] then return end
+    seen[value] = true
+    for key, item in pairs(value) do
+      check_plain(key, "a key of " .. place, seen)
+      check_plain(item, ("%s.%s"):format(place, key), seen)
+    end
+  elseif type(value) == "function" or type(value) == "table" or type(value) == "cdata" then
+    local message = "%s is a %s, but a checkpoint holds only numbers, strings, tensors and tables"
+    options.fail("trainer", message, place, torch.type(value))
+  end
+end
+
+---Every rank calls this, and the first writes.
+---@param run rekindle.Run
+---@param path string
+function checkpoint.save(run, path)
+  local all_streams = collectives.gather(streams.get(run.weights))
+  if world.rank ~= 1 then return end
+  local added = {}
+  for key, value in pairs(run.config) do
+    if run.settings.config[key] == nil then added[key] = value end
+  end
+  local contents = {
+    format = FORMAT,
+    version = VERSION,
+    setup = run.setup,
+    position = run.position,
+    model = live(run),
+    best = run.best,
+    state = run.state,
+    config = added,
+    random = all_streams,
+    history = run.history,
+    extra = run.settings.extra or {},
+  }
+  check_plain(contents, "checkpoint", {})
+  torch.save(path, contents)
+end
+
+---@param path string
+---@param format string
+---@param ... any
+local function refuse(path, format, ...)
+  local message = "cannot resume from %s: %s. To start again, remove it or set resume = false"
+  options.fail("trainer", message, path, format:format(...))
+end
+
+---@param run rekindle.Run
+---@param path string
+---@return table?
+local function read(run, path)
+  if not paths.filep(path) then return nil end
+  local ok, saved = pcall(torch.load, path, { safe = true })
+  if not ok then refuse(path, "%s", saved) end
+  if type(saved) ~= "table" or saved.format ~= FORMAT then refuse(path, "it is no checkpoint") end
+  if saved.version ~= VERSION then
+    refuse(path, "it is of version %s, and this Rekindle reads up to %d", saved.version, VERSION)
+  end
+  for _, part in ipairs(PARTS) do
+    if type(saved[part]) ~= "table" then refuse(path, "it lacks its %s", part) end
+  end
+  for _, key in ipairs(options.keys(saved.setup)) do
+    if saved.setup[key] ~= run.setup[key] then
+      refuse(path, "its %s is %s, but this run's is %s", key, saved.setup[key], run.setup[key])
+    end
+  end
+  return saved
+end
+
+---Puts the run where the checkpoint left it, if there is one. Only the first rank needs the file.
+---@param run rekindle.Run
+---@param path string
+---@return boolean has_resumed
+function checkpoint.restore(run, path)
+  local saved = collectives.broadcast(world.rank == 1 and read(run, path) or nil)
+  if not saved then return false end
+  checkpoint.apply(run, saved.model)
+  run.position, run.history, run.best, run.state =
+    saved.position, saved.history, saved.best, saved.state
+  for key, value in pairs(saved.config) do
+    if run.config[key] == nil then run.config[key] = value end
+  end
+  for key, value in pairs(run.settings.extra and saved.extra or {}) do
+    run.settings.extra[key] = value
+  end
+  if saved.random[world.rank] then
+    streams.set(saved.random[world.rank])
+  else
+    streams.seed(run.weights, random.mix(run.setup.seed, world.rank, run.position.step))
+  end
+  return true
+end
+
+return checkpoint

@@ -1,0 +1,121 @@
+---A training loop for any model, criterion and method of optim. See docs/training.md.
+local Run = require("rekindle.trainer.run")
+local dataset = require("rekindle.data.dataset")
+local evaluation = require("rekindle.trainer.evaluation")
+local optim = require("optim")
+local options = require("rekindle.options")
+local report = require("rekindle.trainer.report")
+local tablex = require("pl.tablex")
+local torch = require("torch")
+
+local trainer = {
+  schedules = require("rekindle.trainer.schedules"),
+  accuracy = evaluation.accuracy,
+}
+
+---@param class string
+---@return rekindle.Kind
+local function instance_of(class)
+  return {
+    "an " .. class,
+    function(value)
+      return torch.isTypeOf(value, class)
+    end,
+  }
+end
+
+local COMMON = {
+  model = { instance_of("nn.Module"), required = true },
+  criterion = { instance_of("nn.Criterion"), required = true },
+  metrics = { options.table, {} },
+  batchSize = { options.count, 32 },
+  workers = { options.whole, 0 },
+}
+
+local EVALUATE = tablex.union(COMMON, { data = { dataset.kind, required = true } })
+
+local FIT = tablex.union(COMMON, {
+  train = { dataset.kind, required = true },
+  validation = { dataset.kind },
+  epochs = { options.count, 1 },
+  shuffle = { options.boolean, true },
+  seed = { options.whole, 1 },
+  dropLast = { options.boolean, false },
+  method = { options.callback, optim.adam },
+  config = { options.table, {} },
+  schedule = { options.callback },
+  clipNorm = { options.positive },
+  clipValue = { options.positive },
+  patience = { options.count },
+  minimize = { options.string },
+  maximize = { options.string },
+  folder = { options.string },
+  resume = { options.boolean, true },
+  checkpointSeconds = { options.amount, 60 },
+  checkpointSteps = { options.count },
+  extra = { options.table },
+  save = { options.string },
+  quiet = { options.boolean, false },
+  onStep = { options.callback },
+  onEpoch = { options.callback },
+})
+
+---@param caller string
+---@param metrics table
+local function check_metrics(caller, metrics)
+  for name, metric in pairs(metrics) do
+    options.expect(caller, "the name of a metric", name, options.string)
+    options.expect(caller, "the metric " .. name, metric, options.callback)
+    if name == "best" or tablex.find(report.COLUMNS, name) then
+      options.fail(caller, "the log uses the name '%s' itself: give the metric another", name)
+    end
+  end
+end
+
+---Trains a model, and leaves it in evaluation mode.
+---@param given table see docs/training.md
+---@return rekindle.Record[] history a record for each epoch
+function trainer.fit(given)
+  local caller = "trainer.fit"
+  local settings = options.read(caller, given, FIT)
+  check_metrics(caller, settings.metrics)
+  if next(settings.metrics) and not settings.validation then
+    options.fail(caller, "metrics need a validation set")
+  end
+  if settings.schedule then
+    local rate = settings.config.learningRate
+    options.expect(caller, "with a schedule, config.learningRate", rate, options.amount)
+  end
+  if settings.minimize and settings.maximize then
+    options.fail(caller, "give minimize or maximize, not both")
+  end
+  local watched = settings.maximize or settings.minimize
+  local is_loss = watched == "loss" or watched == "validation" and settings.validation
+  if not watched then
+    settings.minimize = settings.validation and "validation" or "loss"
+  elseif not (is_loss or settings.metrics[watched]) then
+    options.fail(caller, "the run measures no '%s'", watched)
+  end
+  return Run.new(settings):complete()
+end
+
+---Measures a model on a dataset, in evaluation mode.
+---@param given table see docs/training.md
+---@return table<string, number> results `loss`, and each metric
+function trainer.evaluate(given)
+  local settings = options.read("trainer.evaluate", given, EVALUATE)
+  check_metrics("trainer.evaluate", settings.metrics)
+  local model = settings.model
+  local first = (model:parameters() or {})[1]
+  local loader = settings.data:batches({
+    size = settings.batchSize,
+    workers = settings.workers,
+    type = first and first:type() or model:type(),
+  })
+  local loss, results = evaluation.run(model, settings.criterion, loader, settings.metrics)
+  loader:close()
+  results.loss = loss
+  return results
+end
+
+return trainer

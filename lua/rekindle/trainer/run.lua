@@ -1,0 +1,270 @@
+---A training run: its epochs, and what happens between the steps.
+local Parallel = require("rekindle.distributed.parallel")
+local buffers = require("rekindle.buffers")
+local checkpoint = require("rekindle.trainer.checkpoint")
+local collectives = require("rekindle.distributed.collectives")
+local evaluation = require("rekindle.trainer.evaluation")
+local optim = require("optim")
+local options = require("rekindle.options")
+local paths = require("paths")
+local random = require("rekindle.data.random")
+local report = require("rekindle.trainer.report")
+local step = require("rekindle.trainer.step")
+local streams = require("rekindle.trainer.streams")
+local sys = require("sys")
+local tablex = require("pl.tablex")
+local torch = require("torch")
+local world = require("rekindle.distributed.world")
+local xlua = require("xlua")
+
+---@class rekindle.Position
+---@field step integer how many have been taken
+---@field batch integer how many of them in the present epoch
+---@field loss number summed over this epoch's samples
+---@field samples integer
+---@field seconds number
+---@field rate? number of the last step
+
+---@class rekindle.Run
+---@field settings table<string, any>
+---@field model nn.Module
+---@field criterion nn.Criterion
+---@field parallel rekindle.Parallel
+---@field weights torch.Tensor
+---@field gradients torch.Tensor
+---@field config table
+---@field state table
+---@field setup table<string, any> what a checkpoint must have in common with the run
+---@field position rekindle.Position
+---@field history rekindle.Record[]
+---@field best? rekindle.Snapshot
+---@field package train rekindle.Loader
+---@field package validation? rekindle.Loader
+---@field package metrics string[]
+---@field package path? string of the checkpoint
+---@field package started number
+---@field package saved_at number
+local Run = {}
+Run.__index = Run
+
+---Ranks must agree on the time, which costs a message, so they look at it only this often.
+local STEPS_PER_LOOK = 16
+
+---@param model nn.Module
+---@return integer hash of the sizes of the parameters and the number of buffers
+local function hash_of_shapes(model)
+  local hash = #buffers.of(model)
+  for _, weight in ipairs(model:parameters()) do
+    hash = random.mix(hash, unpack(weight:size():totable()))
+  end
+  return hash
+end
+
+---@param method function
+---@return string
+local function name_of(method)
+  for name, known in pairs(optim) do
+    if known == method then return name end
+  end
+  return "custom"
+end
+
+---@param settings table<string, any>
+---@return rekindle.Run
+function Run.new(settings)
+  local parallel = Parallel.new(settings.model)
+  local weights = parallel.weights
+  if weights:dim() == 0 then options.fail("trainer.fit", "the model has no parameters") end
+  local common = { size = settings.batchSize, workers = settings.workers, type = weights:type() }
+  local order = { shuffle = settings.shuffle, seed = settings.seed, dropLast = settings.dropLast }
+  local setup = tablex.union(order, {
+    parameters = weights:nElement(),
+    shapeHash = hash_of_shapes(settings.model),
+    type = weights:type(),
+    method = name_of(settings.method),
+    samples = settings.train:size(),
+    totalBatchSize = settings.batchSize * world.size,
+  })
+  for _, key in ipairs({ "samples", "seed", "shuffle", "totalBatchSize" }) do
+    collectives.agree("trainer.fit", ("%s = %s"):format(key, setup[key]))
+  end
+  return setmetatable({
+    settings = settings,
+    model = settings.model,
+    criterion = settings.criterion,
+    parallel = parallel,
+    weights = weights,
+    gradients = parallel.gradients,
+    config = tablex.copy(settings.config),
+    state = {},
+    setup = setup,
+    position = { step = 0, batch = 0, loss = 0, samples = 0, seconds = 0 },
+    history = {},
+    train = settings.train:batches(tablex.union(common, order)),
+    validation = settings.validation and settings.validation:batches(common),
+    metrics = options.keys(settings.metrics),
+    path = settings.folder and paths.concat(settings.folder, "checkpoint.t7"),
+  }, Run)
+end
+
+---@return boolean
+function Run:speaks()
+  return world.rank == 1 and not self.settings.quiet
+end
+
+---@param format string
+---@param ... any
+function Run:say(format, ...)
+  if not self:speaks() then return end
+  print(format:format(...))
+  io.stdout:flush()
+end
+
+function Run:save()
+  step.check_parameters(self)
+  self.position.seconds = sys.clock() - self.started
+  if self.path then checkpoint.save(self, self.path) end
+  self.saved_at = sys.clock()
+end
+
+---@return boolean
+function Run:is_save_due()
+  local taken, every = self.position.step, self.settings.checkpointSteps
+  if not self.path then return false end
+  if every then return taken % every == 0 end
+  if world.size > 1 and taken % STEPS_PER_LOOK ~= 0 then return false end
+  return collectives.broadcast(sys.clock() - self.saved_at >= self.settings.checkpointSeconds)
+end
+
+---Resumes or starts. The first checkpoint shows at once whether the folder can be written.
+function Run:begin()
+  local settings = self.settings
+  for _, folder in pairs({ settings.folder, settings.save and paths.dirname(settings.save) }) do
+    local made, cause = true, nil
+    if world.rank == 1 then
+      made, cause = paths.mkdir(folder)
+    end
+    if not made then options.fail("trainer.fit", "cannot make the folder %s: %s", folder, cause) end
+  end
+  local has_resumed = self.path and settings.resume and checkpoint.restore(self, self.path)
+  self.started, self.saved_at = sys.clock() - self.position.seconds, sys.clock()
+  if has_resumed then
+    local note = self:is_over() and ", the last (resume = false starts again)" or ""
+    self:say("resumed from %s after step %d%s", self.path, self.position.step, note)
+    return
+  end
+  -- Otherwise ranks with one seed would all drop the same units.
+  if world.rank > 1 then streams.seed(self.weights, random.mix(torch.random(), world.rank)) end
+  self:save()
+end
+
+---@return rekindle.Moment
+function Run:moment()
+  local epochs = self.settings.epochs
+  return {
+    step = self.position.step + 1,
+    steps = epochs * self.train:size(),
+    epoch = #self.history + 1,
+    epochs = epochs,
+    history = self.history,
+  }
+end
+
+---Takes the steps that are left of this epoch.
+function Run:train_epoch()
+  local settings, position = self.settings, self.position
+  self.model:training()
+  for input, target, count, total in self.train:epoch(#self.history + 1, position.batch) do
+    local at = self:moment() --[[@as table]]
+    if settings.schedule then
+      local factor = settings.schedule(at)
+      options.expect("trainer", "the schedule's result", factor, options.amount)
+      self.config.learningRate = settings.config.learningRate * factor
+    end
+    local loss = step.take(self, input, target, count, total)
+    position.step, position.batch = position.step + 1, position.batch + 1
+    position.loss, position.samples = position.loss + loss, position.samples + total
+    position.rate = self.config.learningRate
+    if settings.onStep then
+      at.loss, at.rate = loss / total, position.rate
+      settings.onStep(at)
+    end
+    if self:speaks() then
+      local rate = position.rate and ("  rate %.2e"):format(position.rate) or ""
+      local note = ("loss %#.4g%s"):format(position.loss / position.samples, rate)
+      xlua.progress(position.batch, self.train:size(), note)
+    end
+    if self:is_save_due() then self:save() end
+  end
+end
+
+---The latest epoch that was better than all before it.
+---@return rekindle.Record?
+function Run:best_record()
+  for epoch = #self.history, 1, -1 do
+    if self.history[epoch].best then return self.history[epoch] end
+  end
+end
+
+---@return rekindle.Record
+function Run:measure()
+  local settings, position, record = self.settings, self.position, {}
+  self.parallel:shareBuffers()
+  if self.validation then
+    local loss, means =
+      evaluation.run(self.model, self.criterion, self.validation, settings.metrics)
+    record = tablex.union(means, { validation = loss })
+  end
+  record.epoch, record.step, record.rate = #self.history + 1, position.step, position.rate
+  record.loss, record.seconds = position.loss / position.samples, sys.clock() - self.started
+
+  local watched, sign = settings.maximize or settings.minimize, settings.maximize and -1 or 1
+  local earlier = (self:best_record() or {})[watched]
+  record.best = sign * record[watched] < (earlier and sign * earlier or math.huge)
+  return record
+end
+
+---Whatever a kill leaves undone here is done again, since the checkpoint comes last.
+function Run:end_epoch()
+  local settings, position = self.settings, self.position
+  step.check_parameters(self)
+  local record = self:measure()
+  table.insert(self.history, record)
+  position.batch, position.loss, position.samples = 0, 0, 0
+  if record.best and settings.patience then self.best = checkpoint.snapshot(self) end
+  self:say("%s", report.line(record, settings.epochs, self.metrics))
+  if settings.onEpoch then settings.onEpoch(record) end
+  if settings.folder and world.rank == 1 then
+    report.write(settings.folder, self.history, self.metrics)
+  end
+  self:save()
+end
+
+---@return boolean
+function Run:is_over()
+  local epochs, patience, best = #self.history, self.settings.patience, self:best_record()
+  return epochs >= self.settings.epochs
+    or epochs - (best and best.epoch or 0) >= (patience or math.huge)
+end
+
+---@return rekindle.Record[] history
+function Run:complete()
+  self:begin()
+  while not self:is_over() do
+    self:train_epoch()
+    self:end_epoch()
+  end
+  if self.best and self.settings.patience then
+    checkpoint.apply(self, self.best)
+    self:say("keeping the weights of epoch %d, the best", self:best_record().epoch)
+  end
+  self.model:evaluate()
+  if self.settings.save and world.rank == 1 then
+    torch.save(self.settings.save, self.model:clearState())
+  end
+  self.train:close()
+  if self.validation then self.validation:close() end
+  return self.history
+end
+
+return Run
