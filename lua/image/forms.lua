@@ -49,7 +49,7 @@ end
 function forms.split(name, operands, ...)
   local has_dst = torch.isTensor((select(operands + 1, ...)))
     or (...) == nil and select("#", ...) > 1
-  local first = has_dst and 2 or 1
+  local dst, first = has_dst and (...) or nil, has_dst and 2 or 1
   for i = first, first + operands - 1 do
     local operand = select(i, ...)
     forms.expect(
@@ -59,7 +59,7 @@ function forms.split(name, operands, ...)
       operand
     )
   end
-  return has_dst and (...) or nil, select(first, ...)
+  return dst, select(first, ...)
 end
 
 ---@param name string
