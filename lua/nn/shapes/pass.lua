@@ -40,10 +40,13 @@ end
 ---@type nn.ShapeRule
 local function apply_rule(module, input)
   local pass = current
-  if unsized.is(module) then settle(module, input) end
   local call = { module = module, parent = pass.open, operations = 0 }
   table.insert(pass.calls, call)
   local before = native.shapes_operations()
+  if unsized.is(module) then
+    settle(module, input)
+    call.operations = before - native.shapes_operations() -- Building is no part of the pass.
+  end
   pass.open = call
   module.output = module.__rule(module, input)
   pass.open = call.parent

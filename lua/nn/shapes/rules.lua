@@ -54,6 +54,11 @@ exceptions["nn.ModuleFromCriterion"] = after_checks(function()
   return { 1 }
 end)
 
+-- Its output is a number, which has no sizes.
+exceptions["nn.CriterionTable"] = after_checks(function()
+  return {}
+end)
+
 exceptions["nn.Kmeans"] = after_checks(function(_, input)
   return { input:size(1) }
 end)

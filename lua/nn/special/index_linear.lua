@@ -73,8 +73,7 @@ local function read_batch(self, input)
     check.fail(self, "each sample must have as many values as keys")
   end
   if sizes then lengths = torch.isTensor(sizes) and sizes:long():totable() or { sizes } end
-  local rows = all_keys
-    and torch.LongTensor(all_keys:nElement()):copy(all_keys):add(self.offset + 1)
+  local rows = all_keys and all_keys:long():clone():view(-1):add(self.offset + 1)
   return sparse.batch(self, rows, all_values, lengths, self.weight:size(1))
 end
 

@@ -54,8 +54,7 @@ local function read_batch(self, input)
   local entries, lengths = sparse.join(self, samples)
   local keys, values
   if entries then
-    keys, values =
-      torch.LongTensor(entries:size(1)):copy(entries:select(2, 1)), entries:select(2, 2)
+    keys, values = entries:select(2, 1):long():clone(), entries:select(2, 2)
     keys:maskedFill(values:eq(0):byte():cmul(keys:lt(1)), 1)
   end
   return sparse.batch(self, keys, values, lengths, self.weight:size(2))

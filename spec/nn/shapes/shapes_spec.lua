@@ -1,5 +1,6 @@
 -- The finite-difference specs check outputShape against forward for each of their modules.
 local files = require("spec.support.files")
+local gpu = require("spec.support.gpu")
 local modules = require("spec.support.modules")
 local nn = require("nn")
 local nngraph = require("nngraph")
@@ -55,6 +56,14 @@ describe("outputShape", function()
     }) do
       modules.check_shape(case[1], case[2])
     end
+  end)
+
+  it("gives no sizes for a number, and prints nothing", function()
+    local loss = chain(nn.PrintSize(), nn.CriterionTable(nn.MSECriterion()))
+    local text = modules.printed(function()
+      assert.same({}, loss:outputShape({ { 2, 3 }, { 2, 3 } }))
+    end)
+    assert.equal("", text)
   end)
 
   it("takes no memory, however large the input", function()
@@ -116,6 +125,20 @@ describe("outputShape", function()
   end)
 end)
 
+gpu.describe("outputShape", function()
+  it("agrees with forward for models on GPUs", function()
+    local x = torch.rand(4, 3, 4, 4):cuda()
+    for _, model in ipairs({
+      require("cudnn").convert(network():cuda(), require("cudnn")),
+      nn.GPU(network(), 1):cuda(),
+      nn.DataParallelTable(1):add(network():cuda(), { 1 }),
+      nn.SpatialConvolution(nil, 2, 3, 3):cuda(),
+    }) do
+      modules.check_shape(model, x)
+    end
+  end)
+end)
+
 describe("a layer without an input size", function()
   local function build(planes, features)
     torch.manualSeed(1)
@@ -158,14 +181,11 @@ describe("nn.summary", function()
       totals = nn.summary(net:float(), { 8, 100 })
     end)
     local outputs = 8 * (20 + 100 + 20)
-    assert.same(
-      {
-        parameters = 4020,
-        operations = 3 * 2 * 8 * 2000 + 8 * 20,
-        bytes = 4 * (2 * 4020 + outputs),
-      },
-      totals
-    )
+    assert.same({
+      parameters = 4020,
+      operations = 3 * 2 * 8 * 2000 + 8 * 20,
+      bytes = 4 * (2 * 4020 + outputs),
+    }, totals)
     assert.matches("\n  nn%.Linear%(100 %-> 20%) +8x20 +2,020 +32,000 +16%.4 KiB\n", text)
   end)
 
