@@ -43,13 +43,6 @@ function native.multiply(result, a, b, turn_a, turn_b) end
 ---@return torch.Tensor
 function native.sum_to(result, x, model) end
 
----Like `scatter`, but adds.
----@param sum torch.Tensor
----@param dim integer
----@param index torch.Tensor
----@param x torch.Tensor
-function native.scatter_add(sum, dim, index, x) end
-
 ---With `gradient`, `x` is the softmax's output, and the result is the gradient of its input.
 ---@param result torch.Tensor?
 ---@param x torch.Tensor

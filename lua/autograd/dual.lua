@@ -105,7 +105,7 @@ function dual.constant(value)
 end
 DUALS.constant = dual.constant
 
----@param value torch.Tensor|number
+---@param value any a tensor or a number
 ---@return autograd.Box dual with a derivative of 1 in every element
 function dual.variable(value)
   check_value(value)

@@ -99,7 +99,7 @@ local function grad(f, options)
   transforms.check_callable(f, "grad")
   options = options or {}
   local place, hook = options.gradArg or 1, options.debugHook
-  local memory = options.stableGradients and { spares = {} }
+  local memory = { spares = {} }
   local forward, backward = options.withForward ~= false, options.withGradients ~= false
   local partial = backward and (options.partialGrad or not forward and options.partialGrad == nil)
   if not (backward or hook or options.dotFile or options.showCode) then return f end
@@ -125,7 +125,7 @@ local function grad(f, options)
     if backward then
       local seeds = partial and transforms.seeds(results[1], seed)
         or transforms.unit_seed(results[1])
-      local recycles = memory and not tape.nested and not box.is(seed)
+      local recycles = options.stableGradients and not tape.nested and not box.is(seed)
       results[0] = recycles and pull_into(memory, gradients_from, seeds) or gradients_from(seeds)
       if hook then check_gradients(tape, hook, results[0]) end
     end

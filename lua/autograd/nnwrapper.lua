@@ -24,7 +24,7 @@ local function real_type(value)
 end
 
 ---Passes a parameter on, and leaves its gradient in the module's own tensor, as `backward` would.
----@type autograd.Op
+---@type autograd.Op|table
 local parameter = { name = "module parameter", linear = 1 }
 
 function parameter.compute(args)
@@ -55,7 +55,7 @@ local function call_module(module, params, input)
       local message = "%s: parameter %d must be like %s, but is %s"
       box.refuse(message, torch.type(module), i, box.describe(own), box.describe(params[i]))
     end
-    given[own] = box.apply(parameter, { params[i] }, gradients[i])
+    given[own] = box.apply(parameter, { params[i] }, gradients and gradients[i])
   end
   return known.run(module, input, given)
 end
@@ -71,7 +71,7 @@ local function callable(layer, entry)
   })
 end
 
----@param criterion nn.Criterion
+---@param criterion any
 ---@return table
 local function wrap_criterion(criterion)
   local present

@@ -59,7 +59,7 @@ local free_nodes, MOST_FREE_NODES = {}, 1000
 function Tape:discard()
   self.spent = true
   for id = 1, math.min(self.count, MOST_FREE_NODES - #free_nodes) do
-    local node = self.nodes[id]
+    local node = self.nodes[id] --[[@as any]]
     if node then
       node.args, node.links, node.with, node.y = false, false, false, false
       free_nodes[#free_nodes + 1] = node
@@ -272,9 +272,8 @@ end
 ---@param id integer
 ---@param node autograd.Node
 local function visit(pass, id, node)
-  local op, links =
-    node.op, --[[@as autograd.Op]]
-    node.links
+  ---@type any, any[]
+  local op, links = node.op, node.links
   if pass.elements[id] and op == indexing.pick and type(node.with) == "number" then
     hand_up_elements(pass, id, node)
   end

@@ -35,7 +35,10 @@ end
 ---@field places any of the operands, in the form of the input
 ---@field input any what the module was given, which it is free to change
 ---@field outputs any the places of the results, in the form of the output
----@field traces autograd.Trace[] that may yet ask for its backward pass
+---@field operands integer
+---@field is_linear? boolean
+---@field preserved? boolean `module` is that copy
+---@field traces table[] that may yet ask for its backward pass
 ---@field stamp number of the module's output
 
 ---@type table<nn.Module, autograd.Call>

@@ -4,7 +4,6 @@
 #include "binding/call.h"
 #include "binding/objects.h"
 #include "layer/layer.h"
-#include "ops/index.h"
 #include "ops/reduce.h"
 
 #include <math.h>
@@ -153,15 +152,6 @@ static int sum_to(lua_State *L) {
     return 1;
 }
 
-static int scatter_add(lua_State *L) {
-    const char *name = "scatter";
-    const int dim = luaL_checkint(L, 2) - 1;
-    RKL_RUN(
-        L, name,
-        rk_scatter(tensor_at(L, 1, name), dim, tensor_at(L, 3, name), tensor_at(L, 4, name), true));
-    return 0;
-}
-
 static rk_status run_softmax(rk_tensor *result, const rk_tensor *x, const rk_tensor *gradient,
                              int dim, bool log) {
     RK_TRY(rk_shape_check_dim(&x->shape, dim));
@@ -230,17 +220,11 @@ int luaopen_autograd_native(lua_State *L);
 
 int luaopen_autograd_native(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"rows", list_rows},
-        {"activation", describe_activation},
-        {"map", map},
-        {"multiply", multiply},
-        {"sum_to", sum_to},
-        {"scatter_add", scatter_add},
-        {"softmax", softmax},
-        {"stamp", stamp},
-        {"memory_of", memory_of},
-        {"is_real", is_real},
-        {"same_shape", same_shape},
+        {"rows", list_rows},  {"activation", describe_activation},
+        {"map", map},         {"multiply", multiply},
+        {"sum_to", sum_to},   {"softmax", softmax},
+        {"stamp", stamp},     {"memory_of", memory_of},
+        {"is_real", is_real}, {"same_shape", same_shape},
         {NULL, NULL},
     };
     lua_newtable(L);

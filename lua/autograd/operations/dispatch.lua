@@ -86,7 +86,10 @@ end
 
 ---These write into their first argument even as functions. Programs for torch-autograd give them a
 ---plain tensor there, and use only what they return.
-local WRITING_FUNCTIONS = { fill = true, zero = true, scatter = true, copy = true }
+local WRITING_FUNCTIONS = {}
+for name in ("fill zero scatter copy uniform normal bernoulli"):gmatch("%w+") do
+  WRITING_FUNCTIONS[name] = true
+end
 
 ---@param name string
 ---@param is_method boolean
@@ -231,7 +234,7 @@ function Box.__index(self, key)
     if element ~= element then element = value[key] end
     if type(element) == "number" then
       local link = self._link
-      if key < 0 then key = math.ceil(key) + value:size(1) + 1 end
+      if key < 0 then key = math.ceil(key) + plain(self):size(1) + 1 end
       return new(element, trace, link and trace:step(link, key, Tape.READ, 0))
     end
   end
@@ -245,8 +248,8 @@ end
 ---@param value any
 function Box.__newindex(self, key, value)
   if type(key) == "string" then
-    local set = self._trace.set or box.refuse("cannot set the field %s of a tensor", key)
-    return set(self, key, value)
+    if not self._trace.set then box.refuse("cannot set the field %s of a tensor", key) end
+    return self._trace.set(self, key, value)
   end
   local target = current(self)
   if getmetatable(target) ~= Box then
@@ -281,6 +284,7 @@ end
 local function operator(compute, row, general, setting)
   local slopes = elementwise.number_slopes(row)
   return function(p, q)
+    ---@type any, any, integer, integer, any
     local x, u, first, second, trace = p, q, 0, 0, nil
     if getmetatable(p) == Box then
       x, first, trace = p._value, p._link or 0, p._trace

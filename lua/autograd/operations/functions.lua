@@ -1,6 +1,7 @@
 ---Torch's functions on boxes, by name, in terms of the primitives. Each takes the arguments of the
 ---form that returns a new result; dispatch.lua sees to result arguments and to methods in place.
 local box = require("autograd.core.box")
+local buffers = require("autograd.core.buffers")
 local elementwise = require("autograd.rules.elementwise")
 local indexing = require("autograd.rules.indexing")
 local linalg = require("autograd.rules.linalg")
@@ -226,18 +227,18 @@ local function reshaping(name)
   end
 end
 
-returning("squeeze", nil, reshaping("squeeze"))
-returning("view", nil, function(x, first, ...)
+returning("squeeze", 1, reshaping("squeeze"))
+returning("view", 2, function(x, first, ...)
   return shapes.reshape(x, type(first) == "number" and { first, ... } or first)
 end)
-returning("viewAs", nil, function(x, model)
+returning("viewAs", 2, function(x, model)
   return shapes.reshape(x, plain(model):size())
 end)
 returning("reshape", 2, function(...)
   return ops.copy(functions.view.call(...))
 end)
-returning("expand", nil, shapes.expand)
-returning("expandAs", nil, function(x, model)
+returning("expand", 2, shapes.expand)
+returning("expandAs", 2, function(x, model)
   return shapes.expand(x, plain(model):size())
 end)
 returning("transpose", nil, shapes.transpose)
@@ -345,6 +346,26 @@ for _, name in ipairs({ "maskedFill", "maskedCopy" }) do
   in_place(name, nil, function(x, mask, source)
     return indexing.overwrite(name, x, nil, mask, source)
   end)
+end
+
+-- What these draw replaces the tensor's values, and is a constant.
+for _, name in ipairs({ "uniform", "normal", "bernoulli" }) do
+  in_place(name, nil, function(x, first, second)
+    if not is_tensor(x) or box.varies(first) or box.varies(second) then
+      box.refuse("%s has no derivative in its parameters", name)
+    end
+    local drawn = buffers.like(plain(x))
+    return drawn[name](drawn, plain(first), plain(second))
+  end)
+end
+
+-- These take results before their operands in Torch, but here return new ones only.
+for operands, names in ipairs({ "max min sort median mode topk kthvalue", "cross gesv trtrs potrs" }) do
+  for name in names:gmatch("%w+") do
+    functions[name].has_result = function(...)
+      return is_tensor(({ ... })[operands + 1]) and box.refuse("%s cannot be given results", name)
+    end
+  end
 end
 
 return functions

@@ -96,7 +96,7 @@ end
 
 ---A row's slopes for plain numbers, if they hold only arithmetic.
 ---@param name string
----@return fun(x: number, u: number, y: number, a: number): number, number
+---@return fun(x: number, u: number, y: number, a: number?): number, number
 function elementwise.number_slopes(name)
   local text = "return function(x, u, y, a) return %s end"
   return assert(load(text:format(table.concat(rows[name], ", ")), name))()
