@@ -1,0 +1,33 @@
+---Says what a photograph shows, with a pretrained ResNet.
+local nn = require("nn")
+local paths = require("paths")
+local torch = require("torch")
+
+local hub, resnet = paths.dofile("hub.lua"), paths.dofile("resnet.lua")
+
+local cmd = torch.CmdLine()
+cmd:argument("photograph", "a JPEG or PNG file")
+cmd:option("--model", "timm/resnet18.a1_in1k", "a name on Hugging Face, or a folder")
+cmd:option("--labels", "", "a file with the name of each class on a line of its own")
+cmd:option("--top", 5, "how many classes to show")
+local options = cmd:parse(arg)
+
+local net, config = resnet.load(options.model)
+local labels = config.label_names
+if options.labels ~= "" then
+  labels = {}
+  for line in hub.read(options.labels):gmatch("%S[^\r\n]*") do
+    labels[#labels + 1] = line
+  end
+  if #labels ~= config.num_classes then
+    error(("%s has %d names for %d classes"):format(options.labels, #labels, config.num_classes), 0)
+  end
+end
+
+local logits = net:forward(resnet.read_image(options.photograph, config))[1]
+local chances, classes = nn.SoftMax():float():forward(logits):sort(true)
+for rank = 1, math.min(options.top, config.num_classes) do
+  -- Published lists of ImageNet's classes count from 0.
+  local label = labels and labels[classes[rank]] or ("class %d"):format(classes[rank] - 1)
+  print(("%5.1f%%  %s"):format(100 * chances[rank], label))
+end
