@@ -43,6 +43,7 @@ local autograd = {
   model = require("autograd.model"),
   module = require("autograd.module"),
   optim = require("autograd.optim"),
+  overload = require("autograd.overload"),
   util = util,
   profile = { SUMMARY = "summary", DETAILED = "detailed", OFF = "off" },
 }

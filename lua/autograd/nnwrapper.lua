@@ -24,7 +24,7 @@ local function real_type(value)
 end
 
 ---Passes a parameter on, and leaves its gradient in the module's own tensor, as `backward` would.
----@type autograd.Op|table
+---@type autograd.Op
 local parameter = { name = "module parameter", linear = 1 }
 
 function parameter.compute(args)

@@ -218,7 +218,8 @@ end
 ---@return function gradient of `f` in its first argument
 local function gradient_of(f)
   return function(x, ...)
-    return (select(2, transforms.vjp(f, x, 1, ...)))
+    local loss, pull = transforms.vjp(f, x, nil, ...)
+    return pull(transforms.unit_seed(loss)[1][2])
   end
 end
 

@@ -94,7 +94,7 @@ describe("nested derivatives", function()
 
   it("give a Hessian, and its product with a vector", function()
     local function f(x)
-      return x[1] * x[1] * x[2]
+      return x:narrow(1, 1, 1) * x[1] * x[2]
     end
     assert.same({ { 6, 4 }, { 4, 0 } }, autograd.hessian(f, T({ 2, 3 })):totable())
     assert.same({ 46, 4 }, autograd.hvp(f, T({ 2, 3 }), T({ 1, 10 })):totable())
@@ -119,6 +119,21 @@ describe("autograd.primitive", function()
   it("serves both modes and higher orders with one rule", function()
     assert.same({ 8, 12 }, { autograd.jvp(right, 2, 1, 3) })
     assert.equal(12, autograd.hessian(right, 2, 3))
+  end)
+
+  it("can be declared through overload", function()
+    local mine = { exp = math.exp, floor = math.floor }
+    autograd.overload.module("mine", mine, function(module)
+      module.gradient("exp", {
+        function(g, y)
+          return g * y
+        end,
+      })
+      module.static("floor")
+    end)
+    assert.equal(2 * math.exp(2.5), (autograd(function(x)
+      return mine.exp(x) * mine.floor(x)
+    end)(2.5)))
   end)
 
   it("names an argument that has no rule", function()

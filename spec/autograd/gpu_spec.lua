@@ -44,6 +44,21 @@ gpu.describe("autograd agrees with the CPU on", function()
     end, { params = params, x = torch.randn(4, 2, 6, 6) })
   end)
 
+  it("a module that keeps state, called twice, and a criterion", function()
+    local normalize, params = autograd.nn.BatchNormalization(3)
+    local criterion = autograd.nn.MSECriterion()
+    local df = autograd(function(p, x)
+      return criterion(normalize(p, torch.exp(normalize(p, x))), x)
+    end)
+    local x = torch.randn(4, 3)
+    local expected = df(params, x)[1]
+    assert.near(
+      0,
+      df(autograd.util.cast(params, "cuda"), x:cuda())[1]:double():dist(expected),
+      1e-4
+    )
+  end)
+
   it("refusing a dual number with its parts on two devices", function()
     assert.error_matches(function()
       autograd.Dual(torch.FloatTensor(2), torch.CudaTensor(2))

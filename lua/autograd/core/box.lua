@@ -32,7 +32,7 @@ local torch = require("torch")
 ---its operands, `with` its settings, `y` its result, and `g` the gradient of that.
 ---@class autograd.Op
 ---@field name string
----@field compute fun(args: any[], with: any): any on plain values
+---@field compute? fun(args: any[], with: any): any on plain values
 ---@field pull? fun(g: any, k: integer, args: any[], with: any, y: any): any operand k's gradient
 ---@field pull_all? fun(g: any, links: any[], args: any[], with: any, y: any): any[] all at once
 ---@field add_to? fun(sum: torch.Tensor, g: any, args: any[], with: any) a sparse `pull`, in place

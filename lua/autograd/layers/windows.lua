@@ -26,7 +26,7 @@ end
 -- each of the input, the weight and the output's gradient. So each one's pulls are the other two.
 -- Their settings are the module, and tensors with the shapes of the input and the weight.
 
----@type table, table, table
+---@type autograd.Op, autograd.Op, autograd.Op
 local output, grad_input, grad_weight =
   { name = "convolution", needs = { { 2 }, { 1 }, {} } },
   { name = "convolution gradInput", bilinear = true, needs = { { 2 }, { 1 } } },
@@ -79,7 +79,7 @@ function windows.convolve(module, x, weight, bias, axes)
 end
 
 ---Its settings are a stand-in, which keeps the positions that won, and the number of axes.
----@type table, table
+---@type autograd.Op, autograd.Op
 local pool, unpool =
   { name = "max pooling", needs = { {} } }, { name = "max unpooling", linear = 1 }
 

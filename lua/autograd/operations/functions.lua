@@ -16,7 +16,7 @@ local plain, ops, fit = box.plain, elementwise.ops, shapes.fit
 ---@field call function
 ---@field least? integer arguments that it needs; nil if no result can come before them
 ---@field in_place? boolean as a method, it replaces its tensor
----@field has_result? fun(...): boolean for forms that a count does not tell apart
+---@field has_result? fun(...): boolean? for forms that a count does not tell apart
 
 ---@type table<string, autograd.Function>
 local functions = {}
@@ -360,7 +360,8 @@ for _, name in ipairs({ "uniform", "normal", "bernoulli" }) do
 end
 
 -- These take results before their operands in Torch, but here return new ones only.
-for operands, names in ipairs({ "max min sort median mode topk kthvalue", "cross gesv trtrs potrs" }) do
+local WITH_RESULTS = { "max min sort median mode topk kthvalue", "cross gesv trtrs potrs" }
+for operands, names in ipairs(WITH_RESULTS) do
   for name in names:gmatch("%w+") do
     functions[name].has_result = function(...)
       return is_tensor(({ ... })[operands + 1]) and box.refuse("%s cannot be given results", name)

@@ -19,7 +19,7 @@ function indexing.outline(x)
 end
 
 ---Its setting is a key for brackets.
----@type autograd.Op|table
+---@type autograd.Op
 local pick = { name = "indexing", linear = 1 }
 
 function pick.compute(args, key)
@@ -34,7 +34,7 @@ function pick.add_to(sum, g, _, key)
   end
 end
 
----@type autograd.Op|table
+---@type autograd.Op
 local assign = { name = "assignment", linear = 2 }
 
 function assign.compute(args, key)
@@ -54,7 +54,7 @@ function pick.put(base, part, key)
 end
 
 ---Elements by their row-major positions.
----@type autograd.Op|table
+---@type autograd.Op
 local take = { name = "take", linear = 1 }
 
 function take.compute(args)
@@ -65,7 +65,7 @@ function take.add_to(sum, g, args)
   sum:view(-1):indexAdd(1, args[2], g)
 end
 
----@type autograd.Op|table
+---@type autograd.Op
 local slices = { name = "index", linear = 1 }
 
 function slices.compute(args, dim)
@@ -76,7 +76,7 @@ function slices.add_to(sum, g, args, dim)
   sum:indexAdd(dim, args[2], g)
 end
 
----@type autograd.Op|table
+---@type autograd.Op
 local gather = { name = "gather", linear = 1 }
 
 function gather.compute(args, dim)
@@ -87,7 +87,7 @@ function gather.add_to(sum, g, args, dim)
   scatter_add(sum, dim, args[2], g)
 end
 
----@type autograd.Op|table
+---@type autograd.Op
 local assemble = { name = "scatter", linear = math.huge }
 
 function assemble.compute(gradients, with)
@@ -112,7 +112,7 @@ function indexing.assemble(model, reads, gradients)
   return apply(assemble, gradients, { model = plain(model), reads = reads })
 end
 
----@type autograd.Op|table
+---@type autograd.Op
 local stack = { name = "cat", linear = math.huge }
 
 function stack.compute(numbers, model)
@@ -187,7 +187,7 @@ end
 
 ---Its settings are a function that moves elements without arithmetic, and the positions that it
 ---reads, counted through the first operand and then the second, with 0 for none.
----@type autograd.Op|table
+---@type autograd.Op
 local move = { name = "rearrangement", linear = 2 }
 
 function move.compute(args, with)

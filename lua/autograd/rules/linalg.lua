@@ -24,7 +24,7 @@ local function triangle(x, uplo, strictly)
   return uplo == "U" and torch.triu(x, shift) or torch.tril(x, -shift)
 end
 
----@type autograd.Op|table
+---@type autograd.Op
 local inverse = { name = "inverse", needs = { { 0 } } }
 
 function inverse.compute(args)
@@ -41,7 +41,7 @@ function linalg.inverse(a)
   return apply(inverse, { a })
 end
 
----@type autograd.Op|table
+---@type autograd.Op
 local gesv = { name = "gesv" }
 
 function gesv.compute(args, with)
@@ -65,7 +65,7 @@ function linalg.gesv(b, a)
   return x, with.factors
 end
 
----@type autograd.Op|table
+---@type autograd.Op
 local trtrs = { name = "trtrs" }
 
 function trtrs.compute(args, options)
@@ -94,7 +94,7 @@ function linalg.trtrs(b, a, uplo, trans, diagonal)
   return apply(trtrs, { b, a }, { uplo or "U", trans or "N", diagonal or "N" }), a
 end
 
----@type autograd.Op|table
+---@type autograd.Op
 local potrf = { name = "potrf", needs = { { 0 } } }
 
 function potrf.compute(args, uplo)

@@ -8,7 +8,7 @@ local apply, plain, same_shape = box.apply, box.plain, native.same_shape
 
 local shapes = {}
 
----@type autograd.Op|table
+---@type autograd.Op
 local reshape = { name = "view", linear = 1 }
 
 function reshape.compute(args, sizes)
@@ -24,7 +24,7 @@ function reshape.put(base, part)
   return shapes.fit(part, base)
 end
 
----@type autograd.Op|table
+---@type autograd.Op
 local permute = { name = "permute", linear = 1 }
 
 function permute.compute(args, order)
@@ -44,7 +44,7 @@ function permute.put(_, part, order)
 end
 
 ---Broadcasts a tensor or a number to the shape of a plain tensor.
----@type autograd.Op|table
+---@type autograd.Op
 local spread = { name = "expand", linear = 1 }
 
 function spread.compute(args, model)
@@ -55,7 +55,7 @@ function spread.compute(args, model)
 end
 
 ---The transpose of that: it sums down to the shape of a plain tensor, or to a number.
----@type autograd.Op|table
+---@type autograd.Op
 local collapse = { name = "sum", linear = 1 }
 
 function collapse.compute(args, model)
@@ -117,7 +117,7 @@ function shapes.expand(x, ...)
   return box.view(spread, x, plain(x):expand(...))
 end
 
----@type autograd.Op|table
+---@type autograd.Op
 local convert = { name = "type", linear = 1 }
 
 function convert.compute(args, name)
@@ -138,7 +138,7 @@ function shapes.convert(x, name)
   return plain(x):type(name)
 end
 
----@type autograd.Op|table
+---@type autograd.Op
 local join = { name = "cat", linear = math.huge }
 
 function join.compute(parts, dim)
@@ -171,7 +171,7 @@ function shapes.join(parts, dim)
 end
 
 ---One of the results of a primitive that has a list of them.
----@type autograd.Op|table
+---@type autograd.Op
 local item = { name = "item", linear = 1 }
 
 function item.compute(args, k)
