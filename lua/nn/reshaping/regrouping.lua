@@ -90,7 +90,7 @@ end
 ---@return integer first
 ---@return integer last
 local function range_of(self, x)
-  local range = type(self.dim) == "table" and self.dim or { self.dim }
+  local range = common.dimension_list(self, self.dim)
   local first = check.dimension(self, x, range[1])
   local last = self.count and check.dimension(self, x, first + self.count - 1)
     or check.dimension(self, x, range[#range])
