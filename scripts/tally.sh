@@ -10,8 +10,9 @@ suite() {
   local name=$1 start=$SECONDS output status=0 good=0 bad=0
   shift
   output=$("$@" 2>&1 </dev/null) || status=$?
-  local plain='^([0-9]+) passed, ([0-9]+) failed' summary=${output##*$'\n'} note=
+  local plain='^([0-9]+) passed, ([0-9]+) failed' summary note=
   local busted='^([0-9]+) success[es]* / ([0-9]+) failures? / ([0-9]+) errors? / ([0-9]+) pending'
+  summary=$(grep -aE "$plain|$busted" <<<"$output" | tail -n 1) || true
   if [[ $summary =~ $plain || $summary =~ $busted ]]; then
     good=${BASH_REMATCH[1]} bad=$((BASH_REMATCH[2] + ${BASH_REMATCH[3]:-0}))
     ((${BASH_REMATCH[4]:-0} == 0)) || note=", ${BASH_REMATCH[4]} skipped"

@@ -19,7 +19,7 @@ local HIDDEN_TAGS = { class = true, diagnostic = true, package = true, private =
 ---The pages of the manual in which a package's names stand without it.
 local PAGES = { torch = { "tensors.md", "files.md" } }
 
-local SHARE = paths.install_lua_path .. "/rekindle"
+local SHARE = paths.install_lua_path .. "/rekindle-manual"
 
 ---@param path string
 ---@return string[]

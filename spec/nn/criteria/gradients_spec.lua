@@ -66,9 +66,10 @@ for _, case in ipairs(CASES) do
   describe(name, function()
     it("gives the same loss in float, after use in double", function()
       local used = criterion:clone()
-      local loss = used(input, target)
+      local loss = used:forward(input, target)
       local floats = nn.utils.recursiveType(torch.deserialize(torch.serialize(input)), FLOAT)
-      local single, gradient = used:float()(floats, used.targetModule and target:float() or target)
+      local truth = used.targetModule and target:float() or target
+      local single, gradient = used:float():forward(floats, truth), used:backward(floats, truth)
       assert.near(loss, single, 1e-5)
       assert.equal(FLOAT, torch.type(type(gradient) == "table" and gradient[2] or gradient))
     end)

@@ -7,6 +7,9 @@
 static rk_status measure(lua_State *L, int index, rk_shape *shape) {
     lua_pushvalue(L, index);
     for (shape->ndim = 0; lua_istable(L, -1); shape->ndim++) {
+        if (luaL_getmetafield(L, -1, "__torch_function"))
+            return rk_fail(RK_ERROR_ARGUMENT, "cannot hold a value being differentiated; use clone "
+                                              "or autograd.util.cat");
         RK_TRY(rk_shape_check_rank(shape->ndim + 1));
         shape->size[shape->ndim] = (int64_t)lua_objlen(L, -1);
         lua_rawgeti(L, -1, 1);
