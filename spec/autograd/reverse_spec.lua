@@ -34,6 +34,22 @@ describe("autograd.grad", function()
     assert.same({ 4 * 2 ^ 3, 2 * 5 }, { gradient(f, 2), gradient(f, 5) })
   end)
 
+  it("keeps long tapes of numbers apart, when one reuses another's memory", function()
+    local function f(x)
+      local sum = 0
+      for i = 1, 30000 do
+        sum = sum + x[1] * x[i % 2 + 1]
+      end
+      return sum
+    end
+    local _, pull = autograd.vjp(f, T({ 1, 2 }))
+    for k = 1, 3 do
+      assert.same({ 15000 * (2 * k + 2), 15000 * k }, gradient(f, T({ k, 2 })):totable())
+      if k == 2 then collectgarbage() end
+    end
+    assert.same({ 60000, 15000 }, pull(1):totable())
+  end)
+
   it("gives gradients that are dense and share no memory", function()
     local g = gradient(function(p)
       return (p[1] + p[2]):sum()

@@ -35,9 +35,11 @@ Tape.__index = Tape
 
 ---Two operands, with 0 for a constant, and the slope in each. A read has READ as `second`, and its
 ---row-major position as `first_slope`.
-local Steps = ffi.typeof("struct { int32_t first, second; double first_slope, second_slope; }[?]")
-local STEP_BYTES, READ = ffi.sizeof(Steps, 1), -1
+local Step = ffi.typeof("struct { int32_t first, second; double first_slope, second_slope; }")
+local Steps, READ = ffi.typeof("$ *", Step), -1
 Tape.READ = READ
+
+ffi.cdef("void *realloc(void *, size_t); void free(void *);")
 
 ---@return autograd.Tape
 function Tape.new()
@@ -55,6 +57,9 @@ end
 ---@type autograd.Node[]
 local free_nodes, MOST_FREE_NODES = {}, 1000
 
+---The steps of the last tape that was discarded, until the next collection.
+local spare = setmetatable({}, { __mode = "v" })
+
 ---Ends a tape that no backward pass will read again.
 function Tape:discard()
   self.spent = true
@@ -65,7 +70,10 @@ function Tape:discard()
       free_nodes[#free_nodes + 1] = node
     end
   end
-  self.nodes = nil
+  if self.steps then
+    spare.steps, spare.capacity = self.steps, self.capacity
+  end
+  self.nodes, self.steps = nil, nil
 end
 
 ---@param op autograd.Op|false
@@ -88,6 +96,21 @@ function Tape:leaf(value)
   return box.new(value, self, self.count)
 end
 
+---Makes room for step `id`. The steps lie outside Lua's heap, or the collector would let as much
+---garbage pile up as they take.
+---@param id integer
+function Tape:reserve(id)
+  if not self.steps and spare.steps then
+    self.steps, self.capacity, spare.steps = spare.steps, spare.capacity, nil
+  end
+  if id < self.capacity then return end
+  local capacity = 2 * id + 30
+  local steps = capacity < 2 ^ 31 and ffi.C.realloc(self.steps, capacity * ffi.sizeof(Step)) or nil
+  if steps == nil then box.refuse("there is no memory for a tape of %d operations", id) end
+  if self.steps then ffi.gc(self.steps, nil) end
+  self.steps, self.capacity = ffi.gc(ffi.cast(Steps, steps), ffi.C.free), capacity
+end
+
 ---@param first integer
 ---@param first_slope number
 ---@param second integer
@@ -95,11 +118,7 @@ end
 ---@return integer id
 function Tape:step(first, first_slope, second, second_slope)
   local id = self.count + 1
-  if id >= self.capacity then
-    local steps = Steps(2 * id + 30)
-    if self.steps then ffi.copy(steps, self.steps, self.capacity * STEP_BYTES) end
-    self.steps, self.capacity = steps, 2 * id + 30
-  end
+  if id >= self.capacity then self:reserve(id) end
   local step = self.steps[id]
   step.first, step.first_slope, step.second, step.second_slope =
     first, first_slope, second, second_slope
@@ -301,10 +320,14 @@ local function visit(pass, id, node)
   end
 end
 
+local LONG_TAPE, BYTES_PER_NODE = 50000, 24
+
 ---The gradients of the leaves, by link, given those of some results.
 ---@param seeds { [1]: autograd.Value, [2]: autograd.Value }[] pairs of a result and its gradient
 ---@return table<integer, autograd.Value> gradients without the leaves that had no effect
 function Tape:backward(seeds)
+  -- A long pass leaves a few huge tables, and too few small ones for the collector to keep up.
+  if self.count > LONG_TAPE then collectgarbage("step", self.count * BYTES_PER_NODE / 1024) end
   local nodes, steps, dense = self.nodes, self.steps, new_table(self.count, 0)
   local pass = { dense = dense, pieces = {}, elements = {}, owned = {} }
   for _, seed in ipairs(seeds) do

@@ -78,7 +78,7 @@ end
 
 ---@param entry autograd.Function
 ---@param args autograd.Arguments
----@return boolean
+---@return boolean?
 local function has_result(entry, args)
   if entry.has_result then return entry.has_result(unpack(args, 1, args.n)) end
   return entry.least ~= nil and args[entry.least + 1] ~= nil and torch.isTensor(plain(args[2]))
