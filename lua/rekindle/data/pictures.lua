@@ -138,8 +138,8 @@ end
 ---@param folder string
 ---@return string[]
 local function visible(folder)
-  local names = {}
-  for _, name in ipairs(paths.dir(folder) or options.fail("data.images", "cannot list %s", folder)) do
+  local names, all = {}, paths.dir(folder) or options.fail("data.images", "cannot list %s", folder)
+  for _, name in ipairs(all) do
     if not name:find("^%.") and name ~= "__MACOSX" then names[#names + 1] = name end
   end
   return names

@@ -1,10 +1,11 @@
 ---Randomness that follows from a seed and a position alone. Checkpoints rely on these very numbers.
 local bit = require("bit")
+local ffi = require("ffi")
 local torch = require("torch")
 
 local random = {}
 
-local MULTIPLIER = 0x9e3779b97f4a7c15ULL -- 2^64 over the golden ratio
+local MULTIPLIER = ffi.cast("uint64_t", 0x9e3779b9) * 2 ^ 32 + 0x7f4a7c15 -- 2^64 / golden ratio
 
 ---A 32-bit seed that depends on each of some whole numbers.
 ---@param ... integer

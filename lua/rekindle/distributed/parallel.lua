@@ -2,7 +2,6 @@
 ---
 ---The flat gradient is cut into buckets from its end, where backward starts. A bucket leaves once
 ---every module that writes to it has run, and all ranks send them in the same order.
-local buffers = require("rekindle.buffers")
 local collectives = require("rekindle.distributed.collectives")
 local hooks = require("rekindle.hooks")
 local options = require("rekindle.options")
@@ -93,10 +92,11 @@ function Parallel.new(model, settings)
   return self
 end
 
----Gives every rank the first one's running statistics, as before an evaluation.
+---Gives every rank the first one's buffers, such as running statistics, as before an evaluation.
 function Parallel:shareBuffers()
-  for _, buffer in ipairs(buffers.of(self.model)) do
-    collectives.broadcast(buffer)
+  local buffers = world.size > 1 and self.model:namedBuffers() or {}
+  for _, name in ipairs(options.keys(buffers)) do
+    collectives.broadcast(buffers[name])
   end
 end
 

@@ -1,6 +1,5 @@
 ---The checkpoint: one .t7 table of numbers, strings and tensors, laid out in docs/training.md.
 ---Files of every earlier version must stay readable, and a spec holds one of each.
-local buffers = require("rekindle.buffers")
 local collectives = require("rekindle.distributed.collectives")
 local options = require("rekindle.options")
 local paths = require("paths")
@@ -9,36 +8,10 @@ local streams = require("rekindle.trainer.streams")
 local torch = require("torch")
 local world = require("rekindle.distributed.world")
 
----@class rekindle.Snapshot
----@field weights torch.Tensor
----@field buffers torch.Tensor[]
-
 local checkpoint = {}
 
 local FORMAT, VERSION = "rekindle.checkpoint", 1
 local PARTS = { "setup", "position", "model", "state", "config", "random", "history", "extra" }
-
----@param run rekindle.Run
----@return rekindle.Snapshot snapshot of the model's own tensors
-local function live(run)
-  return { weights = run.weights, buffers = buffers.of(run.model) }
-end
-
----A copy of what the model has learnt.
----@param run rekindle.Run
----@return rekindle.Snapshot
-function checkpoint.snapshot(run)
-  return require("nn.values").copy(nil, live(run))
-end
-
----@param run rekindle.Run
----@param snapshot rekindle.Snapshot
-function checkpoint.apply(run, snapshot)
-  run.weights:copy(snapshot.weights)
-  for i, buffer in ipairs(buffers.of(run.model)) do
-    buffer:resize(snapshot.buffers[i]:size()):copy(snapshot.buffers[i])
-  end
-end
 
 ---Refuses what could not be read back in safe mode, or without its class.
 ---@param value any
@@ -73,7 +46,7 @@ function checkpoint.save(run, path)
     version = VERSION,
     setup = run.setup,
     position = run.position,
-    model = live(run),
+    model = run.model:stateDict(),
     best = run.best,
     state = run.state,
     config = added,
@@ -122,7 +95,8 @@ end
 function checkpoint.restore(run, path)
   local saved = collectives.broadcast(world.rank == 1 and read(run, path) or nil)
   if not saved then return false end
-  checkpoint.apply(run, saved.model)
+  local fits, problem = pcall(run.model.loadStateDict, run.model, saved.model)
+  if not fits then refuse(path, "%s", problem) end
   run.position, run.history, run.best, run.state =
     saved.position, saved.history, saved.best, saved.state
   for key, value in pairs(saved.config) do

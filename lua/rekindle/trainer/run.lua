@@ -1,6 +1,5 @@
 ---A training run: its epochs, and what happens between the steps.
 local Parallel = require("rekindle.distributed.parallel")
-local buffers = require("rekindle.buffers")
 local checkpoint = require("rekindle.trainer.checkpoint")
 local collectives = require("rekindle.distributed.collectives")
 local evaluation = require("rekindle.trainer.evaluation")
@@ -14,6 +13,7 @@ local streams = require("rekindle.trainer.streams")
 local sys = require("sys")
 local tablex = require("pl.tablex")
 local torch = require("torch")
+local values = require("nn.values")
 local world = require("rekindle.distributed.world")
 local xlua = require("xlua")
 
@@ -37,7 +37,7 @@ local xlua = require("xlua")
 ---@field setup table<string, any> what a checkpoint must have in common with the run
 ---@field position rekindle.Position
 ---@field history rekindle.Record[]
----@field best? rekindle.Snapshot
+---@field best? nn.StateDict
 ---@field package train rekindle.Loader
 ---@field package validation? rekindle.Loader
 ---@field package metrics string[]
@@ -49,16 +49,6 @@ Run.__index = Run
 
 ---Ranks must agree on the time, which costs a message, so they look at it only this often.
 local STEPS_PER_LOOK = 16
-
----@param model nn.Module
----@return integer hash of the sizes of the parameters and the number of buffers
-local function hash_of_shapes(model)
-  local hash = #buffers.of(model)
-  for _, weight in ipairs(model:parameters()) do
-    hash = random.mix(hash, unpack(weight:size():totable()))
-  end
-  return hash
-end
 
 ---@param method function
 ---@return string
@@ -72,14 +62,12 @@ end
 ---@param settings table<string, any>
 ---@return rekindle.Run
 function Run.new(settings)
-  local parallel = Parallel.new(settings.model)
+  local parallel = Parallel.new(settings.model, { bucketBytes = settings.bucketBytes })
   local weights = parallel.weights
   if weights:dim() == 0 then options.fail("trainer.fit", "the model has no parameters") end
   local common = { size = settings.batchSize, workers = settings.workers, type = weights:type() }
   local order = { shuffle = settings.shuffle, seed = settings.seed, dropLast = settings.dropLast }
   local setup = tablex.union(order, {
-    parameters = weights:nElement(),
-    shapeHash = hash_of_shapes(settings.model),
     type = weights:type(),
     method = name_of(settings.method),
     samples = settings.train:size(),
@@ -189,7 +177,7 @@ function Run:train_epoch()
       at.loss, at.rate = loss / total, position.rate
       settings.onStep(at)
     end
-    if self:speaks() then
+    if settings.progress and self:speaks() then
       local rate = position.rate and ("  rate %.2e"):format(position.rate) or ""
       local note = ("loss %#.4g%s"):format(position.loss / position.samples, rate)
       xlua.progress(position.batch, self.train:size(), note)
@@ -231,7 +219,9 @@ function Run:end_epoch()
   local record = self:measure()
   table.insert(self.history, record)
   position.batch, position.loss, position.samples = 0, 0, 0
-  if record.best and settings.patience then self.best = checkpoint.snapshot(self) end
+  if record.best and settings.patience then
+    self.best = values.copy(self.best, self.model:stateDict())
+  end
   self:say("%s", report.line(record, settings.epochs, self.metrics))
   if settings.onEpoch then settings.onEpoch(record) end
   if settings.folder and world.rank == 1 then
@@ -255,7 +245,7 @@ function Run:complete()
     self:end_epoch()
   end
   if self.best and self.settings.patience then
-    checkpoint.apply(self, self.best)
+    self.model:loadStateDict(self.best)
     self:say("keeping the weights of epoch %d, the best", self:best_record().epoch)
   end
   self.model:evaluate()

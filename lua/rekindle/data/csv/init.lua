@@ -42,6 +42,8 @@ local RULES = {
 ---@field settings table<string, any>
 ---@field labels? table<string|number, integer> classes, numbered as given or as first seen
 ---@field label_count integer
+---@field spellings table<string, string> of the classes, by their lower case
+---@field spool userdata
 local Reading = {}
 Reading.__index = Reading
 
@@ -85,7 +87,7 @@ function Reading:number(row, column)
   end
   local advice = not self.numeric[column] and ": name the column in ignore"
     or numbers.is_number(cell) and (" with the decimal mark '%s'"):format(self.decimal)
-  return self:fail(row, column, "'%s' is not a number%s", cell:sub(1, 80), advice or "") --[[@as any]]
+  return self:fail(row, column, "'%.80s' is not a number%s", cell, advice or "") --[[@as any]]
 end
 
 ---@param row rekindle.Row
@@ -102,6 +104,13 @@ function Reading:class(row, column)
     if type(self.settings.classes) == "table" then
       self:fail(row, column, "'%s' is none of the classes", cell)
     end
+    -- Single letters differ by their case, as in a set of handwritten ones.
+    local gist = #cell > 1 and cell:lower():gsub("%.$", "") or cell
+    if self.spellings[gist] then
+      local message = "is '%s' the class '%s'? Spell them alike, or list both in classes"
+      self:fail(row, column, message, cell, self.spellings[gist])
+    end
+    self.spellings[gist] = cell
     self.label_count = self.label_count + 1
     labels[label] = self.label_count
   end
@@ -185,7 +194,7 @@ return function(path, given)
   local settings, file = options.read("data.csv", given, RULES), File.open(path)
   local reading = setmetatable(layout.find(file, settings), Reading) --[[@as rekindle.Reading]]
   local inputs, targets, wanted = #reading.inputs, #reading.targets, settings.classes
-  reading.file, reading.settings, reading.label_count = file, settings, 0
+  reading.file, reading.settings, reading.label_count, reading.spellings = file, settings, 0, {}
   if wanted and targets ~= 1 then options.fail("data.csv", "classes needs one target column") end
   if wanted or wanted == nil and targets == 1 and reading.numeric[reading.targets[1]] == false then
     reading.labels = type(wanted) == "table" and tablex.index_map(wanted) or {}

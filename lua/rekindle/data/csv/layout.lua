@@ -8,6 +8,7 @@ local rows = require("rekindle.data.csv.rows")
 ---@field header? rekindle.Row
 ---@field first_line integer of the data
 ---@field width integer
+---@field is_padded? boolean whether an empty last column may have gone unseen
 ---@field inputs integer[]
 ---@field targets integer[]
 ---@field numeric boolean[] whether each column holds mostly numbers
@@ -126,7 +127,9 @@ local function resolve(file, found, wanted)
   for i, name in ipairs(as_list(wanted)) do
     if type(name) == "number" then
       columns[i] = name < 0 and found.width + 1 + name or name
-      if columns[i] < 1 or columns[i] > found.width or name % 1 ~= 0 then
+      if name < 0 and found.is_padded then
+        file:fail("the rows end with an empty cell, so column %d is unclear: count from 1", name)
+      elseif columns[i] < 1 or columns[i] > found.width or name % 1 ~= 0 then
         file:fail("there is no column %s among %d", name, found.width)
       end
     elseif not header then
@@ -187,7 +190,8 @@ function layout.find(file, settings)
   if head:find("^PK\3\4") or head:find("^\208\207\17\224") then
     file:fail("it is a workbook or an archive: save it as CSV")
   elseif head:find("%z") then
-    file:fail("line 1: it is UTF-16, or is not text: save it as CSV in UTF-8")
+    local line = select(2, head:match("^%Z*"):gsub("\n", "")) + 1
+    file:fail("line %d has a zero byte, as in UTF-16: save it as CSV in UTF-8", line)
   end
   local delimiter = settings.delimiter or rows.delimiter(file)
   local sample = rows.sample(file, delimiter)
@@ -202,6 +206,7 @@ function layout.find(file, settings)
     first_line = first_line,
     width = header and #header or rows.usual_width(sample),
     numeric = numeric,
+    is_padded = not header and sample[#sample].is_padded,
   }
   found.targets = resolve(file, found, settings.target)
   found.inputs = settings.inputs and resolve(file, found, settings.inputs)

@@ -6,6 +6,7 @@ local numbers = require("rekindle.data.csv.numbers")
 ---@class rekindle.Row
 ---@field [integer] string
 ---@field line integer
+---@field is_padded? boolean whether it had any
 
 local rows = {}
 
@@ -24,7 +25,7 @@ local function tidy(row)
     end
   end
   while row[#row] == "" do
-    row[#row] = nil
+    row[#row], row.is_padded = nil, true
   end
   return #row > 0
 end

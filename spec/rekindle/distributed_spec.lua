@@ -1,0 +1,161 @@
+local distributed = require("rekindle.distributed")
+local files = require("spec.support.files")
+local paths = require("paths")
+local shell = require("spec.support.shell")
+local torch = require("torch")
+local training = require("spec.support.training")
+
+describe("rekindle.distributed without a launcher", function()
+  it("is one rank, whose operations change nothing", function()
+    assert.same({ 1, 1 }, { distributed.init() })
+    assert.same(
+      { 3, "a", { 5 } },
+      { distributed.sum(3), distributed.broadcast("a"), distributed.gather(5) }
+    )
+    assert.is_nil(package.loaded["rekindle.mpi"])
+  end)
+end)
+
+if not (package.searchpath("rekindle.mpi", package.cpath) and paths.findprogram("mpirun")) then
+  return pending("rekindle.distributed #mpi: Rekindle was built without MPI, or there is no mpirun")
+end
+
+-- Two ranks on this machine, over shared memory and the loopback interface.
+local MPIRUN = "OMP_NUM_THREADS=1 timeout 120 mpirun --allow-run-as-root --oversubscribe "
+  .. "--bind-to none --host localhost:2 -n 2 --mca btl self,vader --mca oob_tcp_if_include lo "
+  .. "--mca btl_vader_single_copy_mechanism none --mca odls_base_sigkill_timeout 0"
+
+local PRELUDE = [[
+local distributed, nn = require("rekindle.distributed"), require("nn")
+local training, folder = require("spec.support.training"), ...
+local trainer = require("rekindle.trainer")
+local function keep(value) torch.save(folder .. "/" .. distributed.rank(), value) end
+]]
+
+describe("rekindle.distributed on two ranks #mpi", function()
+  local folder
+
+  before_each(function()
+    folder = files.new_folder()
+  end)
+  after_each(function()
+    files.remove_folder(folder)
+  end)
+
+  local function launch(code, environment)
+    files.write(folder .. "/main.lua", PRELUDE .. code)
+    local command = (environment or "") .. MPIRUN .. " %s %s %s </dev/null; printf [$?]"
+    return files.shell(command, shell.th, folder .. "/main.lua", folder)
+  end
+
+  -- What each rank passed to `keep`.
+  local function results(...)
+    assert.equal("[0]", launch(...))
+    return torch.load(folder .. "/1"), torch.load(folder .. "/2")
+  end
+
+  local function assert_fails(message, output)
+    assert.matches(message, output, 1, true)
+    assert.is_nil(output:find("%[0%]$") or output:find("%[124%]$"), output)
+  end
+
+  it("sums, broadcasts and gathers, and refuses tensors that differ", function()
+    local first, second = results([[
+      local rank = distributed.init()
+      local column = torch.IntTensor(2, 2):fill(rank):select(2, 1)
+      keep({
+        distributed.sum(rank), distributed.sum(column):totable(),
+        distributed.broadcast(torch.Tensor({ rank }), 2)[1], distributed.gather({ "r" .. rank }),
+        select(2, pcall(distributed.sum, torch.FloatTensor(rank))),
+      })]])
+    local refusal = "distributed.sum: rank 1 has a torch.FloatTensor of 1 elements, but rank 2 "
+      .. "has a torch.FloatTensor of 2 elements"
+    assert.same({ 3, { 3, 3 }, 2, { { "r1" }, { "r2" } }, refusal }, first)
+    assert.same(first, second)
+  end)
+
+  it("matches one process on the doubled batch, from the first rank's weights", function()
+    local first, second = results([[
+      local rank = distributed.init()
+      local options = training.options({ batchSize = 4, clipNorm = 0.5 }, true)
+      options.model:getParameters():mul(rank)
+      keep(training.outcome(options))]])
+    assert.same(first, second)
+    local alone = training.outcome(training.options({ clipNorm = 0.5 }, true))
+    assert.near(0, training.gap(alone, first), 1e-12)
+  end)
+
+  it("sends buckets during backward, but only after the last write to them", function()
+    local outcome = results([[
+      local rank = distributed.init()
+      torch.manualSeed(1)
+      local a, b, c, d = nn.Linear(3, 3), nn.Linear(3, 3), nn.Linear(3, 3), nn.CAddTable()
+      local graph = nn.DAG()
+      graph:connect(b, c, d)
+      graph:connect(b, nn.Bottle(nn.Linear(3, 3)), d)
+      local model = nn.Sequential():add(a):add(a:clone("weight", "gradWeight"))
+      model:add(graph:setInput(b):setOutput(d)):add(b:clone("bias", "gradBias"))
+      local parallel = distributed.parallel(model, { bucketBytes = 16 })
+      local inputs, mpi, sent, early = torch.randn(2, 4, 3), require("rekindle.mpi"), 0, nil
+      parallel.gradients:zero()
+      for i = 1, 2 do model:backward(inputs[i], model:forward(inputs[i]) / 2) end
+      local expected, sum = parallel.gradients:clone(), mpi.sum
+      function mpi.sum(...) sent = sent + 1 return sum(...) end
+      function a:backward(...) early = sent return nn.Linear.backward(self, ...) end
+      parallel.gradients:zero()
+      parallel:backward(inputs[rank], model:forward(inputs[rank]):clone())
+      keep({ gap = expected:dist(parallel.gradients), early = early, sent = sent })]])
+    assert.near(0, outcome.gap, 1e-12)
+    assert.is_true(outcome.early > 0 and outcome.early < outcome.sent)
+  end)
+
+  it("ends when a rank is killed, and resumes to the same bits", function()
+    assert_fails(
+      "signal 9",
+      launch([[
+      local rank = distributed.init()
+      keep(training.outcome(training.options()))
+      trainer.fit(training.options({ folder = folder, checkpointSteps = 3, onStep = function(at)
+        if rank == 2 and at.step == 8 then training.kill_self() end
+      end }))]])
+    )
+    assert.equal(6, torch.load(folder .. "/checkpoint.t7").position.step)
+    local unbroken = torch.load(folder .. "/1")
+    assert.same(unbroken, (results([[
+      distributed.init()
+      keep(training.outcome(training.options({ folder = folder })))]])))
+  end)
+
+  it("ends with the layer's name when one rank meets a NaN", function()
+    assert_fails(
+      "NaN in the output of module 2 (nn.Log) on rank 2",
+      launch([[
+      local options = training.options({}, true)
+      options.model:insert(distributed.init() == 2 and nn.Log() or nn.Identity(), 2)
+      training.outcome(options)]])
+    )
+  end)
+
+  it("ends when a rank fails, leaves early or stalls", function()
+    local code = "if distributed.init(%s) == 2 then %s end distributed.barrier()"
+    assert_fails("rank 2 of 2 failed", launch(code:format("", "error('broken')")))
+    assert_fails("rank 2 ended while rank 1 was waiting", launch(code:format("", "return")))
+    assert_fails("timeout of 0.2 s", launch(code:format("{ timeout = 0.2 }", "sys.sleep(200)")))
+  end)
+
+  it("gives each rank its own device, whose tensors can travel by way of the host", function()
+    local stand_in = paths.concat(paths.install_prefix, "spec/hidden/?.so;;")
+    local first, second = results(
+      [[
+      require("cunn")
+      distributed.init({ nccl = false })
+      local options = training.options({ batchSize = 4 }, true)
+      options.model:cuda()
+      options.criterion:cuda()
+      keep({ cutorch.getDevice(), training.outcome(options) })]],
+      ("LUA_CPATH='%s' "):format(stand_in)
+    )
+    assert.same({ 1, 2 }, { first[1], second[1] })
+    assert.near(0, training.gap(training.outcome(training.options({}, true)), second[2]), 1e-4)
+  end)
+end)
