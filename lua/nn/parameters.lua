@@ -3,6 +3,10 @@ local torch = require("torch")
 
 local parameters = {}
 
+---The methods of a module that take its input and gradOutput to its parameters.
+parameters.ACCUMULATORS =
+  { "accGradParameters", "accUpdateGradParameters", "sharedAccUpdateGradParameters" }
+
 ---@class nn.Stretch a run of elements in a storage that one or more parameters cover
 ---@field first integer
 ---@field last integer

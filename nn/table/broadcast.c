@@ -3,7 +3,14 @@
 #include "base/heap.h"
 #include "ops/reduce.h"
 
+static bool are_alike(const rk_call *call) {
+    for (int i = 1; i < call->input_count; i++)
+        if (!rk_shape_equal(&call->inputs[i]->shape, &call->input->shape)) return false;
+    return true;
+}
+
 rk_status rk_shape_of_largest(const rk_call *call, rk_shape *output) {
+    if (are_alike(call)) return rk_shape_like_input(call, output);
     int lead = 0;
     for (int i = 1; i < call->input_count; i++)
         if (rk_count(call->inputs[i]) > rk_count(call->inputs[lead])) lead = i;
@@ -59,7 +66,8 @@ static rk_status run_enlarged(const rk_call *call, rk_status (*method)(const rk_
 
 rk_status rk_run_broadcast(const rk_call *call, rk_status (*method)(const rk_call *call)) {
     bool any = false;
-    for (int i = 0; i < call->input_count; i++) any |= is_smaller(call, i);
+    const int64_t count = rk_shape_count(&call->output_shape);
+    for (int i = 0; i < call->input_count; i++) any |= rk_count(call->inputs[i]) < count;
     if (!any) return method(call);
     RK_AUTO_FREE enlarged *parts = NULL;
     RK_TRY(RK_NEW(&parts, call->input_count));

@@ -1,6 +1,7 @@
 ---Containers of one module that change how it is called.
 local check = require("nn.check")
 local define = require("nn.define")
+local parameters = require("nn.parameters")
 local torch = require("torch")
 local values = require("nn.values")
 
@@ -33,11 +34,7 @@ end
 ---@param class table
 ---@param adapt fun(self: any, input: any, gradOutput: any): any, any what the module receives
 local function define_accumulation(class, adapt)
-  for _, method in ipairs({
-    "accGradParameters",
-    "accUpdateGradParameters",
-    "sharedAccUpdateGradParameters",
-  }) do
+  for _, method in ipairs(parameters.ACCUMULATORS) do
     class[method] = function(self, input, gradOutput, factor)
       input, gradOutput = adapt(self, input, gradOutput)
       self:rethrowErrors(self.modules[1], 1, method, input, gradOutput, factor or 1)

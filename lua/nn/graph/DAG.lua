@@ -3,6 +3,7 @@ local Plan = require("nn.graph.Plan")
 local Wiring = require("nn.graph.Wiring")
 local describe = require("nn.graph.describe")
 local drawing = require("nn.graph.drawing")
+local parameters = require("nn.parameters")
 local torch = require("torch")
 
 ---A module's position in `modules`, or any nesting of tables of them.
@@ -333,11 +334,7 @@ function DAG:updateGradInput(input, gradOutput)
   return self.gradInput
 end
 
-for _, method in ipairs({
-  "accGradParameters",
-  "accUpdateGradParameters",
-  "sharedAccUpdateGradParameters",
-}) do
+for _, method in ipairs(parameters.ACCUMULATORS) do
   ---@type graph.native.Method
   local function visit(module, input, gradient, scale)
     module[method](module, input, gradient, scale)

@@ -5,6 +5,7 @@ local define = require("nn.define")
 local describe = require("nn.graph.describe")
 local nn = require("nn.package")
 local padded = require("nn.sequences.padded")
+local parameters = require("nn.parameters")
 local torch = require("torch")
 local values = require("nn.values")
 
@@ -77,11 +78,7 @@ function Factor:__init(module, factor)
   self.factor = check.number(self, "the factor", factor)
 end
 
-for _, method in ipairs({
-  "accGradParameters",
-  "accUpdateGradParameters",
-  "sharedAccUpdateGradParameters",
-}) do
+for _, method in ipairs(parameters.ACCUMULATORS) do
   Factor[method] = function(self, input, gradOutput, scale)
     if self.factor == 0 then return end
     Decorator[method](self, input, gradOutput, (scale or 1) * self.factor)

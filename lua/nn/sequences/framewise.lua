@@ -4,6 +4,7 @@ local check = require("nn.check")
 local common = require("nn.reshaping.common")
 local nn = require("nn.package")
 local padded = require("nn.sequences.padded")
+local parameters = require("nn.parameters")
 local torch = require("torch")
 
 ---The one layout of the padded batches in a value.
@@ -132,11 +133,7 @@ for _, method in ipairs({ "updateGradInput", "backward" }) do
   end
 end
 
-for _, method in ipairs({
-  "accGradParameters",
-  "accUpdateGradParameters",
-  "sharedAccUpdateGradParameters",
-}) do
+for _, method in ipairs(parameters.ACCUMULATORS) do
   Framewise[method] = function(self, input, gradOutput, scale)
     call_back(self, method, input, gradOutput, scale)
   end
