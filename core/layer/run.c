@@ -68,7 +68,7 @@ static rk_status check_type(const rk_call *call, const rk_tensor *tensor, const 
                    RK_TYPE_NAME(model), name, RK_TYPE_NAME(tensor));
 }
 
-static rk_status check_call(rk_call *call) {
+rk_status rk_run_check(rk_call *call) {
     const rk_layer *layer = call->layer;
     RK_TRY(rk_run_shape(call));
     RK_EACH_SLOT(i, layer->params) {
@@ -83,7 +83,7 @@ static rk_status check_call(rk_call *call) {
     return layer->input_types == RK_INPUT_ANY ? RK_OK : rk_check_real(rk_output_model(call));
 }
 
-static rk_status check_gradients(rk_call *call) {
+rk_status rk_run_check_gradients(rk_call *call) {
     RK_EACH_SLOT(i, call->layer->params) {
         const rk_param *slot = &call->layer->params[i];
         const rk_tensor *param = call->param[i];
@@ -102,9 +102,7 @@ static rk_status check_gradients(rk_call *call) {
     return RK_OK;
 }
 
-/* Scripts pass gradients flattened or regrouped. Sizes that are merely in another order are a
- * mistake. */
-static bool is_regrouping(const rk_shape *a, const rk_shape *b) {
+bool rk_is_regrouping(const rk_shape *a, const rk_shape *b) {
     const rk_shape left = rk_shape_squeezed(a), right = rk_shape_squeezed(b);
     return rk_shape_count(a) == rk_shape_count(b) &&
            (left.ndim != right.ndim || rk_shape_equal(&left, &right));
@@ -153,7 +151,7 @@ static rk_status place_grad_inputs(const rk_call *call) {
 
 rk_status rk_run_forward(rk_call *call) {
     const rk_layer *layer = call->layer;
-    RK_TRY(check_call(call));
+    RK_TRY(rk_run_check(call));
     RK_TRY(place_output(call));
     RK_TRY(layer->update_output(call));
     if (layer->backward_reads & RK_READS_OUTPUT) rk_tensor_keep(call->output);
@@ -164,10 +162,9 @@ rk_status rk_run_forward(rk_call *call) {
 
 /* ---- Backward ---- */
 
-static rk_status run_methods(rk_call *call, bool accumulate, double scale) {
+rk_status rk_run_gradients(const rk_call *call, bool accumulate, double scale) {
     const rk_layer *layer = call->layer;
     const bool propagate = call->grad_inputs != NULL;
-    if (propagate) RK_TRY(place_grad_inputs(call));
     const bool lacking =
         (propagate && !layer->update_grad_input) || (accumulate && !layer->acc_grad_parameters);
     if (layer->backward && (lacking || (propagate && accumulate)))
@@ -176,6 +173,11 @@ static rk_status run_methods(rk_call *call, bool accumulate, double scale) {
     /* First, since a layer that works in place overwrites grad_output. */
     if (accumulate) RK_TRY(layer->acc_grad_parameters(call, scale));
     return propagate ? layer->update_grad_input(call) : RK_OK;
+}
+
+static rk_status run_methods(const rk_call *call, bool accumulate, double scale) {
+    if (call->grad_inputs) RK_TRY(place_grad_inputs(call));
+    return rk_run_gradients(call, accumulate, scale);
 }
 
 static rk_status check_forward_ran(const rk_call *call) {
@@ -221,12 +223,12 @@ static rk_status run_on_stand_ins(const rk_call *given, bool accumulate, double 
 rk_status rk_run_backward(rk_call *call, bool accumulate, double scale) {
     const rk_layer *layer = call->layer;
     const rk_shape *shape = &call->output_shape;
-    RK_TRY(check_call(call));
+    RK_TRY(rk_run_check(call));
     call->grad_input = call->grad_inputs ? call->grad_inputs[0] : NULL;
     accumulate &= layer->params[0].field != NULL;
     if (!accumulate && !call->grad_input) return RK_OK;
     if (accumulate)
-        RK_TRY(check_gradients(call));
+        RK_TRY(rk_run_check_gradients(call));
     else
         for (int i = 0; i < RK_MAX_PARAMS; i++) call->grad_param[i] = NULL;
 
@@ -234,7 +236,7 @@ rk_status rk_run_backward(rk_call *call, bool accumulate, double scale) {
     if (!layer->is_criterion) {
         RK_TRY(check_type(call, call->grad_output, "gradOutput"));
         usable = rk_shape_equal(&call->grad_output->shape, shape);
-        if (!usable && !is_regrouping(&call->grad_output->shape, shape))
+        if (!usable && !rk_is_regrouping(&call->grad_output->shape, shape))
             return rk_fail(RK_ERROR_SHAPE,
                            "expected a gradOutput of size %s for an input of %s, got %s",
                            RK_SIZES(shape), RK_SIZES(call->input), RK_SIZES(call->grad_output));

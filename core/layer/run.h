@@ -39,4 +39,19 @@ rk_status rk_run_forward(rk_call *call);
  * times the parameters' gradients. */
 rk_status rk_run_backward(rk_call *call, bool accumulate, double scale);
 
+/* ---- The parts, for a plan, which checks once and places the results itself ---- */
+
+/* rk_run_shape, and the checks of the types. A transient buffer may be NULL. */
+rk_status rk_run_check(rk_call *call);
+
+/* Checks the parameters' gradients, and sizes any that is empty. */
+rk_status rk_run_check_gradients(rk_call *call);
+
+/* Whether a gradient of one shape serves for the other. Scripts pass gradients flattened or
+ * regrouped, but sizes that are merely in another order are a mistake. */
+bool rk_is_regrouping(const rk_shape *a, const rk_shape *b);
+
+/* Calls the backward methods that `grad_inputs` and `accumulate` ask for. */
+rk_status rk_run_gradients(const rk_call *call, bool accumulate, double scale);
+
 #endif

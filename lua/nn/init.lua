@@ -18,5 +18,6 @@ require("nn.reshaping")
 require("nn.sequences")
 require("nn.shapes")
 require("nn.devices")
+require("nn.compile")
 
 return nn

@@ -11,5 +11,6 @@ require("nngraph.adapters")
 require("nngraph.syntax")
 require("nngraph.gModule")
 require("nngraph.inspect")
+require("nngraph.compiling")
 
 return nngraph

@@ -1,4 +1,5 @@
 /* nn.Linear: output = input weight' + bias, for one vector or a batch of them. */
+#include "device/fused_kernels.h"
 #include "layer/layer.h"
 #include "ops/reduce.h"
 
@@ -28,7 +29,18 @@ static rk_tensor as_rows(const rk_tensor *x) {
     return x->ndim == 1 ? rk_unsqueezed(x, 0) : *x;
 }
 
+/* The products take strided operands as they are, where the one kernel would have them copied. */
+static bool suits_one_kernel(const rk_call *call) {
+    return rk_has_kernel(call->input, rk_kernel_dense) && rk_is_contiguous(call->input) &&
+           rk_is_contiguous(call->param[WEIGHT]);
+}
+
 static rk_status update_output(const rk_call *call) {
+    if (suits_one_kernel(call))
+        return rk_launch(rk_kernel_dense,
+                         &(rk_task){call->input->dtype,
+                                    {call->output},
+                                    {call->input, call->param[WEIGHT], call->param[BIAS]}});
     const rk_tensor input = as_rows(call->input), weight = rk_transposed(call->param[WEIGHT], 0, 1);
     rk_tensor output = as_rows(call->output);
     if (call->param[BIAS]) {
@@ -50,6 +62,18 @@ static rk_status acc_grad_parameters(const rk_call *call, double scale) {
     RK_TRY(rk_matmul(call->grad_param[WEIGHT], 1, scale, &by_unit, &input));
     if (!call->param[BIAS]) return RK_OK;
     return rk_sum_into(call->grad_param[BIAS], true, scale, RK_EXPR(copy, .x = &grad_output));
+}
+
+static rk_status backward(const rk_call *call, double scale) {
+    if (suits_one_kernel(call))
+        return rk_launch(
+            rk_kernel_dense_grad,
+            &(rk_task){call->input->dtype,
+                       {call->grad_input, call->grad_param[WEIGHT], call->grad_param[BIAS]},
+                       {call->input, call->grad_output, call->param[WEIGHT]},
+                       &(rk_dense_args){scale}});
+    RK_TRY(update_grad_input(call));
+    return acc_grad_parameters(call, scale);
 }
 
 static rk_status initialize(const rk_call *call) {
@@ -75,6 +99,7 @@ static const rk_layer linear = {
     .update_output = update_output,
     .update_grad_input = update_grad_input,
     .acc_grad_parameters = acc_grad_parameters,
+    .backward = backward,
     .initialize = initialize,
 };
 

@@ -1,5 +1,6 @@
-/* Batch normalisation of each channel, over the batch and any dimensions after the channels. */
-#include "device/kernels.h"
+/* Batch normalisation of each channel, over the batch and any dimensions after the channels.
+ * Plans also use a rectified form, which adds its second input, if any, and then applies ReLU. */
+#include "device/fused_kernels.h"
 #include "layer/layer.h"
 #include "ops/copy.h"
 
@@ -8,6 +9,7 @@
 enum { WEIGHT, BIAS };
 enum { DIMS, TRAIN, MOMENTUM, EPSILON, CHANNELS, AFFINE };
 enum { RUNNING_MEAN, RUNNING_VARIANCE, MEAN, INVERSE_DEVIATION };
+enum { PLAIN, RECTIFIED };
 
 /* Evaluation also takes one sample without the batch's dimension. */
 static int channel_dim(const rk_call *call) {
@@ -56,12 +58,14 @@ static rk_status update_output(const rk_call *call) {
     RK_TRY(rk_own(buffer[MEAN], RK_SHAPE(shape.size[1])));
     RK_TRY(rk_own(buffer[INVERSE_DEVIATION], RK_SHAPE(shape.size[1])));
     rk_tensor y = rk_reshaped(call->output, &shape);
-    return rk_launch(rk_kernel_batch_norm,
+    const bool rectifies = call->layer->variant == RECTIFIED;
+    return rk_launch(rectifies ? rk_kernel_rectified_norm : rk_kernel_batch_norm,
                      &(rk_task){
                          .type = y.dtype,
                          .out = {&y, buffer[MEAN], buffer[INVERSE_DEVIATION], buffer[RUNNING_MEAN],
                                  buffer[RUNNING_VARIANCE]},
-                         .in = {&x, call->param[WEIGHT], call->param[BIAS]},
+                         .in = {&x, call->param[WEIGHT], call->param[BIAS],
+                                call->input_count > 1 ? call->inputs[1] : NULL},
                          .args = &args,
                      });
 }
@@ -77,14 +81,17 @@ static rk_status backward(const rk_call *call, double scale) {
     RK_TRY(rk_conform(&x, call->input, &shape));
     RK_TRY(rk_conform(&dy, call->grad_output, &shape));
     rk_tensor dx = rk_reshaped(call->grad_input ? call->grad_input : &x, &shape);
-    return rk_launch(rk_kernel_batch_norm_grad,
-                     &(rk_task){
-                         .type = x.dtype,
-                         .out = {call->grad_input ? &dx : NULL, call->grad_param[WEIGHT],
-                                 call->grad_param[BIAS]},
-                         .in = {&x, &dy, mean, inverse, call->param[WEIGHT]},
-                         .args = &args,
-                     });
+    const bool rectifies = call->layer->variant == RECTIFIED;
+    rk_tensor *dresidual = call->grad_input && call->input_count > 1 ? call->grad_inputs[1] : NULL;
+    return rk_launch(
+        rectifies ? rk_kernel_rectified_norm_grad : rk_kernel_batch_norm_grad,
+        &(rk_task){
+            .type = x.dtype,
+            .out = {call->grad_input ? &dx : NULL, call->grad_param[WEIGHT], call->grad_param[BIAS],
+                    dresidual},
+            .in = {&x, &dy, mean, inverse, call->param[WEIGHT], rectifies ? call->output : NULL},
+            .args = &args,
+        });
 }
 
 static rk_status make_filled(rk_tensor *tensor, const rk_call *call, double value) {
@@ -131,4 +138,21 @@ static const rk_layer batch_norm = {
     .initialize = initialize,
 };
 
-RK_REGISTER_LAYERS(&batch_norm)
+static rk_status infer_rectified_shape(const rk_call *call, rk_shape *output) {
+    if (call->input_count > 2 ||
+        rk_count(call->inputs[call->input_count - 1]) != rk_count(call->input))
+        return rk_fail(RK_ERROR_SHAPE, "expected at most one residual, as large as the input");
+    return infer_shape(call, output);
+}
+
+RK_AT_LOAD void register_norms(void) {
+    static rk_layer rectified;
+    rectified = batch_norm;
+    rectified.name = "RectifiedBatchNormalization";
+    rectified.variant = RECTIFIED;
+    rectified.takes_list = true;
+    rectified.backward_reads |= RK_READS_OUTPUT;
+    rectified.infer_shape = infer_rectified_shape;
+    rk_layer_register(&batch_norm);
+    rk_layer_register(&rectified);
+}

@@ -24,4 +24,66 @@ function native.shapes_device() end
 ---@return number
 function native.shapes_operations() end
 
+---The forward pass of a criterion written in C, which returns its loss as a tensor.
+---@param layer string
+---@return fun(criterion: table, input: any, target: any): torch.Tensor
+function native.loss_method(layer) end
+
+-- Programs: core/plan/program.h describes them. Values and operations count from 1.
+
+---@class nn.native.Arena
+---@class nn.native.Program
+
+---@return nn.native.Arena
+function native.arena() end
+
+---@param arena nn.native.Arena
+---@param wants boolean[] for each input, whether its gradient is read
+---@param operations integer how many will be added
+---@param outputs integer[]
+---@param keeps boolean whether a backward pass is expected
+---@return nn.native.Program
+function native.program(arena, wants, operations, outputs, keeps) end
+
+---@param layer string
+---@return fun(module: table, program: nn.native.Program, sources: integer[], propagates: boolean, region: integer) add
+---@return string[] fields that `add` reads
+---@return string[] lists those others that hold sizes
+---@return boolean takes_list
+---@return boolean learns
+function native.lowering(layer) end
+
+---Fills `outputs`, reusing the tensors that it holds.
+---@param program nn.native.Program
+---@param inputs any[]
+---@param outputs torch.Tensor[]
+---@return string? failure
+---@return integer? operation at which it failed, or 0
+function native.forward(program, inputs, outputs) end
+
+---Fills `grad_inputs`, with false where there is none.
+---@param program nn.native.Program
+---@param grad_outputs any[]
+---@param grad_inputs (torch.Tensor|false)[]
+---@param scale? number nil to leave the parameters' gradients alone
+---@return string? failure
+---@return integer? operation
+function native.backward(program, grad_outputs, grad_inputs, scale) end
+
+---@class nn.native.PlanNode empty if another has absorbed it
+---@field operations integer[]
+---@field sources integer[]
+
+---@class nn.native.Plan
+---@field values {shape: string, home: string, place: integer?}[]
+---@field nodes nn.native.PlanNode[]
+---@field steps {pass: string, node: integer?, op: string?, chained: integer, reads: integer[], writes: integer[]}[]
+---@field arena_bytes integer
+---@field bytes integer with the layers' buffers and the results
+---@field plans_made integer
+
+---@param program nn.native.Program
+---@return nn.native.Plan? latest
+function native.plan(program) end
+
 return native

@@ -1,4 +1,4 @@
-/* Batch normalisation and its gradients.
+/* Batch normalisation and its gradients, alone or with a residual and ReLU.
  *
  * Channels are taken a strip at a time, so that the pass that writes a strip finds it still in the
  * cache after the pass that sums it. A strip is as many channels as fit in WIDTH columns, or one
@@ -108,10 +108,18 @@ static void measure(const rk_task *task, const strip *s) {
     }
 }
 
-static void normalise_channels(const void *context, int64_t begin, int64_t end) {
-    const rk_task *task = context;
+RK_INLINE element normalised(const factors *f, int64_t column, element x) {
+    return (x - f->centre[column]) * f->slope[column] + f->shift[column];
+}
+
+RK_INLINE element rectified(element value) {
+    return value <= 0 ? 0 : value;
+}
+
+RK_INLINE void normalise(const rk_task *task, int64_t begin, int64_t end, bool rectifies) {
     const rk_batch_norm_args *args = task->args;
     const element *x = rk_data(task->in[0]);
+    const element *residual = rectifies ? rk_data(task->in[3]) : NULL;
     element *y = rk_data(task->out[Y]);
     factors f = {0};
     for (strip s = strip_before(task->in[0], begin); next_strip(&s, end);) {
@@ -125,19 +133,40 @@ static void normalise_channels(const void *context, int64_t begin, int64_t end) 
                         entry(task->out[INVERSE_DEVIATION], c, 1) * entry(task->in[1], c, 1));
             set_columns(f.shift, &s, c, entry(task->in[2], c, 0));
         }
-        FOR_EACH_ELEMENT(&s, y[i] = (x[i] - f.centre[j]) * f.slope[j] + f.shift[j])
+        if (residual) {
+            FOR_EACH_ELEMENT(&s, y[i] = rectified(normalised(&f, j, x[i]) + residual[i]))
+        } else if (rectifies) {
+            FOR_EACH_ELEMENT(&s, y[i] = rectified(normalised(&f, j, x[i])))
+        } else {
+            FOR_EACH_ELEMENT(&s, y[i] = normalised(&f, j, x[i]))
+        }
     }
+}
+
+static void normalise_channels(const void *task, int64_t begin, int64_t end) {
+    normalise(task, begin, end, false);
+}
+
+static void rectify_channels(const void *task, int64_t begin, int64_t end) {
+    normalise(task, begin, end, true);
 }
 
 static void add_to_entry(rk_tensor *per_channel, int64_t channel, double value) {
     set_entry(per_channel, channel, entry(per_channel, channel, 0) + value);
 }
 
+RK_INLINE element passed(element y, element dy) {
+    return y > 0 ? dy : 0;
+}
+
 static void differentiate_channels(const void *context, int64_t begin, int64_t end) {
     const rk_task *task = context;
     const rk_batch_norm_args *args = task->args;
     const element *x = rk_data(task->in[0]), *dy = rk_data(task->in[1]);
+    const element *y = rk_data(task->in[5]);
     element *dx = rk_data(task->out[0]);
+    element *inner = task->out[3] ? rk_data(task->out[3]) : dx; /* what passes the ReLU */
+    const element *g = y ? inner : dy;
     factors f = {0};
     sums totals;
     for (strip s = strip_before(task->in[0], begin); next_strip(&s, end);) {
@@ -145,7 +174,12 @@ static void differentiate_channels(const void *context, int64_t begin, int64_t e
         for (int64_t c = s.first; c < s.first + s.channels; c++)
             set_columns(f.centre, &s, c, entry(task->in[2], c, 0));
         clear_sums(&totals, &s);
-        if (args->training || task->out[1] || task->out[2]) {
+        if (y && inner) {
+            FOR_EACH_ELEMENT(
+                &s, add_term(&totals, j, inner[i] = passed(y[i], dy[i]), x[i] - f.centre[j]))
+        } else if (y) {
+            FOR_EACH_ELEMENT(&s, add_term(&totals, j, passed(y[i], dy[i]), x[i] - f.centre[j]))
+        } else if (args->training || task->out[1] || task->out[2]) {
             FOR_EACH_ELEMENT(&s, add_term(&totals, j, dy[i], x[i] - f.centre[j]))
         }
         for (int64_t c = s.first; c < s.first + s.channels; c++) {
@@ -160,10 +194,10 @@ static void differentiate_channels(const void *context, int64_t begin, int64_t e
             set_columns(f.slope, &s, c, dweight * inverse / count);
         }
         if (dx && args->training) {
-            FOR_EACH_ELEMENT(&s, dx[i] = (dy[i] - f.shift[j] - (x[i] - f.centre[j]) * f.slope[j]) *
+            FOR_EACH_ELEMENT(&s, dx[i] = (g[i] - f.shift[j] - (x[i] - f.centre[j]) * f.slope[j]) *
                                          f.gain[j])
         } else if (dx) {
-            FOR_EACH_ELEMENT(&s, dx[i] = dy[i] * f.gain[j])
+            FOR_EACH_ELEMENT(&s, dx[i] = g[i] * f.gain[j])
         }
     }
 }
@@ -182,5 +216,15 @@ static rk_status batch_norm_grad(const rk_task *task) {
     return share_channels(task, differentiate_channels);
 }
 
+static rk_status rectified_norm(const rk_task *task) {
+    return share_channels(task, rectify_channels);
+}
+
+static rk_status rectified_norm_grad(const rk_task *task) {
+    return batch_norm_grad(task);
+}
+
+RK_CPU_KERNEL(rectified_norm)
+RK_CPU_KERNEL(rectified_norm_grad)
 RK_CPU_KERNEL(batch_norm)
 RK_CPU_KERNEL(batch_norm_grad)

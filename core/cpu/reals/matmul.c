@@ -11,29 +11,18 @@
 enum { LEAST_BLAS_SIDE = 128, LEAST_BLAS_VOLUME = 1 << 26, ROW_UNIT = 12 };
 
 typedef struct job {
-    const rk_task *task;
-    int64_t row_parts, column_parts; /* of each product */
+    product first;
+    int64_t batch, a_step, b_step, c_step; /* from each product to the next */
+    int64_t row_parts, column_parts;       /* of each product */
     rk_workspace space;
 } job;
 
-static matrix matrix_of(const rk_tensor *x, int64_t index) {
-    return (matrix){(element *)rk_data(x) + index * x->stride[0], x->stride[1], x->stride[2]};
-}
-
-static product product_of(const rk_task *task, int64_t index) {
-    const rk_matmul_args *args = task->args;
-    const rk_tensor *c = task->out[0];
-    return (product){
-        .rows = c->size[1],
-        .columns = c->size[2],
-        .depth = task->in[0]->size[2],
-        .a = matrix_of(task->in[0], index),
-        .b = matrix_of(task->in[1], index),
-        .c = (element *)rk_data(c) + index * c->stride[0],
-        .c_row = c->stride[1],
-        .alpha = args->alpha,
-        .beta = args->beta,
-    };
+static product product_of(const job *work, int64_t index) {
+    product p = work->first;
+    p.a.data += index * work->a_step;
+    p.b.data += index * work->b_step;
+    p.c += index * work->c_step;
+    return p;
 }
 
 static int64_t leading_size(matrix m) {
@@ -67,7 +56,7 @@ static void multiply_parts(const void *context, int64_t begin, int64_t end) {
     for (int64_t unit = begin; unit < end; unit++) {
         const int64_t down = unit / work->column_parts % work->row_parts;
         const int64_t across = unit % work->column_parts;
-        product p = product_of(work->task, unit / work->column_parts / work->row_parts);
+        product p = product_of(work, unit / work->column_parts / work->row_parts);
         const int64_t i = start_of_part(p.rows, ROW_UNIT, down, work->row_parts);
         const int64_t j = start_of_part(p.columns, PANEL, across, work->column_parts);
         p.rows = start_of_part(p.rows, ROW_UNIT, down + 1, work->row_parts) - i;
@@ -86,31 +75,59 @@ static int64_t cost_of(const product *p) {
     return rk_truncate((rows * columns / (2 * LANES) + (rows + columns) / 2) * (double)p->depth);
 }
 
-static rk_status matmul(const rk_task *task) {
-    const int64_t batch = task->out[0]->size[0];
-    product p = product_of(task, 0);
-    if (suits_blas(&p)) {
+RK_INLINE bool is_small(const product *p) {
+    return cost_of(p) < 2 * RK_GRAIN;
+}
+
+static rk_status multiply_batch(job *work) {
+    const product *p = &work->first;
+    const int64_t batch = work->batch;
+    if (suits_blas(p)) {
         for (int64_t index = 0; index < batch; index++) {
-            p = product_of(task, index);
-            multiply_by_blas(&p);
+            const product one = product_of(work, index);
+            multiply_by_blas(&one);
         }
-        return RK_OK;
-    }
-    const int64_t cost = cost_of(&p);
-    if (batch == 1 && cost < 2 * RK_GRAIN) {
-        multiply(&p);
         return RK_OK;
     }
     const int threads = rk_thread_count();
     const int64_t parts = batch >= 4 * threads || batch % threads == 0 ? 1 : threads;
-    const bool by_columns = p.columns >= parts * PANEL && (2 * p.columns >= p.rows);
-    job work = {task, by_columns ? 1 : parts, by_columns ? parts : 1};
-    if (wants_room(&p)) {
-        rk_workspace_add(&work.space.own_bytes, ROOM, sizeof(element));
-        RK_TRY(rk_workspace_reserve(&work.space));
+    const bool by_columns = p->columns >= parts * PANEL && (2 * p->columns >= p->rows);
+    work->row_parts = by_columns ? 1 : parts;
+    work->column_parts = by_columns ? parts : 1;
+    if (wants_room(p)) {
+        rk_workspace_add(&work->space.own_bytes, ROOM, sizeof(element));
+        RK_TRY(rk_workspace_reserve(&work->space));
     }
-    rk_parallel_for(batch * parts, cost / parts + 1, multiply_parts, &work);
+    rk_parallel_for(batch * parts, cost_of(p) / parts + 1, multiply_parts, work);
     return RK_OK;
+}
+
+rk_status multiply_on_threads(const product *p) {
+    if (!is_small(p)) return multiply_batch(&(job){*p, 1});
+    multiply(p);
+    return RK_OK;
+}
+
+static matrix matrix_of(const rk_tensor *x) {
+    return (matrix){rk_data(x), x->stride[1], x->stride[2]};
+}
+
+static rk_status matmul(const rk_task *task) {
+    const rk_matmul_args *args = task->args;
+    const rk_tensor *c = task->out[0], *a = task->in[0], *b = task->in[1];
+    const product p = {
+        .rows = c->size[1],
+        .columns = c->size[2],
+        .depth = a->size[2],
+        .a = matrix_of(a),
+        .b = matrix_of(b),
+        .c = rk_data(c),
+        .c_row = c->stride[1],
+        .alpha = args->alpha,
+        .beta = args->beta,
+    };
+    if (c->size[0] == 1) return multiply_on_threads(&p);
+    return multiply_batch(&(job){p, c->size[0], a->stride[0], b->stride[0], c->stride[0]});
 }
 
 RK_CPU_KERNEL(matmul)

@@ -36,6 +36,9 @@ typedef struct product {
 
 void multiply(const product *p) RK_PER_VARIANT(multiply);
 
+/* Shares a product without bias or room between the threads, or gives it to OpenBLAS. */
+rk_status multiply_on_threads(const product *p) RK_PER_VARIANT(multiply_on_threads);
+
 /* Whether it would use the room. */
 bool wants_room(const product *p) RK_PER_VARIANT(wants_room);
 

@@ -107,6 +107,15 @@ local function order_of(outline, container)
   return assert(native.sort(plan.graph))
 end
 
+---How a container is wired, and the order in which its nodes run.
+---@param container table
+---@return nn.graph.Outline
+---@return integer[]
+function drawing.outline(container)
+  local outline = assert(outliner_of(container))(container)
+  return outline, order_of(outline, container)
+end
+
 ---@class nn.graph.Place
 ---@field cluster? integer
 ---@field level integer

@@ -195,6 +195,21 @@ void rkl_read_module(lua_State *L, frame *state, bool forward) {
     call->output = read_result(L, layer->is_criterion ? LOSS : OUTPUT, call, dtype, forward);
 }
 
+void rkl_read_state(lua_State *L, frame *state) {
+    rk_call *call = &state->call;
+    const rk_layer *layer = call->layer = lua_touserdata(L, lua_upvalueindex(LAYER));
+    luaL_checkstack(L, UPVALUES + LUA_MINSTACK, layer->name);
+    read_settings(L, state);
+    RK_EACH_SLOT(i, layer->params) {
+        call->param[i] = read_tensor(L, PARAMS + i);
+    }
+    RK_EACH_SLOT(i, layer->buffers) {
+        if (!rk_buffer_is_transient(&layer->buffers[i]))
+            call->buffer[i] = read_tensor(L, BUFFERS + i);
+    }
+    rkl_read_grad_params(L, call);
+}
+
 void rkl_read_grad_params(lua_State *L, rk_call *call) {
     RK_EACH_SLOT(i, call->layer->params) {
         call->grad_param[i] = read_tensor(L, GRAD_PARAMS + i);

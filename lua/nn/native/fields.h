@@ -43,6 +43,9 @@ void rkl_push_field_names(lua_State *L, const rk_layer *layer);
  * output is left on top of the stack. */
 void rkl_read_module(lua_State *L, frame *state, bool forward);
 
+/* Reads only the settings, the parameters, their gradients and the state. */
+void rkl_read_state(lua_State *L, frame *state);
+
 void rkl_read_grad_params(lua_State *L, rk_call *call);
 
 /* Pushes gradInput, made to suit the input. If it is nil in a layer with parameters, it stays so

@@ -1,17 +1,30 @@
 /* nn.native: the methods of any layer or criterion, driven by its descriptor. */
 #include "device/shapes.h"
 #include "nn/native/fields.h"
+#include "nn/native/program.h"
 #include "ops/copy.h"
 
 enum { DEEPEST_NESTING = 100 };
 
-static int update_output(lua_State *L) {
-    frame state;
-    rk_call *call = &state.call;
-    rkl_read_module(L, &state, true);
+/* Leaves the output on top of the stack. */
+RK_INLINE void run_forward(lua_State *L, frame *state) {
+    rk_call *call = &state->call;
+    rkl_read_module(L, state, true);
     rk_status status = rk_run_forward(call);
     if (status != RK_OK && rkl_worth_retrying(L, status)) status = rk_run_forward(call);
     if (status != RK_OK) rkl_module_raise(L);
+}
+
+static int loss_tensor(lua_State *L) {
+    frame state;
+    run_forward(L, &state);
+    return 1;
+}
+
+static int update_output(lua_State *L) {
+    frame state;
+    const rk_call *call = &state.call;
+    run_forward(L, &state);
     if (!call->layer->is_criterion) return 1;
 
     double loss = 0;
@@ -84,6 +97,15 @@ static int methods(lua_State *L) {
     return 2;
 }
 
+static int loss_method(lua_State *L) {
+    const rk_layer *layer = NULL;
+    RKL_RUN(L, "nn", rk_layer_find(&layer, luaL_checkstring(L, 1)));
+    luaL_checkstack(L, UPVALUES + LUA_MINSTACK, layer->name);
+    rkl_push_field_names(L, layer);
+    lua_pushcclosure(L, loss_tensor, UPVALUES);
+    return 1;
+}
+
 /* Keeps the value on top of the stack. Objects such as modules are not looked into. */
 static void keep_value(lua_State *L, int depth) {
     const rk_tensor *tensor = rkl_to_tensor(L, -1);
@@ -128,6 +150,7 @@ static int shapes_operations(lua_State *L) {
 
 int luaopen_nn_native(lua_State *L) {
     static const luaL_Reg functions[] = {{"methods", methods},
+                                         {"loss_method", loss_method},
                                          {"keep", keep},
                                          {"assign", assign},
                                          {"shapes_device", shapes_device},
@@ -135,5 +158,6 @@ int luaopen_nn_native(lua_State *L) {
                                          {NULL, NULL}};
     lua_newtable(L);
     luaL_setfuncs(L, functions, 0);
+    rkl_add_program_functions(L);
     return 1;
 }

@@ -1,0 +1,74 @@
+/* The passes that build a plan, in the order in which they run, and what they share. */
+#ifndef RK_PLAN_PASSES_H
+#define RK_PLAN_PASSES_H
+
+#include "plan/plan.h"
+
+typedef rk_status rk_pass(rk_plan *plan);
+
+/* Makes a plan that has only its inputs, with room for all that the passes add. */
+rk_status rk_plan_start(rk_plan **plan, rk_program *program, const rk_tensor *const *inputs);
+
+/* Makes a node for each operation, checks it, and gives its value a shape and a type. */
+rk_pass rk_pass_shapes;
+
+/* Merges batch normalisation, an optional sum and ReLU, where the device has such a kernel. */
+rk_pass rk_pass_rectify;
+
+/* Moves a ReLU past the max pooling that reads it, where there is less to rectify. */
+rk_pass rk_pass_pool_first;
+
+/* Without a backward pass, puts a fixed normalisation into the weights of the layer before it. */
+rk_pass rk_pass_fold;
+
+/* Lists the steps of both passes, leaving out gradients that nobody reads. */
+rk_pass rk_pass_schedule;
+
+/* Drops the repeated steps whose results nobody reads. */
+rk_pass rk_pass_prune;
+
+/* Lets steps write straight into the ports, and lets maps overwrite operands that they outlive. */
+rk_pass rk_pass_share;
+
+/* Joins neighbouring maps of the host, so that they pass over memory once. */
+rk_pass rk_pass_chain;
+
+/* Gives each root a place in the arena that no other has while it lives. */
+rk_pass rk_pass_place;
+
+/* Sets `born` and `dies`. What backward reads of forward's values lasts past the final step, so
+ * that backward can run twice. The steps of a chain count as simultaneous. */
+void rk_plan_find_lifetimes(rk_plan *plan);
+
+/* Adds a root in the arena, of the type of `model`. */
+int rk_plan_add_value(rk_plan *plan, const rk_tensor *model, const rk_shape *shape);
+
+/* Room for `count` numbers, which start as RK_NONE. */
+int *rk_plan_take(rk_plan *plan, int count);
+
+/* The node that gives one of the program's values; NULL for an input. */
+static inline rk_plan_node *rk_node_of(const rk_plan *plan, int value) {
+    return value < plan->program->input_count ? NULL
+                                              : &plan->nodes[value - plan->program->input_count];
+}
+
+static inline int rk_value_of(const rk_plan *plan, const rk_plan_node *node) {
+    return plan->program->input_count + (int)(node - plan->nodes);
+}
+
+static inline const rk_operation *rk_operation_of(const rk_plan *plan, const rk_plan_node *node) {
+    return &plan->program->operations[node->operation];
+}
+
+#define RK_EACH_NODE(node, plan)                                                                   \
+    for (rk_plan_node *node = (plan)->nodes;                                                       \
+         (node) < (plan)->nodes + (plan)->program->operation_count; (node)++)
+
+/* The setting of that name; NULL if the layer has none. */
+rk_setting_value *rk_setting_named(rk_call *call, const char *field);
+
+/* Whether the node runs the layer of that name, or one of its family. */
+bool rk_node_is(const rk_plan_node *node, const char *name);
+bool rk_node_is_kin_of(const rk_plan_node *node, const char *name);
+
+#endif

@@ -1,0 +1,134 @@
+/* The passes that rewrite nodes. Each takes a node apart only if one edge alone reads it, and
+ * leaves the result under the number of the last value, which later nodes go on reading. */
+#include "device/fused_kernels.h"
+#include "plan/passes.h"
+
+/* The node that gives `reader` its source `i` and serves no other; else NULL. */
+static rk_plan_node *private_source(const rk_plan *plan, const rk_plan_node *reader, int i) {
+    rk_plan_node *source = rk_node_of(plan, reader->sources[i]);
+    if (!source || source->readers != 1) return NULL;
+    const bool together =
+        rk_operation_of(plan, source)->region == rk_operation_of(plan, reader)->region;
+    return together ? source : NULL;
+}
+
+static bool is_relu(const rk_plan_node *node) {
+    return node && node->form == RK_FORM_POINTWISE && node->formula.op == rk_op_threshold &&
+           node->formula.a == 0 && node->formula.b == 0;
+}
+
+static const rk_tensor *tensor_of(const rk_plan *plan, const rk_plan_node *node) {
+    return &plan->values[rk_value_of(plan, node)].tensor;
+}
+
+/* Moves `first` to the place of `last`, whose operation it takes in. */
+static void absorb(rk_plan_node *first, rk_plan_node *last) {
+    first->absorbed[first->absorbed_count++] = last->operation;
+    first->readers = last->readers;
+    *last = *first;
+    first->form = RK_FORM_ABSORBED;
+}
+
+/* ---- Normalisation and ReLU ---- */
+
+/* Layers that share running statistics must update them in their order. */
+static bool may_wait(const rk_plan_node *norm, const rk_plan_node *until) {
+    for (const rk_plan_node *node = norm + 1; node < until; node++)
+        for (int i = 0; i < RK_MAX_BUFFERS; i++) {
+            const rk_tensor *mine = norm->call.buffer[i], *theirs = node->call.buffer[i];
+            if (mine && theirs && mine->storage == theirs->storage) return false;
+        }
+    return true;
+}
+
+static bool is_fusible_norm(const rk_plan *plan, const rk_plan_node *node,
+                            const rk_plan_node *relu) {
+    if (!rk_node_is(node, "BatchNormalization")) return false;
+    const rk_tensor *output = tensor_of(plan, node);
+    return rk_has_kernel(output, rk_kernel_rectified_norm) &&
+           rk_operation_of(plan, node)->propagates &&
+           rk_shape_equal(&output->shape, &tensor_of(plan, relu)->shape) && may_wait(node, relu);
+}
+
+/* If one term of the sum is a normalisation, it takes the other as its second source. */
+static rk_plan_node *absorb_sum(rk_plan *plan, rk_plan_node *sum, const rk_plan_node *relu) {
+    for (int i = 1; i >= 0; i--) {
+        rk_plan_node *norm = private_source(plan, sum, i);
+        if (!is_fusible_norm(plan, norm, relu)) continue;
+        int *sources = rk_plan_take(plan, 2);
+        sources[0] = norm->sources[0];
+        sources[1] = sum->sources[1 - i];
+        norm->sources = sources;
+        norm->source_count = 2;
+        absorb(norm, sum);
+        return sum;
+    }
+    return NULL;
+}
+
+rk_status rk_pass_rectify(rk_plan *plan) {
+    const rk_layer *fused = NULL;
+    RK_TRY(rk_layer_find(&fused, "RectifiedBatchNormalization"));
+    RK_EACH_NODE(relu, plan) {
+        rk_plan_node *norm = is_relu(relu) ? private_source(plan, relu, 0) : NULL;
+        if (norm && norm->form == RK_FORM_SUM && norm->source_count == 2)
+            norm = absorb_sum(plan, norm, relu);
+        else if (!is_fusible_norm(plan, norm, relu))
+            norm = NULL;
+        if (!norm) continue;
+        norm->call.layer = fused;
+        norm->reads_output = true;
+        absorb(norm, relu);
+    }
+    return RK_OK;
+}
+
+/* ---- Pooling before ReLU ---- */
+
+/* A window that misses the input gives minus infinity, which ReLU would change. */
+static bool always_meets_input(rk_plan_node *pool) {
+    return !rk_setting_named(&pool->call, "ceil_mode")->flag &&
+           rk_setting_named(&pool->call, "dilationW")->integer == 1 &&
+           rk_setting_named(&pool->call, "dilationH")->integer == 1;
+}
+
+rk_status rk_pass_pool_first(rk_plan *plan) {
+    RK_EACH_NODE(pool, plan) {
+        if (!rk_node_is(pool, "SpatialMaxPooling") || !always_meets_input(pool)) continue;
+        rk_plan_node *relu = private_source(plan, pool, 0);
+        if (!is_relu(relu)) continue;
+        rk_plan_node early = *pool, late = *relu;
+        early.sources = relu->sources;
+        early.readers = 1;
+        late.sources = pool->sources;
+        late.readers = pool->readers;
+        plan->values[rk_value_of(plan, relu)].tensor = *tensor_of(plan, pool);
+        *relu = early;
+        *pool = late;
+    }
+    return RK_OK;
+}
+
+/* ---- Folding ---- */
+
+/* The weights may change at any time, so each pass folds them afresh. That pays only where they
+ * are fewer than the activations. */
+rk_status rk_pass_fold(rk_plan *plan) {
+    if (plan->keeps) return RK_OK;
+    RK_EACH_NODE(norm, plan) {
+        if (!rk_node_is(norm, "BatchNormalization")) continue;
+        rk_plan_node *before = private_source(plan, norm, 0);
+        const rk_tensor *output = tensor_of(plan, norm);
+        const int dims = rk_node_is(before, "Linear")                  ? 2
+                         : rk_node_is(before, "SpatialConvolution")    ? 4
+                         : rk_node_is(before, "VolumetricConvolution") ? 5
+                                                                       : 0;
+        const int64_t norm_dims = rk_setting_named(&norm->call, "nDim")->integer;
+        if (output->ndim != dims || norm_dims != dims || before->folded ||
+            rk_count(before->call.param[0]) >= rk_count(output))
+            continue;
+        before->folded = &rk_operation_of(plan, norm)->call;
+        absorb(before, norm);
+    }
+    return RK_OK;
+}

@@ -1,0 +1,90 @@
+#include "plan/passes.h"
+
+#include "base/heap.h"
+
+/* An activation that may work in place has the same slope at its output as at its input. The
+ * output is the better one to keep, since the next layer usually keeps it too. */
+static void describe_pointwise(rk_plan_node *node, rk_setting_value *in_place) {
+    const rk_layer *layer = node->call.layer;
+    double numbers[2] = {0, 0};
+    for (int i = 0; i < RK_LENGTH(numbers); i++)
+        if (layer->settings[i].field && layer->settings[i].kind == RK_SETTING_NUMBER)
+            numbers[i] = node->call.setting[i].number;
+    node->formula = (rk_formula){(rk_op)layer->variant, numbers[0], numbers[1]};
+    if (!in_place) return;
+    in_place->flag = true;
+    if (!layer->in_place(&node->call)) return;
+    node->sources_read = 0;
+    node->reads_output = true;
+}
+
+static bool broadcasts(const rk_plan *plan, const rk_plan_node *node) {
+    for (int i = 0; i < node->source_count; i++)
+        if (rk_count(&plan->values[node->sources[i]].tensor) !=
+            rk_shape_count(&node->call.output_shape))
+            return true;
+    return false;
+}
+
+/* The plan decides what is overwritten, whatever the module asked for. */
+static void choose_form(const rk_plan *plan, rk_plan_node *node) {
+    const int reads = node->call.layer->backward_reads;
+    rk_setting_value *in_place = rk_setting_named(&node->call, "inplace");
+    node->sources_read = reads & RK_READS_INPUT ? node->source_count : 0;
+    node->reads_output = reads & RK_READS_OUTPUT;
+    if (rk_node_is_kin_of(node, "View")) {
+        node->form = RK_FORM_VIEW;
+    } else if (rk_node_is(node, "CAddTable") && !broadcasts(plan, node)) {
+        node->form = node->source_count > 1 ? RK_FORM_SUM : RK_FORM_VIEW;
+    } else if (rk_node_is_kin_of(node, "Tanh")) {
+        node->form = RK_FORM_POINTWISE;
+        describe_pointwise(node, in_place);
+    }
+    if (in_place) in_place->flag = false;
+}
+
+static rk_status add_value(rk_plan *plan, rk_plan_node *node) {
+    rk_call *call = &node->call;
+    RK_AUTO_FREE const rk_tensor **inputs = NULL;
+    RK_TRY(RK_NEW(&inputs, node->source_count));
+    for (int i = 0; i < node->source_count; i++) inputs[i] = &plan->values[node->sources[i]].tensor;
+    call->inputs = inputs;
+    call->input_count = node->source_count;
+    RK_EACH_SLOT(i, call->layer->buffers) {
+        if (rk_buffer_is_transient(&call->layer->buffers[i])) call->buffer[i] = NULL;
+    }
+    RK_TRY(rk_run_check(call));
+    int64_t count = 0;
+    RK_TRY(rk_shape_checked_count(&count, &call->output_shape));
+    if (count == 0) return rk_fail(RK_ERROR_SHAPE, "the output would be empty");
+    rk_plan_add_value(plan, rk_output_model(call), &call->output_shape);
+    call->inputs = NULL;
+    return RK_OK;
+}
+
+static void count_reader(rk_plan *plan, int value) {
+    rk_plan_node *source = rk_node_of(plan, value);
+    if (source) source->readers++;
+}
+
+rk_status rk_pass_shapes(rk_plan *plan) {
+    rk_program *program = plan->program;
+    for (int k = 0; k < program->operation_count; k++) {
+        const rk_operation *operation = &program->operations[k];
+        rk_plan_node *node = &plan->nodes[k];
+        *node = (rk_plan_node){
+            .operation = k,
+            .call = operation->call,
+            .sources = rk_plan_take(plan, operation->source_count),
+            .source_count = operation->source_count,
+        };
+        for (int i = 0; i < node->source_count; i++)
+            count_reader(plan, node->sources[i] = operation->sources[i]);
+        program->failed = k;
+        RK_TRY(add_value(plan, node));
+        choose_form(plan, node);
+    }
+    program->failed = RK_NONE;
+    for (int i = 0; i < program->output_count; i++) count_reader(plan, program->outputs[i]);
+    return RK_OK;
+}

@@ -1,0 +1,137 @@
+/* A plan is a program made ready for inputs of one kind: a list of steps over values whose shapes
+ * and places are settled, so that running it checks little and allocates nothing.
+ *
+ * Every value is contiguous, and is written by one step. Values that show the same memory, as a
+ * view does or a result computed in place, have the same root. The passes (passes.h) build it. */
+#ifndef RK_PLAN_PLAN_H
+#define RK_PLAN_PLAN_H
+
+#include "device/device.h"
+#include "plan/program.h"
+
+/* ---- Values ---- */
+
+typedef enum rk_home {
+    RK_HOME_ARENA,
+    RK_HOME_PORT,    /* a tensor of the caller's: an input, an output or the gradient of one */
+    RK_HOME_NOWHERE, /* only its shape is read */
+} rk_home;
+
+typedef struct rk_value {
+    rk_tensor tensor;
+    int parent; /* leads to the root, which is its own parent */
+    int next;   /* of the values that have this root, or RK_NONE */
+
+    /* Of a root. */
+    rk_home home;
+    int born, dies;    /* steps; RK_NONE if no step touches it */
+    int64_t place;     /* in bytes, within the arena; RK_NONE outside it */
+    rk_storage *block; /* the memory, from element `start` on */
+    int64_t start;
+    rk_tensor *stand_in; /* for a port whose tensor is not contiguous */
+} rk_value;
+
+/* ---- Nodes: the operations, as the passes rewrite them ---- */
+
+typedef enum rk_form {
+    RK_FORM_LAYER,     /* runs the layer's own methods */
+    RK_FORM_VIEW,      /* its source under another shape */
+    RK_FORM_POINTWISE, /* one unary op */
+    RK_FORM_SUM,
+    RK_FORM_ABSORBED, /* by another node */
+} rk_form;
+
+enum { RK_MOST_ABSORBED = 2 };
+
+/* Node k gives value `input_count + k`. */
+typedef struct rk_plan_node {
+    rk_form form;
+    int operation;
+    int absorbed[RK_MOST_ABSORBED], absorbed_count; /* operations */
+    rk_call call;
+    int *sources, source_count;
+    int sources_read;  /* how many of the first the backward pass reads */
+    bool reads_output; /* in backward */
+    int readers;       /* edges and outputs */
+    rk_formula formula;
+    const rk_call *folded; /* a normalisation that goes into the weight and bias */
+} rk_plan_node;
+
+/* ---- Steps ---- */
+
+/* The operands of each kind, read ones first; RK_NONE stands for one that is absent.
+ *   MAP       x, u, v -> y
+ *   FORWARD   sources -> output, and if the node is folded: weight, bias, factor
+ *   BACKWARD  sources, output, its gradient -> nothing, or a gradient for each source */
+typedef enum rk_step_kind { RK_STEP_MAP, RK_STEP_FORWARD, RK_STEP_BACKWARD } rk_step_kind;
+
+typedef struct rk_step {
+    rk_step_kind kind;
+    int node; /* RK_NONE for a copy to a port */
+    int *operands, reads, writes;
+    rk_tensor **tensors; /* of the operands */
+    rk_formula formula;
+    bool again;  /* it repeats a step of the forward pass */
+    int chained; /* how many of the following steps run with it, a tile at a time */
+} rk_step;
+
+/* ---- The plan ---- */
+
+typedef struct rk_guard {
+    const rk_tensor *tensor;
+    const rk_device *device;
+    rk_shape shape;
+} rk_guard;
+
+struct rk_plan {
+    rk_program *program;
+    bool keeps;
+
+    rk_plan_node *nodes;
+    rk_value *values;
+    rk_step *steps;
+    rk_guard *guards; /* on the tensors that the layers hold */
+    int value_count, step_count, guard_count;
+    int forward_count; /* the steps that come before the backward pass */
+    int *pool, pool_used;
+    rk_tensor **tensor_pool;
+
+    /* Ports. An input's gradient is RK_NONE if none is wanted or none arrives. */
+    int *outputs, *grad_outputs, *grad_inputs;
+
+    rk_device *device; /* of the arena */
+    int64_t arena_bytes;
+    const void *bound; /* the address at which the arena last was */
+};
+
+/* Free the plan even if this fails. */
+rk_status rk_plan_make(rk_plan **plan, rk_program *program, const rk_tensor *const *inputs);
+void rk_plan_free(rk_plan *plan);
+
+/* Whether the parameters and state have the shapes and devices that it was made for. */
+bool rk_plan_is_current(const rk_plan *plan);
+bool rk_plan_suits(const rk_plan *plan, const rk_tensor *const *inputs);
+
+/* Provides the arena, as each pass does first. It may be tried again after a failure. */
+rk_status rk_plan_reserve(rk_plan *plan);
+
+/* As program.h describes. Without `outputs`, they go to memory of the plan's own. */
+rk_status rk_plan_forward(rk_plan *plan, const rk_tensor *const *inputs, rk_tensor *const *outputs,
+                          rk_generator *generator);
+rk_status rk_plan_backward(rk_plan *plan, const rk_tensor *const *grad_outputs,
+                           rk_tensor *const *grad_inputs, bool accumulate, double scale);
+
+static inline rk_value *rk_root_of(const rk_plan *plan, int value) {
+    rk_value *at = &plan->values[value];
+    while (&plan->values[at->parent] != at) {
+        at->parent = plan->values[at->parent].parent;
+        at = &plan->values[at->parent];
+    }
+    return at;
+}
+
+static inline int64_t rk_bytes_of(const rk_tensor *tensor) {
+    return rk_count(tensor) * rk_dtype_size(tensor->dtype);
+}
+
+#endif

@@ -1,0 +1,156 @@
+#include "plan/steps.h"
+
+#include "cpu/cpu.h"
+#include "ops/map.h"
+#include "plan/passes.h"
+
+/* ---- Maps ---- */
+
+enum { MAP_OPERANDS = 4, TILE = 2048 };
+
+static rk_task map_task(const rk_step *step, rk_tensor *const *operand) {
+    return (rk_task){rk_compute_type(operand[3]->dtype),
+                     {operand[3]},
+                     {operand[0], operand[1], operand[2]},
+                     &step->formula};
+}
+
+static void run_tiles(const void *context, int64_t begin, int64_t end) {
+    const rk_step *first = context;
+    const int64_t count = rk_count(first->tensors[3]);
+    rk_tensor tiles[MAP_OPERANDS] = {0}, *operand[MAP_OPERANDS];
+    for (int64_t at = begin * TILE; at < end * TILE; at += TILE)
+        for (const rk_step *step = first; step <= first + first->chained; step++) {
+            for (int i = 0; i < MAP_OPERANDS; i++) {
+                const rk_tensor *whole = step->tensors[i];
+                rk_tensor *tile = operand[i] = whole ? &tiles[i] : NULL;
+                if (!whole) continue;
+                tile->ndim = 1, tile->size[0] = rk_min(TILE, count - at), tile->stride[0] = 1;
+                tile->storage = whole->storage, tile->dtype = whole->dtype;
+                tile->offset = whole->offset + at;
+            }
+            const rk_task task = map_task(step, operand);
+            rk_cpu()->kernel[rk_kernel_map](&task); /* which cannot fail */
+        }
+}
+
+static rk_status run_chain(const rk_step *first) {
+    for (const rk_step *step = first; step <= first + first->chained; step++) {
+        for (int i = 0; i < MAP_OPERANDS; i++)
+            if (step->tensors[i]) RK_TRY(rk_check_bounds(step->tensors[i]));
+        rk_storage_touch(step->tensors[3]->storage);
+    }
+    rk_parallel_for(rk_ceil_div(rk_count(first->tensors[3]), TILE), TILE, run_tiles, first);
+    return RK_OK;
+}
+
+/* ---- Layers ---- */
+
+/* A layer that lends may have made a result show other memory than its own. */
+static rk_status take_back(const rk_plan *plan, const rk_step *step) {
+    for (int i = step->reads; i < step->reads + step->writes; i++) {
+        const rk_value *root = rk_root_of(plan, step->operands[i]);
+        rk_tensor *result = step->tensors[i], planned = *result;
+        planned.storage = root->block;
+        planned.offset = root->start;
+        planned = rk_reshaped(&planned, &result->shape);
+        RK_TRY(rk_copy(&planned, result));
+        RK_TRY(rk_tensor_set(result, &planned));
+    }
+    return RK_OK;
+}
+
+/* The plans of a program share its layers' buffers, whatever their types. */
+static void provide_buffers(const rk_plan *plan, rk_plan_node *node) {
+    rk_call *call = &node->call;
+    RK_EACH_SLOT(i, call->layer->buffers) {
+        const rk_buffer *slot = &call->layer->buffers[i];
+        if (!rk_buffer_is_transient(slot)) continue;
+        rk_tensor *buffer = call->buffer[i] = rk_operation_of(plan, node)->call.buffer[i];
+        const rk_tensor empty =
+            rk_empty(rk_device_of(call->output), rk_buffer_dtype(slot, call->output->dtype));
+        if (buffer->dtype == empty.dtype && rk_device_of(buffer) == empty.home) continue;
+        rk_tensor_clear(buffer);
+        buffer->dtype = empty.dtype;
+        buffer->home = empty.home;
+    }
+}
+
+static rk_status run_folded(const rk_plan_node *node, rk_tensor *const *made) {
+    rk_call call = node->call, norm = *node->folded;
+    const rk_tensor *weight = call.param[0], *bias = call.param[1];
+    rk_tensor *folded_bias = made[1], *factor = made[2];
+    const double epsilon = rk_setting_named(&norm, "eps")->number;
+    RK_TRY(rk_copy(factor, norm.buffer[1]));
+    RK_TRY(rk_map(factor, RK_EXPR(shift, .x = factor, .a = epsilon)));
+    RK_TRY(rk_map(folded_bias, RK_EXPR(rsqrt, .x = factor)));
+    RK_TRY(rk_map(factor, RK_EXPR(where, .x = factor, .u = folded_bias)));
+    if (norm.param[0]) RK_TRY(rk_mul(factor, factor, norm.param[0]));
+
+    RK_TRY(bias ? rk_copy(folded_bias, bias) : rk_fill(folded_bias, 0));
+    RK_TRY(rk_add(folded_bias, folded_bias, -1, norm.buffer[0]));
+    RK_TRY(rk_mul(folded_bias, folded_bias, factor));
+    if (norm.param[1]) RK_TRY(rk_add(folded_bias, folded_bias, 1, norm.param[1]));
+    rk_tensor column = *factor;
+    while (column.ndim < weight->ndim) column = rk_unsqueezed(&column, 1);
+    column = rk_expanded(&column, &weight->shape);
+    RK_TRY(rk_mul(made[0], weight, &column));
+
+    call.param[0] = made[0];
+    call.param[1] = folded_bias;
+    return call.layer->update_output(&call);
+}
+
+static rk_status run_again(const rk_plan_node *node) {
+    rk_call call = node->call;
+    rk_setting_value *momentum = rk_setting_named(&call, "momentum");
+    if (momentum) momentum->number = 0;
+    return call.layer->update_output(&call);
+}
+
+static rk_status run_forward(rk_plan *plan, const rk_step *step, const rk_run *run) {
+    rk_plan_node *node = &plan->nodes[step->node];
+    rk_call *call = &node->call;
+    call->inputs = (const rk_tensor *const *)step->tensors;
+    call->input = step->tensors[0];
+    call->input_count = step->reads;
+    call->output = step->tensors[step->reads];
+    call->generator = run->generator;
+    provide_buffers(plan, node);
+    if (node->folded) return run_folded(node, step->tensors + step->reads + 1);
+    RK_TRY(step->again ? run_again(node) : call->layer->update_output(call));
+    return call->layer->lends_output ? take_back(plan, step) : RK_OK;
+}
+
+static rk_status run_backward(rk_plan *plan, const rk_step *step, const rk_run *run) {
+    rk_call *call = &plan->nodes[step->node].call;
+    const bool accumulate = run->accumulate && call->layer->params[0].field;
+    if (!accumulate && step->writes == 0) return RK_OK;
+    call->inputs = (const rk_tensor *const *)step->tensors;
+    call->input = step->tensors[0];
+    call->output = step->tensors[step->reads - 2];
+    call->grad_output = step->tensors[step->reads - 1];
+    call->grad_inputs = step->writes > 0 ? step->tensors + step->reads : NULL;
+    call->grad_input = step->writes > 0 ? call->grad_inputs[0] : NULL;
+    RK_TRY(rk_run_gradients(call, accumulate, run->scale));
+    return call->layer->lends_grad_input ? take_back(plan, step) : RK_OK;
+}
+
+static rk_status run_step(rk_plan *plan, const rk_step *step, const rk_run *run) {
+    if (step->kind == RK_STEP_FORWARD) return run_forward(plan, step, run);
+    if (step->kind == RK_STEP_BACKWARD) return run_backward(plan, step, run);
+    if (step->chained) return run_chain(step);
+    const rk_task task = map_task(step, step->tensors);
+    return rk_launch(rk_kernel_map, &task);
+}
+
+rk_status rk_plan_run_steps(rk_plan *plan, int first, int end, const rk_run *run) {
+    for (const rk_step *step = plan->steps + first; step < plan->steps + end;
+         step += step->chained + 1) {
+        const rk_status status = run_step(plan, step, run);
+        if (status == RK_OK) continue;
+        if (step->node != RK_NONE) plan->program->failed = plan->nodes[step->node].operation;
+        return status;
+    }
+    return RK_OK;
+}

@@ -1,0 +1,230 @@
+---nn.compile, and the module that it returns.
+local Lowering = require("nn.compile.Lowering")
+local Runner = require("nn.compile.Runner")
+local check = require("nn.check")
+local define = require("nn.define")
+local nn = require("nn.package")
+local parameters = require("nn.parameters")
+local report = require("nn.compile.report")
+
+require("nn.compile.containers")
+require("nn.compile.graphs")
+
+---Enough for training and evaluation, each on two nestings of the input.
+local RUNNERS_KEPT = 4
+
+---Runs its one module from a plan. `nn.compile` makes one.
+---@class nn.Compiled: nn.Container
+local Compiled, parent = define("nn.Compiled", "nn.Container")
+
+---@class nn.compile.State
+---@field runners nn.compile.Runner[] the latest first
+---@field arenas nn.native.Arena[]
+---@field forwarded? boolean
+---@field propagated? boolean
+
+---Kept outside the modules' fields, so that they are cloned and saved like any others.
+---@type table<table, nn.compile.State?>
+local states = setmetatable({}, { __mode = "k" })
+
+---@class nn.compile.Options
+---@field gradInput? boolean false if nobody reads the gradient of the input
+---@field recompute? nn.Module[] parts whose activations backward computes again
+
+---@param self nn.Compiled
+---@param model nn.Module
+---@param marked any
+---@return nn.Module[]
+local function parts_of(self, model, marked)
+  local is_list = type(marked) == "table" and not marked.__typename
+  check.that(self, is_list, "a list of modules to recompute", marked)
+  local inside = {}
+  model:apply(function(module)
+    inside[module] = true
+  end)
+  for i, module in ipairs(marked) do
+    if not inside[module] then check.fail(self, "recompute[%d] is not a part of the model", i) end
+  end
+  return table.move(marked, 1, #marked, 1, {})
+end
+
+---@param model nn.Module
+---@param options? nn.compile.Options
+function Compiled:__init(model, options)
+  parent.__init(self)
+  parent.add(self, model)
+  options = check.that(self, options == nil or type(options) == "table", "a table", options) or {}
+  for key in pairs(options) do
+    if key ~= "gradInput" and key ~= "recompute" then
+      check.fail(self, "there is no option %s", tostring(key))
+    end
+  end
+  self.propagates = check.flag(self, "gradInput", options.gradInput == nil or options.gradInput)
+  self.recompute = parts_of(self, model, options.recompute or {})
+  self.train, self._type = model.train, model._type
+end
+
+function Compiled:add()
+  check.fail(self, "it holds one model: add to that")
+end
+
+-- The passes
+
+---@param self nn.Compiled
+---@param state nn.compile.State
+---@param input nn.Value
+---@return nn.compile.Runner
+local function choose_runner(self, state, input)
+  local runners = state.runners
+  for i, runner in ipairs(runners) do
+    if runner.lowering:applies(input) then
+      if i > 1 then table.insert(runners, 1, table.remove(runners, i)) end
+      return runner
+    end
+  end
+  local lowering = Lowering.new(self.modules, input, self.recompute)
+  local keeps = lowering.guards:read(self.modules[1], "train") ~= false
+  local setup = { arenas = state.arenas, wants_gradient = self.propagates, keeps = keeps }
+  table.insert(runners, 1, Runner.new(lowering, setup))
+  runners[RUNNERS_KEPT + 1] = nil
+  return runners[1]
+end
+
+---@param input nn.Value
+---@return nn.Value
+function Compiled:updateOutput(input)
+  local state = states[self] or { runners = {}, arenas = {} }
+  states[self], state.forwarded, state.propagated = state, false, false
+  self.output = choose_runner(self, state, input):forward(input)
+  state.forwarded = true
+  return self.output
+end
+
+---@param self nn.Compiled
+---@param what string
+---@return nn.compile.Runner
+local function latest_runner(self, what)
+  local state = states[self]
+  if not (state and state.forwarded) then
+    check.fail(self, "%s needs a forward pass first", what)
+  end
+  return assert(state).runners[1]
+end
+
+---@param self nn.Compiled
+---@param gradOutput nn.Value
+---@param scale? number
+---@return nn.Value
+local function propagate(self, gradOutput, scale)
+  local gradient = latest_runner(self, "backward"):backward(gradOutput, scale)
+  self.gradInput = self.propagates and gradient or nil
+  states[self].propagated = true
+  return self.gradInput
+end
+
+---@param gradOutput nn.Value
+---@return nn.Value
+function Compiled:updateGradInput(_, gradOutput)
+  return propagate(self, gradOutput)
+end
+
+---@param gradOutput nn.Value
+---@param scale? number
+function Compiled:accGradParameters(_, gradOutput, scale)
+  local runner = latest_runner(self, "backward")
+  if not states[self].propagated then propagate(self, gradOutput) end
+  runner:revisit(scale or 1, "accGradParameters", scale or 1)
+end
+
+local first_pass, second_pass = Compiled.updateGradInput, Compiled.accGradParameters
+
+---@param input nn.Value
+---@param gradOutput nn.Value
+---@param scale? number
+---@return nn.Value
+function Compiled:backward(input, gradOutput, scale)
+  if self.updateGradInput == first_pass and self.accGradParameters == second_pass then
+    return propagate(self, gradOutput, scale or 1)
+  end
+  return nn.Module.backward(self, input, gradOutput, scale)
+end
+
+---The programs accumulate into their gradients, which then get back what they held.
+---@param gradOutput nn.Value
+---@param lr number
+function Compiled:accUpdateGradParameters(_, gradOutput, lr)
+  local runner, layers, held = latest_runner(self, "backward"), nn.Container(), {}
+  if not states[self].propagated then propagate(self, gradOutput) end
+  for _, stage in ipairs(runner.lowering.stages) do
+    for _, operation in ipairs(stage.operations or {}) do
+      if operation.fields.parameters then table.insert(layers.modules, operation.fields) end
+    end
+  end
+  local weights, gradients = layers:parameters()
+  for i, gradient in ipairs(gradients) do
+    held[i] = gradient:clone()
+  end
+  layers:zeroGradParameters()
+  runner:revisit(1, "accUpdateGradParameters", lr)
+  parameters.step_once(function()
+    for i, gradient in ipairs(gradients) do
+      parameters.step(weights[i], gradient, lr)
+    end
+  end)
+  for i, gradient in ipairs(gradients) do
+    if held[i]:dim() > 0 then gradient:copy(held[i]) end
+  end
+end
+
+-- Whole-module operations
+
+---@param type? string
+---@param tensorCache? table
+---@return any
+function Compiled:type(type, tensorCache)
+  if type then self:clearState() end
+  return parent.type(self, type, tensorCache)
+end
+
+---Drops the plans and their memory too.
+---@return nn.Compiled self
+function Compiled:clearState()
+  states[self] = nil
+  return parent.clearState(self)
+end
+
+-- Showing
+
+---The steps of the latest pass, one to a line.
+---@return string
+function Compiled:plan()
+  return report.text(latest_runner(self, "plan"))
+end
+
+---Counts the graphs, opaque modules, steps, bytes and plans made, for the latest pass.
+---@return nn.compile.Statistics
+function Compiled:statistics()
+  return report.statistics(latest_runner(self, "statistics"))
+end
+
+---Writes the graph of the latest pass, as it is after fusion, for Graphviz.
+---@param path string
+---@return nn.Compiled self
+function Compiled:savePlan(path)
+  check.that(self, type(path) == "string" and not path:find("%z"), "the name of a file", path)
+  report.draw(latest_runner(self, "savePlan"), path)
+  return self
+end
+
+---@return string
+function Compiled:__tostring__()
+  return ("nn.Compiled {\n  %s\n}"):format((tostring(self.modules[1]):gsub("\n", "\n  ")))
+end
+
+---A module with the results of `model`, and its very parameters, that runs from a plan.
+---@param model nn.Module
+---@param options? nn.compile.Options
+---@return nn.Compiled
+function nn.compile(model, options)
+  return nn.Compiled(model, options)
+end

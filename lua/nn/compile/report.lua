@@ -1,0 +1,185 @@
+---Printing and drawing the plan of a runner's latest pass.
+local Plan = require("nn.graph.Plan")
+local Wiring = require("nn.graph.Wiring")
+local describe = require("nn.graph.describe")
+local graph_native = require("graph.native")
+local native = require("nn.native")
+local torch = require("torch")
+
+local report = {}
+
+---@param stage nn.compile.Stage
+---@param node nn.native.PlanNode
+---@return string names
+---@return string paths
+local function title_of(stage, node)
+  local names, paths = {}, {}
+  for i, index in ipairs(node.operations) do
+    names[i], paths[i] = stage.operations[index].name, stage.operations[index].path
+  end
+  return table.concat(names, " + "), table.concat(paths, ", ")
+end
+
+---@param plan nn.native.Plan
+---@param numbers integer[]
+---@return string
+local function list_values(plan, numbers)
+  local names = {}
+  for _, number in ipairs(numbers) do
+    if plan.values[number].home ~= "nowhere" then names[#names + 1] = "%" .. number end
+  end
+  return table.concat(names, " ")
+end
+
+---@param lines string[]
+---@param stage nn.compile.Stage
+local function list_steps(lines, stage)
+  local plan, chained = assert(native.plan(stage.program)), 0
+  table.insert(
+    lines,
+    ("graph: %d steps, an arena of %d bytes"):format(#plan.steps, plan.arena_bytes)
+  )
+  for _, step in ipairs(plan.steps) do
+    local title = step.node and title_of(stage, plan.nodes[step.node]) or "port"
+    local result = plan.values[step.writes[1]]
+    local place = result and (result.place and "@" .. ("%d"):format(result.place) or result.home)
+    table.insert(
+      lines,
+      ("%s %-8s  %s%s (%s)%s"):format(
+        chained > 0 and " |" or "  ",
+        step.pass,
+        title,
+        step.op and " [" .. step.op .. "]" or "",
+        list_values(plan, step.reads),
+        result and (" -> %s  %s %s"):format(list_values(plan, step.writes), result.shape, place)
+          or ""
+      )
+    )
+    chained = math.max(chained - 1, step.chained)
+  end
+end
+
+---@param runner nn.compile.Runner
+---@return string
+function report.text(runner)
+  local lines = {}
+  for _, stage in ipairs(runner.lowering.stages) do
+    if stage.program then
+      list_steps(lines, stage)
+    else
+      table.insert(lines, ("opaque: %s %s"):format(torch.type(stage.module), stage.path))
+    end
+  end
+  return table.concat(lines, "\n")
+end
+
+---@class nn.compile.Statistics
+---@field graphs integer
+---@field opaque integer
+---@field steps integer
+---@field bytes integer
+---@field plans integer
+
+---@param runner nn.compile.Runner
+---@return nn.compile.Statistics
+function report.statistics(runner)
+  local totals = { graphs = 0, opaque = 0, steps = 0, bytes = 0, plans = 0 }
+  for _, stage in ipairs(runner.lowering.stages) do
+    local plan = stage.program and native.plan(stage.program)
+    if plan then
+      totals.graphs, totals.steps = totals.graphs + 1, totals.steps + #plan.steps
+      totals.bytes, totals.plans = totals.bytes + plan.bytes, totals.plans + plan.plans_made
+    else
+      totals.opaque = totals.opaque + 1
+    end
+  end
+  return totals
+end
+
+-- Drawing
+
+---@class nn.compile.Sheet
+---@field runner nn.compile.Runner
+---@field wiring nn.graph.Wiring
+---@field captions graph.native.Caption[]
+---@field nodes table<integer, integer> by slot
+
+---@param sheet nn.compile.Sheet
+---@param slot integer
+---@param node integer
+local function place(sheet, slot, node)
+  local items = sheet.runner.lowering.slots[slot].items
+  sheet.nodes[slot] = node
+  sheet.captions[node] = sheet.captions[node] or {}
+  sheet.captions[node].shape = describe.value(sheet.runner.values[slot])
+  local unpacked = items and sheet.wiring:unpack(node)
+  for _, key in ipairs((describe.keys(items or {}))) do
+    place(sheet, assert(items)[key], sheet.wiring:item(assert(unpacked), key))
+  end
+end
+
+---@param sheet nn.compile.Sheet
+---@param symbol nn.compile.Symbol
+---@return integer node
+local function node_of(sheet, symbol)
+  if type(symbol) == "number" then return sheet.nodes[symbol] end
+  local keys, sources = describe.keys(symbol), {}
+  for i, key in ipairs(keys) do
+    sources[i] = node_of(sheet, symbol[key])
+  end
+  return sheet.wiring:pack(sources, keys)
+end
+
+---@param sheet nn.compile.Sheet
+---@param stage nn.compile.Stage
+local function draw_program(sheet, stage)
+  local plan, drawn = assert(native.plan(stage.program)), {}
+  for i, slot in ipairs(stage.inputs) do
+    drawn[i] = sheet.nodes[slot]
+  end
+  for i, node in ipairs(plan.nodes) do
+    if node.operations then
+      local sources, value = {}, #stage.inputs + i
+      for k, source in ipairs(node.sources) do
+        sources[k] = drawn[source]
+      end
+      local title, paths = title_of(stage, node)
+      drawn[value] = sheet.wiring:call(1, sources)
+      sheet.nodes[stage.operations[i].slot] = drawn[value]
+      sheet.captions[drawn[value]] = {
+        title = title,
+        detail = paths,
+        shape = plan.values[value].shape,
+        learns = stage.operations[node.operations[1]].fields.weight ~= nil,
+      }
+    end
+  end
+end
+
+---@param runner nn.compile.Runner
+---@param path string
+function report.draw(runner, path)
+  local wiring = Wiring.new()
+  local sheet = { runner = runner, wiring = wiring, captions = {}, nodes = {} }
+  place(sheet, runner.lowering.INPUT, Wiring.INPUT)
+  for _, stage in ipairs(runner.lowering.stages) do
+    if stage.program then
+      draw_program(sheet, stage)
+    else
+      local node = wiring:call(1, { node_of(sheet, stage.input) })
+      sheet.captions[node] = { title = torch.type(stage.module), detail = "opaque " .. stage.path }
+      place(sheet, stage.slot, node)
+    end
+  end
+  wiring.output = node_of(sheet, runner.lowering.output)
+  local key_names = {}
+  for i, key in ipairs(wiring.key_names) do
+    key_names[i] = tostring(key)
+  end
+  for node = 1, #wiring.nodes do
+    sheet.captions[node] = sheet.captions[node] or {}
+  end
+  graph_native.save_dot(Plan.new({}, wiring, tostring).graph, sheet.captions, {}, key_names, path)
+end
+
+return report
