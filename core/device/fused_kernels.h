@@ -17,9 +17,14 @@ typedef struct rk_dense_args {
     double scale;
 } rk_dense_args;
 
+/* They save the cost of the launches, which only on the host rivals that of a small product. */
+static inline bool rk_prefers_dense(const rk_tensor *operand) {
+    return rk_device_of(operand)->is_host && rk_has_kernel(operand, rk_kernel_dense);
+}
+
 /* Batch normalisation, plus a residual, and then ReLU. They take rk_batch_norm_args, and the
  * operands of batch_norm and batch_norm_grad followed by these:
  * rectified_norm:      in {.., residual?}.
- * rectified_norm_grad: out {.., dresidual?}, in {.., y}. */
+ * rectified_norm_grad: out {.., dresidual?}, in {.., y}. Only with dx is there a dresidual. */
 
 #endif

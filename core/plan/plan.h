@@ -6,7 +6,7 @@
 #ifndef RK_PLAN_PLAN_H
 #define RK_PLAN_PLAN_H
 
-#include "device/device.h"
+#include "device/recorder.h"
 #include "plan/program.h"
 
 /* ---- Values ---- */
@@ -83,6 +83,18 @@ typedef struct rk_guard {
     rk_shape shape;
 } rk_guard;
 
+enum { RK_RECORDINGS_KEPT = 6 };
+
+typedef struct rk_replay {
+    uint64_t key;
+    rk_recording *recording; /* NULL if the key has been seen only once */
+} rk_replay;
+
+typedef struct rk_replays {
+    rk_replay entries[RK_RECORDINGS_KEPT]; /* the latest first */
+    int wasted;
+} rk_replays;
+
 struct rk_plan {
     rk_program *program;
     bool keeps;
@@ -101,12 +113,14 @@ struct rk_plan {
 
     rk_device *device; /* of the arena */
     int64_t arena_bytes;
-    const void *bound; /* the address at which the arena last was */
+    const void *bound;     /* the address at which the arena last was */
+    rk_replays replays[2]; /* of forward and of backward */
 };
 
 /* Free the plan even if this fails. */
 rk_status rk_plan_make(rk_plan **plan, rk_program *program, const rk_tensor *const *inputs);
 void rk_plan_free(rk_plan *plan);
+void rk_plan_drop_recordings(rk_plan *plan);
 
 /* Whether the parameters and state have the shapes and devices that it was made for. */
 bool rk_plan_is_current(const rk_plan *plan);

@@ -36,7 +36,7 @@ typedef struct rk_program {
     rk_plan *plans[RK_PLANS_KEPT]; /* the latest first */
     bool forwarded;
     int failed; /* the operation at which the latest call stopped, or RK_NONE */
-    int64_t plans_made;
+    int64_t plans_made, replays;
 } rk_program;
 
 /* Makes a program with room for that many operations. The caller fills in `outputs`,

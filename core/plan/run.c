@@ -92,7 +92,7 @@ rk_status rk_plan_forward(rk_plan *plan, const rk_tensor *const *inputs, rk_tens
     }
     for (int i = 0; i < plan->program->output_count; i++)
         RK_TRY(bind_result(plan, plan->outputs[i], outputs ? outputs[i] : NULL));
-    return rk_plan_run_steps(plan, 0, plan->forward_count, &(rk_run){generator});
+    return rk_plan_run(plan, &(rk_run){false, generator});
 }
 
 static rk_status check_grad_output(const rk_tensor *given, const rk_tensor *output) {
@@ -134,6 +134,5 @@ rk_status rk_plan_backward(rk_plan *plan, const rk_tensor *const *grad_outputs,
         if (plan->grad_inputs[i] != RK_NONE)
             RK_TRY(bind_result(plan, plan->grad_inputs[i], grad_inputs[i]));
     RK_TRY(provide_grad_params(plan, accumulate));
-    return rk_plan_run_steps(plan, plan->forward_count, plan->step_count,
-                             &(rk_run){NULL, accumulate, scale});
+    return rk_plan_run(plan, &(rk_run){true, NULL, accumulate, scale});
 }

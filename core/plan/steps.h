@@ -5,12 +5,16 @@
 #include "plan/plan.h"
 
 typedef struct rk_run {
+    bool backward;
     rk_generator *generator;
     bool accumulate;
     double scale;
 } rk_run;
 
-/* Runs the steps from `first` up to `end`. A failure sets the program's `failed`. */
-rk_status rk_plan_run_steps(rk_plan *plan, int first, int end, const rk_run *run);
+/* Runs one pass, step by step. A failure sets the program's `failed`. */
+rk_status rk_plan_run_steps(rk_plan *plan, const rk_run *run);
+
+/* The same, but from a recording where the device can make one. */
+rk_status rk_plan_run(rk_plan *plan, const rk_run *run);
 
 #endif

@@ -31,7 +31,7 @@ static rk_tensor as_rows(const rk_tensor *x) {
 
 /* The products take strided operands as they are, where the one kernel would have them copied. */
 static bool suits_one_kernel(const rk_call *call) {
-    return rk_has_kernel(call->input, rk_kernel_dense) && rk_is_contiguous(call->input) &&
+    return rk_prefers_dense(call->input) && rk_is_contiguous(call->input) &&
            rk_is_contiguous(call->param[WEIGHT]);
 }
 

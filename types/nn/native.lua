@@ -46,7 +46,7 @@ function native.arena() end
 function native.program(arena, wants, operations, outputs, keeps) end
 
 ---@param layer string
----@return fun(module: table, program: nn.native.Program, sources: integer[], propagates: boolean, region: integer) add
+---@return function add which takes (module, program, sources, propagates, region)
 ---@return string[] fields that `add` reads
 ---@return string[] lists those others that hold sizes
 ---@return boolean takes_list
@@ -74,13 +74,22 @@ function native.backward(program, grad_outputs, grad_inputs, scale) end
 ---@field operations integer[]
 ---@field sources integer[]
 
+---@class nn.native.PlanStep
+---@field pass "forward"|"backward"|"again"
+---@field node? integer
+---@field op? string
+---@field chained integer
+---@field reads integer[]
+---@field writes integer[]
+
 ---@class nn.native.Plan
 ---@field values {shape: string, home: string, place: integer?}[]
 ---@field nodes nn.native.PlanNode[]
----@field steps {pass: string, node: integer?, op: string?, chained: integer, reads: integer[], writes: integer[]}[]
+---@field steps nn.native.PlanStep[]
 ---@field arena_bytes integer
 ---@field bytes integer with the layers' buffers and the results
 ---@field plans_made integer
+---@field replays integer
 
 ---@param program nn.native.Program
 ---@return nn.native.Plan? latest

@@ -201,7 +201,8 @@ function Compiled:plan()
   return report.text(latest_runner(self, "plan"))
 end
 
----Counts the graphs, opaque modules, steps, bytes and plans made, for the latest pass.
+---Counts the graphs, opaque modules, steps and bytes of the latest pass, and the plans and replays
+---so far.
 ---@return nn.compile.Statistics
 function Compiled:statistics()
   return report.statistics(latest_runner(self, "statistics"))

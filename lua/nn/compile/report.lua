@@ -79,16 +79,18 @@ end
 ---@field steps integer
 ---@field bytes integer
 ---@field plans integer
+---@field replays integer
 
 ---@param runner nn.compile.Runner
 ---@return nn.compile.Statistics
 function report.statistics(runner)
-  local totals = { graphs = 0, opaque = 0, steps = 0, bytes = 0, plans = 0 }
+  local totals = { graphs = 0, opaque = 0, steps = 0, bytes = 0, plans = 0, replays = 0 }
   for _, stage in ipairs(runner.lowering.stages) do
     local plan = stage.program and native.plan(stage.program)
     if plan then
       totals.graphs, totals.steps = totals.graphs + 1, totals.steps + #plan.steps
       totals.bytes, totals.plans = totals.bytes + plan.bytes, totals.plans + plan.plans_made
+      totals.replays = totals.replays + plan.replays
     else
       totals.opaque = totals.opaque + 1
     end

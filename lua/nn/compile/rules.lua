@@ -7,7 +7,7 @@ local rules = {}
 local PASSES = { "updateOutput", "updateGradInput", "accGradParameters", "backward" }
 
 ---A rule gives the module's output, or nothing if the module must run as it is.
----@alias nn.compile.Rule fun(to: nn.compile.Lowering, module: table, input: nn.compile.Symbol): nn.compile.Symbol?
+---@alias nn.compile.Rule fun(to: nn.compile.Lowering, module: table, input: any): any
 
 ---@type table<function, {rule: nn.compile.Rule, passes: table<string, function>}>
 local by_forward = {}
