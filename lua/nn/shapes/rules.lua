@@ -1,5 +1,5 @@
 ---How each module's output shape is found. A built-in module's rule is its own forward pass, run on
----blanks. The exceptions here are those that read values, print or choose a GPU.
+---blanks. The exceptions here are those that read values, print, plan or choose a GPU.
 local blanks = require("nn.shapes.blanks")
 local check = require("nn.check")
 local nn = require("nn.package")
@@ -13,7 +13,7 @@ local rules = {}
 ---@type table<string, fun(module: table, input: nn.Value, forward: nn.ShapeRule): nn.Value>
 local exceptions = {}
 
-for _, name in ipairs({ "nn.NaN", "nn.Profile", "nn.GPU", "nn.DataParallelTable" }) do
+for _, name in ipairs({ "nn.NaN", "nn.Profile", "nn.GPU", "nn.DataParallelTable", "nn.Compiled" }) do
   exceptions[name] = function(module, input)
     return module:rethrowErrors(check.module(module, module.modules[1]), 1, "updateOutput", input)
   end

@@ -38,6 +38,7 @@ describe("outputShape", function()
     local loss = nn.MSECriterion()({ nn.Linear(3, 3)(a), b })
     for _, case in ipairs({
       { nn.ZeroGrad(), x },
+      { nn.compile(chain(nn.Linear(3, 2), nn.Tanh())), x },
       { nn.OneHot(4), keys },
       { nn.LookupTable(4, 2, 0, 1), keys },
       { nn.Kmeans(4, 3), x },
