@@ -13,7 +13,8 @@ local rules = {}
 ---@type table<string, fun(module: table, input: nn.Value, forward: nn.ShapeRule): nn.Value>
 local exceptions = {}
 
-for _, name in ipairs({ "nn.NaN", "nn.Profile", "nn.GPU", "nn.DataParallelTable", "nn.Compiled" }) do
+local WRAPPERS = { "nn.NaN", "nn.Profile", "nn.GPU", "nn.DataParallelTable", "nn.Compiled" }
+for _, name in ipairs(WRAPPERS) do
   exceptions[name] = function(module, input)
     return module:rethrowErrors(check.module(module, module.modules[1]), 1, "updateOutput", input)
   end
