@@ -103,11 +103,12 @@ function frames.adapt(class, hooks)
 
   for _, name in ipairs({ "updateGradInput", "accGradParameters", "backward" }) do
     class[name] = function(self, input, gradOutput, scale)
+      local propagates = name ~= "accGradParameters" and self.gradInput
+      if name == "updateGradInput" and not propagates then return end
       local x, layout = open(self, input)
       local dy = check.tensor(self, layout and padded.data(gradOutput) or gradOutput, "gradOutput")
       if layout then padded.split(self, { dy, layout }, "gradOutput") end
       dy = for_layer(self, dy, layout, "gradOutput")
-      local propagates = name ~= "accGradParameters" and self.gradInput
       local function run()
         local output = self.output
         self.output = self._output

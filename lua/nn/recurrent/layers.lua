@@ -117,6 +117,9 @@ local function set_up(self, inputs, units, options)
   check.that(self, check.number(self, "the hidden size", units) >= 1, "at least 1 unit", units)
   local known = options == nil or options == units or type(options) == "table"
   check.that(self, known, "a table of options, or the hidden size again", options)
+  for name in pairs(type(options) == "table" and options or {}) do
+    if name ~= "bidirectional" then check.fail(self, "there is no option %s", name) end
+  end
   local width = self.gateCount * units
   if type(options) == "table" and check.flag(self, "bidirectional", options.bidirectional) then
     self.weight, self.bias = torch.Tensor(2, inputs + units, width), torch.Tensor(2, width)

@@ -83,8 +83,10 @@ for _, name in ipairs({ "SeqLSTM", "SeqGRU" }) do
     it("still learns without a gradInput", function()
       local x, dy, layer, plain = torch.randn(4, 2, 3), torch.randn(4, 2, 2), make(), make()
       layer.gradInput = nil
-      layer(x, dy)
+      layer.gradPrevOutput, plain.gradPrevOutput = dy[1], dy[1]
       plain(x, dy)
+      layer:forward(x)
+      nn.Module.backward(layer, x, dy)
       assert.is_nil(layer.gradInput)
       close(plain.gradWeight, layer.gradWeight)
     end)
