@@ -36,7 +36,8 @@ static bool next_tile(tile *t) {
     const int64_t most = rk_min(queries, host ? HOST_QUERIES : GPU_QUERIES);
     t->query += t->queries;
     if (t->query == queries || t->heads == 0) {
-        const int64_t fitting = rk_max(1, (host ? HOST_SCORES_EACH : GPU_SCORES) / (most * keys));
+        const int64_t scores = host ? HOST_SCORES_EACH : GPU_SCORES;
+        const int64_t fitting = rk_max(1, scores / rk_max(1, most * keys));
         t->query = 0;
         t->head += t->heads;
         t->heads = rk_min(fitting * (host ? rk_thread_count() : 1),

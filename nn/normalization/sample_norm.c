@@ -15,8 +15,9 @@ enum { MOMENTS };
 static rk_shape grouping(const rk_call *call) {
     const rk_shape *input = &call->input->shape;
     if (call->layer->variant != GROUP) {
-        const int64_t features = rk_shape_count(call->setting[SIZES].sizes);
-        return *RK_SHAPE(rk_shape_count(input) / features, 1, features, 1);
+        const int first = input->ndim - call->setting[SIZES].sizes->ndim;
+        return *RK_SHAPE(rk_shape_product(input, 0, first), 1,
+                         rk_shape_product(input, first, input->ndim), 1);
     }
     const int64_t groups = call->setting[GROUPS].integer;
     return *RK_SHAPE(input->size[0], groups, input->size[1] / groups,

@@ -34,39 +34,36 @@ local function reset(self)
   return self
 end
 
----@param self table
----@return string
-local function describe(self)
-  return ("%s(%s)"):format(torch.type(self), table.concat(self.size:totable(), "x"))
+---@param class table
+---@param shifts boolean
+local function normalizes_last_sizes(class, shifts)
+  frames.adapt(class, {})
+  class.reset = reset
+
+  ---@param size integer|integer[]|torch.Storage the last size or sizes of the input
+  ---@param eps? number added to the mean square; 1e-5 by default
+  ---@param affine? boolean whether it has parameters; true by default
+  function class:__init(size, eps, affine)
+    self.size = set_up(self, size, eps, affine, shifts)
+  end
+
+  ---@return string
+  function class:__tostring__()
+    return ("%s(%s)"):format(torch.type(self), table.concat(self.size:totable(), "x"))
+  end
 end
 
----Brings the last dimensions of a tensor or a padded batch to mean 0 and variance 1, then scales
----and shifts each of their elements.
+---`nn.LayerNorm(size, [eps, affine])` brings the last dimensions of a tensor or a padded batch to
+---mean 0 and variance 1, then scales and shifts each of their elements.
 ---@class nn.LayerNorm: nn.Module
 local LayerNorm = define("nn.LayerNorm", "nn.Module", "LayerNorm")
-LayerNorm.reset, LayerNorm.__tostring__ = reset, describe
-frames.adapt(LayerNorm, {})
+normalizes_last_sizes(LayerNorm, true)
 
----@param size integer|integer[]|torch.Storage the last size or sizes of the input
----@param eps? number added to the variance; 1e-5 by default
----@param affine? boolean whether it learns `weight` and `bias`; true by default
-function LayerNorm:__init(size, eps, affine)
-  self.size = set_up(self, size, eps, affine, true)
-end
-
----Divides the last dimensions of a tensor or a padded batch by their root mean square, then scales
----each of their elements.
+---`nn.RMSNorm(size, [eps, affine])` divides the last dimensions of a tensor or a padded batch by
+---their root mean square, then scales each of their elements.
 ---@class nn.RMSNorm: nn.Module
 local RMSNorm = define("nn.RMSNorm", "nn.Module", "RMSNorm")
-RMSNorm.reset, RMSNorm.__tostring__ = reset, describe
-frames.adapt(RMSNorm, {})
-
----@param size integer|integer[]|torch.Storage the last size or sizes of the input
----@param eps? number added to the mean square; 1e-5 by default
----@param affine? boolean whether it learns `weight`; true by default
-function RMSNorm:__init(size, eps, affine)
-  self.size = set_up(self, size, eps, affine, false)
-end
+normalizes_last_sizes(RMSNorm, false)
 
 ---Brings each group of channels in each sample of `batch x channels x ...` to mean 0 and variance
 ---1, then scales and shifts each channel.

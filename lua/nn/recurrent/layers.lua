@@ -56,9 +56,13 @@ local function parts_in(input)
   return torch.type(input) == "table" and not padded.layout(input) and #input - 1 or 0
 end
 
----@type nn.FrameHooks
+---See nn.FrameHooks.
 local hooks = {}
 
+---@param self table
+---@param input nn.Value
+---@return torch.Tensor
+---@return nn.SequenceLayout?
 function hooks.open(self, input)
   local count = parts_in(input)
   if count == 0 then return frames.open_masked(self, input) end
@@ -67,6 +71,10 @@ function hooks.open(self, input)
   return frames.open_masked(self, input[count + 1])
 end
 
+---@param self table
+---@param input nn.Value
+---@param x torch.Tensor
+---@param run fun()
 function hooks.forward(self, input, x, run)
   local count, given = parts_in(input), {}
   for part = 1, self.stateParts do
@@ -82,6 +90,9 @@ function hooks.forward(self, input, x, run)
   if self.stateParts == 2 then self.cell = self.history[1][2]:narrow(1, 2, x:size(1)) end
 end
 
+---@param self table
+---@param x torch.Tensor
+---@param run fun()
 function hooks.backward(self, x, run)
   local given = {}
   for part = 1, self.stateParts do
@@ -96,6 +107,10 @@ function hooks.backward(self, x, run)
   end
 end
 
+---@param self table
+---@param input nn.Value
+---@param gradient torch.Tensor
+---@return nn.Value
 function hooks.close(self, input, gradient)
   local count = parts_in(input)
   if count == 0 then return frames.close(self, gradient, padded.layout(input)) end
@@ -140,25 +155,29 @@ local function recurs(class)
 
   ---Draws the weight from a normal distribution, and opens the gate that keeps the state.
   ---@param std? number `1 / sqrt(inputs + units)` by default
+  ---@return nn.Module self
   function class:reset(std)
     local last = self.bias:dim()
     local units = self.bias:size(last) / self.gateCount
-    self.weight:normal(0, std or 1 / math.sqrt(self.weight:size(last)))
+    self.weight:normal(0, std or (1 / math.sqrt(self.weight:size(last))))
     self.bias:zero():narrow(last, units + 1, units):fill(1)
     return self
   end
 
   ---Makes a frame of zeros give zeros and reset the state.
+  ---@return nn.Module self
   function class:maskZero()
     self.maskzero = true
     return self
   end
 
+  ---@return nn.Module self
   function class:clearState()
     self.cell, self.userGradPrevOutput, self.userGradPrevCell = nil, nil, nil
     return clear(self)
   end
 
+  ---@return string
   function class:__tostring__()
     local last = self.bias:dim()
     local units = self.bias:size(last) / self.gateCount

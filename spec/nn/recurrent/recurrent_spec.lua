@@ -84,7 +84,8 @@ for _, name in ipairs({ "SeqLSTM", "SeqGRU" }) do
       local x, dy, layer, plain = torch.randn(4, 2, 3), torch.randn(4, 2, 2), make(), make()
       layer.gradInput = nil
       layer.gradPrevOutput, plain.gradPrevOutput = dy[1], dy[1]
-      plain(x, dy)
+      plain:forward(x)
+      plain:backward(x, dy)
       layer:forward(x)
       nn.Module.backward(layer, x, dy)
       assert.is_nil(layer.gradInput)
