@@ -12,7 +12,7 @@ for _, code in ipairs({
   "false",
   "''",
   "{}",
-  "print",
+  "math.abs",
   "-1",
   "0",
   "1",
