@@ -1,4 +1,5 @@
 ---Says what a photograph shows, with a pretrained ResNet.
+local image = require("image")
 local nn = require("nn")
 local paths = require("paths")
 local torch = require("torch")
@@ -12,6 +13,7 @@ cmd:option("--labels", "", "a file with the name of each class on a line of its 
 cmd:option("--top", 5, "how many classes to show")
 local options = cmd:parse(arg)
 
+local picture = image.load(options.photograph, 3, "float")
 local net, config = resnet.load(options.model)
 local labels = config.label_names
 if options.labels ~= "" then
@@ -24,7 +26,10 @@ if options.labels ~= "" then
   end
 end
 
-local logits = net:forward(resnet.read_image(options.photograph, config))[1]
+for _, transform in ipairs(resnet.transforms(config)) do
+  picture = transform(picture)
+end
+local logits = net:forward(nn.utils.addSingletonDimension(picture))[1]
 local chances, classes = nn.SoftMax():float():forward(logits):sort(true)
 for rank = 1, math.min(options.top, config.num_classes) do
   -- Published lists of ImageNet's classes count from 0.

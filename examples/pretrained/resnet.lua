@@ -1,6 +1,6 @@
 ---timm's ResNet-18 and ResNet-34 as a DAG, with the names that their tensors have there.
 local cjson = require("cjson")
-local image = require("image")
+local data = require("rekindle.data")
 local nn = require("nn")
 local paths = require("paths")
 local safetensors = require("safetensors")
@@ -111,19 +111,19 @@ function resnet.save(folder, net, config)
   file:close()
 end
 
----A photograph as the network saw them in training: its centre, scaled and normalised.
----@param path string
+---The transforms that make a picture like those that the network was trained on.
 ---@param config table
----@return torch.Tensor batch of one
-function resnet.read_image(path, config)
-  local wanted, picture = config.pretrained_cfg, image.load(path, 3, "float")
+---@param varies? boolean crops at random and may mirror, for training
+---@return rekindle.Transform[]
+function resnet.transforms(config, varies)
+  local wanted = config.pretrained_cfg
   local size = wanted.input_size[2]
-  local side = math.ceil(math.min(picture:size(2), picture:size(3)) * wanted.crop_pct)
-  picture = image.scale(image.crop(picture, "c", side, side), size, size)
-  for channel = 1, 3 do
-    picture[channel]:csub(wanted.mean[channel]):div(wanted.std[channel])
-  end
-  return picture:view(1, 3, size, size)
+  return {
+    data.scale(math.floor(size / wanted.crop_pct)),
+    (varies and data.crop or data.centerCrop)(size),
+    data.normalize(wanted.mean, wanted.std),
+    varies and data.flip() or nil,
+  }
 end
 
 return resnet

@@ -120,15 +120,13 @@ local function visit(walk, module, prefix)
     if field or not is_named then record(walk, prefix .. (field or "parameter" .. i), weight) end
   end
 
-  -- Scripts freeze a layer by making its `parameters` return nothing.
-  local fields = { running_mean = true, running_var = true, weight = #weights == 0 }
-  fields.bias = fields.weight
-  for field in pairs(module._buffers or {}) do
-    fields[field] = true
-  end
-  for field, is_buffer in pairs(fields) do
-    if is_buffer and torch.isTensor(module[field]) then
-      record(walk, prefix .. field, module[field])
+  for _, member in ipairs(members) do
+    local field = member.name
+    -- Scripts freeze a layer by making its `parameters` return nothing.
+    local is_frozen = #weights == 0 and (field == "weight" or field == "bias")
+    local is_buffer = field:find("^running[^.]*$") or module._buffers and module._buffers[field]
+    if (is_buffer or is_frozen) and torch.isTensor(member.value) then
+      record(walk, prefix .. field, member.value)
       walk.buffers[prefix .. field] = true
     end
   end
@@ -151,8 +149,8 @@ function Module:setName(name)
   return self
 end
 
----Makes the tensor in a field part of the state, although it is not learned. `running_mean` and
----`running_var` always are.
+---Makes the tensor in a field part of the state, although it is not learned. Those in fields whose
+---names start with "running" always are.
 ---@param field string
 ---@return nn.Module self
 function Module:registerBuffer(field)
