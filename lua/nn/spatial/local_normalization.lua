@@ -30,9 +30,10 @@ local function sum_neighbours(self, result, values, direction)
   local dim = window.check_input(self, values, 3) and 2 or 1
   local before = math.floor((self.size - 1) / 2)
   result:resizeAs(values):copy(values)
-  for offset = -before, self.size - 1 - before do
+  local reach = values:size(dim) - 1
+  for offset = math.max(-before, -reach), math.min(self.size - 1 - before, reach) do
     local shift, length = direction * offset, values:size(dim) - math.abs(offset)
-    if shift ~= 0 and length > 0 then
+    if shift ~= 0 then
       local neighbours = values:narrow(dim, 1 + math.max(0, shift), length)
       result:narrow(dim, 1 + math.max(0, -shift), length):add(neighbours)
     end
