@@ -6,11 +6,7 @@ rk_lua_package(rekindle ZLIB::ZLIB ${CSV_LIBRARY})
 function(rk_engine name)
   add_library(lua_${name} MODULE engines/${name}.c)
   target_link_libraries(lua_${name} PRIVATE rekindle-lua ${ARGN})
-  target_link_options(lua_${name} PRIVATE LINKER:-z,nodelete)
-  set_target_properties(lua_${name} PROPERTIES PREFIX "" OUTPUT_NAME ${name}
-    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${RK_LUA_LIB_DIR}/rekindle
-    INSTALL_RPATH $ORIGIN/../../.. INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS lua_${name} LIBRARY DESTINATION ${RK_LUA_LIB_DIR}/rekindle)
+  rk_lua_module(lua_${name} rekindle ${name})
 endfunction()
 
 option(REKINDLE_MPI "Build rekindle.distributed's engines if MPI is found" ON)

@@ -121,6 +121,10 @@ describe("rekindle.distributed on two ranks #mpi", function()
     )
     assert.equal(6, torch.load(folder .. "/checkpoint.t7").position.step)
     local unbroken = torch.load(folder .. "/1")
+    files.shell("cd %s && mkdir alone && cp checkpoint.t7 alone", folder)
+    local alone =
+      training.outcome(training.options({ folder = folder .. "/alone", batchSize = 16 }))
+    assert.same({ 3, unbroken.history[1] }, { #alone.history, alone.history[1] })
     assert.same(unbroken, (results([[
       distributed.init()
       keep(training.outcome(training.options({ folder = folder })))]])))
