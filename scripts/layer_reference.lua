@@ -26,10 +26,10 @@ end
 
 local rows = {}
 for _, class in pairs(nn) do
-  local name = type(class) == "table" and class.__typename
-  local factory = name and torch.factory(name)
-  for _, section in ipairs(factory and SECTIONS or {}) do
-    if torch.isTypeOf(factory(), section[1]) then
+  local name = type(class) == "table" and class.__typename or ""
+  local factory = torch.factory(name)
+  for _, section in ipairs(SECTIONS) do
+    if factory and torch.isTypeOf(factory(), section[1]) then
       rows[section] = rows[section] or {}
       table.insert(rows[section], row_of(name))
       break

@@ -122,7 +122,7 @@ end
 ---@param name string
 ---@return table
 local function home_of(name)
-  local home = _G
+  local home = _G --[[@as any]]
   for part in name:gmatch("([^.]+)%.") do
     home = home[part] or (home == _G and package.loaded[part])
     if type(home) ~= "table" then

@@ -13,7 +13,7 @@ local function setting(module, prefix, default)
   local values = {}
   for _, axis in ipairs({ "T", "H", "W" }) do
     if module["k" .. axis] then
-      values[#values + 1] = math.floor(module[prefix .. axis] or default)
+      values[#values + 1] = math.floor(module[prefix .. axis] or default or 0)
     end
   end
   return values

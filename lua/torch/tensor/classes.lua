@@ -48,7 +48,7 @@ end
 ---@return torch.ElementType
 function classes.declare(prefix, device, element, converter)
   local tensor, storage = native.metatables(device, element)
-  local size, ctype = unpack(layouts[element])
+  local size, ctype = layouts[element][1], layouts[element][2]
   local allocate = storage.new
   local function new_storage(first, ...)
     if type(first) == "string" then return classes.map_file(allocate(), first, ...) end
