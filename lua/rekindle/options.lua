@@ -54,6 +54,7 @@ end
 ---@param caller string
 ---@param format string
 ---@param ... any
+---@return any never so that it can follow an `or`
 function options.fail(caller, format, ...)
   error(caller .. ": " .. format:format(...), 0)
 end
@@ -68,8 +69,7 @@ function options.expect(caller, name, value, kind)
   if kind[2](value) then return value end
   local shown = type(value) == "number" and value or torch.type(value)
   if type(value) == "string" then shown = ("%q"):format(value) end
-  options.fail(caller, "%s must be %s, got %s", name, kind[1], shown)
-  return value
+  return options.fail(caller, "%s must be %s, got %s", name, kind[1], shown)
 end
 
 ---The keys of a table, sorted.
@@ -90,7 +90,8 @@ end
 ---@param rules table<string, { [1]: rekindle.Kind, [2]: any, required: boolean? }>
 ---@return table<string, any>
 function options.read(caller, given, rules)
-  given = options.expect(caller, "the options", given == nil and {} or given, options.table)
+  if given == nil then given = {} end
+  options.expect(caller, "the options", given, options.table)
   for key in pairs(given) do
     if not rules[key] then
       local known = table.concat(options.keys(rules), ", ")

@@ -8,6 +8,7 @@ local torch = require("torch")
 ---@field path string of the plain bytes
 ---@field size integer in bytes
 ---@field package spool userdata keeps that path alive
+---@field package converted? userdata another, kept until it is mapped
 local File = {}
 File.__index = File
 

@@ -87,19 +87,19 @@ end
 ---@param self rekindle.Loader
 ---@return threads.Threads
 local function start_workers(self)
-  local threads = require("threads")
+  local Threads = require("threads").Threads --[[@as any]]
   local recipe, default_type = self.recipe, torch.getdefaulttensortype()
-  local serialization = threads.serialization()
-  threads.serialization("threads.sharedserialize")
-  local ok, pool = pcall(threads.Threads, self.settings.workers, function()
+  local serialization = Threads.serialization()
+  Threads.serialization("threads.sharedserialize")
+  local ok, pool = pcall(Threads.new, self.settings.workers, function()
     torch.setnumthreads(1)
     if recipe.pinned then require("cutorch") end
     torch.setdefaulttensortype(default_type)
     batch.adopt(recipe)
   end)
-  threads.serialization(serialization)
+  Threads.serialization(serialization)
   if not ok then options.fail("rekindle.data", "cannot start the workers: %s", pool) end
-  return pool --[[@as threads.Threads]]
+  return pool
 end
 
 ---A function that returns batch `number`, to be called with each number from `first` on.

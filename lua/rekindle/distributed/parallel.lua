@@ -117,7 +117,7 @@ function Parallel:backward(input, gradOutput, share)
 
   local function send_next()
     sent = sent + 1
-    collectives.start_sum(buckets[sent]:mul(share or 1 / world.size))
+    collectives.start_sum(buckets[sent]:mul(share or (1 / world.size)))
   end
 
   local gradInput = hooks.during(self.writers, BACKWARD_METHODS, function(module)

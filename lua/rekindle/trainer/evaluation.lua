@@ -24,7 +24,7 @@ function evaluation.accuracy(output, target)
 end
 
 ---Whether a criterion gives the mean over a batch, and not the sum.
----@param criterion nn.Criterion
+---@param criterion table
 ---@return boolean
 function evaluation.averages(criterion)
   local inner = criterion.nll

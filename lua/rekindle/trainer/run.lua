@@ -128,11 +128,8 @@ end
 function Run:begin()
   local settings = self.settings
   for _, folder in pairs({ settings.folder, settings.save and paths.dirname(settings.save) }) do
-    local made, cause = true, nil
-    if world.rank == 1 then
-      made, cause = paths.mkdir(folder)
-    end
-    if not made then options.fail("trainer.fit", "cannot make the folder %s: %s", folder, cause) end
+    local cause = world.rank == 1 and select(2, paths.mkdir(folder))
+    if cause then options.fail("trainer.fit", "cannot make the folder %s: %s", folder, cause) end
   end
   local has_resumed = self.path and settings.resume and checkpoint.restore(self, self.path)
   self.started, self.saved_at = sys.clock() - self.position.seconds, sys.clock()

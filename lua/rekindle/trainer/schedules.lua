@@ -56,7 +56,9 @@ function schedules.steps(epochs, factor)
   return function(at)
     if type(epochs) == "number" then return drop ^ math.floor((at.epoch - 1) / epochs) end
     local result = 1
-    for _, epoch in ipairs(epochs) do
+    for _, epoch in
+      ipairs(epochs --[[@as integer[] ]])
+    do
       if at.epoch > epoch then result = result * drop end
     end
     return result

@@ -81,8 +81,8 @@ function step.take(run, input, target, count, total)
 
   local result = run.settings.method(objective, weights, run.config, run.state)
   if torch.isTensor(result) and result ~= weights then weights:copy(result) end
-  if not first_loss then options.fail("trainer", "the method never called its objective") end
-  return averages and first_loss * total or first_loss
+  local loss = first_loss or options.fail("trainer", "the method never called its objective")
+  return averages and loss * total or loss
 end
 
 return step

@@ -161,7 +161,7 @@ function Reading:records()
     end
   end
   if not last then self.file:fail("it has no rows of data") end
-  if summaries == 1 and summarises(last) then
+  if last and summaries == 1 and summarises(last) then
     self:fail(last, 1, "'%s' looks like a summary and not a sample: remove the row", last[1])
   end
   native.append(spool, torch.DoubleTensor(values))
