@@ -40,7 +40,7 @@ function gpt2.build(config)
     end
   end
   local net, size, eps = nn.DAG(), config.n_embd, config.layer_norm_epsilon
-  local inner = tonumber(config.n_inner) or 4 * size
+  local inner = tonumber(config.n_inner) or (4 * size)
   local tokens = nn.LookupTable(config.vocab_size, size):setName("wte")
   local positions = nn.LookupTable(config.n_positions, size):setName("wpe")
   local last = nn.CAddTable()

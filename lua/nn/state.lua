@@ -7,6 +7,9 @@ local torch = require("torch")
 ---@class nn.Module
 local Module = nn.Module
 
+---These change how a model runs and not what it is, so they leave its names alone.
+local WRAPPERS = { ["nn.Compiled"] = true, ["nn.DataParallelTable"] = true, ["nn.GPU"] = true }
+
 ---@alias nn.StateDict table<string, torch.Tensor>
 
 ---@class nn.StateWalk
@@ -100,24 +103,32 @@ local function field_of(members, tensor)
   return found
 end
 
+---@param module nn.Module
+---@return string?
+local function name_of(module)
+  local wrapped = WRAPPERS[torch.type(module)] and module.modules[1]
+  return module._name or wrapped and name_of(wrapped)
+end
+
 ---@param walk nn.StateWalk
 ---@param module nn.Module
 ---@param prefix string
 local function visit(walk, module, prefix)
   walk.seen[module] = true
   for position, inner in ipairs(module.modules or {}) do
-    visit(walk, inner, prefix .. (inner._name or position) .. ".")
+    local step = WRAPPERS[torch.type(module)] and "" or (name_of(inner) or position) .. "."
+    visit(walk, inner, prefix .. step)
   end
   local members, weights = members_of(module), parameters_of(module)
   for _, member in ipairs(members) do
     if is_new_module(walk, member.value) then
-      visit(walk, member.value, prefix .. (member.value._name or member.name) .. ".")
+      visit(walk, member.value, prefix .. (name_of(member.value) or member.name) .. ".")
     end
   end
   for i, weight in ipairs(weights) do
     local is_named = walk.views[view_of(weight)]
     local field = not (is_named and module.modules) and field_of(members, weight)
-    if field or not is_named then record(walk, prefix .. (field or "parameter" .. i), weight) end
+    if field or not is_named then record(walk, prefix .. (field or ("parameter" .. i)), weight) end
   end
 
   for _, member in ipairs(members) do
