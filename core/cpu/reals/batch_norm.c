@@ -6,7 +6,7 @@
  * dense loops whatever the inner size is. */
 #include "cpu/variant.h"
 
-enum { WIDTH = 512, COST = 4 };
+enum { WIDTH = 512, CHUNK = 64, COST = 4 };
 
 typedef struct strip {
     int64_t batch, inner, sample; /* the last is the size of one */
@@ -22,15 +22,32 @@ typedef struct sums {
     _Alignas(64) double plain[WIDTH], product[WIDTH];
 } sums;
 
-/* Runs a statement for each element, with `i` its place and `j` its column. */
-#define FOR_EACH_ELEMENT(s, statement)                                                             \
+/* The arrays that a pass goes through; NULL for none. */
+typedef struct streams {
+    const element *array[4];
+} streams;
+
+RK_INLINE void fetch(streams of, int64_t at) {
+    for (int k = 0; k < RK_LENGTH(of.array); k++)
+        for (int j = 0; of.array[k] && j < CHUNK; j += 64 / sizeof(element))
+            __builtin_prefetch(of.array[k] + at + j);
+}
+
+/* Runs a statement for each element, with `i` its place and `j` its column. A strip's rows are too
+ * short for the processor to see the next one coming, so that is fetched meanwhile. */
+#define FOR_EACH_ELEMENT(s, arrays, statement)                                                     \
     for (int64_t n = 0, length = (s)->channels * (s)->inner; n < (s)->batch; n++)                  \
         for (int64_t done = 0; done < length; done += WIDTH) {                                     \
             const int64_t at = n * (s)->sample + (s)->first * (s)->inner + done;                   \
             const int64_t width = rk_min(WIDTH, length - done);                                    \
-            _Pragma("omp simd") for (int64_t j = 0; j < width; j++) {                              \
-                const int64_t i = at + j;                                                          \
-                statement;                                                                         \
+            const int64_t next = done + WIDTH < length ? at + WIDTH : at - done + (s)->sample;     \
+            for (int64_t chunk = 0; chunk < width; chunk += CHUNK) {                               \
+                const int64_t stop = rk_min(width, chunk + CHUNK);                                 \
+                fetch(arrays, next + chunk);                                                       \
+                _Pragma("omp simd") for (int64_t j = chunk; j < stop; j++) {                       \
+                    const int64_t i = at + j;                                                      \
+                    statement;                                                                     \
+                }                                                                                  \
             }                                                                                      \
         }
 
@@ -97,7 +114,7 @@ static void measure(const rk_task *task, const strip *s) {
     clear_sums(&totals, s);
     for (int64_t c = s->first; c < s->first + s->channels; c++)
         set_columns(origin, s, c, x[c * s->inner]);
-    FOR_EACH_ELEMENT(s, add_term(&totals, j, x[i] - origin[j], x[i] - origin[j]))
+    FOR_EACH_ELEMENT(s, (streams){{x}}, add_term(&totals, j, x[i] - origin[j], x[i] - origin[j]))
     for (int64_t c = s->first; c < s->first + s->channels; c++) {
         const double drift = sum_columns(totals.plain, s, c) / count;
         const double squares = sum_columns(totals.product, s, c) - count * drift * drift;
@@ -121,6 +138,7 @@ RK_INLINE void normalise(const rk_task *task, int64_t begin, int64_t end, bool r
     const element *x = rk_data(task->in[0]);
     const element *residual = rectifies ? rk_data(task->in[3]) : NULL;
     element *y = rk_data(task->out[Y]);
+    const streams used = {{x, y, residual}};
     factors f = {0};
     for (strip s = strip_before(task->in[0], begin); next_strip(&s, end);) {
         if (args->training) measure(task, &s);
@@ -134,11 +152,11 @@ RK_INLINE void normalise(const rk_task *task, int64_t begin, int64_t end, bool r
             set_columns(f.shift, &s, c, entry(task->in[2], c, 0));
         }
         if (residual) {
-            FOR_EACH_ELEMENT(&s, y[i] = rectified(normalised(&f, j, x[i]) + residual[i]))
+            FOR_EACH_ELEMENT(&s, used, y[i] = rectified(normalised(&f, j, x[i]) + residual[i]))
         } else if (rectifies) {
-            FOR_EACH_ELEMENT(&s, y[i] = rectified(normalised(&f, j, x[i])))
+            FOR_EACH_ELEMENT(&s, used, y[i] = rectified(normalised(&f, j, x[i])))
         } else {
-            FOR_EACH_ELEMENT(&s, y[i] = normalised(&f, j, x[i]))
+            FOR_EACH_ELEMENT(&s, used, y[i] = normalised(&f, j, x[i]))
         }
     }
 }
@@ -167,6 +185,7 @@ static void differentiate_channels(const void *context, int64_t begin, int64_t e
     element *dx = rk_data(task->out[0]);
     element *inner = task->out[3] ? rk_data(task->out[3]) : dx; /* what passes the ReLU */
     const element *g = y ? inner : dy;
+    const streams summed = {{x, dy, y, y ? inner : NULL}}, written = {{x, g, g == dx ? NULL : dx}};
     factors f = {0};
     sums totals;
     for (strip s = strip_before(task->in[0], begin); next_strip(&s, end);) {
@@ -176,11 +195,13 @@ static void differentiate_channels(const void *context, int64_t begin, int64_t e
         clear_sums(&totals, &s);
         if (y && inner) {
             FOR_EACH_ELEMENT(
-                &s, add_term(&totals, j, inner[i] = passed(y[i], dy[i]), x[i] - f.centre[j]))
+                &s, summed,
+                add_term(&totals, j, inner[i] = passed(y[i], dy[i]), x[i] - f.centre[j]))
         } else if (y) {
-            FOR_EACH_ELEMENT(&s, add_term(&totals, j, passed(y[i], dy[i]), x[i] - f.centre[j]))
+            FOR_EACH_ELEMENT(&s, summed,
+                             add_term(&totals, j, passed(y[i], dy[i]), x[i] - f.centre[j]))
         } else if (args->training || task->out[1] || task->out[2]) {
-            FOR_EACH_ELEMENT(&s, add_term(&totals, j, dy[i], x[i] - f.centre[j]))
+            FOR_EACH_ELEMENT(&s, summed, add_term(&totals, j, dy[i], x[i] - f.centre[j]))
         }
         for (int64_t c = s.first; c < s.first + s.channels; c++) {
             const double inverse = entry(task->in[3], c, 1);
@@ -194,10 +215,11 @@ static void differentiate_channels(const void *context, int64_t begin, int64_t e
             set_columns(f.slope, &s, c, dweight * inverse / count);
         }
         if (dx && args->training) {
-            FOR_EACH_ELEMENT(&s, dx[i] = (g[i] - f.shift[j] - (x[i] - f.centre[j]) * f.slope[j]) *
-                                         f.gain[j])
+            FOR_EACH_ELEMENT(&s, written,
+                             dx[i] = (g[i] - f.shift[j] - (x[i] - f.centre[j]) * f.slope[j]) *
+                                     f.gain[j])
         } else if (dx) {
-            FOR_EACH_ELEMENT(&s, dx[i] = g[i] * f.gain[j])
+            FOR_EACH_ELEMENT(&s, written, dx[i] = g[i] * f.gain[j])
         }
     }
 }

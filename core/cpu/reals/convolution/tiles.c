@@ -132,3 +132,23 @@ void transform_gradients(transformed to, const tiled *t) {
 void restore_outputs(transformed from, const tiled *t) {
     transform_box(EVALUATE_TRANSPOSED, from, t);
 }
+
+void fetch_pixels(const tiled *t, bool of_x, int point) {
+    const problem *p = t->p;
+    const int64_t *size = of_x ? p->in : p->out;
+    if (t->b->size[WIDTH] * tile_side(p) < p->out[WIDTH]) return;
+    const int64_t top = t->b->first[HEIGHT] * tile_side(p) - (of_x ? p->window.pad[HEIGHT] : 0);
+    const int64_t rows = t->b->size[HEIGHT] * tile_side(p) + (of_x ? SIDE - tile_side(p) : 0);
+    const int64_t begin = rk_max(0, top) * size[WIDTH];
+    const int64_t end = rk_min(size[HEIGHT], top + rows) * size[WIDTH];
+    const int64_t lines = rk_ceil_div(end - begin, LINE), all = t->b->images * t->channels * lines;
+    if (lines <= 0) return;
+    for (int64_t at = all * point / POINTS, last = all * (point + 1) / POINTS; at < last;) {
+        const int64_t plane = at / lines, image = t->b->image + plane / t->channels;
+        const int64_t channel = t->first + plane % t->channels;
+        const element *pixels =
+            of_x ? x_channel(p, image, t->group, channel) : y_channel(p, image, t->group, channel);
+        for (; at < rk_min(last, (plane + 1) * lines); at++)
+            __builtin_prefetch(pixels + begin + (at - plane * lines) * LINE, 0, 2);
+    }
+}

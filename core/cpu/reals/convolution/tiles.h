@@ -34,4 +34,8 @@ void transform_inputs(transformed to, const tiled *t) RK_PER_VARIANT(transform_i
 void transform_gradients(transformed to, const tiled *t) RK_PER_VARIANT(transform_gradients);
 void restore_outputs(transformed from, const tiled *t) RK_PER_VARIANT(restore_outputs);
 
+/* Asks the cache for the share of the box's pixels in x, or else in y, that falls to one point.
+ * Doing so between the products hides the time that memory takes. */
+void fetch_pixels(const tiled *t, bool of_x, int point) RK_PER_VARIANT(fetch_pixels);
+
 #endif

@@ -151,7 +151,10 @@ static void forward_units(const void *context, int64_t begin, int64_t end) {
         const int64_t group = unit / work->boxes.boxes;
         const box b = box_at(&work->boxes, unit % work->boxes.boxes);
         transform_inputs(v, &(tiled){p, &b, group, 0, p->inputs, canvas});
-        for (int point = 0; point < POINTS; point++)
+        const box next = box_at(&work->boxes, (unit + 1) % work->boxes.boxes);
+        for (int point = 0; point < POINTS; point++) {
+            fetch_pixels(&(tiled){p, &next, group, 0, p->inputs}, true, point);
+            fetch_pixels(&(tiled){p, &b, group, 0, p->outputs}, false, point);
             for (int64_t k = 0; k < p->outputs; k += PANEL) {
                 const transformed u = weight_panel(work, group, k);
                 multiply(&(product){b.count, rk_min(PANEL, m.tile * LANES - k), p->inputs,
@@ -159,6 +162,7 @@ static void forward_units(const void *context, int64_t begin, int64_t end) {
                                     .b = {at_point(u, point), u.tile * LANES, 1},
                                     at_point(m, point) + k, m.tile * LANES, 1, 0});
             }
+        }
         restore_outputs(m, &(tiled){p, &b, group, 0, p->outputs, canvas});
     }
 }
@@ -220,11 +224,16 @@ static void sum_unit(const job *work, int64_t unit) {
         b = box_at(&work->boxes, i);
         transform_inputs(v, &x);
         transform_gradients(m, &dy);
-        for (int point = 0; point < POINTS; point++)
-            multiply(&(product){x.channels, whole_vectors(dy.channels), b.count,
+        const int64_t tiles = b.count;
+        b = box_at(&work->boxes, (i + 1) % work->boxes.boxes);
+        for (int point = 0; point < POINTS; point++) {
+            fetch_pixels(&x, true, point);
+            fetch_pixels(&dy, false, point);
+            multiply(&(product){x.channels, whole_vectors(dy.channels), tiles,
                                 .a = {at_point(v, point), 1, v.tile * LANES},
                                 .b = {at_point(m, point), m.tile * LANES, 1}, at_point(u, point),
                                 u.tile * LANES, 1, i > first});
+        }
     }
     restore_weights(work, partial_sum(&work->space, &work->sums, part), &x, &dy);
 }
