@@ -129,7 +129,9 @@ static rk_status add_gpu(int number) {
     for (int k = 0; k < RK_KERNEL_COUNT; k++)
         gpu->device.kernel[k] = rk_gpu_kernels[k] ? doors[k] : NULL;
     rk_cuda_plugin.gpu[number] = &gpu->device;
-    return rk_device_register(&gpu->device);
+    RK_TRY(rk_device_register(&gpu->device));
+    rk_recorder_register(&gpu->device, &rk_gpu_recorder);
+    return RK_OK;
 }
 
 static rk_status count_gpus(int *count) {

@@ -13,6 +13,7 @@ extern "C" {
 #endif
 
 #include "device/loop.h"
+#include "device/recorder.h"
 #include "plugin.h"
 #include "pool.h"
 
@@ -39,6 +40,7 @@ typedef struct rk_stream {
     cudaEvent_t mark;
     void *scratch;
     size_t scratch_bytes;
+    uint64_t scratch_changes;
     struct cublasContext *cublas;
     struct cudnnContext *cudnn;
 } rk_stream;
@@ -107,6 +109,24 @@ rk_status rk_gpu_transfer(rk_device *to_device, void *to, rk_device *from_device
                           size_t bytes);
 rk_status rk_gpu_transfer_later(rk_device *to_device, void *to, rk_device *from_device,
                                 const void *from, size_t bytes);
+
+/* ---- recorder.c ---- */
+
+extern const rk_recorder rk_gpu_recorder;
+
+/* Surround any wait that is made without the GPU's lock, so that no capture is under way. */
+void rk_cuda_begin_wait(void);
+void rk_cuda_end_wait(void);
+
+/* Fails if this thread is recording, and spoils the recording. */
+rk_status rk_cuda_check_not_recording(void);
+
+/* Whether this thread is recording, and has handed a block that it releases to the recording. */
+bool rk_recording_holds(void *data);
+
+/* The state for one fill of an entered GPU. Within a recording it is relative, to the state that
+ * will lie at the address returned; otherwise that is NULL. */
+const rk_cuda_random *rk_gpu_next_fill(rk_gpu *gpu, rk_cuda_random *state);
 
 /* ---- device.c ---- */
 

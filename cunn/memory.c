@@ -41,6 +41,7 @@ static rk_status take_from_pool(rk_gpu *gpu, void **data, size_t bytes) {
     const size_t size = rk_pool_segment_size(bytes);
     void *segment = NULL;
     if (take_from_driver(&segment, size) != RK_OK) {
+        RK_TRY(rk_cuda_check_not_recording());
         give_back_unused(gpu);
         RK_TRY(take_from_driver(&segment, size));
     }
@@ -62,6 +63,7 @@ rk_status rk_gpu_allocate(rk_device *device, void **data, size_t bytes) {
 /* With the cache on it makes no CUDA call, so a finalizer may run at any time. */
 void rk_gpu_release(rk_device *device, void *data, size_t bytes) {
     (void)bytes;
+    if (rk_recording_holds(data)) return;
     rk_gpu *gpu = rk_gpu_of(device);
     pthread_mutex_lock(&gpu->lock);
     if (rk_cuda_plugin.caching)
@@ -77,6 +79,7 @@ static void drop_scratch(rk_stream *stream) {
         rk_gpu_release(&stream->gpu->device, stream->scratch, stream->scratch_bytes);
     stream->scratch = NULL;
     stream->scratch_bytes = 0;
+    __atomic_add_fetch(&stream->scratch_changes, 1, __ATOMIC_RELAXED);
 }
 
 rk_status rk_stream_scratch(rk_stream *stream, void **data, size_t bytes) {
@@ -120,10 +123,12 @@ rk_status rk_pinned_allocate(rk_device *device, void **data, size_t bytes) {
 /* A copy on any GPU may still be using the memory. */
 void rk_pinned_release(rk_device *device, void *data, size_t bytes) {
     (void)device, (void)bytes;
+    rk_cuda_begin_wait();
     for (int i = 0; i < rk_cuda_plugin.count; i++)
         if (__atomic_load_n(&rk_gpus[i].stream_count, __ATOMIC_RELAXED) > 0 &&
             cudaSetDevice(i) == cudaSuccess)
             cudaDeviceSynchronize();
     cudaFreeHost(data);
+    rk_cuda_end_wait();
     cudaGetLastError();
 }

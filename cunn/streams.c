@@ -112,6 +112,9 @@ rk_status rk_cuda_synchronize(rk_cuda_place place) {
     RK_TRY(rk_stream_enter(&stream, place));
     cudaStream_t handle = stream->handle;
     rk_stream_leave(&stream);
-    RK_CUDA_TRY(cudaStreamSynchronize(handle));
+    rk_cuda_begin_wait();
+    const cudaError_t result = cudaStreamSynchronize(handle);
+    rk_cuda_end_wait();
+    RK_TRY(rk_cuda_check(result, "cudaStreamSynchronize"));
     return report_fault(gpu);
 }

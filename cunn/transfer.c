@@ -86,9 +86,13 @@ rk_status rk_gpu_transfer_later(rk_device *to_device, void *to, rk_device *from_
     RK_TRY(rk_stream_enter(&stream, rk_gpu_place(gpu)));
     cudaStream_t handle = stream->handle;
     /* Into pageable memory, the call itself waits. */
-    if (to_device->is_host) rk_stream_leave(&stream);
-    RK_CUDA_TRY(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, handle));
-    return RK_OK;
+    if (to_device->is_host) {
+        rk_stream_leave(&stream);
+        rk_cuda_begin_wait();
+    }
+    const cudaError_t result = cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, handle);
+    if (to_device->is_host) rk_cuda_end_wait();
+    return rk_cuda_check(result, "cudaMemcpyAsync");
 }
 
 static bool is_pinned(const void *data) {
@@ -100,6 +104,7 @@ static bool is_pinned(const void *data) {
 
 rk_status rk_gpu_transfer(rk_device *to_device, void *to, rk_device *from_device, const void *from,
                           size_t bytes) {
+    if (to_device != from_device) RK_TRY(rk_cuda_check_not_recording());
     if (!to_device->is_host && !from_device->is_host && to_device != from_device)
         return copy_between(rk_gpu_of(to_device), to, rk_gpu_of(from_device), from, bytes);
     /* What overfills the ring has to wait anyway, and from pinned memory is quicker without it. */

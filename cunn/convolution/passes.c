@@ -85,6 +85,7 @@ static rk_status run_aligned(rk_stream *stream, const convolution *work) {
                 return rk_cudnn_check(result, "a convolution");
             plan->refused |= 1U << plan->algorithm;
         }
+        RK_TRY(rk_cuda_check_not_recording());
         RK_TRY(rk_plan_choose(plan, stream));
     }
 }

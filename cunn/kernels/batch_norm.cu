@@ -1,5 +1,6 @@
 /* Batch normalisation and its gradients. Both are two sums over each channel and then a pass that
- * writes it, in one launch if a channel is one team's work and otherwise in two.
+ * writes it, in one launch if a channel is one team's work and otherwise in two. The rectified
+ * kernels are the same with more operands.
  *
  * cuDNN's has no gradient outside training, and cannot leave a result or a parameter out. */
 #include "teams.cuh"
@@ -12,6 +13,15 @@ template <class T, int N> struct channels {
     divisor inner; /* in packs */
     double count;  /* of a channel's elements */
     two_sums *partial;
+    const items *rectified; /* in backward, the output of a ReLU that follows */
+
+    DEVICE items passed(const items *terms, int64_t i) const {
+        items some = terms[i];
+        if (!rectified) return some;
+        const items y = rectified[i];
+        for (int j = 0; j < N; j++) some.item[j] = y.item[j] > 0 ? some.item[j] : 0;
+        return some;
+    }
 
     DEVICE int64_t channel() const {
         return rk_min(team.line(), team.lines - 1);
@@ -33,7 +43,7 @@ template <class T, int N> struct channels {
     DEVICE two_sums sum_part(const items *x, T centre, const items *terms) const {
         two_sums sums = {0, 0};
         each([&](int64_t i) {
-            const items some = x[i], given = terms ? terms[i] : some;
+            const items some = x[i], given = terms ? passed(terms, i) : some;
             T plain = 0, product = 0;
             for (int j = 0; j < N; j++) {
                 const T gap = some.item[j] - centre, term = terms ? given.item[j] : gap;
@@ -67,8 +77,9 @@ template <class T, int N> struct channels {
 template <class T, int N> struct norm_job {
     channels<T, N> all;
     rk_batch_norm_args args;
-    const pack<T, N> *x, *dy;
-    pack<T, N> *result;
+    const pack<T, N> *x, *dy, *residual;
+    pack<T, N> *result, *dresidual;
+    bool rectifies;
     const T *weight, *bias;
     T *mean, *inverse_deviation, *running_mean, *running_variance, *dweight, *dbias;
 
@@ -119,6 +130,11 @@ template <class T, int N> KERNEL normalise(JOB(norm_job<T, N>) job) {
     job.all.each([&](int64_t i) {
         pack<T, N> some = job.x[i];
         for (T &item : some.item) item = (item - centre) * slope + shift;
+        if (job.residual) {
+            const pack<T, N> added = job.residual[i];
+            for (int j = 0; j < N; j++) some.item[j] += added.item[j];
+        }
+        for (T &item : some.item) item = job.rectifies && item <= 0 ? 0 : item;
         job.result[i] = some;
     });
 }
@@ -136,7 +152,8 @@ template <class T, int N> KERNEL differentiate(JOB(norm_job<T, N>) job) {
     const T gain = job.weight ? inverse * job.weight[c] : inverse;
     const T shift = T(dbias / job.all.count), slope = T(dweight * inverse / job.all.count);
     job.all.each([&](int64_t i) {
-        pack<T, N> some = job.dy[i];
+        pack<T, N> some = job.all.passed(job.dy, i);
+        if (job.dresidual) job.dresidual[i] = some;
         if (job.args.training) {
             const pack<T, N> x = job.x[i];
             for (int j = 0; j < N; j++) some.item[j] -= shift + (x.item[j] - centre) * slope;
@@ -147,7 +164,7 @@ template <class T, int N> KERNEL differentiate(JOB(norm_job<T, N>) job) {
 }
 
 template <class T, int N>
-static rk_status run(rk_stream *stream, const rk_task *task, bool backward) {
+static rk_status run(rk_stream *stream, const rk_task *task, bool backward, bool rectifies) {
     const auto *in = task->in;
     const auto *out = task->out;
     const int64_t *size = in[0]->size, inner = size[2] / N;
@@ -161,9 +178,13 @@ static rk_status run(rk_stream *stream, const rk_task *task, bool backward) {
     job.inverse_deviation = data_of<T>(backward ? in[3] : out[2]);
     if (backward) {
         job.dy = data_of<pack<T, N>>(in[1]);
+        job.all.rectified = data_of<pack<T, N>>(in[5]);
+        job.dresidual = data_of<pack<T, N>>(out[3]);
         job.dweight = data_of<T>(out[1]);
         job.dbias = data_of<T>(out[2]);
     } else {
+        job.rectifies = rectifies;
+        job.residual = data_of<pack<T, N>>(in[3]);
         job.bias = data_of<T>(in[2]);
         job.running_mean = data_of<T>(out[3]);
         job.running_variance = data_of<T>(out[4]);
@@ -176,23 +197,32 @@ static rk_status run(rk_stream *stream, const rk_task *task, bool backward) {
                   job.result ? team.parts : 1);
 }
 
-static rk_status choose(rk_stream *stream, const rk_task *task, bool backward) {
-    if (task->type == RK_DOUBLE) return run<double, 1>(stream, task, backward);
+static rk_status choose(rk_stream *stream, const rk_task *task, bool backward, bool rectifies) {
+    if (task->type == RK_DOUBLE) return run<double, 1>(stream, task, backward, rectifies);
     const auto aligned = [](const rk_tensor *x) {
         return packs_of_four(rk_data(x), sizeof(float));
     };
-    const bool packed = task->in[0]->size[2] % 4 == 0 && aligned(task->in[0]) &&
-                        aligned(task->out[0]) && (!backward || aligned(task->in[1]));
-    return packed ? run<float, 4>(stream, task, backward) : run<float, 1>(stream, task, backward);
+    const bool packed =
+        task->in[0]->size[2] % 4 == 0 && aligned(task->in[0]) && aligned(task->out[0]) &&
+        (backward ? aligned(task->in[1]) && aligned(task->in[5]) && aligned(task->out[3])
+                  : aligned(task->in[3]));
+    return packed ? run<float, 4>(stream, task, backward, rectifies)
+                  : run<float, 1>(stream, task, backward, rectifies);
 }
 
 static rk_status batch_norm(rk_stream *stream, const rk_task *task) {
-    return choose(stream, task, false);
+    return choose(stream, task, false, false);
 }
 
 static rk_status batch_norm_grad(rk_stream *stream, const rk_task *task) {
-    return choose(stream, task, true);
+    return choose(stream, task, true, false);
 }
 
+static rk_status rectified_norm(rk_stream *stream, const rk_task *task) {
+    return choose(stream, task, false, true);
+}
+
+RK_GPU_KERNEL(rectified_norm, rectified_norm)
+RK_GPU_KERNEL(rectified_norm_grad, batch_norm_grad)
 RK_GPU_KERNEL(batch_norm, batch_norm)
 RK_GPU_KERNEL(batch_norm_grad, batch_norm_grad)

@@ -45,8 +45,9 @@ template <class T> struct random_job {
     rk_cuda_random state;
     rk_distribution distribution;
     T a, b;
-    T top;          /* the largest uniform value: rounding could otherwise reach b */
-    uint64_t bound; /* of the words that are a success, or of the whole numbers */
+    T top;                        /* the largest uniform value: rounding could otherwise reach b */
+    uint64_t bound;               /* of the words that are a success, or of the whole numbers */
+    const rk_cuda_random *origin; /* of the state, in a recording */
 
     /* Box and Muller: a pair of words is a point, and its coordinates are two draws. */
     DEVICE T normal(const words &drawn, int j) const {
@@ -72,7 +73,9 @@ template <class T> struct random_job {
 
 /* A thread's four elements lie a block's width apart, so that neighbours write together. */
 template <class T> KERNEL fill_randomly(JOB(random_job<T>) job) {
-    const words drawn = philox(job.state.seed, thread_number(), job.state.fills);
+    const rk_cuda_random origin = job.origin ? *job.origin : rk_cuda_random{0, 0};
+    const words drawn =
+        philox(origin.seed + job.state.seed, thread_number(), origin.fills + job.state.fills);
 #pragma unroll
     for (int j = 0; j < 4; j++) {
         const int64_t i = (int64_t(blockIdx.x) * 4 + j) * THREADS + threadIdx.x;
@@ -85,13 +88,13 @@ template <class T> static rk_status draw(rk_stream *stream, const rk_task *task)
     const rk_distribution kind = args.distribution;
     random_job<T> job = {operand::of(task->out[0]),
                          rk_count(task->out[0]),
-                         stream->gpu->random,
+                         {},
                          kind,
                          T(kind == RK_GEOMETRIC ? log(args.a) : args.a),
                          T(args.b)};
     job.top = args.a < args.b ? std::fmax(std::nextafter(job.b, job.a), job.a) : T(INFINITY);
     job.bound = rk_truncate(kind == RK_BERNOULLI ? args.a * 0x1p32 : args.b);
-    stream->gpu->random.fills++;
+    job.origin = rk_gpu_next_fill(stream->gpu, &job.state);
     return launch(stream, fill_randomly<T>, job, rk_ceil_div(job.count, 4 * THREADS));
 }
 

@@ -2,6 +2,7 @@
 -- the summed weight of the targets.
 local common = require("nn.criteria.common")
 local define = require("nn.define")
+local on_device = require("nn.criteria.on_device")
 local torch = require("torch")
 
 local NO_CLASS = -100
@@ -13,6 +14,7 @@ local function return_total_weight(class)
   class.updateOutput = function(self, input, target)
     return likelihood(self, input, target), self.total_weight_tensor[1]
   end
+  on_device(class)
 end
 
 ---`nn.ClassNLLCriterion([weights, sizeAverage, ignoreIndex])` is minus the log-probability of the
@@ -91,3 +93,5 @@ end
 function CrossEntropy:updateGradInput(input, target)
   return fused_gradient(synchronized(self), input, target)
 end
+
+on_device(CrossEntropy, synchronized)

@@ -5,10 +5,18 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <utility>
 #include <vector>
+
+struct CUgraph_st {
+    std::vector<std::function<void()>> work;
+};
+
+struct CUgraphExec_st : CUgraph_st {};
 
 struct CUstream_st {
     int gpu;
+    cudaGraph_t capture = nullptr;
     std::deque<std::function<void()>> pending;
     uint64_t done = 0;
 
@@ -86,6 +94,7 @@ cudaError_t release(void *data, int place) {
 void enqueue(cudaStream_t stream, std::function<void()> work) {
     LOCKED;
     require(stream && stream->gpu == current, "work goes to a created stream of the current GPU");
+    if (stream->capture) return stream->capture->work.push_back(std::move(work));
     stream->pending.push_back(std::move(work));
     if (stream->pending.size() > LONGEST_QUEUE) stream->run_up_to(stream->done + 1);
 }
@@ -160,6 +169,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned) {
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     LOCKED;
+    require(!stream->capture, "nothing waits for a stream under capture");
     stream->run_up_to(stream->queued());
     return cudaSuccess;
 }
@@ -179,6 +189,7 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned) {
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     LOCKED;
     require(event->gpu == stream->gpu, "an event is recorded on its own GPU");
+    require(!stream->capture, "a capture stays within its stream");
     *event = {stream->gpu, stream, stream->queued()};
     return cudaSuccess;
 }
@@ -191,7 +202,45 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
     LOCKED;
+    require(!stream->capture, "a capture waits for nothing outside it");
     stream->pending.push_back([recorded = *event] { recorded.wait(); });
+    return cudaSuccess;
+}
+
+/* ---- Graphs ---- */
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
+    LOCKED;
+    require(!stream->capture, "captures do not nest");
+    stream->capture = new CUgraph_st;
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
+    LOCKED;
+    require(stream->capture, "a capture ends after it begins");
+    *graph = std::exchange(stream->capture, nullptr);
+    return cudaSuccess;
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *ready, cudaGraph_t graph,
+                                          unsigned long long) {
+    *ready = new CUgraphExec_st{*graph};
+    return cudaSuccess;
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t ready, cudaStream_t stream) {
+    for (const auto &work : ready->work) enqueue(stream, work);
+    return cudaSuccess;
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+    delete graph;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t ready) {
+    delete ready;
     return cudaSuccess;
 }
 
@@ -234,6 +283,8 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpy
     LOCKED;
     require(place_of(to, bytes) == current || place_of(from, bytes) == current,
             "one side of a copy is on the stream's GPU");
+    require(!stream->capture || place_of(to, bytes) == place_of(from, bytes),
+            "a captured copy does not involve the host");
     enqueue(stream, [=] { memcpy(to, from, bytes); });
     return cudaSuccess;
 }
