@@ -169,7 +169,8 @@ static void plan(job *work) {
     unsigned folded_dims = 0;
     for (int d = 0; d < task->out[0]->ndim; d++) folded_dims |= (task->out[0]->size[d] == 1U) << d;
     rk_loop_plan(&work->kept, operands, folded_dims, false);
-    rk_loop_plan(&work->folded, operands, ~folded_dims, false);
+    rk_loop_plan(&work->folded, (rk_operands){task->in[0], task->in[1], task->in[2]}, ~folded_dims,
+                 false);
     const struct rk_axis *row = &work->kept.axis[0], *line = &work->folded.axis[0];
     work->arrays = work->args->formula.op == rk_op_copy && work->folded.ndim == 1 &&
                    line->size > 1 && is_direct(task->in[0], line->stride[0]);
