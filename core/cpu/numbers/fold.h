@@ -16,8 +16,8 @@ RK_INLINE accumulator combine(rk_fold fold, accumulator a, accumulator b) {
     switch (fold) {
     case RK_FOLD_SUM: return a + b;
     case RK_FOLD_PRODUCT: return a * b;
-    case RK_FOLD_MAX: return (a < b) | is_nan(b) ? b : a;
-    default: return (a > b) | is_nan(b) ? b : a;
+    case RK_FOLD_MAX: return ((a < b) | is_nan(b)) ? b : a;
+    default: return ((a > b) | is_nan(b)) ? b : a;
     }
 }
 

@@ -59,7 +59,7 @@ static void draw(const rk_random_args *args, double *v, int64_t count) {
     }
     case RK_NORMAL: EACH(v[i] * b + a);
     case RK_LOG_NORMAL: EACH(exp(v[i] * b + a));
-    case RK_BERNOULLI: EACH((v[i] <= a) & (a > 0) ? b : 0);
+    case RK_BERNOULLI: EACH(((v[i] <= a) & (a > 0)) ? b : 0);
     case RK_INTEGERS: EACH(a + (double)((int64_t)(v[i] * 0x1p32) % rk_truncate(b)));
     case RK_EXPONENTIAL: EACH(-log(1 - v[i]) / a);
     case RK_CAUCHY: EACH(a + b * tan(M_PI * (v[i] - 0.5)));
