@@ -109,6 +109,11 @@ TEST(more_channels_than_are_worked_on_at_once) {
     CHECK(is_right(flat(3, 70, 270, 5, 5, 3, 2, 1)));
 }
 
+TEST(few_tiles_and_many_channels) {
+    CHECK(is_right(flat(1, 150, 141, 14, 15, 3, 1, 1)));
+    CHECK(is_right(flat(2, 135, 150, 7, 8, 5, 1, 2)));
+}
+
 TEST(windows_of_one_element) {
     CHECK(is_right(flat(2, 250, 19, 17, 19, 1, 1, 0)));
     CHECK(is_right(flat(9, 30, 40, 3, 3, 1, 1, 0)));

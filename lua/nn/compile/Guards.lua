@@ -1,18 +1,45 @@
 ---What a lowering has read of the modules. It stands while all of that is unchanged.
 local torch = require("torch")
 
+---Most fields that are read are inherited or absent. For those it is quicker to check that a module
+---has its class and no such field of its own, and to look the field up for one module of each class.
 ---@class nn.compile.Guards
----@field objects any[]
----@field keys any[]
----@field expected any[]
----@field count integer
+---@field equal any[] an object, a key and the value there, over and over
+---@field absent any[] a table and a key that it lacks, over and over
+---@field classes any[] a table and its metatable, over and over
+---@field seen table<table, table|true> the keys of each class that are in `equal`; the tables
+---@field count integer the length of `equal`, which has gaps
 ---@field tests (fun(): boolean)[]
 local Guards = {}
 Guards.__index = Guards
 
 ---@return nn.compile.Guards
 function Guards.new()
-  return setmetatable({ objects = {}, keys = {}, expected = {}, count = 0, tests = {} }, Guards)
+  local self = { equal = {}, absent = {}, classes = {}, seen = {}, count = 0, tests = {} }
+  return setmetatable(self, Guards)
+end
+
+---@param list any[]
+---@param first any
+---@param second any
+local function add_pair(list, first, second)
+  list[#list + 1] = first
+  list[#list + 1] = second
+end
+
+---Watches that a table lacks a key. Returns whether its class is already watched for that key.
+---@param object table
+---@param key any
+---@return boolean
+function Guards:watch_absence(object, key)
+  local class = getmetatable(object)
+  add_pair(self.absent, object, key)
+  if not class then return true end
+  if not self.seen[object] then add_pair(self.classes, object, class) end
+  local keys = self.seen[class] or {}
+  local known = keys[key]
+  self.seen[object], self.seen[class], keys[key] = true, keys, true
+  return known and type(class.__index) == "table"
 end
 
 ---Reads a field, and watches it.
@@ -20,9 +47,11 @@ end
 ---@param key any
 ---@return any
 function Guards:read(object, key)
-  local count, value = self.count + 1, object[key]
-  self.objects[count], self.keys[count], self.expected[count] = object, key, value
-  self.count = count
+  local count, value = self.count, object[key]
+  local inherits = type(object) == "table" and rawget(object, key) == nil
+  if inherits and self:watch_absence(object, key) then return value end
+  self.equal[count + 1], self.equal[count + 2], self.equal[count + 3] = object, key, value
+  self.count = count + 3
   return value
 end
 
@@ -63,9 +92,15 @@ function Guards:hold()
   for _, test in ipairs(self.tests) do
     if not test() then return false end
   end
-  local objects, keys, expected = self.objects, self.keys, self.expected
-  for i = 1, self.count do
-    if not rawequal(objects[i][keys[i]], expected[i]) then return false end
+  local equal, absent, classes = self.equal, self.absent, self.classes
+  for i = 1, #absent, 2 do
+    if not rawequal(rawget(absent[i], absent[i + 1]), nil) then return false end
+  end
+  for i = 1, #classes, 2 do
+    if not rawequal(getmetatable(classes[i]), classes[i + 1]) then return false end
+  end
+  for i = 1, self.count, 3 do
+    if not rawequal(equal[i][equal[i + 1]], equal[i + 2]) then return false end
   end
   return true
 end

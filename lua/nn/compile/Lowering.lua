@@ -5,7 +5,7 @@ local rules = require("nn.compile.rules")
 local torch = require("torch")
 
 ---The number of a slot, which will hold a value, or a table of symbols.
----@alias nn.compile.Symbol integer|table
+---@alias nn.compile.Symbol any
 
 ---@class nn.compile.Operation
 ---@field add function see nn.native.lowering
@@ -38,6 +38,7 @@ local torch = require("torch")
 ---@field guards nn.compile.Guards
 ---@field stages nn.compile.Stage[]
 ---@field slots nn.compile.Slot[] the first is the input
+---@field input nn.compile.Symbol
 ---@field output nn.compile.Symbol
 ---@field places (string|integer)[] lead to the module at hand
 ---@field pinned table<table, boolean>
@@ -136,7 +137,7 @@ function Lowering:lower(place, module, input)
     self.region = self.regions
   end
   local rule = not self.pinned[module] and rules.find(module)
-  if rule then rules.watch(self.guards, module) end
+  rules.watch(self.guards, module)
   local output = rule and rule(self, module, input) or self:opaque(module, input)
   self.region, self.places[depth] = region, nil
   return output
@@ -167,7 +168,7 @@ function Lowering:take_apart(slot, value, depth)
   end
   local symbol = {}
   for key, item in pairs(value) do
-    symbol[key] = self:take_apart(self:item(slot, key) --[[@as integer]], item, depth + 1)
+    symbol[key] = self:take_apart(self:item(slot, key), item, depth + 1)
   end
   return symbol
 end

@@ -118,12 +118,12 @@ function Runner:get(symbol)
   return packed
 end
 
----An input may be the last output, as the state of a recurrent network is. A program sees that
----for itself, unless an earlier stage reads the input or a later one gives the output.
+---An input may be the last output, as the state of a recurrent network is. A lone program that
+---is given the whole input sees that for itself.
 ---@param input any
 ---@return any
 function Runner:detach(input)
-  if not self.lowering.stages[2] or not self.output then return input end
+  if not self.output or not self.lowering.stages[2] and torch.isTensor(input) then return input end
   local produced = {}
   values.any(self.output, function(tensor)
     if tensor:storage() then produced[torch.pointer(tensor:storage())] = true end

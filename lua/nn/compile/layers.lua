@@ -39,7 +39,7 @@ local function rule_of(layer)
         return (not module.gradInput) == stops
       end)
     end
-    local name = module.__typename or "nn." .. layer
+    local name = module.__typename or ("nn." .. layer)
     return to:emit({
       add = add,
       fields = module,

@@ -96,6 +96,13 @@ describe("nn.compile", function()
     end
   end)
 
+  it("passes on a last output that it does not read", function()
+    local compiled = nn.compile(fill(nn.ParallelTable(), nn.Tanh(), nn.Identity()))
+    local last = compiled:forward(batches(2, 3))[1]
+    local expected = last:clone()
+    gpu.agree(expected, compiled:forward({ torch.randn(3), last })[2], 0)
+  end)
+
   it("lets the caller change its output before backward", function()
     check(mlp(), batches(1, 2, 4), {
       pass = function(model, input, gradient)

@@ -11,6 +11,7 @@ enum {
     FEWEST_TILES = 32,
     MOST_TILES = 96, /* in a box; with fewer, reading U takes too long */
     SLICE = 128,     /* channels each way in the part of dU that a thread sums */
+    PIECE = 64,      /* inputs in a piece of U that is used at once */
 };
 
 /* Room for a transformed matrix in a workspace. */
@@ -118,26 +119,30 @@ static void read_windows(vector *taps, const job *work, int64_t group, int64_t i
     }
 }
 
+/* Fills `u` for `count` inputs from `input` on, and the panel of outputs from `first` on. */
+static void transform_panel(transformed u, const job *work, int64_t group, int64_t input,
+                            int64_t count, int64_t first) {
+    vector taps[POINTS], values[POINTS];
+    const square_view points = {values, SIDE, 1};
+    for (int64_t c = 0; c < count; c++)
+        for (int64_t k = 0; k < rk_min(PANEL, work->outputs - first); k += LANES) {
+            read_windows(taps, work, group, input + c, first + k);
+            if (work->p->taps == 9)
+                transform_square(EVALUATE, 3, points, (square_view){taps, 3, 1});
+            else
+                transform_square(EVALUATE, 5, points, (square_view){taps, 5, 1});
+            scale_points((square_view){u.data + c * u.tile + k / LANES, SIDE * u.point, u.point},
+                         points);
+        }
+}
+
 /* A unit is one panel of one group. */
 static void transform_weights(const void *context, int64_t begin, int64_t end) {
     const job *work = context;
     const int64_t panels = rk_ceil_div(work->outputs, PANEL);
-    vector taps[POINTS], values[POINTS];
-    const square_view points = {values, SIDE, 1};
     for (int64_t unit = begin; unit < end; unit++) {
         const int64_t group = unit / panels, first = unit % panels * PANEL;
-        const transformed u = weight_panel(work, group, first);
-        for (int64_t c = 0; c < work->inputs; c++)
-            for (int64_t k = 0; k < rk_min(PANEL, work->outputs - first); k += LANES) {
-                read_windows(taps, work, group, c, first + k);
-                if (work->p->taps == 9)
-                    transform_square(EVALUATE, 3, points, (square_view){taps, 3, 1});
-                else
-                    transform_square(EVALUATE, 5, points, (square_view){taps, 5, 1});
-                scale_points(
-                    (square_view){u.data + c * u.tile + k / LANES, SIDE * u.point, u.point},
-                    points);
-            }
+        transform_panel(weight_panel(work, group, first), work, group, 0, work->inputs, first);
     }
 }
 
@@ -167,9 +172,66 @@ static void forward_units(const void *context, int64_t begin, int64_t end) {
     }
 }
 
+/* With few tiles and many channels, U is far larger than V and would be read only once. So V is
+ * shared instead, and each thread makes a piece of U just before it uses it. */
+
+static transformed shared_inputs(const job *work, int64_t input) {
+    vector *all = rk_workspace_shared(&work->space, work->v.offset);
+    return (transformed){all + input / LANES, work->v.point, work->v.tile};
+}
+
+/* A unit is a vector of inputs. */
+static void transform_all_inputs(const void *context, int64_t begin, int64_t end) {
+    const job *work = context;
+    const int64_t first = begin * LANES, count = rk_min(end * LANES, work->inputs) - first;
+    vector *canvas = rk_workspace_own(&work->space, work->canvas);
+    transform_inputs(shared_inputs(work, first),
+                     &(tiled){work->p, &work->boxes.whole, 0, first, count, canvas});
+}
+
+static void forward_panels(const void *context, int64_t begin, int64_t end) {
+    const job *work = context;
+    const box *b = &work->boxes.whole;
+    const transformed m = own(work, work->m), u = own(work, work->u);
+    vector *canvas = rk_workspace_own(&work->space, work->canvas);
+    for (int64_t first = begin * PANEL; first < end * PANEL; first += PANEL) {
+        const int64_t outputs = rk_min(PANEL, work->outputs - first);
+        for (int64_t input = 0; input < work->inputs; input += PIECE) {
+            const int64_t count = rk_min(PIECE, work->inputs - input);
+            const transformed v = shared_inputs(work, input);
+            transform_panel(u, work, 0, input, count, first);
+            for (int point = 0; point < POINTS; point++)
+                multiply(&(product){b->count, whole_vectors(outputs), count,
+                                    .a = {at_point(v, point), v.tile * LANES, 1},
+                                    .b = {at_point(u, point), PANEL, 1}, at_point(m, point), PANEL,
+                                    1, input > 0});
+        }
+        restore_outputs(m, &(tiled){work->p, b, 0, first, outputs, canvas});
+    }
+}
+
+static rk_status forward_by_panels(const problem *p, bool mirrored, const grid *boxes) {
+    job work = {p, mirrored, *boxes, p->inputs, p->outputs};
+    const int64_t tiles = boxes->whole.count;
+    size_t *bytes = &work.space.own_bytes;
+    work.v = add_room(&work.space.shared_bytes, tiles, p->inputs);
+    work.m = add_room(bytes, tiles, PANEL);
+    work.u = add_room(bytes, PIECE, PANEL);
+    work.canvas = rk_workspace_add(bytes, canvas_size(p, &boxes->whole), sizeof(vector));
+    RK_TRY(rk_workspace_reserve(&work.space));
+    rk_parallel_for(rk_ceil_div(p->inputs, LANES), tiles * POINTS * LANES, transform_all_inputs,
+                    &work);
+    rk_parallel_for(rk_ceil_div(p->outputs, PANEL), p->inputs * PANEL * POINTS, forward_panels,
+                    &work);
+    return RK_OK;
+}
+
 rk_status winograd_forward(const problem *p, bool mirrored) {
     job work;
     plan(&work, p, p->inputs, p->outputs);
+    if (p->groups == 1 && work.boxes.whole.count <= rk_min(FEWEST_TILES * 2, p->outputs / 4) &&
+        p->inputs * p->outputs > SLICE * SLICE && p->outputs >= PANEL * rk_thread_count())
+        return forward_by_panels(p, mirrored, &work.boxes);
     work.mirrored = mirrored;
     const int64_t panels = p->groups * rk_ceil_div(p->outputs, PANEL);
     size_t panel_bytes = 0;
