@@ -1,10 +1,13 @@
 ---Times one gradient of each function of gradients_peer.py, written against torch-autograd's API.
----usage: th gradients.lua [mlp | tiny | rosenbrock-N | ratios ...]
+---usage: th gradients.lua [--seconds S] [mlp | tiny | rosenbrock-N | ratios ...]
 ---Prints `workload<TAB>mode<TAB>milliseconds`, the median of five rounds. `ratios` has no peer:
 ---each of its rows compares two ways of getting a gradient in Rekindle.
 local autograd = require("autograd")
 local nn = require("nn")
+local paths = require("paths")
 local torch = require("torch")
+
+local milliseconds = paths.dofile("timing.lua")
 
 torch.setdefaulttensortype("torch.FloatTensor")
 torch.manualSeed(1)
@@ -120,31 +123,13 @@ local function two_layers(width)
   end
 end
 
-local names = arg
-
----@param step function
----@return number
-local function milliseconds(step)
-  local function round(n)
-    local timer = torch.Timer()
-    for _ = 1, n do
-      step()
-    end
-    return timer:time().real / n
-  end
-  local n, times = math.max(1, math.floor(0.2 / round(2))), {}
-  for i = 1, 5 do
-    times[i] = round(n)
-  end
-  table.sort(times)
-  return 1e3 * times[3]
-end
+local seconds, names = paths.dofile("options.lua")(arg, 1)
 
 ---@param name string
 ---@param first function
 ---@param second function
 local function compare(name, first, second)
-  local a, b = milliseconds(first), milliseconds(second)
+  local a, b = milliseconds(first, seconds), milliseconds(second, seconds)
   print(("%-44s %10.3f ms / %8.3f ms = %.2f"):format(name, a, b, a / b))
 end
 
@@ -160,6 +145,6 @@ for _, name in ipairs(names[1] and names or { "mlp", "tiny", "rosenbrock-1000" }
     local n = SIZES[name] or tonumber(name:match("^rosenbrock%-(%d+)$"))
     assert(n, "no such workload: " .. name)
     local step = SIZES[name] and network(unpack(SIZES[name])) or rosenbrock(n --[[@as integer]])
-    print(("%s\teager\t%.4f"):format(name, milliseconds(step)))
+    print(("%s\teager\t%.4f"):format(name, milliseconds(step, seconds)))
   end
 end

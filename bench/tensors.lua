@@ -1,7 +1,10 @@
 ---Times the tensor operations of tensors_peer.py, on Float tensors.
 ---usage: th tensors.lua [--seconds S] [NAME...]
 ---Prints `name<TAB>mode<TAB>milliseconds`, the median of five rounds. A small- row is 1000 calls.
+local paths = require("paths")
 local torch = require("torch")
+
+local milliseconds = paths.dofile("timing.lua")
 
 torch.setdefaulttensortype("torch.FloatTensor")
 torch.manualSeed(1)
@@ -68,33 +71,10 @@ local workloads = {
   { "load-1GB", function() if not gigabyte then save() end torch.load(path) end },
 }
 
----@param work function
----@param seconds number
----@return number
-local function milliseconds(work, seconds)
-  local function round(calls)
-    local timer = torch.Timer()
-    for _ = 1, calls do
-      work()
-    end
-    return timer:time().real / calls
-  end
-  work()
-  local calls, times = math.max(1, math.floor(seconds / 5 / round(2))), {}
-  for i = 1, 5 do
-    times[i] = round(calls)
-  end
-  table.sort(times)
-  return 1e3 * times[3]
-end
-
-local seconds, chosen = 0.25, {}
-for i, word in ipairs(arg) do
-  if arg[i - 1] == "--seconds" then
-    seconds = assert(tonumber(word), "--seconds needs a number")
-  elseif word ~= "--seconds" then
-    chosen[word] = true
-  end
+local seconds, names = paths.dofile("options.lua")(arg, 0.25)
+local chosen = {}
+for _, name in ipairs(names) do
+  chosen[name] = true
 end
 for _, workload in ipairs(workloads) do
   local name, work = workload[1], workload[2]
