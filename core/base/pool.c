@@ -11,6 +11,9 @@ enum { CLASSES = SMALL / STEP + (LARGEST_BITS - SMALL_BITS) * PER_DOUBLING + 1 }
 
 enum { ALWAYS_KEPT = 4 << 20, MOST_KEPT = 56 << 20 };
 
+/* How much of the next free block is brought into the cache ahead of its use. */
+enum { FETCHED = 6 * STEP };
+
 #ifdef __SANITIZE_ADDRESS__
 enum { LARGEST = 0 }; /* so that it sees each block's true size and life */
 #else
@@ -80,7 +83,8 @@ rk_status rk_pool_take(void **memory, size_t bytes) {
     RK_TRY(rk_heap_count(bytes));
     *memory = *first;
     *first = (*first)->next;
-    __builtin_prefetch(*first, 1);
+    for (size_t at = 0; *first && at < bytes && at < FETCHED; at += STEP)
+        __builtin_prefetch((char *)*first + at, 1);
     own->kept -= bytes;
     return RK_OK;
 }

@@ -1,6 +1,11 @@
 #include "device/memory.h"
 
-enum { LEAST_ALLOWANCE = 32 << 20 };
+/* What a thread may take between collections, unless live memory earns it more. */
+enum { LEAST_ALLOWANCE = 8 << 20, USUAL_ALLOWANCE = 32 << 20 };
+
+/* Host blocks up to this size pace the collector, but stay out of the device's `live_bytes`, whose
+ * locked addition would cost more than their allocation. */
+enum { SMALL_BLOCK = 1024 };
 
 static rk_device *devices[RK_MAX_DEVICES];
 static int device_count;
@@ -8,7 +13,7 @@ static int device_count;
 /* Per thread, since only the Lua state that made the garbage can collect it. */
 static _Thread_local struct {
     int64_t taken[RK_MAX_DEVICES];     /* bytes, since the last collection */
-    int64_t allowance[RK_MAX_DEVICES]; /* what may be taken before the next, if above the least */
+    int64_t allowance[RK_MAX_DEVICES]; /* what may be taken before the next; 0 before the first */
     bool due;
 } pace;
 
@@ -30,11 +35,13 @@ static rk_device *device_at(int number) {
 void rk_memory_adopt(const rk_device *device, int64_t bytes) {
     const int64_t taken = rk_max(0, pace.taken[device->number] + bytes);
     pace.taken[device->number] = taken;
-    pace.due |= taken > rk_max(LEAST_ALLOWANCE, pace.allowance[device->number]);
+    const int64_t allowance = pace.allowance[device->number];
+    pace.due |= taken > (allowance > 0 ? allowance : USUAL_ALLOWANCE);
 }
 
 static void account(rk_device *device, int64_t bytes) {
-    __atomic_add_fetch(&device->live_bytes, bytes, __ATOMIC_RELAXED);
+    if (!device->is_host || bytes > SMALL_BLOCK || bytes < -SMALL_BLOCK)
+        __atomic_add_fetch(&device->live_bytes, bytes, __ATOMIC_RELAXED);
     rk_memory_adopt(device, bytes);
 }
 
@@ -72,13 +79,20 @@ bool rk_memory_collection_due(void) {
     return pace.due;
 }
 
+/* Host memory that is reused while it is still in the cache is written two or three times as fast.
+ * That repays frequent collections, but only of a small heap. */
+static int64_t least_allowance(const rk_device *device, int64_t heap_bytes) {
+    if (!device->is_host) return USUAL_ALLOWANCE;
+    return rk_max(LEAST_ALLOWANCE, rk_min(12 * heap_bytes, USUAL_ALLOWANCE));
+}
+
 /* A collection costs time in proportion to the heap, so a larger heap earns a longer pause. */
 void rk_memory_collected(int64_t heap_bytes) {
     rk_device *device = NULL;
     for (int i = 0; (device = device_at(i)); i++) {
         const int64_t live = __atomic_load_n(&device->live_bytes, __ATOMIC_RELAXED);
         pace.taken[i] = 0;
-        pace.allowance[i] = live / 2 + 4 * heap_bytes;
+        pace.allowance[i] = rk_max(least_allowance(device, heap_bytes), live / 2 + 4 * heap_bytes);
     }
     pace.due = false;
 }

@@ -8,11 +8,30 @@
 #include <stdio.h>
 #include <string.h>
 
+/* A collector frees tensors newest first, long after they have left the cache. So each remembers
+ * what its thread made just before it, and fetches that as it goes. These are only addresses to
+ * prefetch: what lay there may be gone. */
+typedef struct elders {
+    const char *tensor, *storage;
+} elders;
+
 /* The count lies outside the tensor, which may be copied while other threads change it. */
 typedef struct counted {
     rk_tensor tensor;
     int references;
+    elders before;
 } counted;
+
+static const char nowhere[sizeof(counted)];
+static _Thread_local elders latest = {nowhere, nowhere};
+
+RK_INLINE void fetch_elders(elders before) {
+    __builtin_prefetch(before.tensor, 1);
+    __builtin_prefetch(before.tensor + offsetof(counted, tensor.storage), 1);
+    __builtin_prefetch(before.tensor + sizeof(counted) - 1, 1);
+    __builtin_prefetch(before.storage, 1);
+    __builtin_prefetch(before.storage + sizeof(rk_storage) - 1, 1);
+}
 
 rk_status rk_tensor_new(rk_tensor **tensor, rk_device *device, rk_dtype dtype,
                         const rk_shape *shape) {
@@ -26,6 +45,8 @@ rk_status rk_tensor_new(rk_tensor **tensor, rk_device *device, rk_dtype dtype,
     made->home = device;
     made->dtype = dtype;
     ((counted *)made)->references = 1;
+    ((counted *)made)->before = latest;
+    latest.tensor = (const char *)made;
     const rk_status status = shape ? rk_tensor_resize(made, shape) : RK_OK;
     if (status == RK_OK)
         *tensor = made;
@@ -40,6 +61,7 @@ void rk_tensor_retain(rk_tensor *tensor) {
 
 void rk_tensor_release(rk_tensor *tensor) {
     if (!tensor || !rk_drop_reference(&((counted *)tensor)->references)) return;
+    fetch_elders(((counted *)tensor)->before);
     rk_storage_release(tensor->storage);
     rk_pool_give(tensor, sizeof(counted));
 }
@@ -114,9 +136,11 @@ static rk_status reserve(rk_tensor *tensor, int64_t count) {
     int64_t needed = 0;
     if (__builtin_add_overflow(tensor->offset, count, &needed))
         return rk_fail(RK_ERROR_SHAPE, "%" PRId64 " elements are too large a tensor", count);
-    if (!tensor->storage)
-        return rk_storage_new(&tensor->storage, tensor->home, tensor->dtype, needed);
-    return needed > tensor->storage->size ? rk_storage_resize(tensor->storage, needed) : RK_OK;
+    if (tensor->storage)
+        return needed > tensor->storage->size ? rk_storage_resize(tensor->storage, needed) : RK_OK;
+    RK_TRY(rk_storage_new(&tensor->storage, tensor->home, tensor->dtype, needed));
+    latest.storage = (const char *)tensor->storage;
+    return RK_OK;
 }
 
 rk_status rk_tensor_resize(rk_tensor *tensor, const rk_shape *shape) {

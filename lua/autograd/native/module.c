@@ -80,6 +80,7 @@ static rk_status fill_cell(rk_tensor *cell, double value) {
 
 /* An expression has room for one number. Each other one becomes a tensor of one element. */
 static rk_status map_with(rk_tensor *result, rk_expr expr, const double *numbers, unsigned given) {
+    if (!given) return rk_map(result, &expr);
     RK_SCRATCH rk_tensor second = rk_empty_like(result), third = second;
     rk_tensor *const cells[] = {NULL, &second, &third};
     for (int i = 0, used = 0; i < RK_EXPR_OPERANDS; i++) {

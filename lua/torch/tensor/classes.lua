@@ -40,6 +40,16 @@ function classes.type_of(object)
     or error("expected a tensor or a storage, got " .. torch.type(object), 3)
 end
 
+---Looks names up in Lua, which LuaJIT compiles, and leaves only the other keys to the native code.
+---@param metatable table
+local function find_methods_in_lua(metatable)
+  local index, type = metatable.__index, type
+  function metatable.__index(object, key)
+    if type(key) == "string" then return metatable[key] end
+    return index(object, key)
+  end
+end
+
 ---Declares torch.PREFIXTensor and torch.PREFIXStorage.
 ---@param prefix string "Float", "CudaLong"
 ---@param device lightuserdata the rk_device of a family
@@ -56,6 +66,7 @@ function classes.declare(prefix, device, element, converter)
   end
   local function declare(suffix, metatable, parent, new)
     local declaration = { metatable = metatable, parent = parent, new = new, factory = new }
+    find_methods_in_lua(metatable)
     class.declare("torch." .. prefix .. suffix, declaration)
     metatable.elementSize = function()
       return size
@@ -129,7 +140,7 @@ function Tensor:type(name)
   local own = class.name(self)
   if name == nil then return own end
   if name == own then return self end
-  return tensor_type(name, "Tensor:type").tensor.new():resizeAs(self):copy(self)
+  return native.assign(tensor_type(name, "Tensor:type").tensor.new(), self)
 end
 
 ---@param other torch.Tensor

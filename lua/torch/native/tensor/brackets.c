@@ -82,7 +82,9 @@ static rk_status pick_by_table(lua_State *L, selection *s) {
 }
 
 static rk_status pick(lua_State *L, selection *s, const rk_tensor *tensor) {
-    *s = (selection){*tensor, 0, tensor, 0};
+    s->view = *tensor;
+    s->all = tensor;
+    s->dim = s->entries = 0;
     rk_shape positions;
     if (lua_type(L, 2) == LUA_TNUMBER) return pick_position(s, lua_tonumber(L, 2));
     if (lua_istable(L, 2)) return pick_by_table(L, s);
@@ -113,7 +115,6 @@ static int call_method(lua_State *L, const char *name) {
 }
 
 int torch_index_tensor(lua_State *L) {
-    if (lua_type(L, 2) == LUA_TSTRING) return torch_find_method(L);
     const rk_tensor *tensor = rkl_check(L, 1, &rkl_tensor);
     if (key_is_mask(L)) return call_method(L, "maskedSelect");
     selection s;

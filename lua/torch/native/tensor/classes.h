@@ -16,18 +16,11 @@ static inline rk_dtype torch_class_dtype(lua_State *L) {
     return (rk_dtype)lua_tointeger(L, lua_upvalueindex(2));
 }
 
+/* Brackets. Names, as of methods, are looked up before these, in classes.lua. */
 int torch_index_tensor(lua_State *L);
 int torch_assign_tensor(lua_State *L);
 int torch_index_storage(lua_State *L);
 int torch_assign_storage(lua_State *L);
-
-/* The __index of a name: looks it up in the class of the first argument. */
-static inline int torch_find_method(lua_State *L) {
-    if (!lua_getmetatable(L, 1)) return 0;
-    lua_pushvalue(L, 2);
-    lua_gettable(L, -2);
-    return 1;
-}
 
 /* rk_copy, but it never broadcasts: scripts count on an error when the counts differ. */
 rk_status torch_copy(rk_tensor *to, const rk_tensor *from);

@@ -89,6 +89,11 @@ static rk_status zero(const rkl_args *args) {
     return rk_fill(args->tensor[0], 0);
 }
 
+/* One call, so that no collection comes between a new tensor's allocation and its first write. */
+static rk_status assign(const rkl_args *args) {
+    return rk_assign(args->tensor[0], args->tensor[1]);
+}
+
 static const rkl_row rows[] = {
     {"dim", "tensor", dimensions, .place = RKL_METHOD},
     {"nDimension", "tensor", dimensions, .place = RKL_METHOD},
@@ -104,6 +109,7 @@ static const rkl_row rows[] = {
     {"isSetTo", "tensor tensor", is_set_to, .place = RKL_METHOD},
     {"resize", "self sizes?", resize, .place = RKL_METHOD},
     {"resizeAs", "self tensor", resize_as, .place = RKL_METHOD},
+    {"assign", "self tensor", assign, .place = RKL_PRIVATE},
     {"copy", "self tensor", copy, .place = RKL_METHOD},
     {"clone", "tensor", clone, .place = RKL_METHOD},
     {"contiguous", "self", contiguous, .place = RKL_METHOD},

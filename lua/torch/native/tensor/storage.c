@@ -68,7 +68,7 @@ int torch_new_storage(lua_State *L) {
 }
 
 int torch_index_storage(lua_State *L) {
-    if (lua_type(L, 2) != LUA_TNUMBER) return torch_find_method(L);
+    if (lua_type(L, 2) != LUA_TNUMBER) return 0;
     const rk_storage *storage = rkl_check(L, 1, &rkl_storage);
     double value = 0;
     RKL_RUN(L, "Storage[]", rk_storage_get(storage, rk_truncate(lua_tonumber(L, 2)) - 1, &value));
