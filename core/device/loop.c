@@ -30,6 +30,7 @@ void rk_loop_plan(rk_loop *loop, const rk_operands operands, unsigned skipped, b
     loop->count = first->ndim > 0;
     loop->axis[0] = (axis){.size = 1, .stride = {1, 1, 1, 1}};
     for (int d = first->ndim - 1; d >= 0; d--) {
+        // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): d < RK_MAX_DIMS
         if (first->size[d] == 1 || (skipped >> d & 1)) continue;
         axis next = {.size = first->size[d]};
         for (int k = 0; k < RK_LOOP_OPERANDS; k++)

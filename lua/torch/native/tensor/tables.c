@@ -44,7 +44,7 @@ static rk_status read_row(lua_State *L, const rk_shape *shape, int dim, double *
 }
 
 rk_status torch_read_table(lua_State *L, int index, rk_tensor *tensor) {
-    rk_shape shape;
+    rk_shape shape = {0};
     luaL_checkstack(L, RK_MAX_DIMS + LUA_MINSTACK, NULL);
     RK_TRY(measure(L, index, &shape));
     rk_tensor *numbers = rkl_new_tensor(L, rk_cpu(), RK_DOUBLE);
