@@ -97,7 +97,7 @@ rk_status rk_plan_start(rk_plan **plan, rk_program *program, const rk_tensor *co
     RK_TRY(RK_NEW(&made->values, size * VALUES_EACH));
     RK_TRY(RK_NEW(&made->steps, size * STEPS_EACH));
     RK_TRY(RK_NEW(&made->pool, size * NUMBERS_EACH));
-    RK_TRY(RK_NEW(&made->tensor_pool, size * NUMBERS_EACH));
+    RK_TRY(rk_heap_new((void **)&made->tensor_pool, size * NUMBERS_EACH, sizeof(void *)));
     RK_TRY(RK_NEW(&made->guards,
                   (int64_t)program->operation_count * (RK_MAX_PARAMS + RK_MAX_BUFFERS)));
     made->keeps = program->keeps;

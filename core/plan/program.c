@@ -120,7 +120,7 @@ rk_status rk_program_plan_backward(rk_program *program) {
     if (last->keeps) return RK_OK;
 
     RK_AUTO_FREE const rk_tensor **inputs = NULL;
-    RK_TRY(RK_NEW(&inputs, program->input_count));
+    RK_TRY(rk_heap_new((void **)&inputs, program->input_count, sizeof(void *)));
     for (int i = 0; i < program->input_count; i++) inputs[i] = &last->values[i].tensor;
     program->keeps = true;
     RK_TRY(rk_program_plan(program, inputs));

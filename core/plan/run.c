@@ -48,7 +48,8 @@ rk_status rk_plan_reserve(rk_plan *plan) {
         rk_value *root = &plan->values[v];
         if (root->parent != v || root->home == RK_HOME_PORT || root->born == RK_NONE) continue;
         if (!root->block) RK_TRY(make_block(plan, root));
-        if (root->place != RK_NONE) root->block->data = (char *)(*arena)->data + root->place;
+        if (root->block && root->place != RK_NONE)
+            root->block->data = (char *)(*arena)->data + root->place;
     }
     plan->bound = (*arena)->data;
     return RK_OK;

@@ -43,7 +43,7 @@ static bool may_wait(const rk_plan_node *norm, const rk_plan_node *until) {
 
 static bool is_fusible_norm(const rk_plan *plan, const rk_plan_node *node,
                             const rk_plan_node *relu) {
-    if (!rk_node_is(node, "BatchNormalization")) return false;
+    if (!node || !rk_node_is(node, "BatchNormalization")) return false;
     const rk_tensor *output = tensor_of(plan, node);
     return rk_has_kernel(output, rk_kernel_rectified_norm) &&
            rk_operation_of(plan, node)->propagates &&
@@ -118,6 +118,7 @@ rk_status rk_pass_fold(rk_plan *plan) {
     RK_EACH_NODE(norm, plan) {
         if (!rk_node_is(norm, "BatchNormalization")) continue;
         rk_plan_node *before = private_source(plan, norm, 0);
+        if (!before) continue;
         const rk_tensor *output = tensor_of(plan, norm);
         const int dims = rk_node_is(before, "Linear")                  ? 2
                          : rk_node_is(before, "SpatialConvolution")    ? 4

@@ -46,7 +46,7 @@ static void choose_form(const rk_plan *plan, rk_plan_node *node) {
 static rk_status add_value(rk_plan *plan, rk_plan_node *node) {
     rk_call *call = &node->call;
     RK_AUTO_FREE const rk_tensor **inputs = NULL;
-    RK_TRY(RK_NEW(&inputs, node->source_count));
+    RK_TRY(rk_heap_new((void **)&inputs, node->source_count, sizeof(void *)));
     for (int i = 0; i < node->source_count; i++) inputs[i] = &plan->values[node->sources[i]].tensor;
     call->inputs = inputs;
     call->input_count = node->source_count;

@@ -2,7 +2,7 @@
 local torch = require("torch")
 
 ---Most fields that are read are inherited or absent. For those it is quicker to check that a module
----has its class and no such field of its own, and to look the field up for one module of each class.
+---has its class and no such field of its own, and to look the field up once for each class.
 ---@class nn.compile.Guards
 ---@field equal any[] an object, a key and the value there, over and over
 ---@field absent any[] a table and a key that it lacks, over and over

@@ -21,7 +21,7 @@ local Compiled, parent = define("nn.Compiled", "nn.Container")
 ---@field runners nn.compile.Runner[] the latest first
 ---@field arenas nn.native.Arena[]
 ---@field forwarded? boolean
----@field propagated? boolean
+---@field propagated? any the gradOutput of the latest backward since then
 
 ---Kept outside the modules' fields, so that they are cloned and saved like any others.
 ---@type table<table, nn.compile.State?>
@@ -118,7 +118,7 @@ end
 local function propagate(self, gradOutput, scale)
   local gradient = latest_runner(self, "backward"):backward(gradOutput, scale)
   self.gradInput = self.propagates and gradient or nil
-  states[self].propagated = true
+  states[self].propagated = gradOutput
   return self.gradInput
 end
 
@@ -128,12 +128,22 @@ function Compiled:updateGradInput(_, gradOutput)
   return propagate(self, gradOutput)
 end
 
+---The latest runner, once it holds the gradients that follow from `gradOutput`.
+---@param self nn.Compiled
+---@param gradOutput nn.Value
+---@return nn.compile.Runner
+local function propagated(self, gradOutput)
+  local runner = latest_runner(self, "backward")
+  if not (gradOutput and rawequal(states[self].propagated, gradOutput)) then
+    propagate(self, gradOutput)
+  end
+  return runner
+end
+
 ---@param gradOutput nn.Value
 ---@param scale? number
 function Compiled:accGradParameters(_, gradOutput, scale)
-  local runner = latest_runner(self, "backward")
-  if not states[self].propagated then propagate(self, gradOutput) end
-  runner:revisit(scale or 1, "accGradParameters", scale or 1)
+  propagated(self, gradOutput):revisit(scale or 1, "accGradParameters", scale or 1)
 end
 
 local first_pass, second_pass = Compiled.updateGradInput, Compiled.accGradParameters
@@ -153,8 +163,7 @@ end
 ---@param gradOutput nn.Value
 ---@param lr number
 function Compiled:accUpdateGradParameters(_, gradOutput, lr)
-  local runner, layers, held = latest_runner(self, "backward"), nn.Container(), {}
-  if not states[self].propagated then propagate(self, gradOutput) end
+  local runner, layers, held = propagated(self, gradOutput), nn.Container(), {}
   for _, stage in ipairs(runner.lowering.stages) do
     for _, operation in ipairs(stage.operations or {}) do
       if operation.fields.parameters then table.insert(layers.modules, operation.fields) end

@@ -123,6 +123,16 @@ describe("nn.compile", function()
     end
   end)
 
+  it("accumulates for the gradOutput that it is given", function()
+    check(nn.Linear(4, 3), batches(1, 5, 4), {
+      pass = function(model, input, gradient)
+        model:backward(input, gradient)
+        model:accGradParameters(input, gradient * 3)
+        model:updateGradInput(input, gradient)
+      end,
+    })
+  end)
+
   describe("notices", function()
     local changes = {
       ["a setting"] = function(model)
