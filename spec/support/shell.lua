@@ -4,6 +4,10 @@ local utils = require("pl.utils")
 
 local shell = { th = paths.concat(paths.execdir(), "th") }
 
+-- The environment in which the test device stands in for a GPU.
+shell.test_device = "LUA_CPATH="
+  .. utils.quote_arg(paths.concat(paths.execdir(), "../spec/hidden") .. "/?.so;;")
+
 -- A new folder with these files (relative name to contents). The caller removes it.
 function shell.folder(files)
   local folder = paths.tmpname() .. ".d"
@@ -15,11 +19,13 @@ function shell.folder(files)
   return folder
 end
 
--- Runs `th WORDS` among those files. Returns its output, with its errors, and its exit status.
-function shell.run(words, files)
+-- Runs `th WORDS` among those files, with any `NAME=value` words in its environment. Returns its
+-- output, with its errors, and its exit status.
+function shell.run(words, files, environment)
   local folder = shell.folder(files)
-  local command = "cd %s && timeout 60 env --default-signal=INT %s %s 2>&1; echo $?"
-  local pipe = io.popen(command:format(utils.quote_arg(folder), utils.quote_arg(shell.th), words))
+  local command = "cd %s && timeout 60 env --default-signal=INT %s %s %s 2>&1; echo $?"
+  local quote = utils.quote_arg
+  local pipe = io.popen(command:format(quote(folder), environment or "", quote(shell.th), words))
   local output, status = pipe:read("*a"):match("^(.-)(%d+)\n$")
   pipe:close()
   paths.rmall(folder, "yes")

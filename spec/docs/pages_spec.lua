@@ -1,0 +1,64 @@
+local dir = require("pl.dir")
+local files = require("spec.support.files")
+local paths = require("paths")
+local quote = require("pl.utils").quote_arg
+local shell = require("spec.support.shell")
+
+local pages = dir.getfiles("docs", "*.md")
+for _, page in ipairs(dir.getfiles(".", "*.md")) do
+  table.insert(pages, page)
+end
+table.sort(pages)
+
+-- What a page's code must print, besides ending well.
+local PRINTS = {
+  ["docs/tutorial.md"] = "the loop fits 1?[09]%d%%.*validates at 1?[09]%d%%.*class 3",
+}
+
+local function prose(page)
+  return (files.read(page):gsub("\n```.-\n```", ""))
+end
+
+-- The set of a page's anchors, as GitHub makes them.
+local function anchors(page)
+  local found = {}
+  for heading in ("\n" .. prose(page)):gmatch("\n#+ ([^\n]+)") do
+    found[heading:lower():gsub("[^%w _-]", ""):gsub(" ", "-")] = true
+  end
+  return found
+end
+
+local function broken_links(page)
+  local broken = {}
+  for link in prose(page):gsub("`[^`]*`", ""):gmatch("%]%(([^):]+)%)") do
+    local path, anchor = link:match("^([^#]*)#?(.*)")
+    path = path == "" and page or paths.concat(paths.dirname(page), path)
+    local exists = paths.filep(path) or paths.dirp(path)
+    if not exists or anchor ~= "" and not anchors(path)[anchor] then table.insert(broken, link) end
+  end
+  return broken
+end
+
+for _, page in ipairs(pages) do
+  describe(page, function()
+    it("links only to files and headings that exist", function()
+      assert.same({}, broken_links(page))
+    end)
+
+    if not files.read(page):find("\n```lua\n") then return end
+    it("has code that runs", function()
+      local words = quote({ paths.concat("spec/docs/run_page.lua"), paths.concat(page) })
+      local output, status = shell.run(words, {}, shell.test_device)
+      assert.equal(0, status, output)
+      if PRINTS[page] then assert.matches(PRINTS[page], output) end
+    end)
+  end)
+end
+
+describe("docs/layers.md", function()
+  it("is what scripts/layer_reference.lua prints", function()
+    local printed = shell.run(quote(paths.concat("scripts/layer_reference.lua")))
+    local hint = "run: th scripts/layer_reference.lua > docs/layers.md"
+    assert.is_true(printed == files.read("docs/layers.md"), hint)
+  end)
+end)

@@ -1,0 +1,12 @@
+local files = require("spec.support.files")
+local paths = require("paths")
+
+describe("examples/dag.c", function()
+  it("trains its graph and draws it", function()
+    local folder = files.new_folder()
+    local program = paths.concat(paths.execdir(), "../examples/dag")
+    local output = files.shell("cd %s && %s && cat dag.dot", folder, program)
+    files.remove_folder(folder)
+    assert.matches("step 2000: loss 0%.00.*digraph", output)
+  end)
+end)

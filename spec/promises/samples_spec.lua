@@ -1,0 +1,70 @@
+-- Files that version 0.1.0 saved, which every later one must open. They are never written again.
+-- spec/rekindle/checkpoint_spec.lua does the same for the trainer's checkpoints.
+require("nngraph")
+local safetensors = require("safetensors")
+local torch = require("torch")
+
+local SAMPLES = "spec/promises/samples/"
+
+local function waves(...)
+  local tensor = torch.DoubleTensor(...)
+  return tensor:copy(torch.range(1, tensor:nElement()):sin())
+end
+
+local row = waves(1, 3)
+local IMAGE = {
+  input = waves(1, 1, 4, 4):float(),
+  output = { -1.288681, -1.072297, -0.961957 },
+  slope = 0.349525,
+}
+
+-- `slope` is the norm of the first input's gradient, when that of the output is 1, 2, 3.
+local MODELS = {
+  ["sequential.t7"] = IMAGE,
+  ["sequential_ascii.t7"] = IMAGE,
+  ["dag.t7"] = {
+    input = { row, row * 2 },
+    output = { -0.627110, 2.790265, 0.899145 },
+    slope = 2.241902,
+  },
+  ["gmodule.t7"] = {
+    input = { row, { row * 2, row * 3 } },
+    output = { 1.452970, 1.959867, 0.129870 },
+    slope = 0.701654,
+  },
+  ["sequence.t7"] = {
+    input = waves(2, 1, 3),
+    output = { 0.325718, -0.063560, -0.369834 },
+    slope = 1.636173,
+  },
+}
+
+local function check(model, case)
+  local output = model:forward(case.input)
+  assert.near(0, output:double():dist(torch.DoubleTensor(case.output)), 1e-5)
+  local gradient = model:backward(case.input, output.new({ { 1, 2, 3 } }))
+  assert.near(case.slope, (torch.isTensor(gradient) and gradient or gradient[1]):norm(), 1e-5)
+end
+
+describe("a saved sample:", function()
+  for file, case in pairs(MODELS) do
+    it(file .. " gives the results that it gave", function()
+      check(torch.load(SAMPLES .. file, { safe = true }), case)
+    end)
+  end
+
+  it("dag.t7 keeps its shared layer", function()
+    assert.equal(2 * (3 * 3 + 3), torch.load(SAMPLES .. "dag.t7"):getParameters():nElement())
+  end)
+
+  it("sequential.safetensors restores weights and statistics by their names", function()
+    local model = torch.load(SAMPLES .. "sequential.t7")
+    for _, tensor in pairs(model:stateDict()) do
+      tensor:zero()
+    end
+    local tensors, metadata = safetensors.load(SAMPLES .. "sequential.safetensors")
+    model:loadStateDict(tensors)
+    check(model, IMAGE)
+    assert.same({ epoch = "3" }, metadata)
+  end)
+end)
