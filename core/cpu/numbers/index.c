@@ -18,6 +18,7 @@ typedef struct job {
     const int64_t *index;
     int64_t step;      /* between the positions of the addressed side */
     int64_t low, high; /* slices at other positions than (low, high] are another thread's */
+    bool descending;   /* along every run the positions count down by one, as in a flip */
 } job;
 
 typedef struct check {
@@ -68,6 +69,11 @@ RK_INLINE void add_element(rk_dtype dtype, void *to, const void *from) {
     }
 }
 
+RK_INLINE void copy_backwards(char *restrict to, const char *restrict last, int64_t length,
+                              int64_t size) {
+    for (int64_t i = 0; i < length; i++) memcpy(to + i * size, last - i * size, (size_t)size);
+}
+
 RK_INLINE void move_run(const job *work, const rk_cursor *at, rk_dtype dtype, movement how) {
     const int64_t size = rk_dtype_size(dtype), *stride = work->loop.axis[0].stride;
     const int64_t plain_step = stride[PLAIN] * size, addressed_step = stride[ADDRESSED] * size;
@@ -88,6 +94,10 @@ RK_INLINE void move_run(const job *work, const rk_cursor *at, rk_dtype dtype, mo
         return;
     }
     if (how == GATHER && index_step == 1 && plain_step == size && jump == size && !addressed_step) {
+        if (work->descending) {
+            copy_backwards(plain, addressed + (*index - 1) * size, length, size);
+            return;
+        }
 #pragma GCC unroll 4
         for (int64_t i = 0; i < length; i++)
             memcpy(plain + i * size, addressed + (index[i] - 1) * size, (size_t)size);
@@ -129,6 +139,15 @@ static void move_range(const void *context, int64_t begin, int64_t end) {
     }
 }
 
+/* Only where all runs share one line of the index, so that looking costs next to nothing. */
+static bool counts_down(const int64_t *index, const rk_loop *loop) {
+    for (int d = 0; d < loop->ndim; d++)
+        if (loop->axis[d].stride[INDEX] != (d == 0)) return false;
+    for (int64_t i = 1; i < loop->axis[0].size; i++)
+        if (index[i] != index[0] - i) return false;
+    return true;
+}
+
 static rk_status plan(job *work, const rk_task *task, movement how, const rk_tensor *plain,
                       const rk_tensor *addressed) {
     const int dim = ((const rk_index_args *)task->args)->dim;
@@ -144,6 +163,7 @@ static rk_status plan(job *work, const rk_task *task, movement how, const rk_ten
     rk_tensor first_slice = *addressed;
     first_slice.stride[dim] = 0;
     rk_loop_plan(&work->loop, (rk_operands){plain, index, &first_slice}, 0, false);
+    work->descending = counts_down(work->index, &work->loop);
     return check_positions(index, work->high);
 }
 

@@ -69,6 +69,17 @@ describe("positions and masks", function()
     assert.same({ 30, 20, 10 }, x:index(x, 1, Long({ 3, 2, 1 })):totable())
   end)
 
+  it("reverse part of long rows, and follow positions that only nearly fall", function()
+    for _, name in ipairs({ "byte", "short", "float", "double" }) do
+      local x = torch.range(1, 250):view(2, 125)
+      x = x[name](x)
+      local picks = Long():range(120, 4, -1)
+      assert.same(picks:totable(), x:index(2, picks)[1]:totable())
+      picks[-1] = 125
+      assert.same((picks + 125):totable(), x:index(2, picks)[2]:totable())
+    end
+  end)
+
   it("scatter a number, and let the last of a repeated position win", function()
     assert.same(
       { { 0, 1 }, { 1, 0 } },

@@ -191,6 +191,17 @@ describe("on random views,", function()
     )
   end)
 
+  property("index by falling positions reverses", views.types, function(new, shape, dim)
+    local x, wanted = new(0, 9), {}
+    for i, line in ipairs(lines(x, dim)) do
+      wanted[i] = {}
+      for j = 1, #line do
+        wanted[i][j] = line[#line + 1 - j]
+      end
+    end
+    expect(wanted, lines(x:index(dim, torch.LongTensor():range(shape[dim], 1, -1)), dim))
+  end)
+
   property("indexAdd adds a repeated position each time", views.types, function(new, shape, dim)
     local x, added = new(0, 9), new(0, 9, resized(shape, dim, 6))
     local picks, wanted = views.random("Long", { 6 }, 1, shape[dim]), lines(x, dim)
