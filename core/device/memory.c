@@ -1,11 +1,7 @@
 #include "device/memory.h"
 
-/* What a thread may take between collections, unless live memory earns it more. */
+/* Of the bytes that a thread may take between collections. */
 enum { LEAST_ALLOWANCE = 8 << 20, USUAL_ALLOWANCE = 32 << 20 };
-
-/* Host blocks up to this size pace the collector, but stay out of the device's `live_bytes`, whose
- * locked addition would cost more than their allocation. */
-enum { SMALL_BLOCK = 1024 };
 
 static rk_device *devices[RK_MAX_DEVICES];
 static int device_count;
@@ -40,8 +36,8 @@ void rk_memory_adopt(const rk_device *device, int64_t bytes) {
 }
 
 static void account(rk_device *device, int64_t bytes) {
-    if (!device->is_host || bytes > SMALL_BLOCK || bytes < -SMALL_BLOCK)
-        __atomic_add_fetch(&device->live_bytes, bytes, __ATOMIC_RELAXED);
+    /* Nothing reads the host's total, and the locked addition costs more than a small block. */
+    if (!device->is_host) __atomic_add_fetch(&device->live_bytes, bytes, __ATOMIC_RELAXED);
     rk_memory_adopt(device, bytes);
 }
 
@@ -79,20 +75,22 @@ bool rk_memory_collection_due(void) {
     return pace.due;
 }
 
-/* Host memory that is reused while it is still in the cache is written two or three times as fast.
- * That repays frequent collections, but only of a small heap. */
-static int64_t least_allowance(const rk_device *device, int64_t heap_bytes) {
-    if (!device->is_host) return USUAL_ALLOWANCE;
-    return rk_max(LEAST_ALLOWANCE, rk_min(12 * heap_bytes, USUAL_ALLOWANCE));
+/* A collection costs time in proportion to the heap, so a larger heap earns a longer pause. On the
+ * host a small one earns a shorter: memory that is reused while it is still in the cache is written
+ * two or three times as fast. */
+static int64_t allowance_of(const rk_device *device, int64_t heap_bytes) {
+    if (device->is_host)
+        return rk_max(rk_min(12 * heap_bytes, USUAL_ALLOWANCE),
+                      rk_max(LEAST_ALLOWANCE, 4 * heap_bytes));
+    const int64_t live = __atomic_load_n(&device->live_bytes, __ATOMIC_RELAXED);
+    return rk_max(USUAL_ALLOWANCE, live / 2 + 4 * heap_bytes);
 }
 
-/* A collection costs time in proportion to the heap, so a larger heap earns a longer pause. */
 void rk_memory_collected(int64_t heap_bytes) {
     rk_device *device = NULL;
     for (int i = 0; (device = device_at(i)); i++) {
-        const int64_t live = __atomic_load_n(&device->live_bytes, __ATOMIC_RELAXED);
         pace.taken[i] = 0;
-        pace.allowance[i] = rk_max(least_allowance(device, heap_bytes), live / 2 + 4 * heap_bytes);
+        pace.allowance[i] = allowance_of(device, heap_bytes);
     }
     pace.due = false;
 }
