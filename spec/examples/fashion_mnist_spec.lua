@@ -1,5 +1,6 @@
 local files = require("spec.support.files")
 local paths = require("paths")
+local quote = require("pl.utils").quote_arg
 local shell = require("spec.support.shell")
 
 -- 32 images of 4x4, black and white by turns.
@@ -9,21 +10,17 @@ local LABELS = "\0\0\8\1\0\0\0\32" .. ("\0\1"):rep(16)
 describe("examples/fashion_mnist.lua", function()
   local folder
 
-  before_each(function()
-    folder = shell.folder({
-      ["train-images-idx3-ubyte"] = IMAGES,
-      ["train-labels-idx1-ubyte"] = LABELS,
-      ["t10k-images-idx3-ubyte"] = IMAGES,
-      ["t10k-labels-idx1-ubyte"] = LABELS,
-    })
-  end)
-  after_each(function()
-    files.remove_folder(folder)
+  files.scratch(function(scratch)
+    folder = scratch
+    for _, part in ipairs({ "train", "t10k" }) do
+      files.write(("%s/%s-images-idx3-ubyte"):format(folder, part), IMAGES)
+      files.write(("%s/%s-labels-idx1-ubyte"):format(folder, part), LABELS)
+    end
   end)
 
   local function learns(words, environment)
     local script = paths.concat("examples/fashion_mnist.lua")
-    local command = require("pl.utils").quote_arg({ script, "--data", folder, "--out", folder })
+    local command = quote({ script, "--data", folder, "--out", folder })
     local output, status = shell.run(command .. " --batch 4 " .. words, {}, environment)
     assert.equal(0, status, output)
     assert.matches("test accuracy 100.00%%", output)

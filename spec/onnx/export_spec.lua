@@ -112,14 +112,10 @@ end
 describe("ONNX export", function()
   local folder, path
 
-  before_each(function()
+  files.scratch(function(scratch)
     torch.manualSeed(1)
-    folder = files.new_folder()
+    folder = scratch
     path = folder .. "/model.onnx"
-  end)
-
-  after_each(function()
-    files.remove_folder(folder)
   end)
 
   -- ONNX_PYTHON names a Python that has onnx and onnxruntime.

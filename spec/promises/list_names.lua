@@ -56,9 +56,12 @@ local function visit(owner, value)
   if type(value) ~= "table" or seen[value] then return end
   if value.__typename then return visit_class(owner, value.__typename) end
   seen[value] = true
-  local fields = {}
-  for key in pairs(value) do
-    if is_public(key) then fields[key] = true end
+  local fields, layer = {}, value
+  while type(layer) == "table" do
+    for key in pairs(layer) do
+      if is_public(key) then fields[key] = true end
+    end
+    layer = (getmetatable(layer) or {}).__index
   end
   if next(fields) then record(owner, fields) end
   for _, key in ipairs(sorted_keys(fields)) do

@@ -11,12 +11,9 @@ local training = require("spec.support.training")
 describe("a trainer's checkpoint", function()
   local folder, path
 
-  before_each(function()
-    folder = files.new_folder()
+  files.scratch(function(scratch)
+    folder = scratch
     path = folder .. "/checkpoint.t7"
-  end)
-  after_each(function()
-    files.remove_folder(folder)
   end)
 
   local function fit(changes)

@@ -35,11 +35,8 @@ local function keep(value) torch.save(folder .. "/" .. distributed.rank(), value
 describe("rekindle.distributed on two ranks #mpi", function()
   local folder
 
-  before_each(function()
-    folder = files.new_folder()
-  end)
-  after_each(function()
-    files.remove_folder(folder)
+  files.scratch(function(scratch)
+    folder = scratch
   end)
 
   local function launch(code, environment)

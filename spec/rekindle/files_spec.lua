@@ -7,11 +7,8 @@ local torch = require("torch")
 describe("rekindle.data's files:", function()
   local folder
 
-  before_each(function()
-    folder = files.new_folder()
-  end)
-  after_each(function()
-    files.remove_folder(folder)
+  files.scratch(function(scratch)
+    folder = scratch
   end)
 
   local function put(name, bytes)

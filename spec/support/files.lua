@@ -30,6 +30,18 @@ function files.remove_folder(folder)
   files.shell("rm -r %s", folder)
 end
 
+---Gives each spec of a `describe` a new folder, which `set_up` receives, and removes it afterwards.
+function files.scratch(set_up)
+  local busted, folder = require("busted"), nil
+  busted.before_each(function()
+    folder = files.new_folder()
+    set_up(folder)
+  end)
+  busted.after_each(function()
+    files.remove_folder(folder)
+  end)
+end
+
 function files.read(path)
   local file = assert(io.open(path, "rb"))
   local bytes = file:read("*a")
