@@ -8,6 +8,7 @@ local drawing = require("nn.graph.drawing")
 local failure = require("nngraph.failure")
 local nn = require("nn")
 local nngraph = require("nngraph.package")
+local protect = require("nn.containers.protect")
 local torch = require("torch")
 
 ---The graph of the nngraph nodes that lie between the given inputs and outputs.
@@ -208,7 +209,7 @@ end
 local function update_output(node, input)
   local data = node.data
   note_input(data, input)
-  return data.module:updateOutput(input)
+  return protect(data.module, data.module:updateOutput(input))
 end
 
 ---A forward pass with another function in the place of each module's updateOutput.

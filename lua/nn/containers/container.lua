@@ -1,7 +1,7 @@
 local check = require("nn.check")
 local define = require("nn.define")
-local native = require("nn.native")
 local parameters = require("nn.parameters")
+local protect = require("nn.containers.protect")
 
 ---Past this length an error gains no further context, which keeps runaway nesting cheap.
 local LONGEST_MESSAGE = 20000
@@ -49,13 +49,8 @@ end
 ---@return any
 function Container:rethrowErrors(module, moduleIndex, funcName, ...)
   local ok, result = xpcall(module[funcName], with_traceback, module, ...)
-  if ok then
-    -- A layer in Lua does not say whether its backward reads its output, so that must last.
-    if funcName == "updateOutput" and not (module.__layer or module.modules) then
-      native.keep(result)
-    end
-    return result
-  end
+  if ok and funcName == "updateOutput" then return protect(module, result) end
+  if ok then return result end
   if type(result) == "string" and #result < LONGEST_MESSAGE then
     result = ("In %s module of %s:\n%s"):format(moduleIndex, self.__typename, result)
   end

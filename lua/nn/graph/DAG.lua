@@ -4,6 +4,7 @@ local Wiring = require("nn.graph.Wiring")
 local describe = require("nn.graph.describe")
 local drawing = require("nn.graph.drawing")
 local parameters = require("nn.parameters")
+local protect = require("nn.containers.protect")
 local torch = require("torch")
 
 ---A module's position in `modules`, or any nesting of tables of them.
@@ -267,7 +268,7 @@ end
 ---@param input any
 ---@return any
 local function update_output(module, input)
-  return module:updateOutput(input)
+  return protect(module, module:updateOutput(input))
 end
 
 ---A backward method may set the field and return nothing.

@@ -40,6 +40,13 @@ describe("nn.compile", function()
     assert.same({ 2, 1 }, { counts.graphs, counts.opaque })
   end)
 
+  it("agrees with graphs in which a layer works in place after one in Lua", function()
+    require("nngraph")
+    local cube, leak, x = nn.SpecCube(), nn.LeakyReLU(0.1, true), nn.Identity()()
+    check(nn.DAG():connect(cube, leak):setInput(cube):setOutput(leak), batches(1, 20))
+    check(nn.gModule({ x }, { leak:clone()(cube:clone()(x)) }), batches(1, 20))
+  end)
+
   it("runs each layer as the ordinary path does", function()
     local images, rows, frames = { 2, 4, 6, 6 }, { 3, 4 }, { 5, 2, 4 }
     local pooling = nn.SpatialMaxPooling(2, 2)
