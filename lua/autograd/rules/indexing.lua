@@ -157,16 +157,6 @@ function indexing.add_slices(model, dim, index, x)
   return indexing.assemble(model, { read }, { x })
 end
 
----Zeros like `model`, with `x` added where `gather` would have found it.
----@param model autograd.Value
----@param dim integer
----@param index torch.Tensor
----@param x autograd.Value
----@return autograd.Value
-function indexing.add_gathered(model, dim, index, x)
-  return indexing.assemble(model, { { op = gather, args = { model, index }, with = dim } }, { x })
-end
-
 -- Any other way of moving elements is differentiated by running it on their positions.
 
 ---The row-major positions, in the shape of `x`.
