@@ -20,8 +20,9 @@ if not (package.searchpath("rekindle.mpi", package.cpath) and paths.findprogram(
   return pending("rekindle.distributed #mpi: Rekindle was built without MPI, or there is no mpirun")
 end
 
--- Two ranks on this machine, over shared memory and the loopback interface.
-local MPIRUN = "OMP_NUM_THREADS=1 timeout 120 mpirun --allow-run-as-root --oversubscribe "
+-- Two ranks on this machine, over shared memory and loopback. Open MPI itself leaks at exit.
+local MPIRUN = "LSAN_OPTIONS=detect_leaks=0 OMP_NUM_THREADS=1 "
+  .. "timeout 120 mpirun --allow-run-as-root --oversubscribe "
   .. "--bind-to none --host localhost:2 -n 2 --mca btl self,vader --mca oob_tcp_if_include lo "
   .. "--mca btl_vader_single_copy_mechanism none --mca odls_base_sigkill_timeout 0"
 

@@ -126,7 +126,7 @@ end
 function CmdLine:error(message)
   io.stderr:write("\n", message, "\n\n")
   self:help()
-  os.exit(1)
+  os.exit(1, true)
 end
 
 ---@param self torch.CmdLine
@@ -162,7 +162,7 @@ function CmdLine:parse(words)
       params[field_of(word)] = value_of(self, option, words[position])
     elseif ASKS_FOR_HELP[word] then
       self:help(words)
-      os.exit(0)
+      os.exit(0, true)
     elseif given < #self.arguments then
       given = given + 1
       params[field_of(self.arguments[given].key)] = value_of(self, self.arguments[given], word)
