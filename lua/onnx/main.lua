@@ -37,6 +37,8 @@ return function(words)
     return 2
   end
   local ok, message = pcall(convert, words)
-  if not ok then io.stderr:write("onnx: ", (tostring(message):gsub("\nstack traceback:.*", "")), "\n") end
+  if not ok then
+    io.stderr:write("onnx: ", (tostring(message):gsub("\nstack traceback:.*", "")), "\n")
+  end
   return ok and 0 or 1
 end

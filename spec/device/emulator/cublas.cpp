@@ -47,8 +47,9 @@ struct product {
         if (!a.holds(m, k, batch, sizeof(T)) || !b.holds(k, n, batch, sizeof(T)) ||
             !c.holds(m, n, batch, sizeof(T)))
             return CUBLAS_STATUS_INVALID_VALUE;
-        enqueue(handle->stream, [work = *this, alpha = *static_cast<const T *>(alpha),
-                                 beta = *static_cast<const T *>(beta)] { work.compute(alpha, beta); });
+        enqueue(handle->stream,
+                [work = *this, alpha = *static_cast<const T *>(alpha),
+                 beta = *static_cast<const T *>(beta)] { work.compute(alpha, beta); });
         return CUBLAS_STATUS_SUCCESS;
     }
 };
@@ -81,18 +82,25 @@ cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void *workspace, size_t
     return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasGemmStridedBatchedEx(
-    cublasHandle_t handle, cublasOperation_t turn_a, cublasOperation_t turn_b, int m, int n, int k,
-    const void *alpha, const void *a, cudaDataType a_type, int lda, long long a_apart, const void *b,
-    cudaDataType b_type, int ldb, long long b_apart, const void *beta, void *c, cudaDataType type,
-    int ldc, long long c_apart, int batch, cublasComputeType_t precision, cublasGemmAlgo_t) {
+cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t turn_a,
+                                          cublasOperation_t turn_b, int m, int n, int k,
+                                          const void *alpha, const void *a, cudaDataType a_type,
+                                          int lda, long long a_apart, const void *b,
+                                          cudaDataType b_type, int ldb, long long b_apart,
+                                          const void *beta, void *c, cudaDataType type, int ldc,
+                                          long long c_apart, int batch,
+                                          cublasComputeType_t precision, cublasGemmAlgo_t) {
     require(handle->workspace, "cuBLAS is given a workspace, after its stream");
-    if (a_type != type || b_type != type || (type == CUDA_R_64F) != (precision == CUBLAS_COMPUTE_64F))
+    if (a_type != type || b_type != type ||
+        (type == CUDA_R_64F) != (precision == CUBLAS_COMPUTE_64F))
         return CUBLAS_STATUS_NOT_SUPPORTED;
     const product work = {{a, turn_a != CUBLAS_OP_N, lda, a_apart},
                           {b, turn_b != CUBLAS_OP_N, ldb, b_apart},
                           {c, false, ldc, c_apart},
-                          m, n, k, batch};
+                          m,
+                          n,
+                          k,
+                          batch};
     return type == CUDA_R_32F ? work.queue<float>(handle, alpha, beta)
                               : work.queue<double>(handle, alpha, beta);
 }

@@ -110,12 +110,14 @@ struct problem {
                const void *alpha, const void *beta) const {
         std::array<T *, 3> data;
         for (int k = 0; k < 3; k++) {
-            require(on_current_gpu(given[k], shape[k].count() * sizeof(T)), "operands are on the GPU");
+            require(on_current_gpu(given[k], shape[k].count() * sizeof(T)),
+                    "operands are on the GPU");
             require(uintptr_t(given[k]) % 16 == 0, "operands are aligned to 16 bytes");
             data[k] = static_cast<T *>(const_cast<void *>(given[k]));
         }
-        enqueue(handle->stream, [work = *this, result, data, a = *static_cast<const T *>(alpha),
-                                 b = *static_cast<const T *>(beta)] { work.compute(result, data, a, b); });
+        enqueue(handle->stream,
+                [work = *this, result, data, a = *static_cast<const T *>(alpha),
+                 b = *static_cast<const T *>(beta)] { work.compute(result, data, a, b); });
     }
 
     cudnnStatus_t measure(int algorithm, size_t *bytes) const {
@@ -130,7 +132,8 @@ struct problem {
         for (int i = 0; i < *count; i++) {
             found[i] = {decltype(found->algo)(i)};
             found[i].status = measure(i, &found[i].memory);
-            found[i].determinism = i == UNREPEATABLE ? CUDNN_NON_DETERMINISTIC : CUDNN_DETERMINISTIC;
+            found[i].determinism =
+                i == UNREPEATABLE ? CUDNN_NON_DETERMINISTIC : CUDNN_DETERMINISTIC;
         }
         return is_consistent() ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_BAD_PARAM;
     }
@@ -154,7 +157,8 @@ struct problem {
 } // namespace
 
 const char *cudnnGetErrorString(cudnnStatus_t status) {
-    return status == CUDNN_STATUS_BAD_PARAM ? "CUDNN_STATUS_BAD_PARAM" : "CUDNN_STATUS_NOT_SUPPORTED";
+    return status == CUDNN_STATUS_BAD_PARAM ? "CUDNN_STATUS_BAD_PARAM"
+                                            : "CUDNN_STATUS_NOT_SUPPORTED";
 }
 
 void cudnnGetLastErrorString(char *message, size_t) {
@@ -183,7 +187,8 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
 cudnnStatus_t cudnnSetTensorNdDescriptor(cudnnTensorDescriptor_t tensor, cudnnDataType_t type,
                                          int ndim, const int *size, const int *stride) {
     for (int d = 0; d < ndim; d++)
-        require(stride[d] == (d + 1 < ndim ? stride[d + 1] * size[d + 1] : 1), "tensors are packed");
+        require(stride[d] == (d + 1 < ndim ? stride[d + 1] * size[d + 1] : 1),
+                "tensors are packed");
     return tensor->set(type, ndim, size);
 }
 

@@ -32,13 +32,10 @@ describe("normalisation of each sample", function()
       { 1.06282771, -0.95588640, -0.05477178, -0.95114242, 1.00305304, 0.10790909 },
       with_waves(nn.RMSNorm(3)):forward(wave(1, 2, 3))
     )
-    close(
-      {
-        { 0.89593073, 0.98772949, -0.11872483, 0.89274574 },
-        { 0.79751944, 0.55067523, 0.17728614, 0.60480467 },
-      },
-      with_waves(nn.GroupNorm(2, 4)):forward(wave(1, 1, 4, 2))
-    )
+    close({
+      { 0.89593073, 0.98772949, -0.11872483, 0.89274574 },
+      { 0.79751944, 0.55067523, 0.17728614, 0.60480467 },
+    }, with_waves(nn.GroupNorm(2, 4)):forward(wave(1, 1, 4, 2)))
   end)
 
   it("keeps a small spread around a large mean, in float", function()
