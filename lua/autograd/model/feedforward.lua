@@ -8,7 +8,7 @@ local util = require("autograd.util")
 local feedforward = {}
 
 ---@param build fun(options: table, add: fun(module: nn.Module))
----@return fun(options: table?, params: table?, layers: table?, owners: table?): function, table, table
+---@return fun(options?: table, params?: table, layers?: table, ...: table): function, table, table
 local function stack(build)
   return function(options, params, layers, owners)
     options, params, layers, owners = options or {}, params or {}, layers or {}, owners or {}

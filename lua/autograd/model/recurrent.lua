@@ -1,4 +1,4 @@
----Recurrent networks. A constructor takes options, appends a table of zeroed parameters to `params`,
+---Recurrent networks. A constructor takes options, adds a table of zeroed parameters to `params`,
 ---and returns `f(params, x, state)` with them. `x` is [batch x] steps x features. `f` returns the
 ---last hidden value, or with `outputType = "all"` that of every step, and then the new state.
 local functionalize = require("autograd.nnwrapper").functionalize

@@ -47,7 +47,7 @@ end
 ---them first unless `state.train` is 0.
 ---@param options? { nOutputs: integer?, momentum: number? }
 ---@param params? table
----@return fun(params: table, x: any, mask: torch.Tensor, state: table, eps: number?): autograd.Value
+---@return fun(params: table, x: any, mask: torch.Tensor, state: table, eps?: number): any
 ---@return table params
 ---@return table state
 function module.MaskedBatchNormalization(options, params)
