@@ -51,11 +51,9 @@ static rk_status state_problem(rk_problem *problem, const convolution *work) {
 
 static cudnnStatus_t execute(cudnnHandle_t handle, const rk_plan *plan, const convolution *work,
                              void *workspace) {
-    const bool adds = work->pass == RK_PASS_GRAD_WEIGHT, single = work->x->dtype == RK_FLOAT;
-    const double doubles[] = {adds ? work->args->scale : 1, adds};
-    const float floats[] = {(float)doubles[0], adds};
-    const void *alpha = single ? (const void *)&floats[0] : &doubles[0];
-    const void *beta = single ? (const void *)&floats[1] : &doubles[1];
+    const bool adds = work->pass == RK_PASS_GRAD_WEIGHT;
+    const void *alpha = RK_CUDNN_FACTOR(work->x->dtype, adds ? work->args->scale : 1);
+    const void *beta = RK_CUDNN_FACTOR(work->x->dtype, adds);
     void *x = rk_data(work->x), *weight = rk_data(work->weight), *y = rk_data(work->y);
     const size_t bytes = plan->workspace_bytes;
     if (work->pass == RK_PASS_FORWARD)
@@ -81,8 +79,7 @@ static rk_status run_aligned(rk_stream *stream, const convolution *work) {
         void *workspace = NULL;
         if (rk_stream_scratch(stream, &workspace, plan->workspace_bytes) == RK_OK) {
             const cudnnStatus_t result = execute(stream->cudnn, plan, work, workspace);
-            if (CUDNN_STATUS_CATEGORY(result) != CUDNN_STATUS_NOT_SUPPORTED)
-                return rk_cudnn_check(result, "a convolution");
+            if (!rk_cudnn_refused(result)) return rk_cudnn_check(result, "a convolution");
             plan->refused |= 1U << plan->algorithm;
         }
         RK_TRY(rk_cuda_check_not_recording());
@@ -90,10 +87,9 @@ static rk_status run_aligned(rk_stream *stream, const convolution *work) {
     }
 }
 
-/* Points `*operand` at a copy if it lies off the alignment that cuDNN's fast kernels need, as a
- * weight may after getParameters. */
+/* Points `*operand` at a copy if it is not aligned, as a weight may be after getParameters. */
 static rk_status align(const rk_tensor **operand, rk_tensor *copy) {
-    if ((uintptr_t)rk_data(*operand) % 16 == 0) return RK_OK;
+    if (rk_cudnn_aligned(*operand)) return RK_OK;
     RK_TRY(rk_assign(copy, *operand));
     *operand = copy;
     return RK_OK;

@@ -16,17 +16,6 @@ typedef struct rk_plans {
     int count;
 } plans;
 
-rk_status rk_cudnn_check(cudnnStatus_t result, const char *call) {
-    if (result == CUDNN_STATUS_SUCCESS) return RK_OK;
-    char reason[512] = "";
-    cudnnGetLastErrorString(reason, sizeof reason);
-    cudaGetLastError();
-    const bool memory = result == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ||
-                        result == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED;
-    return rk_fail(memory ? RK_ERROR_MEMORY : RK_ERROR_DEVICE, "cuDNN failed in %.*s: %s %s",
-                   (int)strcspn(call, "("), call, cudnnGetErrorString(result), reason);
-}
-
 typedef struct candidate {
     int algorithm;
     cudnnMathType_t math;
@@ -111,20 +100,11 @@ rk_status rk_plan_choose(rk_plan *plan, rk_stream *stream) {
     return status;
 }
 
-static rk_status describe_tensor(cudnnTensorDescriptor_t *descriptor, cudnnDataType_t type,
-                                 int ndim, const int *size) {
-    int stride[RK_CONVOLUTION_DIMS];
-    for (int d = ndim - 1, dense = 1; d >= 0; dense *= size[d--]) stride[d] = dense;
-    RK_CUDNN_TRY(cudnnCreateTensorDescriptor(descriptor));
-    RK_CUDNN_TRY(cudnnSetTensorNdDescriptor(*descriptor, type, ndim, size, stride));
-    return RK_OK;
-}
-
 static rk_status describe(rk_plan *plan) {
     const rk_problem *problem = &plan->problem;
     const cudnnDataType_t type = problem->dtype == RK_FLOAT ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
-    RK_TRY(describe_tensor(&plan->x, type, problem->ndim, problem->x));
-    RK_TRY(describe_tensor(&plan->y, type, problem->ndim, problem->y));
+    RK_TRY(rk_cudnn_describe(&plan->x, problem->dtype, problem->ndim, problem->x));
+    RK_TRY(rk_cudnn_describe(&plan->y, problem->dtype, problem->ndim, problem->y));
     RK_CUDNN_TRY(cudnnCreateFilterDescriptor(&plan->weight));
     RK_CUDNN_TRY(cudnnSetFilterNdDescriptor(plan->weight, type, CUDNN_TENSOR_NCHW, problem->ndim,
                                             problem->weight));
@@ -139,8 +119,8 @@ static rk_status describe(rk_plan *plan) {
 /* Frees a plan and returns the next. */
 static rk_plan *discard(rk_plan *plan) {
     rk_plan *next = plan->next;
-    if (plan->x) cudnnDestroyTensorDescriptor(plan->x);
-    if (plan->y) cudnnDestroyTensorDescriptor(plan->y);
+    rk_cudnn_forget(&plan->x);
+    rk_cudnn_forget(&plan->y);
     if (plan->weight) cudnnDestroyFilterDescriptor(plan->weight);
     if (plan->convolution) cudnnDestroyConvolutionDescriptor(plan->convolution);
     free(plan);
@@ -173,20 +153,8 @@ static rk_status add_plan(rk_plan **plan, plans *cache, const rk_problem *proble
     return RK_OK;
 }
 
-static rk_status start_cudnn(rk_stream *stream) {
-    cudnnHandle_t handle = NULL;
-    RK_CUDNN_TRY(cudnnCreate(&handle));
-    const rk_status status =
-        rk_cudnn_check(cudnnSetStream(handle, stream->handle), "cudnnSetStream");
-    if (status == RK_OK)
-        stream->cudnn = handle;
-    else
-        cudnnDestroy(handle);
-    return status;
-}
-
 rk_status rk_plan_for(rk_plan **plan, rk_stream *stream, const rk_problem *problem) {
-    if (!stream->cudnn) RK_TRY(start_cudnn(stream));
+    RK_TRY(rk_cudnn_start(stream));
     if (!stream->gpu->plans) RK_TRY(RK_NEW(&stream->gpu->plans, 1));
     *plan = *bucket_of(stream->gpu->plans, problem);
     while (*plan && memcmp(&(*plan)->problem, problem, sizeof *problem) != 0) *plan = (*plan)->next;

@@ -2,14 +2,7 @@
 #ifndef RK_CUNN_CONVOLUTION_PLAN_H
 #define RK_CUNN_CONVOLUTION_PLAN_H
 
-#include "gpu.h"
-
-#include <cudnn.h>
-
-/* Returns from the calling function if a call to cuDNN fails. */
-#define RK_CUDNN_TRY(call) RK_TRY(rk_cudnn_check((call), #call))
-
-rk_status rk_cudnn_check(cudnnStatus_t result, const char *call);
+#include "dnn.h"
 
 typedef enum rk_pass { RK_PASS_FORWARD, RK_PASS_GRAD_INPUT, RK_PASS_GRAD_WEIGHT } rk_pass;
 

@@ -2,7 +2,8 @@
  * writes it, in one launch if a channel is one team's work and otherwise in two. The rectified
  * kernels are the same with more operands.
  *
- * cuDNN's has no gradient outside training, and cannot leave a result or a parameter out. */
+ * The plain kernels run only what cuDNN does not take. */
+#include "offers/offers.h"
 #include "teams.cuh"
 
 /* A channel as a line of packs of N elements. */
@@ -210,11 +211,11 @@ static rk_status choose(rk_stream *stream, const rk_task *task, bool backward, b
                   : run<float, 1>(stream, task, backward, rectifies);
 }
 
-static rk_status batch_norm(rk_stream *stream, const rk_task *task) {
+static rk_status own_norm(rk_stream *stream, const rk_task *task) {
     return choose(stream, task, false, false);
 }
 
-static rk_status batch_norm_grad(rk_stream *stream, const rk_task *task) {
+static rk_status own_norm_grad(rk_stream *stream, const rk_task *task) {
     return choose(stream, task, true, false);
 }
 
@@ -222,7 +223,15 @@ static rk_status rectified_norm(rk_stream *stream, const rk_task *task) {
     return choose(stream, task, false, true);
 }
 
+static rk_status batch_norm(rk_stream *stream, const rk_task *task) {
+    return rk_offer_batch_norm(stream, task, own_norm);
+}
+
+static rk_status batch_norm_grad(rk_stream *stream, const rk_task *task) {
+    return rk_offer_batch_norm_grad(stream, task, own_norm_grad);
+}
+
 RK_GPU_KERNEL(rectified_norm, rectified_norm)
-RK_GPU_KERNEL(rectified_norm_grad, batch_norm_grad)
+RK_GPU_KERNEL(rectified_norm_grad, own_norm_grad)
 RK_GPU_KERNEL(batch_norm, batch_norm)
 RK_GPU_KERNEL(batch_norm_grad, batch_norm_grad)

@@ -1,7 +1,7 @@
 /* Pooling, with a thread for each result. The gradient gathers from the windows that cover an
- * element, so it needs no atomic sums. cuDNN's pooling yields no positions, and has no dilated or
- * adaptive windows. */
+ * element, so it needs no atomic sums. These kernels run only what cuDNN does not take. */
 #include "launch.cuh"
+#include "offers/offers.h"
 
 enum { DEPTH, HEIGHT, WIDTH };
 
@@ -139,14 +139,14 @@ static rk_status plan(pool_job<T> *job, const rk_task *task, const rk_tensor *x,
                    RK_SIZES(x), INT32_MAX);
 }
 
-template <class T> static rk_status pool(rk_stream *stream, const rk_task *task) {
+template <class T> static rk_status own_pool(rk_stream *stream, const rk_task *task) {
     pool_job<T> job;
     RK_TRY(plan(&job, task, task->in[0], task->out[0], task->out[1]));
     const auto kernel = job.kind == RK_POOL_MAX ? pool_windows<T, true> : pool_windows<T, false>;
     return launch_each(stream, kernel, job, job.count);
 }
 
-template <class T> static rk_status pool_grad(rk_stream *stream, const rk_task *task) {
+template <class T> static rk_status own_pool_grad(rk_stream *stream, const rk_task *task) {
     pool_job<T> job;
     RK_TRY(plan(&job, task, task->out[0], task->in[0], task->in[1]));
     const auto kernel =
@@ -154,5 +154,13 @@ template <class T> static rk_status pool_grad(rk_stream *stream, const rk_task *
     return launch_each(stream, kernel, job, job.count);
 }
 
-RK_GPU_KERNEL(pool, FOR_REAL_TYPE(pool))
-RK_GPU_KERNEL(pool_grad, FOR_REAL_TYPE(pool_grad))
+static rk_status pool(rk_stream *stream, const rk_task *task) {
+    return rk_offer_pool(stream, task, FOR_REAL_TYPE(own_pool));
+}
+
+static rk_status pool_grad(rk_stream *stream, const rk_task *task) {
+    return rk_offer_pool_grad(stream, task, FOR_REAL_TYPE(own_pool_grad));
+}
+
+RK_GPU_KERNEL(pool, pool)
+RK_GPU_KERNEL(pool_grad, pool_grad)

@@ -2,7 +2,8 @@ local gpu = require("spec.support.gpu")
 local nn = require("nn")
 local torch = require("torch")
 
----Compares a module's output, gradients and statistics with the CPU's, over two passes.
+---Compares a module's output, gradients and statistics with the CPU's, over two passes. The second
+---input is off the alignment, which takes normalisation and pooling from cuDNN to our own kernels.
 local function compare(module, ...)
   module:float()
   local layouts = gpu.layouts(...)
@@ -95,6 +96,7 @@ gpu.describe("batch normalisation", function()
     compare(nn.SpatialBatchNormalization(3), 2, 3, 5, 7)
     compare(nn.SpatialBatchNormalization(5), 3, 5, 2, 2)
     compare(nn.SpatialBatchNormalization(2), 3, 2, 100, 112)
+    compare(nn.SpatialBatchNormalization(2, 0), 3, 2, 100, 112)
   end)
 
   it("works without parameters, and in evaluation", function()
@@ -103,6 +105,37 @@ gpu.describe("batch normalisation", function()
     layer:forward(torch.randn(2, 3, 4, 6))
     layer:evaluate()
     compare(layer, 2, 3, 4, 6)
+  end)
+
+  it("gives the input's gradient and the parameters' in separate calls", function()
+    local module = nn.SpatialBatchNormalization(3):float()
+    gpu.compare(function(x, gradient)
+      local layer = module:clone():type(x:type())
+      layer:zeroGradParameters()
+      layer:forward(x)
+      layer:updateGradInput(x, gradient)
+      layer:accGradParameters(x, gradient, 0.25)
+      return layer.gradInput, layer.gradWeight, layer.gradBias, layer.save_mean, layer.save_std
+    end, torch.randn(2, 3, 4, 5), torch.randn(2, 3, 4, 5))
+  end)
+
+  it("takes a weight without a bias, and parameters off the alignment", function()
+    local layer = nn.BatchNormalization(3)
+    layer.bias, layer.gradBias = nil, nil
+    compare(layer, 5, 3)
+    local net = nn.Sequential():add(nn.PReLU()):add(nn.BatchNormalization(3))
+    net:float():getParameters()
+    compare(net, 5, 3)
+  end)
+
+  it("gives the bias for a constant channel without an epsilon", function()
+    local layer = nn.BatchNormalization(1, 0):cuda()
+    layer.bias:fill(2)
+    assert.same({ { 2 }, { 2 } }, layer:forward(torch.CudaTensor(2, 1):fill(7)):totable())
+  end)
+
+  it("takes the 13 channels that the emulator's cuDNN refuses", function()
+    compare(nn.SpatialBatchNormalization(13), 2, 13, 3, 2)
   end)
 
   it("is accurate far from 0", function()
@@ -145,6 +178,17 @@ gpu.describe("pooling", function()
     compare(nn.SpatialAveragePooling(3, 2, 2, 1, 1, 1):ceil(), 2, 3, 7, 8)
     compare(nn.SpatialAveragePooling(3, 3, 2, 2, 1, 1):ceil():setCountExcludePad(), 2, 3, 6, 8)
     compare(nn.VolumetricAveragePooling(2, 3, 2, 1, 2, 2), 2, 2, 4, 5, 6)
+  end)
+
+  it("averages windows that end within the padding", function()
+    compare(nn.SpatialAveragePooling(3, 2, 2, 1, 1, 1), 2, 3, 7, 8)
+    compare(nn.SpatialAveragePooling(5, 3, 3, 2, 2, 1):setCountExcludePad(), 3, 6, 8)
+    compare(nn.SpatialAveragePooling(2, 2, 3, 3), 2, 3, 7, 9)
+    compare(nn.VolumetricAveragePooling(1, 2, 3, 2, 1, 2), 2, 2, 3, 5, 6)
+  end)
+
+  it("averages the 13 channels that the emulator's cuDNN refuses", function()
+    compare(nn.SpatialAveragePooling(2, 2, 2, 2), 2, 13, 4, 4)
   end)
 
   it("adapts its windows to the size of the output", function()

@@ -1,28 +1,8 @@
 /* cuDNN: convolution, by the definition. Like the real one, it rounds floats to TF32 unless told
  * not to, and offers algorithms that cannot be used before those that can. */
-#include "emulator.h"
+#include "dnn.h"
 
-#include <array>
-#include <cudnn.h>
 #include <vector>
-
-/* Sizes and settings are kept as for three spatial dimensions. */
-struct cudnnTensorStruct {
-    cudnnDataType_t type;
-    int ndim;
-    std::array<int64_t, 5> size;
-
-    cudnnStatus_t set(cudnnDataType_t new_type, int dims, const int *given) {
-        if (dims < 4 || dims > 5) return CUDNN_STATUS_NOT_SUPPORTED;
-        *this = {new_type, dims, {given[0], given[1], 1}};
-        std::copy(given + 2, given + dims, size.end() - (dims - 2));
-        return CUDNN_STATUS_SUCCESS;
-    }
-
-    int64_t count(int from = 0) const {
-        return from == 5 ? 1 : size[from] * count(from + 1);
-    }
-};
 
 struct cudnnFilterStruct : cudnnTensorStruct {};
 
@@ -31,10 +11,6 @@ struct cudnnConvolutionStruct {
     int pad[3] = {}, step[3] = {1, 1, 1}, dilation[3] = {1, 1, 1};
     cudnnDataType_t type;
     cudnnMathType_t math = CUDNN_DEFAULT_MATH;
-};
-
-struct cudnnContext {
-    cudaStream_t stream;
 };
 
 namespace {
@@ -165,15 +141,6 @@ void cudnnGetLastErrorString(char *message, size_t) {
     *message = 0;
 }
 
-#define LIFE(Name, Struct)                                                                         \
-    cudnnStatus_t cudnnCreate##Name(Struct **made) {                                               \
-        *made = new Struct{};                                                                      \
-        return CUDNN_STATUS_SUCCESS;                                                               \
-    }                                                                                              \
-    cudnnStatus_t cudnnDestroy##Name(Struct *old) {                                                \
-        delete old;                                                                                \
-        return CUDNN_STATUS_SUCCESS;                                                               \
-    }
 LIFE(, cudnnContext)
 LIFE(TensorDescriptor, cudnnTensorStruct)
 LIFE(FilterDescriptor, cudnnFilterStruct)

@@ -79,6 +79,17 @@ gpu.describe("a compiled model's CUDA graphs", function(cutorch)
     assert.is_true(train_alike(cutorch, network(), 6).replays >= 8)
   end)
 
+  it("replay cuDNN's normalisation and pooling", function()
+    local model = chain(
+      nn.SpatialBatchNormalization(3, nil, nil, false),
+      nn.SpatialAveragePooling(2, 2, 2, 2),
+      nn.View(-1, 12),
+      nn.BatchNormalization(12),
+      nn.Linear(12, 5)
+    )
+    assert.is_true(train_alike(cutorch, model:cuda(), 6).replays >= 8)
+  end)
+
   it("survive a short batch, an emptied cache and a change of stream", function()
     cutorch.reserveStreams(1)
     local counts = train_alike(cutorch, network(), 20, function(step, x)
