@@ -69,6 +69,7 @@ struct groups {
         : count(each.count()), samples(x.size[0]), inner(x.count(1) / count) {
         require(mode != CUDNN_BATCHNORM_SPATIAL_PERSISTENT, "the mode cannot overflow");
         require(epsilon >= CUDNN_BN_MIN_EPSILON, "epsilon is large enough");
+        require(x.ndim >= 4, "a batch has four or five dimensions");
         cudnnTensorStruct derived = x;
         derived.size[0] = 1;
         if (mode == CUDNN_BATCHNORM_SPATIAL) derived.size = {1, x.size[1], 1, 1, 1};

@@ -18,8 +18,8 @@ struct cudnnTensorStruct {
     std::array<int64_t, 5> size;
 
     cudnnStatus_t set(cudnnDataType_t new_type, int dims, const int *given) {
-        if (dims < 4 || dims > 5) return CUDNN_STATUS_NOT_SUPPORTED;
-        *this = {new_type, dims, {given[0], given[1], 1}};
+        if (dims < 3 || dims > 5) return CUDNN_STATUS_NOT_SUPPORTED;
+        *this = {new_type, dims, {given[0], given[1], 1, 1}};
         std::copy(given + 2, given + dims, size.end() - (dims - 2));
         return CUDNN_STATUS_SUCCESS;
     }
