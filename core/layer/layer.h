@@ -13,7 +13,7 @@
 
 #include <math.h>
 
-enum { RK_MAX_SETTINGS = 20, RK_MAX_SIZES_SETTINGS = 2, RK_MAX_PARAMS = 4, RK_MAX_BUFFERS = 6 };
+enum { RK_MAX_SETTINGS = 20, RK_MAX_SIZES_SETTINGS = 2, RK_MAX_PARAMS = 4, RK_MAX_BUFFERS = 8 };
 
 /* ---- Settings ---- */
 

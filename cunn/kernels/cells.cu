@@ -2,6 +2,7 @@
 #include "launch.cuh"
 
 extern "C" {
+#include "device/lstm_kernels.h"
 #include "device/sequence_kernels.h"
 }
 
@@ -38,5 +39,48 @@ template <class T> static rk_status cell(rk_stream *stream, const rk_task *task)
     return launch_each(stream, run_units<T>, job, rk_count(task->out[1]));
 }
 
+template <class T> struct lstm_cells_job {
+    T *gates, *spare, *cells;
+    const T *bias, *pace;
+    int64_t steps, batch, units;
+    bool reversed;
+};
+
+template <class T> KERNEL follow_cells(JOB(lstm_cells_job<T>) job) {
+    const int64_t row = thread_number() / job.units, j = thread_number() % job.units;
+    if (row >= job.batch) return;
+    typename cells<T>::cell_operands p = {};
+    p.h = job.spare;
+    p.bias = job.bias;
+    p.units = job.units;
+    p.width = 4 * job.units;
+    for (int64_t taken = 0; taken < job.steps; taken++) {
+        const int64_t time = job.reversed ? job.steps - 1 - taken : taken;
+        p.gates = job.gates + time * job.batch * p.width;
+        p.c_before = job.cells + (time + job.reversed) * job.batch * job.units;
+        p.c = job.cells + (time + !job.reversed) * job.batch * job.units;
+        p.pace = job.pace ? job.pace + time * job.batch : nullptr;
+        if (cells<T>::takes_step(&p, row))
+            cells<T>::cell_step(RK_CELL_LSTM, &p, row, j);
+        else
+            p.c[row * job.units + j] = p.c_before[row * job.units + j];
+    }
+}
+
+template <class T> static rk_status lstm_cells(rk_stream *stream, const rk_task *task) {
+    const rk_tensor *spare = task->out[1];
+    const lstm_cells_job<T> job = {static_cast<T *>(rk_data(task->out[0])),
+                                   static_cast<T *>(rk_data(spare)),
+                                   static_cast<T *>(rk_data(task->out[2])),
+                                   static_cast<T *>(rk_data(task->in[0])),
+                                   static_cast<T *>(rk_data(task->in[1])),
+                                   task->out[0]->size[0],
+                                   spare->size[0],
+                                   spare->size[1],
+                                   static_cast<const rk_lstm_cells_args *>(task->args)->reversed};
+    return launch_each(stream, follow_cells<T>, job, rk_count(spare));
+}
+
+RK_GPU_KERNEL(lstm_cells, FOR_REAL_TYPE(lstm_cells))
 RK_GPU_KERNEL(cell, FOR_REAL_TYPE(cell))
 RK_GPU_KERNEL(cell_grad, FOR_REAL_TYPE(cell))

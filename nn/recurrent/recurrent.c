@@ -3,17 +3,20 @@
  *
  * `state` and `gradState` are directions x 2 x batch x units. Forward leaves the last state in the
  * first, and with `carries` starts from what it holds. Backward leaves the gradient of the first
- * state in the second, and with `seeded` takes what it holds as that of the last. */
+ * state in the second, and with `seeded` takes what it holds as that of the last.
+ *
+ * If the device took the whole of an LSTM's forward pass, `reserve` holds its notes, and its
+ * backward pass works on a copy of them in `gradGates`. With a mask, it needs `lengths` too. */
 #include "ops/reduce.h"
 #include "recurrent/frames.h"
-#include "recurrent/sweep.h"
+#include "recurrent/whole.h"
 
 #include <inttypes.h>
 
 enum { GRU_GATES = 3, LSTM_GATES = 4 }; /* the variants */
 enum { WEIGHT, BIAS };
 enum { MASK_ZERO, CARRIES, SEEDED, INPUTS, UNITS, BIDIRECTIONAL };
-enum { GATES, HISTORY, GRAD_GATES, STATE, GRAD_STATE, MASK };
+enum { GATES, HISTORY, GRAD_GATES, STATE, GRAD_STATE, MASK, LENGTHS, RESERVE };
 
 typedef struct sizes {
     int64_t directions, inputs, units, width;
@@ -71,8 +74,12 @@ static rk_tensor hidden_rows(const sizes *n, const rk_tensor *weight, int direct
     return rk_narrowed(&all, 0, n->inputs, n->units);
 }
 
+static rk_tensor batched(const rk_tensor *x) {
+    return x->ndim == 3 ? *x : rk_unsqueezed(x, 1);
+}
+
 static rk_tensor output_part(const sizes *n, const rk_tensor *output, int direction) {
-    const rk_tensor frames = output->ndim == 3 ? *output : rk_unsqueezed(output, 1);
+    const rk_tensor frames = batched(output);
     return rk_narrowed(&frames, 2, direction * n->units, n->units);
 }
 
@@ -87,6 +94,39 @@ static rk_sweep sweep_of(const rk_call *call, const sizes *n, int direction,
         .history = rk_selected(call->buffer[HISTORY], 0, direction),
         .pace = pace && pace->ndim > 0 ? pace : NULL,
     };
+}
+
+/* ---- Whole sequences at once ---- */
+
+static rk_tensor by_direction(const sizes *n, const rk_tensor *param) {
+    return n->directions == 2 ? *param : rk_unsqueezed(param, 0);
+}
+
+static rk_whole whole_of(const rk_call *call, const sizes *n) {
+    return (rk_whole){batched(call->input), by_direction(n, call->param[WEIGHT]),
+                      by_direction(n, call->param[BIAS]), *call->buffer[HISTORY],
+                      call->buffer[MASK] ? call->buffer[LENGTHS] : NULL};
+}
+
+/* The length of the reserve, or 0 if the call is for the sweeps. */
+static rk_status find_room(int64_t *room, const rk_call *call, const rk_whole *whole) {
+    *room = 0;
+    if (call->layer->variant != LSTM_GATES || call->setting[MASK_ZERO].flag ||
+        (call->buffer[MASK] && !whole->lengths))
+        return RK_OK;
+    return rk_whole_room(room, whole);
+}
+
+static rk_status forward_whole(bool *done, const rk_call *call, const sizes *n, rk_tensor *state) {
+    const rk_whole whole = whole_of(call, n);
+    rk_tensor *reserve = call->buffer[RESERVE], y = batched(call->output);
+    int64_t room = 0;
+    RK_TRY(find_room(&room, call, &whole));
+    if (room > 0) {
+        RK_TRY(rk_own(reserve, RK_SHAPE(room)));
+        RK_TRY(rk_whole_forward(done, &whole, &y, state, reserve));
+    }
+    return *done ? RK_OK : rk_tensor_resize(reserve, RK_SHAPE(0));
 }
 
 /* ---- The passes ---- */
@@ -128,12 +168,15 @@ static rk_status update_output(const rk_call *call) {
     RK_TRY(rk_own(call->buffer[GATES], &n.gates));
     RK_TRY(rk_own(call->buffer[HISTORY], &n.history));
     RK_TRY(rk_tensor_resize(call->buffer[GRAD_GATES], RK_SHAPE(0)));
+    bool done = false;
+    RK_TRY(forward_whole(&done, call, &n, &state));
     for (int direction = 0; direction < n.directions; direction++) {
         const rk_sweep sweep = sweep_of(call, &n, direction, &pace);
         const rk_tensor weight = input_rows(&n, call->param[WEIGHT], direction);
         rk_tensor sums = rk_rows(sweep.gates), own_state = rk_selected(&state, 0, direction);
         RK_TRY(rk_matmul(&sums, 0, 1, &x, &weight));
-        RK_TRY(rk_sweep_forward(&sweep, &own_state));
+        RK_TRY(done ? rk_whole_complete(&sweep) : rk_sweep_forward(&sweep, &own_state));
+        if (done) continue;
         const rk_tensor hidden = rk_sweep_states(&sweep, RK_HIDDEN, true);
         rk_tensor y = output_part(&n, call->output, direction);
         RK_TRY(rk_copy(&y, &hidden));
@@ -171,12 +214,44 @@ static rk_status accumulate(const rk_call *call, const sizes *n, int direction, 
     return rk_sum_into(&dbias, true, scale, RK_EXPR(copy, .x = &dgates));
 }
 
+static rk_status propagate_whole(bool *done, const rk_call *call, const sizes *n,
+                                 const rk_whole *whole) {
+    const rk_tensor dy = batched(call->grad_output), *reserve = call->buffer[RESERVE];
+    rk_tensor *notes = call->buffer[GRAD_GATES];
+    RK_SCRATCH rk_tensor unwanted = rk_empty_like(&dy);
+    if (!call->grad_input) RK_TRY(rk_tensor_resize(&unwanted, &call->input->shape));
+    rk_tensor dx = batched(call->grad_input ? call->grad_input : &unwanted);
+    RK_TRY(start_from(call, GRAD_STATE, call->setting[SEEDED].flag, &n->state));
+    RK_TRY(rk_own(notes, &reserve->shape));
+    RK_TRY(rk_copy(notes, reserve));
+    return rk_whole_backward(done, whole, &dx, call->buffer[GRAD_STATE], notes, &dy);
+}
+
+static rk_status backward_whole(bool *done, const rk_call *call, const sizes *n, double scale) {
+    const rk_whole whole = whole_of(call, n);
+    rk_tensor *notes = call->buffer[GRAD_GATES];
+    int64_t room = 0;
+    if (call->buffer[RESERVE]->ndim == 0 || rk_holds(notes, &n->gates)) return RK_OK;
+    RK_TRY(find_room(&room, call, &whole));
+    if (room == 0 || !rk_holds(call->buffer[RESERVE], RK_SHAPE(room))) return RK_OK;
+    *done = !call->grad_input && rk_holds(notes, RK_SHAPE(room));
+    if (!*done) RK_TRY(propagate_whole(done, call, n, &whole));
+    if (!*done || !call->grad_param[WEIGHT]) return RK_OK;
+    rk_tensor dweight = by_direction(n, call->grad_param[WEIGHT]);
+    rk_tensor dbias = by_direction(n, call->grad_param[BIAS]);
+    RK_TRY(rk_whole_accumulate(&whole, &dweight, &dbias, notes, scale));
+    return rk_tensor_resize(notes, RK_SHAPE(0));
+}
+
 /* The gates' gradients that updateGradInput leaves serve the accGradParameters that follows it. */
 static rk_status backward(const rk_call *call, double scale) {
     const sizes n = sizes_of(call);
     if (!rk_holds(call->buffer[GATES], &n.gates) || !rk_holds(call->buffer[HISTORY], &n.history))
         return rk_fail(RK_ERROR_STATE, "backward needs a forward pass on the same input first");
     RK_TRY(rk_check_grad_shapes(call));
+    bool done = false;
+    RK_TRY(backward_whole(&done, call, &n, scale));
+    if (done) return RK_OK;
     if (call->grad_input || !rk_holds(call->buffer[GRAD_GATES], &n.gates))
         RK_TRY(find_grad_gates(call, &n));
     for (int direction = 0; call->grad_input && direction < n.directions; direction++) {
@@ -206,24 +281,29 @@ static rk_status initialize(const rk_call *call) {
     return rk_fill(&keeping, 1);
 }
 
-#define RECURRENT                                                                                   \
-    .settings =                                                                                     \
-        {                                                                                           \
-            [MASK_ZERO] = {"maskzero", RK_SETTING_BOOLEAN},                                         \
-            [CARRIES] = {"carries", RK_SETTING_BOOLEAN},                                            \
-            [SEEDED] = {"seeded", RK_SETTING_BOOLEAN},                                              \
-            [INPUTS] = {"inputSize", RK_SETTING_POSITIVE, RK_REQUIRED, .initial = true},            \
-            [UNITS] = {"outputSize", RK_SETTING_POSITIVE, RK_REQUIRED, .initial = true},            \
-            [BIDIRECTIONAL] = {"bidirectional", RK_SETTING_BOOLEAN, .initial = true},               \
-    },                                                                                              \
-    .params = {{"weight", "gradWeight"}, {"bias", "gradBias"}},                                     \
-    .buffers =                                                                                      \
-        {                                                                                           \
-            [GATES] = {"gates", RK_BUFFER_SAVED},         [HISTORY] = {"history", RK_BUFFER_SAVED}, \
-            [GRAD_GATES] = {"gradGates", RK_BUFFER_WORK}, [STATE] = {"state", RK_BUFFER_WORK},      \
-            [GRAD_STATE] = {"gradState", RK_BUFFER_WORK}, [MASK] = {"mask", RK_BUFFER_OPTIONAL},    \
-    },                                                                                              \
-    .backward_reads = RK_READS_INPUT, .infer_shape = infer_shape, .update_output = update_output,   \
+#define RECURRENT                                                                                  \
+    .settings =                                                                                    \
+        {                                                                                          \
+            [MASK_ZERO] = {"maskzero", RK_SETTING_BOOLEAN},                                        \
+            [CARRIES] = {"carries", RK_SETTING_BOOLEAN},                                           \
+            [SEEDED] = {"seeded", RK_SETTING_BOOLEAN},                                             \
+            [INPUTS] = {"inputSize", RK_SETTING_POSITIVE, RK_REQUIRED, .initial = true},           \
+            [UNITS] = {"outputSize", RK_SETTING_POSITIVE, RK_REQUIRED, .initial = true},           \
+            [BIDIRECTIONAL] = {"bidirectional", RK_SETTING_BOOLEAN, .initial = true},              \
+    },                                                                                             \
+    .params = {{"weight", "gradWeight"}, {"bias", "gradBias"}},                                    \
+    .buffers =                                                                                     \
+        {                                                                                          \
+            [GATES] = {"gates", RK_BUFFER_SAVED},                                                  \
+            [HISTORY] = {"history", RK_BUFFER_SAVED},                                              \
+            [GRAD_GATES] = {"gradGates", RK_BUFFER_WORK},                                          \
+            [STATE] = {"state", RK_BUFFER_WORK},                                                   \
+            [GRAD_STATE] = {"gradState", RK_BUFFER_WORK},                                          \
+            [MASK] = {"mask", RK_BUFFER_OPTIONAL},                                                 \
+            [LENGTHS] = {"lengths", RK_BUFFER_OPTIONAL, RK_INT},                                   \
+            [RESERVE] = {"reserve", RK_BUFFER_WORK},                                               \
+    },                                                                                             \
+    .backward_reads = RK_READS_INPUT, .infer_shape = infer_shape, .update_output = update_output,  \
     .backward = backward, .initialize = initialize
 
 static const rk_layer lstm = {"SeqLSTM", LSTM_GATES, RECURRENT};

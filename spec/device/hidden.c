@@ -172,6 +172,7 @@ static void start(void) {
 #include "device/kernels.def"
 #undef RK_KERNEL
         gpus[i].kernel[rk_kernel_random] = draw;
+        gpus[i].kernel[rk_kernel_lstm_room] = NULL; /* the CPU has none */
         rk_device_register(&gpus[i]);
     }
 }

@@ -65,10 +65,11 @@ local hooks = {}
 ---@return nn.SequenceLayout?
 function hooks.open(self, input)
   local count = parts_in(input)
-  if count == 0 then return frames.open_masked(self, input) end
   local forms = self.stateParts == 2 and "x, {h0, x} or {c0, h0, x}" or "x or {h0, x}"
-  check.that(self, count > 0 and count <= self.stateParts, forms .. " as the input", input)
-  return frames.open_masked(self, input[count + 1])
+  check.that(self, count >= 0 and count <= self.stateParts, forms .. " as the input", input)
+  local x, layout = frames.open_masked(self, count == 0 and input or input[count + 1])
+  self.lengths = layout and self.mask and torch.IntTensor(layout.lengths)
+  return x, layout
 end
 
 ---@param self table
@@ -174,7 +175,19 @@ local function recurs(class)
   ---@return nn.Module self
   function class:clearState()
     self.cell, self.userGradPrevOutput, self.userGradPrevCell = nil, nil, nil
+    self.lengths = nil
     return clear(self)
+  end
+
+  ---Drops cuDNN's notes on the last pass, which are not numbers.
+  ---@param name? string
+  ---@param cache? table
+  ---@return nn.Module|string
+  function class:type(name, cache)
+    if name then
+      self.reserve, self.lengths = nil, nil
+    end
+    return nn.Module.type(self, name, cache)
   end
 
   ---@return string

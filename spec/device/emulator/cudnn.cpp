@@ -21,14 +21,6 @@ enum role { X, WEIGHT, Y };
 enum { UNSUPPORTED, GREEDY, FICKLE, UNREPEATABLE, PLAIN, ALGORITHMS };
 constexpr size_t workspace_of[ALGORITHMS] = {0, size_t(1) << 30, 0, 1000, 0};
 
-float to_tf32(float value) {
-    uint32_t bits = 0;
-    memcpy(&bits, &value, sizeof bits);
-    bits &= ~0U << 13;
-    memcpy(&value, &bits, sizeof bits);
-    return value;
-}
-
 struct problem {
     cudnnTensorStruct shape[3];
     cudnnConvolutionStruct how;

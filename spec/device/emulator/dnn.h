@@ -29,6 +29,14 @@ struct cudnnTensorStruct {
     }
 };
 
+inline float to_tf32(float value) {
+    uint32_t bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    bits &= ~0U << 13;
+    memcpy(&value, &bits, sizeof bits);
+    return value;
+}
+
 /* Defines the calls that create and destroy one kind of object. */
 #define LIFE(Name, Struct)                                                                         \
     cudnnStatus_t cudnnCreate##Name(Struct **made) {                                               \
