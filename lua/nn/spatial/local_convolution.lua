@@ -53,6 +53,13 @@ local function by_place(tensor, self)
   return tensor:contiguous():view(self.oH * self.oW, tensor:size(3), -1)
 end
 
+---Only the weight's count matters, since scripts give it other shapes.
+---@param self table
+---@return torch.Tensor filters places x outputs x elements of a window
+local function filters_by_place(self)
+  return self.weight:contiguous():view(self.oH * self.oW, self.nOutputPlane, -1)
+end
+
 ---@param self table
 ---@param input torch.Tensor
 ---@return torch.Tensor
@@ -73,7 +80,7 @@ end
 ---@param input torch.Tensor
 ---@return torch.Tensor
 function Local:updateOutput(input)
-  local products = torch.bmm(patches(self, input), by_place(self.weight, self):transpose(2, 3))
+  local products = torch.bmm(patches(self, input), filters_by_place(self):transpose(2, 3))
   local output = products:view(self.oH, self.oW, -1, self.nOutputPlane):permute(3, 4, 1, 2)
   if input:dim() == 3 then output = output[1] end
   self.output:resizeAs(output):copy(output)
@@ -86,7 +93,7 @@ end
 function Local:updateGradInput(input, gradOutput)
   if not self.gradInput then return nil end
   local inside, windows = canvas(self, input)
-  windows:add(torch.bmm(output_gradients(self, gradOutput), by_place(self.weight, self)))
+  windows:add(torch.bmm(output_gradients(self, gradOutput), filters_by_place(self)))
   return self.gradInput:resizeAs(input):copy(inside)
 end
 

@@ -60,6 +60,14 @@ describe("a convolution", function()
     assert.equal(0, layer:backward(input, output)[2]:sum())
   end)
 
+  it("that is local takes its weight in any shape", function()
+    local layer, input = nn.SpatialConvolutionLocal(1, 2, 3, 3, 2, 2), torch.randn(1, 3, 3)
+    local expected = layer:forward(input):totable()
+    layer.weight = layer.weight:view(4, 2, 1, 2, 2)
+
+    assert.same(expected, layer:forward(input):totable())
+  end)
+
   it("loads the single padding of old files", function()
     local old = nn.SpatialConvolutionMM(1, 1, 3, 3)
     old.padW, old.padH, old.padding = nil, nil, 1
