@@ -1,20 +1,12 @@
 ---Layers that are linear in their input or in their weight.
 local check = require("nn.check")
 local define = require("nn.define")
+local draw = require("nn.draw")
 local nn = require("nn.package")
 local torch = require("torch")
 local unsized = require("nn.shapes.unsized")
 
 local Module = nn.Module
-
----Draws a parameter uniformly, with deviation `stdv` or else from within `1 / sqrt(fan_in)` of 0.
----@param parameter torch.Tensor
----@param stdv number?
----@param fan_in integer
-local function draw(parameter, stdv, fan_in)
-  local bound = stdv and stdv * math.sqrt(3) or 1 / math.sqrt(fan_in)
-  parameter:uniform(-bound, bound)
-end
 
 ---A parameter and its gradient, both zero.
 ---@param module nn.Module
