@@ -76,6 +76,8 @@ function lua.training()
   return { model = nn.Sequential():add(nn.View(-1, 3 * 64 * 64)):add(nn.Linear(3 * 64 * 64, 2)) }
 end
 
+lua.data = lua.training
+
 local sh = {}
 
 function sh.compatibility()

@@ -144,7 +144,7 @@ function Dataset:split(fraction, seed)
 end
 
 ---A loader, whose `epoch` iterates over batches.
----@param settings? table see docs/training.md
+---@param settings? table see docs/data.md
 ---@return rekindle.Loader
 function Dataset:batches(settings)
   return Loader.new(self.source, settings)

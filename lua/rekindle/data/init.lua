@@ -1,4 +1,4 @@
----Datasets, transforms and batches. See docs/training.md.
+---Datasets, transforms and batches. See docs/data.md.
 local arrays = require("rekindle.data.arrays")
 local dataset = require("rekindle.data.dataset")
 local pictures = require("rekindle.data.pictures")
