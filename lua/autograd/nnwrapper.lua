@@ -5,6 +5,7 @@ local known = require("autograd.layers.known")
 local native = require("autograd.native")
 local nest = require("autograd.core.nest")
 local opaque = require("autograd.layers.opaque")
+local overrides = require("nn.overrides")
 local torch = require("torch")
 
 local plain = box.plain
@@ -79,7 +80,7 @@ local function wrap_criterion(criterion)
     local name = real_type(input)
     if name and name ~= present then criterion:type(name) end
     present = name
-    local rule = known.rules[torch.type(criterion)]
+    local rule = overrides.lookup(known.rules, criterion, overrides.PASSES)
     return rule and rule(criterion, input, target) or opaque.criterion(criterion, input, target)
   end)
 end

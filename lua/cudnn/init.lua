@@ -28,6 +28,7 @@ local cudnn = setmetatable({ version = driver.cudnn_version, verbose = false }, 
 _G.cudnn = cudnn
 
 local twins = require("cudnn.modules")
+require("nn.overrides").seal_package(cudnn)
 
 ---Gives each module of a network that has a twin in `backend` that twin's class, in place.
 ---@param net nn.Module

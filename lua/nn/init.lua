@@ -21,4 +21,6 @@ require("nn.devices")
 require("nn.compile")
 require("nn.subclassing")
 
+require("nn.overrides").seal_package(nn)
+
 return nn

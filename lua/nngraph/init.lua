@@ -1,7 +1,7 @@
 ---Torch7's nngraph package: graphs written as calls, run by the same C graph as nn.DAG.
-require("nn")
 require("graph")
 
+local nn = require("nn")
 local nngraph = require("nngraph.package")
 
 _G.nngraph = nngraph
@@ -12,5 +12,8 @@ require("nngraph.syntax")
 require("nngraph.gModule")
 require("nngraph.inspect")
 require("nngraph.compiling")
+
+require("nn.overrides").seal_package({ nn.gModule, nn.ModuleFromCriterion })
+require("nn.overrides").seal_package(nngraph)
 
 return nngraph

@@ -2,6 +2,7 @@
 ---layer's result is a tensor of its own, so the tensors that a layer receives say where they came
 ---from.
 local converters = require("onnx.layers")
+local overrides = require("nn.overrides")
 local torch = require("torch")
 local utils = require("nn.utils")
 local values = require("nn.values")
@@ -31,11 +32,7 @@ end
 ---@param module table
 ---@return T?
 local function entry_for(known, module)
-  local class = getmetatable(module)
-  while class and class.updateOutput == module.updateOutput do
-    if known[class.__typename] then return known[class.__typename] end
-    class = getmetatable(class)
-  end
+  return overrides.lookup(known, module, overrides.FORWARD)
 end
 
 ---@param module table

@@ -5,6 +5,7 @@ local known = require("autograd.layers.known")
 local native = require("autograd.native")
 local nest = require("autograd.core.nest")
 local nn = require("nn")
+local overrides = require("nn.overrides")
 local shapes = require("autograd.rules.shapes")
 local torch = require("torch")
 local transforms = require("autograd.transforms")
@@ -162,6 +163,7 @@ local function declarer(prefix, parent, methods, rule)
       for key, method in pairs(methods) do
         class[key] = method
       end
+      overrides.seal(class)
       constructors[name], known.rules[prefix .. name] = select(2, next(home)), rule
     end
     auto.classes[name] = constructors[name]

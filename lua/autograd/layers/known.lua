@@ -6,6 +6,7 @@ local elementwise = require("autograd.rules.elementwise")
 local native = require("autograd.native")
 local nest = require("autograd.core.nest")
 local opaque = require("autograd.layers.opaque")
+local overrides = require("nn.overrides")
 local products = require("autograd.rules.products")
 local reductions = require("autograd.rules.reductions")
 local shapes = require("autograd.rules.shapes")
@@ -23,28 +24,12 @@ local plain, ops = box.plain, elementwise.ops
 ---@type table<string, autograd.LayerRule> by the name of a class
 local rules = {}
 
-local PASSES = { "forward", "updateOutput", "backward", "updateGradInput", "accGradParameters" }
-
----The rule of the nearest class that has one, if the module still has that class's methods.
----@param module nn.Module
----@return autograd.LayerRule?
-local function rule_for(module)
-  local class = getmetatable(module)
-  while class and not rules[rawget(class, "__typename")] do
-    class = getmetatable(class)
-  end
-  for _, pass in ipairs(class and PASSES or {}) do
-    if module[pass] ~= class[pass] then return nil end
-  end
-  return class and rules[class.__typename]
-end
-
 ---@param module nn.Module
 ---@param input any
 ---@param given table<torch.Tensor, autograd.Value>
 ---@return any output
 local function run(module, input, given)
-  local rule = rule_for(module)
+  local rule = overrides.lookup(rules, module, overrides.PASSES)
   local output = rule and rule(module, input, given)
   if output ~= nil then return output end
   local params = {}

@@ -178,7 +178,7 @@ function opaque.module(module, params, input, is_linear)
   local forward = { name = name, compute = run_forward, linear = is_linear and math.huge or nil }
   local backward = { name = name .. " backward", compute = run_backward, pull = only_once(module) }
   function forward.pull_all(g, links, operands, _, y)
-    local all, pulled = { unpack(operands) }, {}
+    local all, pulled = table.move(operands, 1, #operands, 1, {}), {}
     for place, result in ipairs(plain(y)) do
       local given = box.is(g) and shapes.item(g, place) or not box.is(g) and g[place]
       all[call.operands + place] = given or torch.isTensor(result) and zeros(result) or 0
@@ -247,7 +247,7 @@ function opaque.criterion(criterion, input, target)
     function slope.compute()
       return shapes.fit(saved[k], values[k])
     end
-    return elementwise.ops.cmul(apply(slope, { unpack(values) }), g)
+    return elementwise.ops.cmul(apply(slope, table.move(values, 1, #values, 1, {})), g)
   end
   for k = 1, #args do
     op.needs[k] = {}

@@ -1,5 +1,6 @@
 local check = require("nn.check")
 local define = require("nn.define")
+local overrides = require("nn.overrides")
 local parameters = require("nn.parameters")
 local protect = require("nn.containers.protect")
 
@@ -67,7 +68,7 @@ local function calling(method, argument)
   end
 end
 
-local apply_to_modules = Container.applyToModules
+local APPLY = { "applyToModules" }
 
 ---Makes no closure unless a subclass wants one: LuaJIT cannot compile that, and training loops come
 ---here at every step.
@@ -75,7 +76,7 @@ local apply_to_modules = Container.applyToModules
 ---@param method string
 ---@param argument? any
 local function pass_on(container, method, argument)
-  if container.applyToModules ~= apply_to_modules then
+  if overrides.any(container, APPLY, Container) then
     return container:applyToModules(calling(method, argument))
   end
   for _, module in ipairs(container.modules) do

@@ -3,6 +3,7 @@
 local blanks = require("nn.shapes.blanks")
 local check = require("nn.check")
 local nn = require("nn.package")
+local overrides = require("nn.overrides")
 local torch = require("torch")
 
 local rules = {}
@@ -76,16 +77,10 @@ exceptions["nn.IndexLinear"] = after_checks(function(module, input)
   return torch.isTensor(keys) and { module.outputSize } or { #keys, module.outputSize }
 end)
 
-local ROOT = debug.getinfo(1, "S").source:match("^(.*)nn/shapes/rules%.lua$")
-local PACKAGES = { nn = true, nngraph = true, cudnn = true }
-
 ---@param method any
 ---@return boolean
 local function is_built_in(method)
-  if type(method) ~= "function" or method == nn.Module.updateOutput then return false end
-  local source = debug.getinfo(method, "S").source
-  return source == "=[C]"
-    or source:sub(1, #ROOT) == ROOT and PACKAGES[source:match("^%w+", #ROOT + 1)]
+  return overrides.is_built_in(method) and method ~= nn.Module.updateOutput
 end
 
 ---@type nn.ShapeRule

@@ -5,6 +5,7 @@
 local collectives = require("rekindle.distributed.collectives")
 local hooks = require("rekindle.hooks")
 local options = require("rekindle.options")
+local overrides = require("nn.overrides")
 local sorted_keys = require("torch.support.sorted_keys")
 local torch = require("torch")
 local world = require("rekindle.distributed.world")
@@ -41,8 +42,7 @@ local TRANSPARENT = {
 ---@param module nn.Module
 ---@param length integer of a bucket
 local function enlist(self, module, length)
-  local is_patched = rawget(module, "backward") or rawget(module, "accGradParameters")
-  if TRANSPARENT[torch.type(module)] and not is_patched then
+  if overrides.lookup(TRANSPARENT, module, overrides.PASSES) then
     for _, inner in ipairs(module.modules) do
       enlist(self, inner, length)
     end

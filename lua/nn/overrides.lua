@@ -1,0 +1,89 @@
+---Whether a script has replaced a module's behaviour: on the instance, in a subclass, or by
+---patching any class above it. Whatever takes a shortcut past a module's methods asks here first.
+local classes = require("torch.class")
+
+local overrides = {}
+
+---The methods that decide a module's output, as its container calls it.
+overrides.FORWARD = { "updateOutput" }
+
+---Those that decide its gradients too.
+overrides.PASSES =
+  { "updateOutput", "updateGradInput", "accGradParameters", "backward", "accUpdateGradParameters" }
+
+---For each built-in class, all its methods as they were when its package had loaded.
+---@type table<table, table<string, function>?>
+local originals = {}
+
+---@type table<function, boolean>
+local built_in = {}
+
+---The method that a class was defined with. A script's class is taken as it is now.
+---@param class table?
+---@param name string
+---@return function?
+local function original(class, name)
+  if not class then return nil end
+  if originals[class] then return originals[class][name] end
+  return rawget(class, name) or original(classes.parent(class), name)
+end
+
+---Records a built-in class once it is complete. Any later change to its methods is an override.
+---@param class table?
+function overrides.seal(class)
+  if not class or originals[class] then return end
+  local parent, methods = classes.parent(class), {}
+  overrides.seal(parent)
+  for _, source in ipairs({ originals[parent] or {}, class }) do
+    for name, method in pairs(source) do
+      if type(method) == "function" then
+        methods[name], built_in[method] = method, true
+      end
+    end
+  end
+  originals[class] = methods
+end
+
+---Seals each class of a package.
+---@param package table
+function overrides.seal_package(package)
+  for _, constructor in pairs(package) do
+    overrides.seal(type(constructor) == "table" and classes.find(constructor.__typename) or nil)
+  end
+end
+
+---Whether any of these methods of a module is not the one that `class` was defined with.
+---@param module table
+---@param methods string[]
+---@param class table the module's own, or one above it
+---@return boolean
+function overrides.any(module, methods, class)
+  for i = 1, #methods do
+    if module[methods[i]] ~= original(class, methods[i]) then return true end
+  end
+  return false
+end
+
+---The entry of the nearest built-in class that has one, unless the module overrides one of
+---`methods`. A script's class that takes the name of a built-in one does not get its entry.
+---@generic T
+---@param entries table<string, T> by the name of a class
+---@param module table
+---@param methods string[]
+---@return T?
+function overrides.lookup(entries, module, methods)
+  local class = classes.of(module)
+  while class and not (originals[class] and entries[class.__typename]) do
+    class = classes.parent(class)
+  end
+  if class and not overrides.any(module, methods, class) then return entries[class.__typename] end
+end
+
+---Whether a function is one that a built-in class was defined with.
+---@param method any
+---@return boolean
+function overrides.is_built_in(method)
+  return built_in[method] or false
+end
+
+return overrides
