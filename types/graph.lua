@@ -83,6 +83,13 @@ function native.collect_storages(set, value, except) end
 ---@return boolean
 function native.uses_storages(set, value) end
 
+---Identifies the tensors of a value without reading their elements.
+---@param value any
+---@return number place equal for values that show the same memory in the same way
+---@return number version changes with each write to their storages
+---@return boolean is_read whether one fills its storage, and has been kept for a backward pass
+function native.stamp(value) end
+
 ---Whether a tensor in one value has the storage of a tensor in the other.
 ---@param value any
 ---@param other any

@@ -23,6 +23,7 @@ typedef enum rk_setting_kind {
     RK_SETTING_NATURAL,  /* an integer of at least 0 */
     RK_SETTING_POSITIVE, /* an integer of at least 1 */
     RK_SETTING_BOOLEAN,
+    RK_SETTING_MODE,  /* true in training; backward gets the value that its forward had */
     RK_SETTING_SIZES, /* a list of integers, empty unless it is set */
 } rk_setting_kind;
 

@@ -16,6 +16,7 @@ struct rk_module {
     rk_tensor *param[RK_MAX_PARAMS], *grad_param[RK_MAX_PARAMS], *buffer[RK_MAX_BUFFERS];
     rk_tensor **grad_inputs;
     int grad_input_count;
+    bool forward_trained; /* the mode of the last forward */
 };
 
 static rk_status named(const rk_module *module, rk_status status) {
@@ -252,6 +253,10 @@ static rk_status forward(rk_module *module, rk_tensor *const *inputs, int count,
     rk_call call;
     RK_TRY(load_inputs(&call, module, inputs, count));
     call.target = target;
+    RK_EACH_SLOT(i, call.layer->settings) {
+        if (call.layer->settings[i].kind == RK_SETTING_MODE)
+            module->forward_trained = call.setting[i].flag;
+    }
     return rk_run_forward(&call);
 }
 
@@ -294,6 +299,10 @@ static rk_status backward(rk_module *module, rk_tensor *const *inputs, int count
     RK_TRY(load_inputs(&call, module, inputs, count));
     RK_TRY(make_grad_inputs(module, inputs, count));
     call.grad_inputs = module->grad_inputs;
+    RK_EACH_SLOT(i, call.layer->settings) {
+        if (call.layer->settings[i].kind == RK_SETTING_MODE && module->output->ndim > 0)
+            call.setting[i].flag = module->forward_trained;
+    }
     if (module->layer->is_criterion)
         call.target = grad_output;
     else

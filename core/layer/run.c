@@ -18,7 +18,7 @@ rk_status rk_setting_parse(rk_setting_value *value, const rk_setting *setting, d
     const rk_setting_kind kind = setting->kind;
     if (kind == RK_SETTING_NUMBER) {
         value->number = number;
-    } else if (kind == RK_SETTING_BOOLEAN) {
+    } else if (kind == RK_SETTING_BOOLEAN || kind == RK_SETTING_MODE) {
         value->flag = number != 0;
     } else {
         /* A fraction is dropped, since scripts compute paddings such as k / 2. The limit leaves

@@ -165,6 +165,8 @@ function Module:share(other, ...)
     if self[field] ~= nil then
       self[field]:set(other[field])
       self.shared, other.shared = true, true
+      parameters.follow_flattening(self)
+      parameters.follow_flattening(other)
     end
   end
   return self
@@ -239,6 +241,7 @@ function Module:read(file)
   for key, field in pairs(fields) do
     self[key] = field
   end
+  if fields.shared then parameters.follow_flattening(self) end
 end
 
 -- Walking the tree

@@ -32,6 +32,17 @@ end
 ---@field places table<integer, integer> where each parameter starts in the vector
 ---@field count integer
 
+---The length of storage from a tensor's first element to its last.
+---@param tensor torch.Tensor
+---@return integer
+local function span(tensor)
+  local length = 1
+  for d = 1, tensor:dim() do
+    length = length + (tensor:size(d) - 1) * tensor:stride(d)
+  end
+  return length
+end
+
 ---How many elements of its storage a tensor covers, which it must do without gaps.
 ---@param tensor torch.Tensor
 ---@return integer
@@ -43,14 +54,14 @@ local function extent(tensor)
   table.sort(dims, function(a, b)
     return tensor:stride(a) < tensor:stride(b)
   end)
-  local span = 1
+  local covered = 1
   for _, d in ipairs(dims) do
-    if tensor:size(d) > 1 and tensor:stride(d) > span then
+    if tensor:size(d) > 1 and tensor:stride(d) > covered then
       error("cannot flatten a parameter with gaps between its elements: make it contiguous", 0)
     end
-    span = span + (tensor:size(d) - 1) * tensor:stride(d)
+    covered = covered + (tensor:size(d) - 1) * tensor:stride(d)
   end
-  return span
+  return covered
 end
 
 ---Storages come in the order of their first use, and elements that nothing covers are left out.
@@ -101,6 +112,40 @@ local function as_vector(stretch)
   return owner.new():set(owner:storage(), stretch.first, torch.LongStorage({ size }))
 end
 
+---The live modules that `Module:share` has joined to others.
+---@type table<table, true>
+local sharers = setmetatable({}, { __mode = "k" })
+
+---Makes a module follow the tensors that it shares when another model flattens them.
+---@param module table
+function parameters.follow_flattening(module)
+  sharers[module] = true
+end
+
+---Where the tensors of sharing modules that lie in the layout's stretches start in the vector.
+---@param layout nn.Layout
+---@return table<torch.Tensor, integer>
+local function shared_places(layout)
+  local places, stretches_in = {}, {}
+  for _, stretch in ipairs(layout.stretches) do
+    local storage = torch.pointer(stretch.owner:storage())
+    stretches_in[storage] = stretches_in[storage] or {}
+    table.insert(stretches_in[storage], stretch)
+  end
+  for module in pairs(sharers) do
+    for _, field in pairs(module) do
+      local storage = torch.isTensor(field) and field:dim() > 0 and torch.pointer(field:storage())
+      for _, stretch in ipairs(stretches_in[storage] or {}) do
+        local first = field:storageOffset()
+        if first >= stretch.first and first + span(field) - 1 <= stretch.last then
+          places[field] = stretch.place + first - stretch.first
+        end
+      end
+    end
+  end
+  return places
+end
+
 ---Tensors that already lie end to end stay where they are, so an earlier vector stays attached.
 ---@param tensors torch.Tensor[]
 ---@param layout nn.Layout
@@ -112,8 +157,12 @@ local function gather(tensors, layout)
   for _, stretch in ipairs(layout.stretches) do
     flat:narrow(1, stretch.place, stretch.last - stretch.first + 1):copy(as_vector(stretch))
   end
+  local places = shared_places(layout)
   for i, place in pairs(layout.places) do
-    tensors[i]:set(flat:storage(), place, tensors[i]:size(), tensors[i]:stride())
+    places[tensors[i]] = place
+  end
+  for tensor, place in pairs(places) do
+    tensor:set(flat:storage(), place, tensor:size(), tensor:stride())
   end
   return flat
 end

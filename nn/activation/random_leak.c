@@ -62,7 +62,7 @@ static const rk_layer random_leak = {
         {
             [LOWER] = {"lower", RK_SETTING_NUMBER, 1.0 / 8},
             [UPPER] = {"upper", RK_SETTING_NUMBER, 1.0 / 3},
-            [TRAIN] = {"train", RK_SETTING_BOOLEAN, true},
+            [TRAIN] = {"train", RK_SETTING_MODE, true},
             [IN_PLACE] = {"inplace", RK_SETTING_BOOLEAN},
         },
     .buffers =

@@ -113,7 +113,7 @@ static const rk_layer batch_norm = {
     .settings =
         {
             [DIMS] = {"nDim", RK_SETTING_NATURAL}, /* 0 for any number */
-            [TRAIN] = {"train", RK_SETTING_BOOLEAN, true},
+            [TRAIN] = {"train", RK_SETTING_MODE, true},
             [MOMENTUM] = {"momentum", RK_SETTING_NUMBER, 0.1},
             [EPSILON] = {"eps", RK_SETTING_NUMBER, 1e-5},
             [CHANNELS] = {"nOutput", RK_SETTING_POSITIVE, RK_REQUIRED, .initial = true},

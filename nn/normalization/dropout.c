@@ -59,7 +59,7 @@ static bool in_place(const rk_call *call) {
 
 #define FAMILY(rescales)                                                                           \
     .settings = {[PROBABILITY] = {"p", RK_SETTING_NUMBER, 0.5},                                    \
-                 [TRAIN] = {"train", RK_SETTING_BOOLEAN, true},                                    \
+                 [TRAIN] = {"train", RK_SETTING_MODE, true},                                       \
                  [ALWAYS] = {"stochastic_inference", RK_SETTING_BOOLEAN},                          \
                  [RESCALES] = {"v2", RK_SETTING_BOOLEAN, rescales},                                \
                  [IN_PLACE] = {"inplace", RK_SETTING_BOOLEAN}},                                    \

@@ -144,12 +144,17 @@ static void keep(rk_host *host, int value) {
     lua_pop(L, 1);
 }
 
+static void add_version(lua_State *L, const rk_tensor *tensor, void *sum) {
+    (void)L;
+    *(uint32_t *)sum += rk_version_of(tensor);
+}
+
 static uint32_t version(rk_host *host, int value) {
     lua_State *L = state_of(host);
-    lua_rawgeti(L, RKL_AT_SLOTS, value);
-    const uint32_t found = rk_version_of(rkl_to_tensor(L, -1));
+    uint32_t sum = 0;
+    rkl_each_tensor(L, push_slot(L, value), add_version, &sum);
     lua_pop(L, 1);
-    return found;
+    return sum;
 }
 
 /* ---- Messages */

@@ -181,6 +181,41 @@ static int uses_storages(lua_State *L) {
     return 1;
 }
 
+typedef struct stamps {
+    uint64_t place, version;
+    bool is_read;
+} stamps;
+
+static void mix(uint64_t *hash, uint64_t number) {
+    *hash = (*hash ^ number) * UINT64_C(0x9E3779B97F4A7C15);
+    *hash ^= *hash >> 32;
+}
+
+static void stamp_tensor(lua_State *L, const rk_tensor *tensor, void *context) {
+    (void)L;
+    stamps *found = context;
+    if (!tensor->storage) return;
+    mix(&found->place, (uintptr_t)tensor->storage);
+    mix(&found->place, (uint64_t)tensor->offset);
+    for (int d = 0; d < tensor->ndim; d++) {
+        mix(&found->place, (uint64_t)tensor->size[d]);
+        mix(&found->place, (uint64_t)tensor->stride[d]);
+    }
+    mix(&found->version, rk_storage_version(tensor->storage));
+    found->is_read |= rk_tensor_is_kept(tensor) && rk_count(tensor) == tensor->storage->size;
+}
+
+static int stamp(lua_State *L) {
+    enum { SPARE_BITS = 12 }; /* a Lua number holds 53 */
+    stamps found = {0};
+    lua_settop(L, 1);
+    rkl_each_tensor(L, 1, stamp_tensor, &found);
+    lua_pushnumber(L, (double)(found.place >> SPARE_BITS));
+    lua_pushnumber(L, (double)(found.version >> SPARE_BITS));
+    lua_pushboolean(L, found.is_read);
+    return 3;
+}
+
 typedef struct search {
     const rk_storage *storage;
     bool found;
@@ -276,6 +311,7 @@ int luaopen_graph_native(lua_State *L) {
         {"revisit", revisit},
         {"collect_storages", collect_storages},
         {"uses_storages", uses_storages},
+        {"stamp", stamp},
         {"share_memory", share_memory},
         {"save_dot", save_dot},
         {NULL, NULL},

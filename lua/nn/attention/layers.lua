@@ -57,7 +57,7 @@ frames.adapt(MultiHeadAttention, {
   forward = function(self, _, _, run)
     self.carries = memory.is_due(self)
     run()
-    self.continues = true
+    self.continues = memory.is_on(self)
   end,
 })
 

@@ -5,6 +5,7 @@ void rkl_push_field_names(lua_State *L, const rk_layer *layer) {
     lua_pushliteral(L, "output");
     lua_pushliteral(L, "gradInput");
     lua_pushliteral(L, "output_tensor");
+    lua_pushliteral(L, "_forwardTrained");
     for (int i = 0; i < RK_MAX_SETTINGS; i++) lua_pushstring(L, layer->settings[i].field);
     for (int i = 0; i < RK_MAX_PARAMS; i++) lua_pushstring(L, layer->params[i].field);
     for (int i = 0; i < RK_MAX_PARAMS; i++) lua_pushstring(L, layer->params[i].grad_field);
@@ -61,8 +62,8 @@ static double read_number(lua_State *L, const rk_setting *setting) {
     const int type = lua_type(L, -1);
     if (type == LUA_TNIL) return NAN;
     const bool whole = setting->kind == RK_SETTING_INTEGER || setting->kind == RK_SETTING_NATURAL;
-    if (setting->kind == RK_SETTING_BOOLEAN || (whole && type == LUA_TBOOLEAN))
-        return lua_toboolean(L, -1);
+    const bool flag = setting->kind == RK_SETTING_BOOLEAN || setting->kind == RK_SETTING_MODE;
+    if (flag || (whole && type == LUA_TBOOLEAN)) return lua_toboolean(L, -1);
     const double number = type == LUA_TNUMBER || lua_isnumber(L, -1) ? lua_tonumber(L, -1) : NAN;
     if (isnan(number))
         RKL_MODULE_FAIL(L, "%s must be a number, but is %s", setting->field,
@@ -70,7 +71,21 @@ static double read_number(lua_State *L, const rk_setting *setting) {
     return number;
 }
 
-static void read_settings(lua_State *L, frame *state) {
+/* Forward records its mode in the module, and backward takes the recorded one. */
+static void carry_mode(lua_State *L, bool *training, bool forward) {
+    if (forward) {
+        lua_pushboolean(L, *training);
+        rkl_set_field(L, FORWARD_MODE);
+    } else {
+        rkl_push_field(L, FORWARD_MODE);
+        if (lua_isboolean(L, -1)) *training = lua_toboolean(L, -1);
+    }
+    lua_pop(L, 1);
+}
+
+typedef enum purpose { FOR_FORWARD, FOR_BACKWARD, FOR_PLAN } purpose;
+
+static void read_settings(lua_State *L, frame *state, purpose use) {
     rk_call *call = &state->call;
     rk_shape *sizes = state->sizes;
     RK_EACH_SLOT(i, call->layer->settings) {
@@ -82,6 +97,8 @@ static void read_settings(lua_State *L, frame *state) {
             call->setting[i].sizes = sizes++;
         } else if (rk_setting_parse(&call->setting[i], setting, read_number(L, setting)) != RK_OK) {
             rkl_module_raise(L);
+        } else if (setting->kind == RK_SETTING_MODE && use != FOR_PLAN) {
+            carry_mode(L, &call->setting[i].flag, use == FOR_FORWARD);
         }
     }
 }
@@ -175,7 +192,7 @@ void rkl_read_module(lua_State *L, frame *state, bool forward) {
     luaL_checkstack(L, UPVALUES + LUA_MINSTACK, layer->name);
     rkl_enter(L);
 
-    read_settings(L, state);
+    read_settings(L, state, forward ? FOR_FORWARD : FOR_BACKWARD);
     RK_EACH_SLOT(i, layer->params) {
         call->param[i] = read_tensor(L, PARAMS + i);
     }
@@ -199,7 +216,7 @@ void rkl_read_state(lua_State *L, frame *state) {
     rk_call *call = &state->call;
     const rk_layer *layer = call->layer = lua_touserdata(L, lua_upvalueindex(LAYER));
     luaL_checkstack(L, UPVALUES + LUA_MINSTACK, layer->name);
-    read_settings(L, state);
+    read_settings(L, state, FOR_PLAN);
     RK_EACH_SLOT(i, layer->params) {
         call->param[i] = read_tensor(L, PARAMS + i);
     }

@@ -87,7 +87,7 @@ function hooks.forward(self, input, x, run)
   if next(given) then self.state = state_from(self, x, given, remembers and self.state or nil) end
   self.carries = remembers or next(given) ~= nil
   run()
-  self.continues, self.userPrevOutput, self.userPrevCell = true, nil, nil
+  self.continues, self.userPrevOutput, self.userPrevCell = memory.is_on(self), nil, nil
   if self.stateParts == 2 then self.cell = self.history[1][2]:narrow(1, 2, x:size(1)) end
 end
 

@@ -27,15 +27,22 @@ function Module:forget()
   return self
 end
 
+---Whether a module remembers in its present mode.
+---@param module table
+---@return boolean
+function memory.is_on(module)
+  local mode, now = module._remember, module.train == false and "eval" or "train"
+  return mode == "both" or mode == now
+end
+
 ---Whether a module's next forward pass goes on from its last one.
 ---@param module table
 ---@return boolean
 function memory.is_due(module)
-  local mode, now = module._remember, module.train == false and "eval" or "train"
-  return module.continues == true and (mode == "both" or mode == now)
+  return module.continues == true and memory.is_on(module)
 end
 
----Gives a class both methods. Its forward pass sets `continues`.
+---Gives a class both methods. Its forward pass sets `continues` to `memory.is_on(self)`.
 ---Changing between training and evaluation forgets too.
 ---@param class table
 function memory.give(class)
