@@ -33,8 +33,8 @@ static color yuv2rgb(color yuv) {
 }
 
 static color rgb2nrgb(color rgb) {
-    const double sum = rgb.a + rgb.b + rgb.c + 1e-6;
-    return (color){rgb.a / sum, rgb.b / sum, rgb.c / sum};
+    const double sum = rgb.a + rgb.b + rgb.c;
+    return sum == 0 ? (color){0} : (color){rgb.a / sum, rgb.b / sum, rgb.c / sum};
 }
 
 /* What HSV and HSL both describe: a hue, and the values of the weakest and strongest channels. */

@@ -1,5 +1,5 @@
 /* Images: tensors of channels x height x width, or height x width, in host memory. Results are of
- * the source's element type, and may overlap it. Byte results are rounded and held to 0..255. */
+ * the source's element type, and may overlap it. Integers are rounded, and bytes held to 0..255. */
 #ifndef RK_IMAGE_IMAGE_H
 #define RK_IMAGE_IMAGE_H
 
@@ -15,7 +15,7 @@ rk_status rk_image_scale(rk_tensor *result, const rk_tensor *source, rk_filter f
 typedef struct rk_sampling {
     rk_filter filter;
     double margin; /* how far beyond the outer pixels' centres they are repeated; may be infinite */
-    double fill;   /* the value further out, and of RK_CUBIC's neighbours outside the image */
+    double fill;   /* the value further out; with no margin, RK_CUBIC blends it in at the edge */
 } rk_sampling;
 
 /* Reads `source` at the places in `field`, 2 x height x width: rows, then columns, from 0. */

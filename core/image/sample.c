@@ -14,7 +14,7 @@ typedef struct taps {
 } taps;
 
 static double sinc(double x) {
-    return fabs(x) < 1e-9 ? 1 : sin(M_PI * x) / (M_PI * x);
+    return x == floor(x) ? x == 0 : sin(M_PI * x) / (M_PI * x);
 }
 
 static void lanczos_weights(double weight[MOST_TAPS], double t) {
@@ -30,7 +30,8 @@ static void lanczos_weights(double weight[MOST_TAPS], double t) {
 RK_INLINE bool find_taps(taps *out, rk_filter filter, double margin, double place, int64_t length) {
     static const int counts[] = {1, 2, 4, MOST_TAPS};
     const double last = (double)(length - 1);
-    if (!(place >= -margin && place <= last + margin)) return false;
+    const double reach = margin + 1e-9; /* for a place that rounding has moved off the edge */
+    if (!(place >= -reach && place <= last + reach)) return false;
     place = (place < 0 ? 0 : place > last ? last : place) + (filter == RK_NEAREST ? 0.5 : 0);
     const int64_t left = (int64_t)place;
     const double t = place - (double)left;
@@ -44,7 +45,8 @@ RK_INLINE bool find_taps(taps *out, rk_filter filter, double margin, double plac
     for (int k = 0; k < out->count; k++) {
         const int64_t wanted = left + k - (out->count - 1) / 2;
         const int64_t nearest = rk_min(rk_max(wanted, 0), length - 1);
-        out->position[k] = filter == RK_CUBIC && nearest != wanted ? OUTSIDE : nearest;
+        out->position[k] =
+            filter == RK_CUBIC && margin == 0 && nearest != wanted ? OUTSIDE : nearest;
     }
     return true;
 }
@@ -62,8 +64,9 @@ RK_INLINE double blend(rk_dtype dtype, const job *j, int64_t channel, const taps
         for (int c = 0; c < columns->count; c++) {
             const int64_t x = columns->position[c];
             const bool inside = y != OUTSIDE && x != OUTSIDE;
-            sum += rows->weight[r] * columns->weight[c] *
-                   (inside ? rk_pixel(j->from.data, dtype, start + x) : j->how.fill);
+            const double weight = rows->weight[r] * columns->weight[c];
+            if (weight == 0) continue; /* or a neighbour that is not finite would make NaN */
+            sum += weight * (inside ? rk_pixel(j->from.data, dtype, start + x) : j->how.fill);
         }
     }
     return sum;

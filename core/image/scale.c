@@ -52,6 +52,8 @@ static void find_taps(taps *out, rk_filter filter, int64_t i, int64_t from, int6
         average(out, (float)i * step, (float)(i + 1) * step, from);
     } else if (i == to - 1 || left >= from - 1) {
         pick(out, from - 1);
+    } else if (place == (float)left) {
+        pick(out, left);
     } else if (filter == RK_CUBIC) {
         interpolate_cubic(out, left, place - (float)left, from);
     } else {

@@ -59,6 +59,17 @@ void rk_generator_draw(rk_generator *generator, uint32_t *words, int64_t count) 
     }
 }
 
+/* Draws again while the word lies in the last, incomplete run of `count` values. */
+uint64_t rk_generator_below(rk_generator *generator, uint64_t count) {
+    const bool wide = count - 1 > UINT32_MAX;
+    for (;;) {
+        uint32_t words[2] = {0};
+        rk_generator_draw(generator, words, wide ? 2 : 1);
+        const uint64_t word = (uint64_t)words[1] << 32 | words[0], value = word % count;
+        if (word - value <= (wide ? UINT64_MAX : UINT32_MAX) - (count - 1)) return value;
+    }
+}
+
 typedef struct saved_state {
     uint64_t seed;
     int32_t left, seeded; /* `left` is one more than the words that remain */

@@ -19,6 +19,13 @@ struct rk_generator {
 /* The next `count` 32-bit words of the stream. */
 void rk_generator_draw(rk_generator *generator, uint32_t *words, int64_t count);
 
+/* Torch7 draws one of `count` whole numbers as the next word modulo `count`, which favours the low
+ * ones by up to count / 2^32. Up to this count, where that is 0.4%, we keep its stream. */
+enum { RK_MODULO_LIMIT = (1 << 24) + 1 };
+
+/* One of 0 to count - 1, all equally likely. */
+uint64_t rk_generator_below(rk_generator *generator, uint64_t count);
+
 /* The whole state, as a vector of bytes laid out like Torch7's, so that a saved one loads in both.
  */
 rk_status rk_generator_save(rk_tensor *bytes, const rk_generator *generator);

@@ -51,6 +51,11 @@ RK_INLINE element cmin(element x, element u) {
     return ((x > u) | is_nan(u)) ? u : x;
 }
 
+/* x, held to where exp(-|x|) has not yet become 0 in every type. */
+RK_INLINE element saturated(element x) {
+    return cmin(cmax(x, -1000), 1000);
+}
+
 RK_INLINE element sigmoid(element x) {
     return (element)(1 / (1 + exp(-x)));
 }

@@ -112,6 +112,30 @@ describe("image's geometry", function()
     end
   end)
 
+  for _, mode in ipairs({ "simple", "bilinear", "bicubic", "lanczos" }) do
+    it("keeps a constant image constant up to its edges, in " .. mode, function()
+      for _, kind in ipairs({ "ByteTensor", "IntTensor", "FloatTensor" }) do
+        local grey = torch[kind](6, 6):fill(100)
+        assert_pixels(grey, image.warp(grey, T(2, 6, 6):fill(0.4), mode), 1e-4)
+        assert_pixels(grey, image.affinetransform(grey, T({ { 1, 0.3 }, { 0, 2 } }), mode), 1e-4)
+        assert_pixels(grey, image.rotate(grey, 0.05, mode), 1e-4)
+      end
+    end)
+
+    it("spreads no infinity to pixels that it only moves, in " .. mode, function()
+      local depths = T({ { 1, math.huge, 3 } })
+      assert.same(depths:totable(), image.warp(depths, T(2, 1, 3):zero(), mode):totable())
+      if mode ~= "lanczos" then assert.equal(1, image.scale(depths, 5, 1, mode)[1][1]) end
+    end)
+
+    it("pads no edge in a half turn, in " .. mode, function()
+      local cos, sin = math.cos(math.pi), math.sin(math.pi)
+      local turn = T({ { cos, 4 * sin }, { -4 * sin, cos } })
+      local turned = image.affinetransform(square(), turn, mode, T(2):zero(), "pad", -1)
+      assert_pixels({ { 9, 8, 7 }, { 6, 5, 4 }, { 3, 2, 1 } }, turned)
+    end)
+  end
+
   it("warps by offsets or places, clamping or padding", function()
     local row, field = T({ { 10, 20, 40 } }), T({ { { 0, 0, 0 } }, { { 0.5, 0.5, 0.5 } } })
     assert_pixels({ { 15, 30, 40 } }, image.warp(row, field))

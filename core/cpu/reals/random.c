@@ -1,5 +1,5 @@
 /* The random kernel. Each value is made in double from one word of the stream, in order, so that
- * a seed gives Torch7's numbers. */
+ * a seed gives Torch7's numbers. Only a whole number from a wide range may take more words. */
 #include "ops/random.h"
 #include "cpu/numbers/block.h"
 
@@ -44,6 +44,12 @@ static double just_below(double low, double high) {
 
 static void draw(const rk_random_args *args, double *v, int64_t count) {
     const double a = args->a, b = args->b;
+    if (args->distribution == RK_INTEGERS && b > RK_MODULO_LIMIT) {
+        const uint64_t choices = b < 0x1p64 ? (uint64_t)b : UINT64_MAX;
+        for (int64_t i = 0; i < count; i++)
+            v[i] = a + (double)rk_generator_below(args->generator, choices);
+        return;
+    }
     if (args->distribution == RK_NORMAL || args->distribution == RK_LOG_NORMAL)
         draw_normal(args->generator, v, count);
     else

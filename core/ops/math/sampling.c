@@ -17,6 +17,12 @@ static double next_fraction(rk_generator *generator) {
     return next_word(generator) * 0x1p-32;
 }
 
+static void swap(int64_t *order, int64_t i, int64_t j) {
+    const int64_t taken = order[j];
+    order[j] = order[i];
+    order[i] = taken;
+}
+
 rk_status rk_permutation(rk_tensor *result, rk_generator *generator, int64_t count) {
     if (count < 0 || count > UINT32_MAX)
         return rk_fail(RK_ERROR_ARGUMENT, "the count must be 0 to %u, not %" PRId64, UINT32_MAX,
@@ -24,13 +30,13 @@ rk_status rk_permutation(rk_tensor *result, rk_generator *generator, int64_t cou
     RK_SCRATCH rk_tensor shuffled = rk_empty(rk_cpu(), RK_LONG);
     RK_TRY(rk_ramp(&shuffled, 1, 1, count));
     int64_t *order = rk_data(&shuffled);
+    for (; count > RK_MODULO_LIMIT; count--, order++)
+        swap(order, 0, (int64_t)rk_generator_below(generator, (uint64_t)count));
     enum { BATCH = 256 };
     uint32_t words[BATCH];
     for (int64_t i = 0; i < count - 1; i++) {
         if (i % BATCH == 0) rk_generator_draw(generator, words, rk_min(BATCH, count - 1 - i));
-        const int64_t other = i + words[i % BATCH] % (uint32_t)(count - i), taken = order[other];
-        order[other] = order[i];
-        order[i] = taken;
+        swap(order, i, i + words[i % BATCH] % (uint32_t)(count - i));
     }
     return rk_assign(result, &shuffled);
 }

@@ -56,6 +56,13 @@ template <class T> struct random_job {
         return a + b * radius * (j & 1 ? sin(turn) : cos(turn));
     }
 
+    /* One word modulo a large bound would favour the low numbers, so it is stretched to two. */
+    DEVICE uint64_t whole(const words &drawn, int j) const {
+        if (bound <= uint64_t(1) << 24) return drawn.item[j] % bound;
+        const words more = philox(drawn.item[j], drawn.item[j ^ 1], j);
+        return (uint64_t(more.item[0]) << 32 | more.item[1]) % bound;
+    }
+
     DEVICE T value(const words &drawn, int j) const {
         const T u = fraction<T>(drawn.item[j]);
         switch (distribution) {
@@ -63,7 +70,7 @@ template <class T> struct random_job {
         case RK_NORMAL: return normal(drawn, j);
         case RK_LOG_NORMAL: return exp(normal(drawn, j));
         case RK_BERNOULLI: return drawn.item[j] < bound ? b : 0;
-        case RK_INTEGERS: return a + T(drawn.item[j] % bound);
+        case RK_INTEGERS: return a + T(whole(drawn, j));
         case RK_EXPONENTIAL: return -log1p(-u) / a;
         case RK_CAUCHY: return a + b * tan(T(M_PI) * (u - T(0.5)));
         default: return floor(log1p(-u) / a) + 1;

@@ -1,6 +1,7 @@
 ---Criteria whose input is a table of two tensors, {a, b}.
 local common = require("nn.criteria.common")
 local define = require("nn.define")
+local formula = require("nn.special.formula")
 local torch = require("torch")
 
 ---Returns the loss, and a function that returns its gradients in `a` and in `b`.
@@ -90,33 +91,21 @@ function CosineEmbedding:__init(margin)
   initialize(self, margin or 0)
 end
 
-local LEAST_SQUARED_NORM = 1e-12
-
----@param a torch.Tensor
----@param b torch.Tensor
----@return torch.Tensor column
-local function row_dots(a, b)
-  return torch.cmul(a, b):sum(2)
-end
-
 implement(CosineEmbedding, function(self, a, b, target)
   a = common.rows(self, a)
-  b = b:contiguous():viewAs(a)
   local signs = common.copy_target(self, a.new(a:size(1), 1), target):sign()
-  local dots = row_dots(a, b)
-  local squares_a = row_dots(a, a):add(LEAST_SQUARED_NORM)
-  local squares_b = row_dots(b, b):add(LEAST_SQUARED_NORM)
-  local norms = torch.sqrt(squares_a):cmul(torch.sqrt(squares_b))
+  local unit_a, length_a = formula.polar(a)
+  local unit_b, length_b = formula.polar(b:contiguous():viewAs(a))
   -- Both cases are max(0, t (bound - c)), with a bound of 1 or of the margin.
   local bounds = a.new():gt(signs, 0):mul(1 - self.margin):add(self.margin)
-  local losses = bounds:addcdiv(-1, dots, norms):cmul(signs):cmax(0)
+  local losses = bounds:csub(formula.row_dots(unit_a, unit_b)):cmul(signs):cmax(0)
   local factor = common.factor(self, a:size(1))
 
   return factor * losses:sum(),
     function()
-      local rates = losses:sign():cmul(signs):cdiv(norms):mul(-factor):expandAs(a)
-      return torch.addcmul(b, -1, torch.cdiv(dots, squares_a):expandAs(a), a):cmul(rates),
-        torch.addcmul(a, -1, torch.cdiv(dots, squares_b):expandAs(b), b):cmul(rates)
+      local rates = losses:sign():cmul(signs):mul(-factor):expandAs(a)
+      return formula.through_polar(torch.cmul(unit_b, rates), unit_a, length_a),
+        formula.through_polar(torch.cmul(unit_a, rates), unit_b, length_b)
     end
 end)
 

@@ -37,7 +37,7 @@ function LayerNormalization:__init(nOutput, bias, eps, affine)
   local length = check.number(self, "nOutput", nOutput)
   local mean = nn.Sequential():add(nn.Mean(1, 1)):add(nn.Replicate(length, 1, 1))
   self:add(nn.ConcatTable():add(nn.Identity()):add(mean)):add(nn.CSubTable())
-  self:add(nn.Normalize(2, eps)):add(nn.MulConstant(math.sqrt(length)))
+  self:add(nn.Normalize(2, eps or 1e-10)):add(nn.MulConstant(math.sqrt(length)))
   if affine == false then return end
   local shift, gain = nn.Add(length, false), nn.CMul(length)
   shift.bias:fill(bias or 0)

@@ -9,9 +9,18 @@ local torch = require("torch")
 
 local Module = nn.Module
 local per_row, row_dots = formula.per_row, formula.row_dots
+local polar, through_polar = formula.polar, formula.through_polar
 
----What Torch7 adds to each kind of divisor to keep it from zero.
-local COSINE_GUARD, EUCLIDEAN_GUARD, PAIRWISE_GUARD = 1e-12, 1e-7, 1e-6
+---What Torch7 adds to each kind of distance before it divides by it.
+local EUCLIDEAN_GUARD, PAIRWISE_GUARD = 1e-7, 1e-6
+
+---Adds `guard` to the lengths, in place, except to short ones that it would distort.
+---@param lengths torch.Tensor
+---@param guard number
+---@return torch.Tensor lengths
+local function guarded(lengths, guard)
+  return lengths:add(guard, lengths:gt(1e4 * guard):add(lengths:eq(0)):typeAs(lengths))
+end
 
 ---The p-norm of the difference of two vectors, or of each pair of rows of two matrices.
 ---@class nn.PairwiseDistance: nn.Module
@@ -28,7 +37,7 @@ local PairwiseDistance = formula.define("nn.PairwiseDistance", {
       if p == math.huge then
         grad_a:cmul(gaps:abs():ge(per_row(lengths, a)):typeAs(a))
       else
-        grad_a:cmul(gaps:abs():cdiv(per_row(lengths:add(PAIRWISE_GUARD), a)):pow(p - 1))
+        grad_a:cmul(gaps:abs():cdiv(per_row(guarded(lengths, PAIRWISE_GUARD), a)):pow(p - 1))
       end
     end
     grad_b:mul(grad_a, -1)
@@ -41,42 +50,16 @@ function PairwiseDistance:__init(p)
   self.norm = check.number(self, "p", p or 2)
 end
 
----@param rows torch.Tensor
----@return torch.Tensor directions
----@return torch.Tensor lengths repeated along the rows
-local function polar(rows)
-  local lengths = per_row(rows:norm(2, 2):add(COSINE_GUARD), rows)
-  return torch.cdiv(rows, lengths), lengths
-end
-
----Like `polar`, with the guard under the root.
----@param rows torch.Tensor
----@return torch.Tensor directions
----@return torch.Tensor lengths
-local function soft_polar(rows)
-  local lengths = per_row(row_dots(rows, rows):add(COSINE_GUARD):sqrt(), rows)
-  return torch.cdiv(rows, lengths), lengths
-end
-
----Turns the gradient of some rows' directions into that of the rows, in place.
----@param grad torch.Tensor
----@param directions torch.Tensor
----@param lengths torch.Tensor
----@return torch.Tensor grad
-local function through_polar(grad, directions, lengths)
-  return grad:addcmul(-1, directions, per_row(row_dots(grad, directions), grad)):cdiv(lengths)
-end
-
 ---The cosine of the angle between two vectors, or between each pair of rows of two matrices.
 ---@class nn.CosineDistance: nn.Module
 local CosineDistance = formula.define("nn.CosineDistance", {
   operands = formula.paired_rows,
   value = function(_, output, a, b)
-    output:copy(row_dots(soft_polar(a), (soft_polar(b))))
+    output:copy(row_dots(polar(a), (polar(b))))
   end,
   slope = function(_, grad, grad_a, a, grad_b, b)
-    local unit_a, length_a = soft_polar(a)
-    local unit_b, length_b = soft_polar(b)
+    local unit_a, length_a = polar(a)
+    local unit_b, length_b = polar(b)
     through_polar(grad_a:cmul(unit_b, per_row(grad, a)), unit_a, length_a)
     through_polar(grad_b:cmul(unit_a, per_row(grad, a)), unit_b, length_b)
   end,
@@ -145,7 +128,7 @@ end
 ---@return torch.Tensor? of_stretch that of `diagCov`, for each sample
 local function offset_slopes(self, grad, rows)
   local plain, stretched = offsets(self, rows)
-  local lengths = stretched:norm(2, 2):add(EUCLIDEAN_GUARD)
+  local lengths = guarded(stretched:norm(2, 2), EUCLIDEAN_GUARD)
   stretched:cmul(torch.cdiv(grad:viewAs(lengths), lengths):expandAs(stretched))
   if not self.diagCov then return stretched end
   plain:cmul(stretched)

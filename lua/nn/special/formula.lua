@@ -165,4 +165,27 @@ function formula.row_dots(a, b)
   return torch.cmul(a, b):sum(2)
 end
 
+---The length that a row of zeros counts as having, which bounds its gradient.
+local ZERO_LENGTH = 1e-6
+
+---Splits each row into a direction and a length. A row of zeros has a direction of zeros.
+---@param rows torch.Tensor
+---@return torch.Tensor directions
+---@return torch.Tensor lengths repeated along the rows
+function formula.polar(rows)
+  local column = rows:norm(2, 2)
+  local lengths = formula.per_row(column:maskedFill(column:eq(0), ZERO_LENGTH), rows)
+  return torch.cdiv(rows, lengths), lengths
+end
+
+---Turns the gradient of some rows' directions into that of the rows, in place.
+---@param grad torch.Tensor
+---@param directions torch.Tensor
+---@param lengths torch.Tensor
+---@return torch.Tensor grad
+function formula.through_polar(grad, directions, lengths)
+  local along = formula.per_row(formula.row_dots(grad, directions), grad)
+  return grad:addcmul(-1, directions, along):cdiv(lengths)
+end
+
 return formula

@@ -8,11 +8,20 @@ local values = require("nn.values")
 local per_row = formula.per_row
 
 ---@param self nn.Normalize
+---@return number power that of the norm to which `eps` is added
+local function eps_power(self)
+  return self.p == math.huge and 1 or self.p
+end
+
+---@param self nn.Normalize
 ---@param rows torch.Tensor
 ---@return torch.Tensor column the guarded norm of each row
 local function row_norms(self, rows)
-  if self.p == math.huge then return rows:norm(self.p, 2):add(self.eps) end
-  return rows:norm(self.p, 2):pow(self.p):add(self.eps):pow(1 / self.p)
+  local norms = rows:norm(self.p, 2)
+  if self.epsOnlyAtZero then
+    return norms:maskedFill(norms:eq(0), self.eps ^ (1 / eps_power(self)))
+  end
+  return norms:pow(eps_power(self)):add(self.eps):pow(1 / eps_power(self))
 end
 
 ---Writes the derivative of each row's norm to `result`.
@@ -27,7 +36,7 @@ local function norm_slopes(self, result, rows, norms)
     local _, largest = result:abs(rows):max(2)
     result:zero():scatter(2, largest, 1)
   else
-    result:abs(rows):add(self.p < 2 and self.eps or 0):cdiv(norms):pow(self.p - 2)
+    result:abs(rows):cdiv(norms):maskedFill(rows:eq(0), 1):pow(self.p - 2)
   end
   return result:cmul(rows):cdiv(norms)
 end
@@ -52,11 +61,11 @@ local Normalize, Module = formula.define("nn.Normalize", {
 })
 
 ---@param p number above 0; `math.huge` for the largest magnitude
----@param eps? number guards the division; 1e-10 by default
+---@param eps? number added to the sum of powers; by default 1e-10, and only where that is 0
 function Normalize:__init(p, eps)
   Module.__init(self)
   self.p = check.that(self, type(p) == "number" and p > 0, "a number above 0 as p", p)
-  self.eps = eps or 1e-10
+  self.eps, self.epsOnlyAtZero = eps or 1e-10, not eps
 end
 
 ---@return string

@@ -69,11 +69,16 @@ function convert.Normalize(call)
   local graph, p, eps = call.graph, call.module.p, call.module.eps
   local norm = graph:add("Abs", { call.x })
   if p == math.huge then
-    norm = graph:add("Add", { graph:add("ReduceMax", { norm, axes = { -1 } }), eps })
+    norm = graph:add("ReduceMax", { norm, axes = { -1 } })
   else
-    local sum = graph:add("ReduceSum", { graph:add("Pow", { norm, p }), { -1 } })
-    norm = graph:add("Pow", { graph:add("Add", { sum, eps }), 1 / p })
+    norm = graph:add("ReduceSum", { graph:add("Pow", { norm, p }), { -1 } })
   end
+  if call.module.epsOnlyAtZero then
+    norm = graph:add("Where", { graph:add("Equal", { norm, 0 }), eps, norm })
+  else
+    norm = graph:add("Add", { norm, eps })
+  end
+  if p ~= math.huge then norm = graph:add("Pow", { norm, 1 / p }) end
   return graph:add("Div", { call.x, norm })
 end
 

@@ -9,6 +9,24 @@ describe("constructors", function()
     assert.same({ 1, 10, 100 }, torch.logspace(0, 2, 3):totable())
   end)
 
+  it("include an end that is a whole number of decimal steps away, and no other", function()
+    for tenths = 0, 40 do
+      for _, first in ipairs({ 0, -7, 1000 }) do
+        local last = (10 * first + tenths) / 10
+        assert.equal(last, torch.range(first, last, 0.1)[tenths + 1])
+        assert.equal(first, torch.range(last, first, -0.1)[tenths + 1])
+        assert.equal(tenths + 1, torch.range(first, last + 0.0999999, 0.1):nElement())
+      end
+    end
+    assert.equal(2, torch.range(1e15, 1e15 + 3, 2):nElement())
+  end)
+
+  it("space points so that whole numbers stay whole, over any span", function()
+    assert.equal(0, torch.linspace(-1, 1, 99)[50])
+    assert.equal(1, Long():linspace(0, 2, 99)[50])
+    assert.same({ -1e308, 0, 1e308 }, torch.linspace(-1e308, 1e308, 3):totable())
+  end)
+
   it("take the name of their type as a last argument", function()
     local range = torch.range(1, 3, "torch.LongTensor")
     assert.same({ "torch.LongTensor", { 1, 2, 3 } }, { range:type(), range:totable() })

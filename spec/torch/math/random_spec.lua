@@ -12,6 +12,18 @@ describe("random numbers", function()
     assert.equal(4123659995, torch.LongTensor(9999):random()[9999])
   end)
 
+  it("are whole numbers spread evenly over any range", function()
+    for _, top in ipairs({ 1.5e9, 3e9, 6e9, 3e15, 6e18 }) do
+      local drawn = torch.LongTensor(2e4):random(1, top):double()
+      assert.near(1 / 3, drawn:le(top / 3):sum() / 2e4, 0.015)
+      assert.is_true(drawn:min() >= 1 and drawn:max() <= top)
+    end
+  end)
+
+  it("are Torch7's whole numbers in a wide range, until a word would be unfair", function()
+    assert.equal(3499211612 % 1e9 + 1, torch.random(1e9))
+  end)
+
   it("are the same one by one as all at once", function()
     local single = T({ torch.normal(), torch.normal(), torch.normal(), torch.uniform() })
     torch.manualSeed(5489)

@@ -4,6 +4,7 @@
 #include "ops/map.h"
 #include "torch/native/module.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -22,15 +23,28 @@ static rk_status eye(const rkl_args *args) {
     return rk_fill(&diagonal, 1);
 }
 
+static rk_status put_last(const rk_tensor *tensor, double value) {
+    int64_t offset = tensor->offset;
+    for (int d = 0; d < tensor->ndim; d++) offset += (tensor->size[d] - 1) * tensor->stride[d];
+    return rk_storage_put(tensor->storage, offset, value);
+}
+
+/* Decimal fractions are rounded in binary: 0.3 / 0.1 is just under 3. A number of steps that is
+ * whole but for such rounding counts as whole, and ends exactly on `last`. */
 static rk_status range(const rkl_args *args) {
+    rk_tensor *result = args->tensor[0];
     double first = args->number[0], last = args->number[1], step = args->number[2];
-    if (!rk_dtype_is_real(args->tensor[0]->dtype))
+    if (!rk_dtype_is_real(result->dtype))
         first = trunc(first), last = trunc(last), step = trunc(step);
-    const double steps = (last - first) / step;
+    const double quotient = (last - first) / step;
+    const double rounding = 2 * DBL_EPSILON * (fabs(first) + fabs(last)) / fabs(step);
+    const bool reaches_last = fabs(quotient - round(quotient)) <= fmin(rounding, 0.01);
+    const double steps = reaches_last ? round(quotient) : floor(quotient);
     if (!(steps >= 0 && isfinite(steps) && isfinite(step)))
         return rk_fail(RK_ERROR_ARGUMENT, "steps of %g do not lead from %g to %g", step, first,
                        last);
-    return rk_ramp(args->tensor[0], first, step, rk_truncate(steps + 1));
+    RK_TRY(rk_ramp(result, first, step, rk_truncate(steps + 1)));
+    return reaches_last && first + steps * step != last ? put_last(result, last) : RK_OK;
 }
 
 /* The points are made in Double, and the last is exact. The variant is a base to raise to them. */
@@ -42,8 +56,16 @@ static rk_status evenly_spaced(const rkl_args *args) {
         return rk_fail(RK_ERROR_ARGUMENT, "%" PRId64 " points cannot reach from %g to %g", count,
                        first, last);
     RK_SCRATCH rk_tensor points = rk_empty(rk_device_of(result), RK_DOUBLE);
-    RK_TRY(rk_ramp(&points, first, (last - first) / (double)rk_max(1, count - 1), count));
-    RK_TRY(rk_storage_put(points.storage, count - 1, last));
+    const double span = last - first, gaps = (double)rk_max(1, count - 1);
+    if (isfinite(span * gaps)) { /* Dividing after multiplying keeps whole numbers whole. */
+        RK_TRY(rk_ramp(&points, 0, span, count));
+        RK_TRY(rk_map(&points, RK_EXPR(cdiv, .x = &points, .number = gaps)));
+        RK_TRY(rk_map(&points, RK_EXPR(shift, .x = &points, .a = first)));
+    } else {
+        RK_TRY(rk_ramp(&points, first / 2, (last / 2 - first / 2) / gaps, count));
+        RK_TRY(rk_map(&points, RK_EXPR(scale, .x = &points, .a = 2)));
+    }
+    RK_TRY(put_last(&points, last));
     if (args->variant) RK_TRY(rk_map(&points, RK_EXPR(pow, .u = &points, .number = args->variant)));
     return (rk_count(result) == count ? rk_copy : rk_assign)(result, &points);
 }
