@@ -1,5 +1,6 @@
 local define = require("nn.define")
 local parameters = require("nn.parameters")
+local rates = require("nn.rates")
 local stored = require("nn.stored")
 local substitute = require("nn.substitute")
 local torch = require("torch")
@@ -103,7 +104,9 @@ Module.flatten = parameters.flatten
 ---@return torch.Tensor gradients
 function Module:getParameters()
   local weights, gradients = self:parameters()
-  return parameters.flatten_both(weights or {}, gradients or {})
+  local flat_weights, flat_gradients = parameters.flatten_both(weights or {}, gradients or {})
+  rates.record(self, flat_weights)
+  return flat_weights, flat_gradients
 end
 
 function Module:zeroGradParameters()

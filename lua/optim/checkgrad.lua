@@ -1,6 +1,8 @@
 local method = require("optim.method")
 local torch = require("torch")
 
+local begin = method.beginning("checkgrad", {})
+
 -- A step that double precision resolves vanishes in single precision.
 local DOUBLE_STEP, SINGLE_STEP = 1e-7, 1e-3
 
@@ -12,7 +14,7 @@ local DOUBLE_STEP, SINGLE_STEP = 1e-7, 1e-3
 ---@return torch.Tensor gradient
 ---@return torch.Tensor estimate
 return function(opfunc, x, eps)
-  local _, returned = method.begin("checkgrad", {}, opfunc, x):evaluate()
+  local _, returned = begin(opfunc, x):evaluate()
   local gradient = x.new(x:size()):copy(returned)
   eps = eps or (x:elementSize() == 8 and DOUBLE_STEP or SINGLE_STEP)
 

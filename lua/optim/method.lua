@@ -1,4 +1,6 @@
 -- What the methods share: reading a configuration, calling the objective and keeping state.
+local Scaling = require("optim.scaling")
+local keys = require("optim.keys")
 local torch = require("torch")
 
 ---Returns the value at `x` and the gradient there. It may return the same tensor each time.
@@ -14,7 +16,10 @@ local torch = require("torch")
 ---@field x torch.Tensor
 ---@field config table as the caller gave it
 ---@field state table
+---@field defaults optim.Defaults
 ---@field settings table<string, number> the numbers of `config`, with their defaults
+---@field decays? torch.Tensor a weight decay for each parameter, in place of `settings.weightDecay`
+---@field scaling? optim.Scaling
 local Call = {}
 Call.__index = Call
 
@@ -24,13 +29,34 @@ function Call:fail(format, ...)
   error(("optim.%s: " .. format):format(self.name, ...), 0)
 end
 
----The number that `config` holds under `key`, or else `default`.
+---What `config` holds under `key`. A setting that was put into `state` counts too.
+---@param key string
+---@return any
+function Call:setting(key)
+  local value = self.config[key]
+  if value == nil and keys.SYNONYMS[key] then value = self.config[keys.SYNONYMS[key]] end
+  if value == nil then return self.state[key] end
+  return value
+end
+
+---A setting that is true or false, and false by default.
+---@param key string
+---@return boolean
+function Call:flag(key)
+  local value = self:setting(key)
+  if value and value ~= true and value ~= 1 then
+    self:fail("%s must be true or false, got %s", key, tostring(value))
+  end
+  return value and true or false
+end
+
+---A setting that is a number, or else `default`.
 ---@generic T
 ---@param key string
 ---@param default T
 ---@return number|T
 function Call:number(key, default)
-  local value = self.config[key]
+  local value = self:setting(key)
   if not value then return default end
   return tonumber(value) or self:fail("%s must be a number, got %s", key, torch.type(value))
 end
@@ -71,23 +97,45 @@ function Call:buffer(key, initial)
   return self.state[key]
 end
 
----The tensor `config[key]` of one factor for each parameter, if there is one, in their type.
+---A setting that is a tensor of one factor for each parameter, if there is one, in their type.
 ---@param key string
 ---@return torch.Tensor?
 function Call:factors(key)
-  local factors = self.config[key]
+  local factors = self:setting(key)
   if not factors then return nil end
   if torch.isTensor(factors) then factors = factors:typeAs(self.x) end
   self:check_fits(factors, key)
   return factors
 end
 
----Adds `weightDecay` times the parameters, without changing the caller's gradient.
+---Reads `weightDecays`. Beside a `weightDecay` it may hold factors of that one, or the decays
+---themselves. The entry of an ordinary parameter tells which.
+function Call:read_decays()
+  local decays, common = self:factors("weightDecays"), self:number("weightDecay", 0)
+  if not decays then return end
+  if common ~= 0 and decays:eq(1):any() then
+    decays = decays * common
+  elseif common ~= 0 and not decays:eq(common):any() and decays:ne(0):any() then
+    self:fail("weightDecays may hold decays or factors of weightDecay: give the decays alone")
+  end
+  self.decays, self.settings.weightDecay = decays, 0
+end
+
+---Adds `weightDecays` times the parameters, without changing the caller's gradient. A fused step
+---sees to `weightDecay` itself.
+---@param gradient torch.Tensor
+---@return torch.Tensor
+function Call:decayed_singly(gradient)
+  if not self.decays then return gradient end
+  return self:buffer("decayParameters"):addcmul(gradient, 1, self.decays, self.x)
+end
+
+---Adds either kind of weight decay, without changing the caller's gradient.
 ---@param gradient torch.Tensor
 ---@return torch.Tensor
 function Call:decayed(gradient)
   local decay = self.settings.weightDecay
-  if decay == 0 then return gradient end
+  if decay == 0 then return self:decayed_singly(gradient) end
   return self:buffer("decayParameters"):add(gradient, decay, self.x)
 end
 
@@ -126,49 +174,92 @@ method.OWN = {}
 ---@type table<function, optim.Defaults>
 method.settings_of = {}
 
+---@class optim.Traits
+---@field steps? boolean it takes steps at a rate, and so `learningRates`, where others search
+---@field strict? boolean it refuses the settings of other methods
+
+---@alias optim.Begin fun(f: function, x: torch.Tensor, config?: table, state?: table): optim.Call
+
+---Makes the function that starts a call of one method, and checks its arguments.
 ---@param name string
 ---@param defaults optim.Defaults
----@param opfunc function
----@param x torch.Tensor
----@param config? table
----@param state? table
----@return optim.Call
-function method.begin(name, defaults, opfunc, x, config, state)
-  config = config or {}
-  local settings = {}
-  local call = setmetatable({
-    name = name,
-    opfunc = opfunc,
-    x = x,
-    config = config,
-    state = state or config,
-    settings = settings,
-  }, Call)
-  if type(opfunc) ~= "function" and type(opfunc) ~= "table" then
-    call:fail("the objective is %s, not a function", torch.type(opfunc))
+---@param strict? boolean
+---@return optim.Begin
+function method.beginning(name, defaults, strict)
+  local check_keys = keys.checker(defaults, strict)
+  return function(opfunc, x, config, state)
+    config = config or {}
+    local settings = {}
+    local call = setmetatable({
+      name = name,
+      opfunc = opfunc,
+      x = x,
+      config = config,
+      state = state or config,
+      defaults = defaults,
+      settings = settings,
+    }, Call)
+    if type(opfunc) ~= "function" and type(opfunc) ~= "table" then
+      call:fail("the objective is %s, not a function", torch.type(opfunc))
+    end
+    if not torch.isTensor(x) then
+      call:fail("the parameters are %s, not a tensor", torch.type(x))
+    end
+    if type(config) ~= "table" or type(call.state) ~= "table" then
+      call:fail("config and state must be tables, got %s and %s", type(config), type(state))
+    end
+    check_keys(call)
+    for key, default in pairs(defaults) do
+      if default ~= method.OWN then settings[key] = call:number(key, default) end
+    end
+    if defaults.weightDecays then call:read_decays() end
+    return call
   end
-  if not torch.isTensor(x) then call:fail("the parameters are %s, not a tensor", torch.type(x)) end
-  if type(config) ~= "table" or type(call.state) ~= "table" then
-    call:fail("config and state must be tables, got %s and %s", type(config), type(state))
-  end
-  for key, default in pairs(defaults) do
-    if default ~= method.OWN then settings[key] = call:number(key, default) end
-  end
-  return call
 end
 
----Gives `run` the signature that all methods have.
+---Gives `run` the signature that all methods have, and makes it respect frozen parameters and
+---their factors. A method with `weightDecay` also takes `weightDecays`.
+---@param name string
+---@param defaults optim.Defaults
+---@param run fun(call: optim.Call, x: torch.Tensor, settings: table<string, number>): ...
+---@param traits? optim.Traits
+---@return optim.Method
+function method.define(name, defaults, run, traits)
+  traits = traits or {}
+  local scales = traits.steps and not defaults.learningRates -- unless `run` applies them itself
+  if scales then defaults.learningRates = method.OWN end
+  if defaults.weightDecay then defaults.weightDecays = method.OWN end
+  local begin = method.beginning(name, defaults, traits.strict)
+  local function defined(opfunc, x, config, state)
+    local call = begin(opfunc, x, config, state)
+    local scaling = Scaling.of(x, scales and call:factors("learningRates") or nil)
+    if not scaling then return run(call, x, call.settings) end
+    call.scaling, call.opfunc = scaling, scaling:objective(opfunc, not traits.steps)
+    return scaling:finish(run(call, x, call.settings))
+  end
+  method.settings_of[defined] = defaults
+  return defined
+end
+
+---Defines a method that takes one step a call.
 ---@param name string
 ---@param defaults optim.Defaults
 ---@param run fun(call: optim.Call, x: torch.Tensor, settings: table<string, number>): ...
 ---@return optim.Method
-function method.define(name, defaults, run)
-  local function defined(opfunc, x, config, state)
-    local call = method.begin(name, defaults, opfunc, x, config, state)
-    return run(call, x, call.settings)
+function method.define_step(name, defaults, run)
+  return method.define(name, defaults, run, { steps = true })
+end
+
+---Makes a script's own method respect frozen parameters and their factors, as ours do.
+---@param own optim.Method
+---@return optim.Method
+function method.respecting_rates(own)
+  if method.settings_of[own] then return own end
+  return function(opfunc, x, ...)
+    local scaling = Scaling.of(x)
+    if not scaling then return own(opfunc, x, ...) end
+    return scaling:finish(own(scaling:objective(opfunc, false), x, ...))
   end
-  method.settings_of[defined] = defaults
-  return defined
 end
 
 return method

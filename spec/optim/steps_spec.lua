@@ -59,7 +59,8 @@ for name, fields in pairs({
 }) do
   describe("optim." .. name, function()
     local function config()
-      return { momentum = 0.5, weightDecay = 0.1 }
+      local known = require("optim.method").settings_of[optim[name]]
+      return { momentum = known.momentum and 0.5, weightDecay = known.weightDecay and 0.1 }
     end
 
     local function bowl(x)

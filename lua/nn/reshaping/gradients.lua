@@ -66,8 +66,8 @@ function Clip:updateGradInput(input, gradOutput)
   return self.gradInput
 end
 
----Multiplies the gradients of a module's parameters by `factor`, and so its rate under gradient
----descent. The gradient of its input is unchanged. A factor of 0 freezes the module.
+---Multiplies the gradients of a module's parameters by `factor`, and its rate under any method
+---of optim. The gradient of its input is unchanged. A factor of 0 freezes the module.
 ---@class nn.LearningRateFactor: nn.Decorator
 local Factor, Decorator = define("nn.LearningRateFactor", "nn.Decorator")
 

@@ -9,7 +9,7 @@ local ADAGRAD = { learningRate = 1e-3, learningRateDecay = 0, weightDecay = 0 }
 local ADAGRAD_EPSILON = 1e-10
 
 ---Divides by the root of the sum of all squared gradients so far.
-adaptive.adagrad = method.define("adagrad", ADAGRAD, function(call, x)
+adaptive.adagrad = method.define_step("adagrad", ADAGRAD, function(call, x)
   local value, gradient = call:evaluate()
   gradient = call:decayed(gradient)
   local squares = call:buffer("paramVariance"):addcmul(1, gradient, gradient)
@@ -30,7 +30,7 @@ end
 local ADADELTA = { rho = 0.9, eps = 1e-6, weightDecay = 0 }
 
 ---Scales the gradient by the ratio of the recent steps' size to the recent gradients'.
-adaptive.adadelta = method.define("adadelta", ADADELTA, function(call, x, settings)
+adaptive.adadelta = method.define_step("adadelta", ADADELTA, function(call, x, settings)
   local value, gradient = call:evaluate()
   gradient = call:decayed(gradient)
   local gradient_squares, step_squares = call:buffer("paramVariance"), call:buffer("accDelta")
@@ -43,16 +43,24 @@ adaptive.adadelta = method.define("adadelta", ADADELTA, function(call, x, settin
   return x, { value }
 end)
 
-local RMSPROP =
-  { learningRate = 1e-2, alpha = 0.99, epsilon = 1e-8, weightDecay = 0, initialMean = 0 }
+local RMSPROP = {
+  learningRate = 1e-2,
+  learningRateDecay = 0,
+  alpha = 0.99,
+  epsilon = 1e-8,
+  weightDecay = 0,
+  initialMean = 0,
+}
 
 ---Divides by the root of a running mean of squared gradients.
-adaptive.rmsprop = method.define("rmsprop", RMSPROP, function(call, x, settings)
+adaptive.rmsprop = method.define_step("rmsprop", RMSPROP, function(call, x, settings)
   local value, gradient = call:evaluate()
+  gradient = call:decayed_singly(gradient)
   local squares = call.state.m or x.new()
-  local rate, decay, epsilon = settings.learningRate, settings.weightDecay, settings.epsilon
+  local rate, decay, epsilon = call:rate("evalCounter"), settings.weightDecay, settings.epsilon
   native.rmsprop(x, gradient, squares, rate, decay, epsilon, settings.alpha, settings.initialMean)
   call.state.m = squares
+  call:count("evalCounter")
   return x, { value }
 end)
 
@@ -68,16 +76,22 @@ local function define_adam(name, weight_decay)
     epsilon = 1e-8,
     weightDecay = weight_decay,
   }
-  return method.define(name, defaults, function(call, x, settings)
+  local function run(call, x, settings)
     local value, gradient = call:evaluate()
     local state = call.state
     local mean, squares, step = state.m or x.new(), state.v or x.new(), (state.t or 0) + 1
     local rate, decay = call:rate("t"), settings.weightDecay
     local beta1, beta2 = settings.beta1, settings.beta2
+    if name == "adam" then
+      gradient = call:decayed_singly(gradient)
+    elseif call.decays then
+      x:addcmul(-rate, call.decays, x)
+    end
     native[name](x, gradient, mean, squares, step, rate, decay, beta1, beta2, settings.epsilon)
     state.m, state.v, state.t = mean, squares, step
     return x, { value }
-  end)
+  end
+  return method.define(name, defaults, run, { steps = true, strict = name == "adamw" })
 end
 
 ---Steps along a running mean of gradients, divided by the root of that of their squares.
@@ -86,16 +100,24 @@ adaptive.adam = define_adam("adam", 0)
 ---Adam whose weight decay shrinks the parameters directly, by `learningRate * weightDecay`.
 adaptive.adamw = define_adam("adamw", 1e-2)
 
-local ADAMAX = { learningRate = 2e-3, beta1 = 0.9, beta2 = 0.999, epsilon = 1e-38, weightDecay = 0 }
+local ADAMAX = {
+  learningRate = 2e-3,
+  learningRateDecay = 0,
+  beta1 = 0.9,
+  beta2 = 0.999,
+  epsilon = 1e-38,
+  weightDecay = 0,
+}
 
 ---Adam with a fading maximum of the gradient's magnitude as the divisor.
-adaptive.adamax = method.define("adamax", ADAMAX, function(call, x, settings)
+adaptive.adamax = method.define_step("adamax", ADAMAX, function(call, x, settings)
   local value, gradient = call:evaluate()
   gradient = call:decayed(gradient)
   local mean, peak = call:buffer("m"), call:buffer("u")
   mean:mul(settings.beta1):add(1 - settings.beta1, gradient)
   peak:mul(settings.beta2):cmax(call:buffer("magnitude"):abs(gradient):add(settings.epsilon))
-  x:addcdiv(-settings.learningRate / (1 - settings.beta1 ^ call:count("t")), mean, peak)
+  local rate = call:rate("t")
+  x:addcdiv(-rate / (1 - settings.beta1 ^ call:count("t")), mean, peak)
   return x, { value }
 end)
 
@@ -111,7 +133,7 @@ local RPROP = {
 
 ---Follows the gradient's sign. A step grows while the sign holds; when it flips, the step shrinks
 ---and the parameter rests for one turn.
-adaptive.rprop = method.define("rprop", RPROP, function(call, x, settings)
+adaptive.rprop = method.define_step("rprop", RPROP, function(call, x, settings)
   -- Where one table is both config and state, the tensor of steps takes the setting's place.
   if not torch.isTensor(call.state.stepsize) then
     call.state.stepsize = x.new():resizeAs(x):fill(call:number("stepsize", RPROP_FIRST_STEP))

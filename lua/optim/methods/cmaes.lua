@@ -122,12 +122,9 @@ function Strategy:stalled(ranked)
 end
 
 ---Searches around `x`, which it leaves as it is. Returns the best vector; the values at `x`, of
----each generation's best and of the best of all; and the number of evaluations. It keeps no
----state, but as in Torch7, `state` may hold settings.
----@type optim.Method
-local function cmaes(opfunc, x, config, state)
-  local call = method.begin("cmaes", DEFAULTS, opfunc, x, tablex.union(config or {}, state or {}))
-  local settings, n = call.settings, x:nElement()
+---each generation's best and of the best of all; and the number of evaluations.
+local search = method.define("cmaes", DEFAULTS, function(call, x, settings)
+  local opfunc, n = call.opfunc, x:nElement()
   local population = call:number("popsize", 4 + math.floor(3 * math.log(n)))
   local budget = call:number("maxEval", 1000 * n * n)
   if population < 2 then call:fail("popsize must be at least 2, got %g", population) end
@@ -160,6 +157,12 @@ local function cmaes(opfunc, x, config, state)
   until done
   values[#values + 1] = least
   return best, values, evaluations
+end)
+
+---It keeps no state. As in Torch7, `state` may hold settings, which win over those of `config`.
+---@type optim.Method
+local function cmaes(opfunc, x, config, state)
+  return search(opfunc, x, tablex.union(config or {}, state or {}))
 end
 
 method.settings_of[cmaes] = DEFAULTS

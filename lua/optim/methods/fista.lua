@@ -1,7 +1,16 @@
 -- Proximal gradient descent with backtracking (ISTA), and its accelerated form (FISTA).
 local method = require("optim.method")
 
-local DEFAULTS = { L = 0.1, Lstep = 1.5, maxiter = 50, maxline = 20, errthres = 1e-4 }
+local DEFAULTS = {
+  L = 0.1,
+  Lstep = 1.5,
+  maxiter = 50,
+  maxline = 20,
+  errthres = 1e-4,
+  doFistaUpdate = method.OWN,
+  verbose = method.OWN,
+}
+local begin = method.beginning("FistaLS", DEFAULTS)
 
 ---Takes a proximal step from `y` into `call.x`, and raises `settings.L` until the quadratic model
 ---bounds the function there. If `maxline` raises are not enough, `call.x` becomes `fallback`.
@@ -38,14 +47,14 @@ end
 ---@param params? table
 ---@return torch.Tensor solution, table[] history
 return function(f, g, pl, xinit, params)
-  local call = method.begin("FistaLS", DEFAULTS, f, xinit, params)
+  local call = begin(f, xinit, params)
   local x, settings, config = xinit, call.settings, call.config
   local y, previous = call:buffer("y"):zero(), call:buffer("xkm"):zero()
   local history, pace = {}, 1
   for iteration = 1, settings.maxiter do
     local tries, bound = backtrack(call, pl, y, previous)
     local next_pace = (1 + math.sqrt(1 + 4 * pace * pace)) / 2
-    local overshoot = config.doFistaUpdate and (pace - 1) / next_pace or 0
+    local overshoot = call:flag("doFistaUpdate") and (pace - 1) / next_pace or 0
     y:add(x, -1, previous):mul(overshoot):add(x)
     previous:copy(x)
     pace, config.L = next_pace, settings.L

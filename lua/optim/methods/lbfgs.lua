@@ -81,7 +81,10 @@ end
 ---Runs up to `maxIter` iterations, with `config.lineSearch` or else with fixed steps. Returns `x`,
 ---the values on the way, and the number of evaluations.
 return method.define("lbfgs", DEFAULTS, function(call, x, settings)
-  local state, search = call.state, call.config.lineSearch
+  local state, search = call.state, call:setting("lineSearch")
+  if search and type(search) ~= "function" then
+    call:fail("lineSearch must be a function, such as optim.lswolfe, got %s", tostring(search))
+  end
   local budget = call:number("maxEval", EVALUATIONS_PER_ITERATION * settings.maxIter)
   local value, gradient = call:evaluate()
   local values, evaluations = { value }, 1
@@ -107,8 +110,8 @@ return method.define("lbfgs", DEFAULTS, function(call, x, settings)
     if slope > -settings.tolX then break end
 
     local last, spent = iteration == settings.maxIter, 0
-    if type(search) == "function" then
-      local options = call.config.lineSearchOptions
+    if search then
+      local options = call:setting("lineSearchOptions")
       value, gradient, x, step, spent =
         search(call.opfunc, x, step, direction, value, gradient, slope, options)
       call.x = x

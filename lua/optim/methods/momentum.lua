@@ -11,29 +11,15 @@ local SGD = {
   momentum = 0,
   dampening = method.OWN,
   nesterov = method.OWN,
-  learningRates = method.OWN,
-  weightDecays = method.OWN,
 }
 
 ---Stochastic gradient descent. `dampening` defaults to `momentum`.
-momentum.sgd = method.define("sgd", SGD, function(call, x, settings)
+momentum.sgd = method.define_step("sgd", SGD, function(call, x, settings)
   local rate, decay, kept = call:rate("evalCounter"), settings.weightDecay, settings.momentum
-  local dampening, nesterov = call:number("dampening", kept), not not call.config.nesterov
-  local rates, decays = call:factors("learningRates"), call:factors("weightDecays")
+  local dampening, nesterov = call:number("dampening", kept), call:flag("nesterov")
   local value, gradient = call:evaluate()
-  if decays and decay == 0 then
-    gradient = call:buffer("decayParameters"):addcmul(gradient, 1, decays, x)
-  end
-
-  -- With a rate for each parameter, the step is taken from the origin and scaled afterwards.
-  local moved = x
-  if rates then
-    moved, gradient = call:buffer("deltaParameters"):zero(), call:decayed(gradient)
-  end
   local velocity = call.state.dfdx or kept ~= 0 and x.new() or nil
-  native.sgd(moved, gradient, rate, decay, kept, dampening, nesterov, velocity)
-  if rates then x:addcmul(1, rates, moved) end
-
+  native.sgd(x, call:decayed_singly(gradient), rate, decay, kept, dampening, nesterov, velocity)
   call.state.dfdx = velocity
   call:count("evalCounter")
   return x, { value }
@@ -44,11 +30,11 @@ local NAG = {
   learningRateDecay = 0,
   weightDecay = 0,
   momentum = 0.9,
-  learningRates = method.OWN,
+  learningRates = method.OWN, -- as in Torch7, they are part of the velocity
 }
 
 ---Nesterov's accelerated gradient: coasts first, and takes the gradient where it arrives.
-momentum.nag = method.define("nag", NAG, function(call, x, settings)
+momentum.nag = method.define_step("nag", NAG, function(call, x, settings)
   if settings.momentum <= 0 then
     call:fail("momentum must be positive, got %g", settings.momentum)
   end
@@ -68,7 +54,7 @@ end)
 local ASGD = { eta0 = 1e-4, lambda = 1e-4, alpha = 0.75, t0 = 1e6 }
 
 ---Averaged SGD. Also returns the mean of the points visited since step `t0`.
-momentum.asgd = method.define("asgd", ASGD, function(call, x, settings)
+momentum.asgd = method.define_step("asgd", ASGD, function(call, x, settings)
   local state = call.state
   for key, setting in pairs(settings) do
     call.config[key] = setting
@@ -77,6 +63,7 @@ momentum.asgd = method.define("asgd", ASGD, function(call, x, settings)
   local rate, share = state.eta_t or settings.eta0, state.mu_t or 1
   local average = call:buffer("ax")
   x:mul(1 - settings.lambda * rate):add(-rate, gradient)
+  if call.scaling then call.scaling:commit() end
   average:mul(1 - share):add(share, x)
 
   local steps = call:count("t")

@@ -3,7 +3,8 @@
 local interpolation = require("optim.methods.interpolation")
 local method = require("optim.method")
 
-local DEFAULTS = { c1 = 1e-4, c2 = 0.9, tolX = 1e-9, maxIter = 20 }
+local DEFAULTS = { c1 = 1e-4, c2 = 0.9, tolX = 1e-9, maxIter = 20, verbose = method.OWN }
+local begin = method.beginning("lswolfe", DEFAULTS)
 
 -- Widening adds at least this share of the last increase, and multiplies by at most the other.
 local LEAST_GROWTH, MOST_GROWTH = 0.01, 10
@@ -128,7 +129,7 @@ end
 ---@return number value, torch.Tensor gradient, torch.Tensor x, number step, integer evaluations
 return function(opfunc, x, t, d, f, g, gtd, options)
   local search = setmetatable({
-    call = method.begin("lswolfe", DEFAULTS, opfunc, x, options),
+    call = begin(opfunc, x, options),
     origin = x:clone(),
     direction = d,
     start = { at = 0, value = f, slope = gtd, gradient = g:clone() },

@@ -1,0 +1,46 @@
+---Which of some names a misspelt word stands for.
+local sorted_keys = require("torch.support.sorted_keys")
+
+local spelling = {}
+
+-- Shorter names differ by one letter on purpose, as `beta` and `beta1` do.
+local LEAST_LENGTH_FOR_TYPO = 7
+
+---@param word string
+---@return string
+local function plain(word)
+  return (word:lower():gsub("[_%- ]", ""))
+end
+
+---Whether one letter was added, dropped, changed, or swapped with the next.
+---@param a string
+---@param b string
+---@return boolean
+local function is_one_typo(a, b)
+  local at = 1
+  while at <= #a and a:byte(at) == b:byte(at) do
+    at = at + 1
+  end
+  local swapped = a:sub(at + 1, at + 1) .. a:sub(at, at) .. a:sub(at + 2)
+  local a_rest, b_rest = a:sub(at + 1), b:sub(at + 1)
+  return a_rest == b_rest or a_rest == b:sub(at) or a:sub(at) == b_rest or swapped == b:sub(at)
+end
+
+---The names that differ from a word only in case and underscores, or else those that also differ
+---by one typo.
+---@param word string
+---@param names table<string, any> as keys
+---@return string[]
+function spelling.near(word, names)
+  local same, close = {}, {}
+  for _, name in ipairs(sorted_keys(names)) do
+    if plain(name) == plain(word) then
+      table.insert(same, name)
+    elseif #name >= LEAST_LENGTH_FOR_TYPO and is_one_typo(plain(word), plain(name)) then
+      table.insert(close, name)
+    end
+  end
+  return same[1] and same or close
+end
+
+return spelling
