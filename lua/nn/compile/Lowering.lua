@@ -3,7 +3,7 @@
 ---
 ---A rule may guess what only a run can tell: what an opaque module gives, or how many slices a
 ---tensor has. If a run refutes that, the model is lowered again with the guessing module opaque.
-local Guards = require("nn.compile.Guards")
+local Guards = require("nn.lowering.Guards")
 local rules = require("nn.compile.rules")
 local torch = require("torch")
 
@@ -40,7 +40,7 @@ local torch = require("torch")
 ---@field guesses? { path: string, holds: fun(value: any): boolean }[]
 
 ---@class nn.compile.Lowering
----@field guards nn.compile.Guards
+---@field guards nn.lowering.Guards
 ---@field stages nn.compile.Stage[]
 ---@field slots nn.compile.Slot[] the first is the input
 ---@field input nn.compile.Symbol
@@ -300,7 +300,7 @@ function Lowering.new(compiled, input, refuted)
     regions = 0,
   }, Lowering)
   self.input = self:take_apart(self:add_slot({ of_input = true }), input, 0)
-  self.guards:watch_items(compiled.modules, 0)
+  self.guards:watch_items(compiled.modules)
   self.output = self:lower(nil, compiled.modules[1], self.input)
   self:read(self.output)
   return self

@@ -22,7 +22,7 @@ function rules.find(module)
   return overrides.lookup(by_class, module, overrides.PASSES)
 end
 
----@param guards nn.compile.Guards
+---@param guards nn.lowering.Guards
 ---@param module table
 function rules.watch(guards, module)
   for _, name in ipairs(overrides.PASSES) do

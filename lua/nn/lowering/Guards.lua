@@ -8,24 +8,24 @@ local torch = require("torch")
 ---The items of a longer list are checked by an ordinary loop.
 local LONGEST_SPELT_OUT = 8
 
----@class nn.compile.Watch
+---@class nn.lowering.Watch
 ---@field expressions string[] over `object`, in Lua
 ---@field row any[] the object, and then the value of each expression
 ---@field has table<string, boolean>
 
----@class nn.compile.Guards
----@field watches table<table, nn.compile.Watch> by object
+---@class nn.lowering.Guards
+---@field watches table<table, nn.lowering.Watch> by object
 ---@field tests (fun(): boolean)[]
 ---@field groups? { holds: (fun(rows: any[][]): boolean), rows: any[][] }[] made on the first check
 local Guards = {}
 Guards.__index = Guards
 
----@return nn.compile.Guards
+---@return nn.lowering.Guards
 function Guards.new()
   return setmetatable({ watches = {}, tests = {} }, Guards)
 end
 
----@param self nn.compile.Guards
+---@param self nn.lowering.Guards
 ---@param object table
 ---@param expression string
 ---@param value any
@@ -119,7 +119,7 @@ end]]
 ---@type table<string, fun(rows: any[][]): boolean>
 local loops = {}
 
----@param entry nn.compile.Watch
+---@param entry nn.lowering.Watch
 ---@return fun(rows: any[][]): boolean
 local function loop_for(entry)
   local name = torch.type(entry.row[1]) .. ": " .. table.concat(entry.expressions, ", ")
@@ -133,7 +133,7 @@ local function loop_for(entry)
   return loops[name]
 end
 
----@param watches table<table, nn.compile.Watch>
+---@param watches table<table, nn.lowering.Watch>
 ---@return table[] groups
 local function grouped(watches)
   local groups, by_loop = {}, {}

@@ -1,0 +1,366 @@
+---The one form into which a model is lowered, for shapes, drawing, autograd, nn.compile and ONNX.
+---
+---Each container says what it computes in its `lower(graph, input)` method, by calling its modules
+---on this graph. The calls form a tree. Its inner calls are the scopes, and its leaves are the
+---nodes: layers, and opaque modules that do not lower. Values are the edges between the nodes.
+---
+---A reader chooses which calls are opened, and meets each node as it is added. If it evaluates the
+---node, the graph knows every table and size. If not, `lower` may guess them, and a reader that
+---runs the graph checks those guesses.
+local classes = require("torch.class")
+local layer_of = require("nn.lowering.layer")
+local overrides = require("nn.overrides")
+local torch = require("torch")
+
+---What `lower` takes and returns: the number of a value, or any nesting of tables of those.
+---@alias nn.GraphValue any
+
+---@alias nn.Lower fun(module: any, graph: nn.Graph, input: nn.GraphValue): nn.GraphValue?
+
+---@class nn.lowering.Value a tensor, or something that is not known to be a table
+---@field node? nn.lowering.Call that gives it; none for the input and for an item
+---@field whole? integer the table of which it is an item
+---@field key? any its key there
+---@field data? any what it holds, if the reader evaluates
+---@field is_tensor? boolean nil while that is unknown
+---@field items? table<any, integer> those that are read
+---@field length? integer that the table must have
+---@field guesses? { call: nn.lowering.Call, holds: fun(data: any): boolean }[]
+---@field [string] any what the reader notes
+
+---@class nn.lowering.Call
+---@field module? table
+---@field parent? nn.lowering.Call
+---@field index? integer among its parent's calls
+---@field calls? nn.lowering.Call[]
+---@field input? nn.GraphValue
+---@field output? nn.GraphValue
+---@field is_node? boolean
+---@field layer? string the name of a C layer that the parent adds, as Concat does its join
+---@field is_view? boolean such a layer only regroups or selects
+---@field checks_guess? boolean if such a layer fails, its parent has guessed wrong
+---@field label? string
+---@field dead? boolean the output does not depend on it, so backward leaves it out
+---@field length? integer of the list that its parent expects from it
+---@field context? fun(): string says where it is, in front of an error
+---@field [string] any what the reader notes
+
+---@class nn.lowering.Reader
+---@field lowering fun(call: nn.lowering.Call): nn.Lower? how to open a call; nil makes it a node
+---@field evaluate? fun(node: nn.lowering.Call, input: any): any computes a node's output
+---@field visit? fun(node: nn.lowering.Call): nn.GraphValue takes the place of `evaluate`
+---@field guards? nn.lowering.Guards records the fields that `lower` reads
+
+---@class nn.Graph
+---@field reader nn.lowering.Reader
+---@field is_static boolean it only describes a model, so timing, checks and devices do not matter
+---@field values nn.lowering.Value[]
+---@field calls nn.lowering.Call[] in the order in which they began
+---@field scope nn.lowering.Call the one that is open; it is nil outside `run`
+---@field has_guessed? boolean
+local Graph = {}
+Graph.__index = Graph
+
+local DEEPEST_NESTING = 100
+
+---@param reader nn.lowering.Reader
+---@param is_static? boolean
+---@return nn.Graph
+function Graph.new(reader, is_static)
+  local graph = { reader = reader, is_static = is_static or false, values = {}, calls = {} }
+  return setmetatable(graph, Graph)
+end
+
+---A module's `lower`, unless one of `methods` has been overridden since the class that defines it.
+---@param module table
+---@param methods string[]
+---@return nn.Lower?
+function Graph.lowering_of(module, methods)
+  if type(module.lower) ~= "function" then return nil end -- nn.RReLU has a number of that name.
+  local owner = module --[[@as table?]]
+  while owner and not rawget(owner, "lower") do
+    owner = classes.of(owner) or classes.parent(owner)
+  end
+  local holds = not owner or owner == module or not overrides.any(module, methods, owner)
+  return holds and module.lower or nil
+end
+
+-- Values
+
+---Whether data is a table that the graph looks into. Objects are values of their own.
+---@param data any
+---@return boolean
+function Graph.is_table(data)
+  return type(data) == "table" and getmetatable(data) == nil
+end
+
+---@param fields nn.lowering.Value
+---@return integer
+function Graph:add_value(fields)
+  self.values[#self.values + 1] = fields
+  return #self.values
+end
+
+---@param self nn.Graph
+---@param whole integer
+---@param key any
+---@return integer
+local function item_of(self, whole, key)
+  local value = self.values[whole]
+  value.items = value.items or {}
+  value.items[key] = value.items[key] or self:add_value({ whole = whole, key = key })
+  return value.items[key]
+end
+
+---Tells the graph what a value holds. A table becomes a table of values.
+---@param number integer
+---@param data any of which only the nesting is kept, unless the reader evaluates
+---@param depth? integer
+---@return nn.GraphValue
+function Graph:bind(number, data, depth)
+  local value = self.values[number]
+  value.is_tensor = torch.isTensor(data)
+  if self.reader.evaluate then value.data = data end
+  if not Graph.is_table(data) then return number end
+  if depth == DEEPEST_NESTING then
+    error(("tables may be nested %d deep, and not in a cycle"):format(depth), 0)
+  end
+  local items = {}
+  for key, item in pairs(data) do
+    items[key] = self:bind(item_of(self, number, key), item, (depth or 0) + 1)
+  end
+  return items
+end
+
+---What a value holds; nil unless the reader evaluates.
+---@param value nn.GraphValue
+---@return any
+function Graph:data(value)
+  if type(value) == "number" then return self.values[value].data end
+  local data = {}
+  for key, item in pairs(value) do
+    data[key] = self:data(item)
+  end
+  return data
+end
+
+---A wrong guess makes the guessing module opaque, so it may guess only until its first call.
+---@param self nn.Graph
+---@param value nn.lowering.Value
+---@param holds fun(data: any): boolean
+local function guess(self, value, holds)
+  if self.scope.calls[1] then return end
+  self.has_guessed, value.guesses = true, value.guesses or {}
+  table.insert(value.guesses, { call = self.scope, holds = holds })
+end
+
+---Whether a value is a tensor. If that is unknown, it is guessed to be one.
+---@param value nn.GraphValue
+---@return boolean
+function Graph:is_tensor(value)
+  local fields = self.values[value]
+  if not fields then return false end
+  if fields.is_tensor == nil then guess(self, fields, torch.isTensor) end
+  return fields.is_tensor ~= false
+end
+
+---An item of a table, or nil if it is known to be missing.
+---@param value nn.GraphValue
+---@param key any
+---@return nn.GraphValue?
+function Graph:item(value, key)
+  if type(value) == "table" then return value[key] end
+  if self.values[value].is_tensor ~= nil then return nil end
+  guess(self, self.values[value], function(data)
+    return Graph.is_table(data) and data[key] ~= nil
+  end)
+  return item_of(self, value, key)
+end
+
+---A new list of `count` items of a table, or nil if one is known to be missing.
+---@param value nn.GraphValue
+---@param count integer
+---@param first? integer 1 by default
+---@return nn.GraphValue[]?
+function Graph:items(value, count, first)
+  local items = {}
+  for i = 1, count do
+    items[i] = self:item(value, (first or 1) + i - 1)
+    if not items[i] then return nil end
+  end
+  return items
+end
+
+---The length of a list, or nil if the value is not known to be one.
+---@param value nn.GraphValue
+---@return integer?
+function Graph.length(_, value)
+  return type(value) == "table" and #value or nil
+end
+
+---Reads a field of something other than the container itself, and watches it for changes.
+---@param object table
+---@param key any
+---@return any
+function Graph:read(object, key)
+  if self.reader.guards then return self.reader.guards:read_deep(object, key) end
+  return object[key]
+end
+
+-- Calls
+
+---@param self nn.Graph
+---@param value any
+---@return boolean
+local function is_value(self, value)
+  if not Graph.is_table(value) then return self.values[value] ~= nil end
+  for _, item in pairs(value) do
+    if not is_value(self, item) then return false end
+  end
+  return true
+end
+
+---Raises an error under the name of the module that is being lowered.
+---@param format string
+---@param ... any
+function Graph:fail(format, ...)
+  error(("%s: %s"):format(self.scope.module.__typename, format:format(...)), 0)
+end
+
+---@param self nn.Graph
+---@param node nn.lowering.Call
+---@return nn.GraphValue
+local function add_node(self, node)
+  local reader = self.reader
+  node.is_node = true
+  if reader.visit then return reader.visit(node) end
+  if not reader.evaluate then return self:add_value({ node = node }) end
+  local data = reader.evaluate(node, self:data(node.input))
+  return self:bind(self:add_value({ node = node }), data)
+end
+
+---@param self nn.Graph
+---@param call nn.lowering.Call
+---@return nn.GraphValue? output nil if the module does not lower
+local function open(self, call)
+  local lower, guards = not call.layer and self.reader.lowering(call), self.reader.guards
+  if not lower then return nil end
+  local output
+  if guards then
+    output = guards:record(call.module, lower, self, call.input)
+  else
+    output = lower(call.module, self, call.input)
+  end
+  if (output ~= nil or call.calls[1]) and not is_value(self, output) then
+    self:fail("its lower method must return a value of the graph, but gave %s", torch.type(output))
+  end
+  return output
+end
+
+---Adds a call of a module, and returns its output.
+---@param module table
+---@param input nn.GraphValue
+---@param call? nn.lowering.Call with what the caller knows of it, such as its `label`
+---@return nn.GraphValue
+function Graph:call(module, input, call)
+  local parent = self.scope
+  if parent and not (type(module) == "table" and module.updateOutput) then
+    self:fail("graph:call expected a module, got %s", torch.type(module))
+  elseif parent and not is_value(self, input) then
+    self:fail("graph:call expected a value of the graph, got %s", torch.type(input))
+  end
+  call = call or {}
+  call.module, call.input, call.parent, call.calls = module, input, parent, {}
+  if parent then
+    call.index, call.dead = #parent.calls + 1, call.dead or parent.dead
+    parent.calls[call.index] = call
+  end
+  self.scope, self.calls[#self.calls + 1] = call, call
+  call.output = open(self, call) or add_node(self, call)
+  self.scope = parent
+  return call.output
+end
+
+---Adds a C layer that does part of a container's own work.
+---@param name string
+---@param settings table the fields that the layer reads
+---@param input nn.GraphValue
+---@param call? nn.lowering.Call
+---@return nn.GraphValue
+function Graph:layer(name, settings, input, call)
+  call = call or {}
+  call.layer = name
+  return self:call(layer_of(name, settings, self.scope.module.__typename), input, call)
+end
+
+---The slices of a tensor, on the guess that there are `count`. Each cut costs backward a pass over
+---what it was cut from, so the tensor is halved again and again.
+---@param whole nn.GraphValue
+---@param count integer
+---@param dimension integer
+---@param nInputDims? integer
+---@return nn.GraphValue[]
+function Graph:slices(whole, count, dimension, nInputDims)
+  local slices, half = {}, math.ceil(count / 2)
+  self.has_guessed = true
+  for index = 1, count, half do
+    local length = math.min(half, count + 1 - index)
+    local settings = { total = count, index = index, length = length }
+    settings.dimension, settings.nInputDims = dimension, nInputDims
+    local part = self:layer("Slices", settings, whole, { is_view = true, checks_guess = true })
+    local inner = length == 1 and { part } or self:slices(part, length, dimension, nInputDims)
+    table.move(inner, 1, length, index, slices)
+  end
+  return slices
+end
+
+-- Places
+
+---The position of a call's module in its parent's `modules`, if it is there.
+---@param call nn.lowering.Call
+---@return integer?
+function Graph.place(call)
+  local parent = call.parent
+  local modules = parent and parent.module.modules
+  if not (parent and modules) then return nil end
+  if modules[call.index] == call.module then return call.index end
+  if not parent.places then
+    parent.places = {}
+    for place, module in ipairs(modules) do
+      parent.places[module] = place
+    end
+  end
+  return parent.places[call.module]
+end
+
+---The places that lead from the model to a call, as "2.1".
+---@param call nn.lowering.Call
+---@return string
+function Graph.path(call)
+  local outer, place = call.parent and Graph.path(call.parent) or "", Graph.place(call)
+  return place and (outer == "" and "" or outer .. ".") .. place or outer
+end
+
+---Lowers a whole model. An error comes back with the places that lead to it in front.
+---@param model table
+---@param input nn.GraphValue
+---@return nn.GraphValue
+function Graph:run(model, input)
+  local outer = self.scope
+  local ok, result = pcall(self.call, self, model, input)
+  if ok then return result end
+  local call = self.scope
+  while type(result) == "string" and call ~= outer and call.parent ~= outer do
+    local place, parent = Graph.place(call), assert(call.parent)
+    if call.context then
+      result = call.context() .. result
+    elseif place then
+      result = ("In %d module of %s:\n%s"):format(place, parent.module.__typename, result)
+    end
+    call = parent
+  end
+  self.scope = outer
+  error(result, 0)
+end
+
+return Graph
