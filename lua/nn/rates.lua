@@ -9,7 +9,7 @@ local rates = {}
 ---@field first integer
 ---@field last integer
 ---@field factor number the product of the nn.LearningRateFactors around their module
----@field idle? torch.Tensor their gradient, if their module adds nothing to it
+---@field idle? torch.Tensor their gradient, in a span of factor 1 whose module adds nothing to it
 
 ---@class nn.FlatRecord one call of `getParameters`
 ---@field first integer where the vector starts in its storage
@@ -105,9 +105,14 @@ end
 ---@param roots nn.Module[]
 ---@param address number
 ---@return nn.RateSpan[] uses counted from the start of the storage
----@return nn.RateSpan[] padding_rows likewise
+---@return nn.RateSpan[] idle_spans likewise
 local function list_uses(roots, address)
-  local uses, last_use, rows = {}, {}, {}
+  local uses, last_use, idle_spans = {}, {}, {}
+  local function add(list, weight, factor, gradient)
+    local storage, first, last = locate(weight)
+    if storage ~= address then return end
+    table.insert(list, { first = first, last = last, factor = factor, idle = gradient })
+  end
   local function visit(module, factor, idle)
     factor, idle = factor * own_factor(module), idle or is_idle(module)
     local earlier = #uses
@@ -115,27 +120,21 @@ local function list_uses(roots, address)
       visit(child, factor, idle)
     end
     local row = padding_row(module)
-    if row and locate(module.weight) == address then
-      local _, first, last = locate(module.weight[row])
-      table.insert(rows, { first = first, last = last, factor = 1, idle = module.gradWeight[row] })
-    end
+    if row then add(idle_spans, module.weight[row], 1, module.gradWeight[row]) end
     if not module.parameters then return end
     local weights, gradients = module:parameters()
     for i, weight in ipairs(weights or {}) do
       if (last_use[weight] or 0) <= earlier then -- no child has listed it
-        local storage, first, last = locate(weight)
-        if storage == address then
-          local gradient = idle and factor ~= 0 and gradients[i] or nil
-          table.insert(uses, { first = first, last = last, factor = factor, idle = gradient })
-          last_use[weight] = #uses
-        end
+        add(uses, weight, factor)
+        if idle and gradients[i] then add(idle_spans, weight, 1, gradients[i]) end
+        last_use[weight] = #uses
       end
     end
   end
   for _, root in ipairs(roots) do
     visit(root, 1, false)
   end
-  return uses, rows
+  return uses, idle_spans
 end
 
 ---Joins the uses of shared parameters. If they differ in their factor, the gradient is a sum that
@@ -150,7 +149,7 @@ local function join_shared(uses)
   for _, use in ipairs(uses) do
     local span = spans[#spans]
     if span and use.first <= span.last then
-      span.last, span.idle = math.max(span.last, use.last), span.idle or use.idle
+      span.last = math.max(span.last, use.last)
       if use.factor ~= span.factor then span.factor = 1 end
     else
       spans[#spans + 1] = use
@@ -188,9 +187,9 @@ function rates.spans(vector)
   local address, first, last = locate(vector)
   local roots = address and records_of[address] and marked_roots(records_of[address], first, last)
   if not (address and roots and vector:dim() == 1 and vector:isContiguous()) then return nil end
-  local spans, uses, padding_rows = {}, list_uses(roots, address)
+  local spans, uses, idle_spans = {}, list_uses(roots, address)
   local found = join_shared(uses)
-  table.move(padding_rows, 1, #padding_rows, #found + 1, found)
+  table.move(idle_spans, 1, #idle_spans, #found + 1, found)
   for _, span in ipairs(found) do
     span.first = math.max(span.first, first) - first + 1
     span.last = math.min(span.last, last) - first + 1

@@ -58,7 +58,7 @@ end
 function Scaling:commit()
   self:apply(self.x)
   for _, part in ipairs(self.parts) do
-    if part.factor ~= 0 then part.start:copy(slice(self.x, part)) end
+    if part.factor ~= 0 and part.factor ~= 1 then part.start:copy(slice(self.x, part)) end
   end
 end
 
