@@ -24,6 +24,11 @@ function JustElement:updateGradInput(_, gradOutput)
   return self.gradInput
 end
 
+---@type nn.Lower
+function JustElement.lower(_, graph, input)
+  return graph:length(input) == 1 and input[1] or nil
+end
+
 ---Puts its input in a table.
 ---@class nngraph.JustTable: nn.Module
 local JustTable = torch.class("nngraph.JustTable", "nn.Module")
@@ -41,6 +46,11 @@ end
 function JustTable:updateGradInput(_, gradOutput)
   self.gradInput = gradOutput[1]
   return self.gradInput
+end
+
+---@type nn.Lower
+function JustTable.lower(_, _, input)
+  return { input }
 end
 
 ---Takes {prediction, target} and gives the loss as a tensor of one element. The gradient of the

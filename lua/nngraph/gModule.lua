@@ -6,6 +6,7 @@ local check = require("nngraph.check")
 local describe = require("nn.describe")
 local drawing = require("nn.graph.drawing")
 local failure = require("nngraph.failure")
+local lower_wiring = require("nn.lowering.wiring")
 local nn = require("nn")
 local nngraph = require("nngraph.package")
 local one_pass = require("nn.one_pass")
@@ -136,6 +137,19 @@ drawing.register("nn.gModule", function(self)
   local input = plans[self] and plans[self]:input()
   return { wiring = wire(self), modules = modules, labels = labels, input = input }
 end)
+
+---@param graph nn.Graph
+---@param input nn.GraphValue
+---@return nn.GraphValue?
+function gModule:lower(graph, input)
+  if self.verbose and not graph.is_static then return nil end
+  local modules, labels = {}, {}
+  for number, node in ipairs(self.forwardnodes) do
+    modules[number] = node.data.module and graph:read(node.data, "module")
+    labels[number] = label_of(node.data)
+  end
+  return lower_wiring(graph, input, wire(self), modules, labels)
+end
 
 -- What scripts see of a run
 

@@ -300,7 +300,7 @@ function Lowering.new(compiled, input, refuted)
     regions = 0,
   }, Lowering)
   self.input = self:take_apart(self:add_slot({ of_input = true }), input, 0)
-  self.guards:watch_items(compiled.modules, 0)
+  self.guards:watch_items(compiled.modules)
   self.output = self:lower(nil, compiled.modules[1], self.input)
   self:read(self.output)
   return self

@@ -5,7 +5,7 @@ local tables = require("nn.compile.tables")
 local torch = require("torch")
 
 rules.register("nn.Sequential", function(to, container, value)
-  for i, module in ipairs(to.guards:read_list(container, "modules")) do
+  for i, module in ipairs(to.guards:read_deep(container, "modules")) do
     value = to:lower(i, module, value)
   end
   return value
@@ -13,7 +13,7 @@ end)
 
 ---@type nn.compile.Rule
 local function lower_decorated(to, decorator, input)
-  return to:lower(1, to.guards:read_list(decorator, "modules")[1], input)
+  return to:lower(1, to.guards:read_deep(decorator, "modules")[1], input)
 end
 
 rules.register("nn.Decorator", lower_decorated)
@@ -34,14 +34,14 @@ end
 
 for name, layer in pairs({ ["nn.Concat"] = "JoinTable", ["nn.DepthConcat"] = "DepthJoin" }) do
   rules.register(name, function(to, container, input)
-    if not to.guards:read_list(container, "modules")[1] then return nil end
+    if not to.guards:read_deep(container, "modules")[1] then return nil end
     local settings = { dimension = to.guards:read(container, "dimension") }
     return finish(to, layer, container, settings, tables.fan_out(to, container, input))
   end)
 end
 
 rules.register("nn.Parallel", function(to, container, input)
-  local modules = to.guards:read_list(container, "modules")
+  local modules = to.guards:read_deep(container, "modules")
   if not (modules[1] and to:assume_tensor(input)) then return nil end
   local along = { dimension = to.guards:read(container, "inputDimension") }
   local slices = tables.slice(to, container, along, input, #modules)

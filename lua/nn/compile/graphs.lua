@@ -32,7 +32,7 @@ local function lower_graph(to, container, input)
   local outline, order = drawing.outline(container)
   local wiring, symbols, dead = outline.wiring, {}, to.dead
   local live, places = find_live(wiring, order), {}
-  for i, module in ipairs(to.guards:read_list(container, "modules")) do
+  for i, module in ipairs(to.guards:read_deep(container, "modules")) do
     places[module] = i
   end
   for _, node in ipairs(wiring.nodes) do
@@ -66,7 +66,7 @@ local function lower_graph(to, container, input)
 end
 
 rules.register("nn.DAG", function(to, dag, input)
-  to.guards:read_list(dag, "predecessors", 1)
+  to.guards:read_deep(dag, "predecessors")
   to.guards:read(dag, "inputs")
   to.guards:read(dag, "outputs")
   return lower_graph(to, dag, input)

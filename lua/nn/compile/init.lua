@@ -3,6 +3,7 @@ local Lowering = require("nn.compile.Lowering")
 local Runner = require("nn.compile.Runner")
 local check = require("nn.check")
 local define = require("nn.define")
+local lower_wrapper = require("nn.lowering.wrapper")
 local nn = require("nn.package")
 local one_pass = require("nn.one_pass")
 local parameters = require("nn.parameters")
@@ -20,6 +21,8 @@ local OPTIONS = { gradInput = true, recompute = true, opaque = true, bf16 = true
 ---Runs its one module from a plan. `nn.compile` makes one.
 ---@class nn.Compiled: nn.Container
 local Compiled, parent = define("nn.Compiled", "nn.Container")
+
+Compiled.lower = lower_wrapper
 
 ---@class nn.compile.State
 ---@field runners nn.compile.Runner[] the latest first

@@ -38,7 +38,7 @@ function layers.emit(to, layer, module, input)
     to.guards:read(module, field)
   end
   for _, field in ipairs(lists) do
-    to.guards:read_list(module, field, 1)
+    to.guards:read_deep(module, field)
   end
   return to:emit({
     add = add,

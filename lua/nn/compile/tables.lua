@@ -20,7 +20,7 @@ end
 ---@type nn.compile.Rule
 function tables.fan_out(to, container, input)
   local outputs = {}
-  for i, module in ipairs(to.guards:read_list(container, "modules")) do
+  for i, module in ipairs(to.guards:read_deep(container, "modules")) do
     outputs[i] = to:lower(i, module, input)
   end
   return outputs
@@ -43,7 +43,7 @@ function tables.item_by_item(to, modules, count, input)
 end
 
 rules.register("nn.ParallelTable", function(to, container, input)
-  local modules = to.guards:read_list(container, "modules")
+  local modules = to.guards:read_deep(container, "modules")
   local items = to:assume_items(input, positions(1, #modules))
   return items and tables.item_by_item(to, modules, #modules, items)
 end)
@@ -51,7 +51,7 @@ end)
 rules.register("nn.MapTable", function(to, container, input)
   if type(input) ~= "table" or not to.guards:read(container, "module") then return nil end
   if #container.modules < #input then container:resize(#input) end
-  return tables.item_by_item(to, to.guards:read_list(container, "modules"), #input, input)
+  return tables.item_by_item(to, to.guards:read_deep(container, "modules"), #input, input)
 end)
 
 ---The slices of a tensor, on the guess that there are `count`. Each cut costs backward a pass over

@@ -56,6 +56,20 @@ function branches.define_backward(class, routing)
   end
 end
 
+---Lowers each module on the whole input or, if there are `items`, on its own one.
+---@param graph nn.Graph
+---@param modules nn.Module[]
+---@param input nn.GraphValue
+---@param items? nn.GraphValue[]
+---@return nn.GraphValue[]
+function branches.lower(graph, modules, input, items)
+  local outputs = {}
+  for i = 1, #(items or modules) do
+    outputs[i] = graph:call(modules[i], items and items[i] or input)
+  end
+  return outputs
+end
+
 ---The printed form, a tree.
 ---@param container nn.Container
 ---@return string

@@ -1,6 +1,7 @@
 ---Containers of one module that change how it is called.
 local check = require("nn.check")
 local define = require("nn.define")
+local lower_wrapper = require("nn.lowering.wrapper")
 local parameters = require("nn.parameters")
 local torch = require("torch")
 local values = require("nn.values")
@@ -46,6 +47,13 @@ define_accumulation(Decorator, function(_, input, gradOutput)
   return input, gradOutput
 end)
 
+---@param graph nn.Graph
+---@param input nn.GraphValue
+---@return nn.GraphValue
+function Decorator:lower(graph, input)
+  return graph:call(self.modules[1], input)
+end
+
 ---@return string
 function Decorator:__tostring__()
   return ("%s @ %s"):format(torch.type(self), tostring(self.modules[1]))
@@ -60,7 +68,7 @@ function Decorator.decorate(class)
     end
   end
   class.rethrowErrors = class.rethrowErrors or Decorator.rethrowErrors
-  class.__tostring__ = Decorator.__tostring__
+  class.lower, class.__tostring__ = Decorator.lower, Decorator.__tostring__
 end
 
 ---Lets a module take an input with extra leading dimensions, by folding them into its first.
@@ -121,6 +129,18 @@ function Bottle:updateGradInput(input, gradOutput)
 end
 
 define_accumulation(Bottle, fold_both)
+
+---@param graph nn.Graph
+---@param input nn.GraphValue
+---@return nn.GraphValue?
+function Bottle:lower(graph, input)
+  if not graph:is_tensor(input) then return nil end
+  local function regroup(layer, operand)
+    local settings = { nInputDim = self.nInputDim, nOutputDim = self.nOutputDim }
+    return graph:layer(layer, settings, operand, { is_view = true })
+  end
+  return regroup("Unbottle", { graph:call(self.modules[1], regroup("Bottle", input)), input })
+end
 
 ---Keeps a module in its own tensor type when the model around it is converted.
 ---@class nn.DontCast: nn.Decorator
@@ -195,6 +215,8 @@ end
 ---@class nn.NaN: nn.Decorator
 local NaN = define("nn.NaN", "nn.Decorator")
 
+NaN.lower = lower_wrapper
+
 local last_id = 0
 
 ---@return integer
@@ -263,6 +285,8 @@ end
 ---Prints how long a module's forward and backward passes take.
 ---@class nn.Profile: nn.Decorator
 local Profile = define("nn.Profile", "nn.Decorator")
+
+Profile.lower = lower_wrapper
 
 ---@param module nn.Module
 ---@param print_interval? integer passes between reports; 100 by default

@@ -136,6 +136,15 @@ branches.define_backward(Concat, {
   end,
 })
 
+---@param graph nn.Graph
+---@param input nn.GraphValue
+---@return nn.GraphValue?
+function Concat:lower(graph, input)
+  if not self.modules[1] then return nil end
+  local parts = branches.lower(graph, self.modules, input)
+  return graph:layer("JoinTable", { dimension = self.dimension }, parts)
+end
+
 Concat.__tostring__ = branches.describe
 
 ---Like Concat, but an output that is smaller in another dimension is centred and padded with zeros.
@@ -148,6 +157,15 @@ function DepthConcat:updateOutput(input)
   run_modules(self, input)
   self.outputSize = join(self, self.dimension, #self.modules, true):size()
   return self.output
+end
+
+---@param graph nn.Graph
+---@param input nn.GraphValue
+---@return nn.GraphValue?
+function DepthConcat:lower(graph, input)
+  if not self.modules[1] then return nil end
+  local parts = branches.lower(graph, self.modules, input)
+  return graph:layer("DepthJoin", { dimension = self.dimension }, parts)
 end
 
 ---Applies its i-th module to the i-th slice of the input, and joins their outputs. Modules beyond
@@ -212,5 +230,17 @@ branches.define_backward(Parallel, {
     if gradient then slice(self, self.gradInput, i):copy(gradient) end
   end,
 })
+
+---@param graph nn.Graph
+---@param input nn.GraphValue
+---@return nn.GraphValue?
+function Parallel:lower(graph, input)
+  if not (self.modules[1] and graph:is_tensor(input)) then return nil end
+  local tensor = graph:data(input)
+  local count = tensor and slice_count(self, tensor) or #self.modules
+  local slices = graph:slices(input, count, self.inputDimension)
+  local parts = branches.lower(graph, self.modules, input, slices)
+  return graph:layer("JoinTable", { dimension = self.outputDimension }, parts)
+end
 
 Parallel.__tostring__ = branches.describe

@@ -141,6 +141,17 @@ function Sequential:accUpdateGradParameters(input, gradOutput, lr)
   run_backward(self, "accUpdateGradParameters", false, input, gradOutput, lr)
 end
 
+---Describes this container to shapes, drawing, autograd, nn.compile and ONNX.
+---@param graph nn.Graph
+---@param input nn.GraphValue
+---@return nn.GraphValue
+function Sequential:lower(graph, input)
+  for _, module in ipairs(self.modules) do
+    input = graph:call(module, input)
+  end
+  return input
+end
+
 ---The placeholders stay out of files.
 ---@param file any
 function Sequential:write(file)

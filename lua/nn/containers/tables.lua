@@ -48,6 +48,13 @@ branches.define_backward(ConcatTable, {
   end,
 })
 
+---@param graph nn.Graph
+---@param input nn.GraphValue
+---@return nn.GraphValue
+function ConcatTable:lower(graph, input)
+  return branches.lower(graph, self.modules, input)
+end
+
 ConcatTable.__tostring__ = branches.describe
 
 ---The routing of a container whose i-th module takes the i-th item.
@@ -95,6 +102,14 @@ function ParallelTable:updateOutput(input)
 end
 
 branches.define_backward(ParallelTable, item_by_item(module_count))
+
+---@param graph nn.Graph
+---@param input nn.GraphValue
+---@return nn.GraphValue?
+function ParallelTable:lower(graph, input)
+  local items = graph:items(input, #self.modules)
+  return items and branches.lower(graph, self.modules, input, items)
+end
 
 ParallelTable.__tostring__ = branches.describe
 
@@ -155,6 +170,16 @@ function MapTable:updateOutput(input)
 end
 
 branches.define_backward(MapTable, item_by_item(item_count))
+
+---A drawing that knows no input shows the clones that there are.
+---@param graph nn.Graph
+---@param input nn.GraphValue
+---@return nn.GraphValue?
+function MapTable:lower(graph, input)
+  local count = graph:length(input) or graph.is_static and #self.modules
+  local items = count and self.module and graph:items(input, grow(self, count))
+  return items and branches.lower(graph, self.modules, input, items) or nil
+end
 
 ---Drops the clones too, unless they have parameters of their own.
 ---@return nn.MapTable self

@@ -1,5 +1,6 @@
 local check = require("nn.check")
 local define = require("nn.define")
+local lower_wrapper = require("nn.lowering.wrapper")
 local placing = require("nn.devices.placing")
 
 ---Keeps a module on one GPU and runs it there, fetching its operands from whichever GPUs hold them.
@@ -7,6 +8,8 @@ local placing = require("nn.devices.placing")
 ---@field device integer
 ---@field outdevice integer
 local GPU, parent = define("nn.GPU", "nn.Container")
+
+GPU.lower = lower_wrapper
 
 ---The copies that each module has made between GPUs, by what they are copies of.
 ---@type table<nn.GPU, table<string, any>>

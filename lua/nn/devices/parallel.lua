@@ -1,6 +1,7 @@
 local Replicas = require("nn.devices.replicas")
 local check = require("nn.check")
 local define = require("nn.define")
+local lower_wrapper = require("nn.lowering.wrapper")
 local placing = require("nn.devices.placing")
 local torch = require("torch")
 
@@ -10,6 +11,8 @@ local torch = require("torch")
 ---@field dimension integer
 ---@field gpuAssignments integer[]
 local Parallel, parent = define("nn.DataParallelTable", "nn.Container")
+
+Parallel.lower = lower_wrapper
 Parallel.__version = 3
 
 -- Torch7's files hold one of these, of which nothing is kept.

@@ -3,6 +3,7 @@ local Plan = require("nn.graph.Plan")
 local Wiring = require("nn.graph.Wiring")
 local describe = require("nn.describe")
 local drawing = require("nn.graph.drawing")
+local lower_wiring = require("nn.lowering.wiring")
 local one_pass = require("nn.one_pass")
 local parameters = require("nn.parameters")
 local protect = require("nn.containers.protect")
@@ -261,6 +262,13 @@ end
 local function plan_of(self)
   plans[self] = plans[self] or Plan.new(self, wire(self), name)
   return plans[self]
+end
+
+---@param graph nn.Graph
+---@param input nn.GraphValue
+---@return nn.GraphValue
+function DAG:lower(graph, input)
+  return lower_wiring(graph, input, wire(self), self.modules, self.labels)
 end
 
 -- Running

@@ -24,6 +24,11 @@ function Identity:updateGradInput(_, gradOutput)
   return gradOutput
 end
 
+---@type nn.Lower
+function Identity.lower(_, _, input)
+  return input
+end
+
 ---Outputs its input, and stops the gradient.
 ---@class nn.ZeroGrad: nn.Module
 local ZeroGrad = define("nn.ZeroGrad", "nn.Module")

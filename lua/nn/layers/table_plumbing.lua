@@ -99,6 +99,15 @@ function SelectTable:updateGradInput(input, gradOutput)
   return self.gradInput
 end
 
+---@param graph nn.Graph
+---@param input nn.GraphValue
+---@return nn.GraphValue?
+function SelectTable:lower(graph, input)
+  local key = self.index
+  if type(key) ~= "number" or key >= 0 then return graph:item(input, key) end
+  return graph:length(input) and input[#input + key + 1]
+end
+
 ---@return string
 function SelectTable:__tostring__()
   return ("%s(%s)"):format(torch.type(self), self.index)
@@ -136,6 +145,13 @@ function NarrowTable:updateGradInput(input, gradOutput)
   end
   self.gradInput = gradients
   return gradients
+end
+
+---@param graph nn.Graph
+---@param input nn.GraphValue
+---@return nn.GraphValue?
+function NarrowTable:lower(graph, input)
+  return graph:items(input, self.length, self.offset)
 end
 
 ---The tensors of nested lists as one list, depth first.
@@ -185,6 +201,16 @@ function FlattenTable:updateGradInput(input, gradOutput)
   return self.gradInput
 end
 
+---Not while an item may yet turn out to be a table.
+---@type nn.Lower
+function FlattenTable.lower(_, graph, input)
+  local leaves, is_known = {}, graph:length(input) ~= nil
+  values.map_lists(input, function(leaf)
+    leaves[#leaves + 1], is_known = leaf, is_known and graph.values[leaf].is_tensor ~= nil
+  end)
+  return is_known and leaves or nil
+end
+
 ---From `{{a1, a2}, {b1, b2}}` makes `{{a1, b1}, {a2, b2}}`, for any number of lists.
 ---@class nn.ZipTable: nn.Module
 local ZipTable = define_plumbing("nn.ZipTable")
@@ -219,6 +245,16 @@ function ZipTable:updateGradInput(_, gradOutput)
   return self.gradInput
 end
 
+---Only for lists that are known to have one length.
+---@type nn.Lower
+function ZipTable:lower(graph, input)
+  if not graph:length(input) then return nil end
+  for _, list in ipairs(input) do
+    if not graph:length(list) or #list ~= #input[1] then return nil end
+  end
+  return zip(self, input, "the input")
+end
+
 ---From `{x, {a, b, ...}}` makes `{{x, a}, {x, b}, ...}`.
 ---@class nn.ZipTableOneToMany: nn.Module
 local ZipTableOneToMany = define_plumbing("nn.ZipTableOneToMany")
@@ -244,4 +280,14 @@ function ZipTableOneToMany:updateGradInput(input, gradOutput)
   end
   self.gradInput = { sum, rest }
   return self.gradInput
+end
+
+---@type nn.Lower
+function ZipTableOneToMany.lower(_, graph, input)
+  if not (graph:length(input) and graph:length(input[2])) then return nil end
+  local output = {}
+  for i, item in ipairs(input[2]) do
+    output[i] = { input[1], item }
+  end
+  return output
 end

@@ -1,4 +1,4 @@
----What a lowering has read of the modules. It stands while all of that is unchanged.
+---The fields that lowering has read of a model. A compiled graph stands while they are unchanged.
 ---
 ---Every forward pass checks this, so objects of one class that had the same fields read form a
 ---group, with a loop that is generated for it. LuaJIT looks up a key that is written in the source
@@ -7,6 +7,9 @@ local torch = require("torch")
 
 ---The items of a longer list are checked by an ordinary loop.
 local LONGEST_SPELT_OUT = 8
+
+---How many levels of tables within a field are watched.
+local LEVELS = 4
 
 ---@class nn.lowering.Watch
 ---@field expressions string[] over `object`, in Lua
@@ -48,7 +51,7 @@ function Guards:read(object, key)
     watch(self, object, "getmetatable(object)", class)
     object = class.__index
   end
-  watch(self, object, "object." .. key, value)
+  watch(self, object, ("object[%q]"):format(key), value)
   return value
 end
 
@@ -62,10 +65,27 @@ function Guards:read_presence(object, key)
   return not lacks
 end
 
+---@param items table
+---@return fun(): boolean
+local function table_unchanged(items)
+  local copy, count = {}, 0
+  for key, item in pairs(items) do
+    copy[key], count = item, count + 1
+  end
+  return function()
+    local left = count
+    for key, item in pairs(items) do
+      if not rawequal(copy[key], item) then return false end
+      left = left - 1
+    end
+    return left == 0
+  end
+end
+
 ---@param list any a table or a storage
 ---@param items any[] a copy
 ---@return fun(): boolean
-local function unchanged(list, items)
+local function list_unchanged(list, items)
   return function()
     if #list ~= #items then return false end
     for i = 1, #items do
@@ -75,33 +95,74 @@ local function unchanged(list, items)
   end
 end
 
----Watches the items of a list or a storage.
----@param list any
----@param levels integer of lists within the list
-function Guards:watch_items(list, levels)
-  if torch.isStorage(list) then table.insert(self.tests, unchanged(list, list:totable())) end
-  if type(list) ~= "table" then return end
-  if #list > LONGEST_SPELT_OUT then
-    table.insert(self.tests, unchanged(list, table.move(list, 1, #list, 1, {})))
+---@param items table
+---@return boolean
+local function is_list(items)
+  for key in pairs(items) do
+    if type(key) ~= "number" or key < 1 or key > #items then return false end
+  end
+  return true
+end
+
+---Watches the items of a storage or a plain table, and of those within it.
+---@param items any
+---@param levels? integer
+function Guards:watch_items(items, levels)
+  levels = levels or LEVELS
+  if torch.isStorage(items) then
+    table.insert(self.tests, list_unchanged(items, items:totable()))
+  end
+  if type(items) ~= "table" or getmetatable(items) or levels == 0 then return end
+  if not (items[1] and is_list(items)) then
+    table.insert(self.tests, table_unchanged(items))
+  elseif #items > LONGEST_SPELT_OUT then
+    table.insert(self.tests, list_unchanged(items, table.move(items, 1, #items, 1, {})))
   else
-    for i = 1, #list + 1 do
-      watch(self, list, ("object[%d]"):format(i), list[i])
+    for i = 1, #items + 1 do
+      watch(self, items, ("object[%d]"):format(i), items[i])
     end
   end
-  for i = 1, levels > 0 and #list or 0 do
-    self:watch_items(list[i], levels - 1)
+  for _, item in pairs(items) do
+    self:watch_items(item, levels - 1)
   end
 end
 
----Reads a field that holds a list or a storage, and watches its items too.
+---Reads a field, and watches its items too.
 ---@param object table
----@param key string a name
----@param levels? integer of lists within the list
+---@param key any
 ---@return any
-function Guards:read_list(object, key, levels)
-  local list = self:read(object, key)
-  self:watch_items(list, levels or 0)
-  return list
+function Guards:read_deep(object, key)
+  local value = object[key]
+  if type(key) == "string" then
+    self:read(object, key)
+  else
+    table.insert(self.tests, function()
+      return rawequal(object[key], value)
+    end)
+  end
+  self:watch_items(value)
+  return value
+end
+
+---Calls a method on a proxy of `object`, and watches each field that it reads. The method may still
+---change them, so their values are taken once it has returned.
+---@param object table
+---@param method function
+---@param ... any
+---@return any
+function Guards:record(object, method, ...)
+  local keys, seen = { "lower" }, {}
+  local function index(_, key)
+    if not seen[key] then
+      keys[#keys + 1], seen[key] = key, true
+    end
+    return object[key]
+  end
+  local result = method(setmetatable({}, { __index = index, __newindex = object }), ...)
+  for _, key in ipairs(keys) do
+    self:read_deep(object, key)
+  end
+  return result
 end
 
 local LOOP = [[

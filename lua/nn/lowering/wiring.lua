@@ -38,14 +38,11 @@ end
 ---@param labels table<integer, string?>
 ---@return nn.GraphValue
 return function(graph, input, wiring, modules, labels)
-  local container, values, calls = graph.scope.module, {}, {}
+  local scope, values, calls = graph.scope, {}, {}
 
   local function name(number)
-    local call = { parent = graph.scope, module = modules[number], index = number }
-    while call.parent.module ~= container do
-      call.parent = call.parent.parent
-    end
-    return describe.module(graph.place(call) or number, modules[number], labels[number])
+    local place = graph.place({ parent = scope, module = modules[number], index = number })
+    return describe.module(place or number, modules[number], labels[number])
   end
 
   ---@param at integer
@@ -57,14 +54,14 @@ return function(graph, input, wiring, modules, labels)
     end
     local given = graph.reader.evaluate and describe.value(graph:data(calls[at].input))
     return ("%s: in %s%s%s: "):format(
-      container.__typename,
+      scope.module.__typename,
       name(node.module),
       given and ", given input " .. given or "",
       given and sources[1] and " from " .. table.concat(sources, " and ") or ""
     )
   end
 
-  local plan = Plan.new(container, wiring, function(_, number)
+  local plan = Plan.new(scope.module, wiring, function(_, number)
     return name(number)
   end)
   local order = assert(native.sort(plan.graph))
