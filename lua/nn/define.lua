@@ -14,8 +14,11 @@ local function define(name, parent_name, layer)
   local class, parent = torch.class(name, parent_name)
   if not layer then return class, parent end
 
-  local methods, buffers = native.methods(layer)
-  class.__layer = layer
+  local methods, buffers, is_stateless = native.methods(layer)
+  class.__layer, class.__stateless, class.__buffers = layer, is_stateless, {}
+  for _, buffer in ipairs(buffers) do
+    class.__buffers[buffer] = true
+  end
   for key, method in pairs(methods) do
     class[key] = method
   end

@@ -1,5 +1,6 @@
 local define = require("nn.define")
 local parameters = require("nn.parameters")
+local passes = require("nn.passes")
 local rates = require("nn.rates")
 local stored = require("nn.stored")
 local substitute = require("nn.substitute")
@@ -45,15 +46,17 @@ function Module:accGradParameters(_input, _gradOutput, _scale) end
 ---@param input nn.Value
 ---@return nn.Value
 function Module:forward(input)
-  return self:updateOutput(input)
+  return passes.forward(self, self.updateOutput, input)
 end
 
----Accumulates the parameters' gradients, and returns the gradient of the last forward's input.
+---Accumulates the parameters' gradients, and returns the gradient of `input`. If the last forward
+---had another input, it is run again.
 ---@param input nn.Value
 ---@param gradOutput nn.Value
 ---@param scale? number
 ---@return nn.Value
 function Module:backward(input, gradOutput, scale)
+  passes.prepare_backward(self, input)
   self:updateGradInput(input, gradOutput)
   self:accGradParameters(input, gradOutput, scale or 1)
   return self.gradInput
@@ -65,9 +68,17 @@ end
 ---@param lr number
 ---@return nn.Value
 function Module:backwardUpdate(input, gradOutput, lr)
+  passes.prepare_backward(self, input)
   self:updateGradInput(input, gradOutput)
   self:accUpdateGradParameters(input, gradOutput, lr)
   return self.gradInput
+end
+
+---Whether a second forward pass on one input gives the same results, and changes no state but
+---running statistics. A container answers for itself alone.
+---@return boolean
+function Module:_isRepeatable()
+  return true
 end
 
 ---Runs forward, and backward too if there is a gradient.
@@ -224,6 +235,7 @@ end
 ---Drops the results and buffers of the last pass, as one does before saving.
 ---@return nn.Module self
 function Module:clearState()
+  passes.clear(self)
   return utils.clear(self, "output", "gradInput")
 end
 

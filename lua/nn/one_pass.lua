@@ -1,5 +1,6 @@
 local nn = require("nn.package")
 local overrides = require("nn.overrides")
+local passes = require("nn.passes")
 
 local HALVES = { "updateGradInput", "accGradParameters" }
 
@@ -9,6 +10,7 @@ local HALVES = { "updateGradInput", "accGradParameters" }
 ---@param fused fun(module: any, input: any, gradOutput: any, scale: number): any
 return function(class, fused)
   function class:backward(input, gradOutput, scale)
+    passes.prepare_backward(self, input)
     local pass = overrides.any(self, HALVES, class) and nn.Module.backward or fused
     return pass(self, input, gradOutput, scale or 1)
   end

@@ -10,6 +10,7 @@ local lower_wiring = require("nn.lowering.wiring")
 local nn = require("nn")
 local nngraph = require("nngraph.package")
 local one_pass = require("nn.one_pass")
+local passes = require("nn.passes")
 local protect = require("nn.containers.protect")
 local torch = require("torch")
 
@@ -178,6 +179,39 @@ local function input_count(self)
   return self.nInputs or #self.innode.children
 end
 
+---For a gModule that runs replicas, `forwardnodes` with nodes for those in their places.
+---@type table<nn.gModule, nngraph.Node[]?>
+local substituted = setmetatable({}, { __mode = "k" })
+
+---A list that each claim fills anew, so that a warm pass allocates nothing.
+local listed = setmetatable({}, { __mode = "v" })
+
+---Claims the modules of the nodes, which scripts replace at any time.
+---@param self nn.gModule
+local function claim(self)
+  local count = 0
+  for _, node in ipairs(self.forwardnodes) do
+    if node.data.module then
+      count = count + 1
+      listed[count] = node.data.module
+    end
+  end
+  for i = count + 1, table.maxn(listed) do
+    listed[i] = nil
+  end
+  local chosen, nodes = passes.claim(self, listed), nil
+  if chosen ~= listed then
+    nodes, count = {}, 0
+    for number, node in ipairs(self.forwardnodes) do
+      count = count + (node.data.module and 1 or 0)
+      local data = { module = node.data.module and chosen[count] }
+      setmetatable(data, { __index = node.data, __newindex = node.data })
+      nodes[number] = setmetatable({ data = data }, { __index = node })
+    end
+  end
+  substituted[self] = nodes
+end
+
 ---Runs one of the plan's passes.
 ---@param self nn.gModule
 ---@param pass function
@@ -185,7 +219,7 @@ end
 ---@param ... any
 ---@return any
 local function run(self, pass, method, ...)
-  local plan = plan_of(self)
+  local plan, nodes = plan_of(self), substituted[self] or self.forwardnodes
   if self.verbose then
     local quiet = method
     method = function(node, ...)
@@ -193,10 +227,8 @@ local function run(self, pass, method, ...)
       return quiet(node, ...)
     end
   end
-  if failure.is_drawn then
-    return failure.guard(pass, plan, self, self.forwardnodes, method, ...)
-  end
-  return pass(plan, self, self.forwardnodes, method, ...)
+  if failure.is_drawn then return failure.guard(pass, plan, self, nodes, method, ...) end
+  return pass(plan, self, nodes, method, ...)
 end
 
 -- Forward
@@ -208,6 +240,7 @@ end
 local function forward(self, method, input)
   local data, count = self.innode.data, input_count(self)
   if data.input then data.input[1] = nil end
+  claim(self)
   self.output = run(self, Plan.forward, method, input)
   input = plans[self]:input()
   data.input = data.input or {}
@@ -247,7 +280,7 @@ function gModule:updateOutput(input)
   return self:runForwardFunction("updateOutput", input)
 end
 
--- Backward, which reads the input of the last forward and not the one that it is given
+-- Backward, which reads the input from the plan: as in Torch7, a script need not pass it again
 
 ---@param node nngraph.Node
 ---@param input any
@@ -322,6 +355,9 @@ function gModule:accUpdateGradParameters(_, _, rate)
   end, rate)
 end
 
+gModule.__reuses_input = true
+passes.track(gModule)
+
 -- Whole-module operations
 
 ---Calls `fn` on each module and its counterpart in a gModule of the same structure.
@@ -365,7 +401,7 @@ end
 
 ---@return nn.gModule self
 function gModule:clearState()
-  plans[self] = nil
+  plans[self], substituted[self] = nil, nil
   for _, node in ipairs(self.forwardnodes) do
     node.data.input, node.data.gradOutput, node.data.gradOutputBuffer = nil, nil, nil
   end

@@ -5,6 +5,7 @@ local native = {}
 ---@param layer string
 ---@return table<string, function> methods
 ---@return string[] buffers
+---@return boolean is_stateless whether backward reads nothing that forward left in the module
 function native.methods(layer) end
 
 ---Declares that the tensors in `value` will be read again, so that no layer overwrites them.

@@ -1,5 +1,6 @@
 ---What the containers whose modules run side by side have in common.
 local native = require("nn.native")
+local passes = require("nn.passes")
 local values = require("nn.values")
 
 local branches = {}
@@ -11,7 +12,7 @@ local branches = {}
 ---@field collect? fun(self: any, i: integer, gradient: nn.Value, input: nn.Value) by default, sums
 ---@field fused? boolean whether `backward` finishes with each module before it starts the next
 
----Gives a class its backward methods.
+---Gives a class that has its `updateOutput` the backward methods.
 ---@param class table
 ---@param routing nn.Routing
 function branches.define_backward(class, routing)
@@ -25,7 +26,7 @@ function branches.define_backward(class, routing)
   ---@param factor? number
   ---@return nn.Value
   local function run(self, method, returns, input, gradOutput, factor)
-    local modules, merge = self.modules, values.copy
+    local modules, merge = passes.claimed(self), values.copy
     if returns and not collect then self.gradInput = values.apart(self.gradInput, gradOutput) end
     local count = prepare(self, input, gradOutput) or #modules
     native.keep(gradOutput) -- its parts may share memory
@@ -50,10 +51,12 @@ function branches.define_backward(class, routing)
   class.accUpdateGradParameters = function(self, input, gradOutput, lr)
     run(self, "accUpdateGradParameters", false, input, gradOutput, lr)
   end
-  if not routing.fused then return end
-  class.backward = function(self, input, gradOutput, scale)
-    return run(self, "backward", true, input, gradOutput, scale or 1)
+  if routing.fused then
+    class.backward = function(self, input, gradOutput, scale)
+      return run(self, "backward", true, input, gradOutput, scale or 1)
+    end
   end
+  passes.track(class)
 end
 
 ---Lowers each module on the whole input or, if there are `items`, on its own one.

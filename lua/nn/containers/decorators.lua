@@ -3,6 +3,7 @@ local check = require("nn.check")
 local define = require("nn.define")
 local lower_wrapper = require("nn.lowering.wrapper")
 local parameters = require("nn.parameters")
+local passes = require("nn.passes")
 local torch = require("torch")
 local values = require("nn.values")
 
@@ -19,7 +20,7 @@ end
 ---@param input nn.Value
 ---@return nn.Value
 function Decorator:updateOutput(input)
-  self.output = self:rethrowErrors(self.modules[1], 1, "updateOutput", input)
+  self.output = self:rethrowErrors(passes.claim(self, self.modules)[1], 1, "updateOutput", input)
   return self.output
 end
 
@@ -27,7 +28,8 @@ end
 ---@param gradOutput nn.Value
 ---@return nn.Value
 function Decorator:updateGradInput(input, gradOutput)
-  self.gradInput = self:rethrowErrors(self.modules[1], 1, "updateGradInput", input, gradOutput)
+  self.gradInput =
+    self:rethrowErrors(passes.claimed(self)[1], 1, "updateGradInput", input, gradOutput)
   return self.gradInput
 end
 
@@ -38,7 +40,7 @@ local function define_accumulation(class, adapt)
   for _, method in ipairs(parameters.ACCUMULATORS) do
     class[method] = function(self, input, gradOutput, factor)
       input, gradOutput = adapt(self, input, gradOutput)
-      self:rethrowErrors(self.modules[1], 1, method, input, gradOutput, factor or 1)
+      self:rethrowErrors(passes.claimed(self)[1], 1, method, input, gradOutput, factor or 1)
     end
   end
 end

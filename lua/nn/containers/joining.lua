@@ -4,6 +4,7 @@ local check = require("nn.check")
 local define = require("nn.define")
 local describe = require("nn.describe")
 local native = require("nn.native")
+local passes = require("nn.passes")
 local torch = require("torch")
 local values = require("nn.values")
 
@@ -22,6 +23,13 @@ local function window(whole, part, dim, start)
   return whole
 end
 
+---@param self nn.Container
+---@param i integer
+---@return any
+local function output_of(self, i)
+  return passes.claimed(self)[i].output
+end
+
 ---The sizes of the joined output.
 ---@param self nn.Container
 ---@param dim integer
@@ -29,10 +37,10 @@ end
 ---@param pads boolean whether smaller outputs are padded instead of refused
 ---@return integer[]
 local function joined_sizes(self, dim, count, pads)
-  local first = self.modules[1].output
+  local first = output_of(self, 1)
   local sizes = first:size():totable()
   for i = 2, count do
-    local part = check.tensor(self, self.modules[i].output, "the output of module " .. i)
+    local part = check.tensor(self, output_of(self, i), "the output of module " .. i)
     local fits = part:dim() == #sizes
     for d = 1, fits and #sizes or 0 do
       fits = fits and (d == dim or pads or part:size(d) == sizes[d])
@@ -51,7 +59,7 @@ end
 ---@return integer
 local function joined_dimension(self, given)
   if not self.modules[1] then check.fail(self, "it has no modules yet") end
-  local first = check.tensor(self, self.modules[1].output, "the output of module 1")
+  local first = check.tensor(self, output_of(self, 1), "the output of module 1")
   if first:dim() == 0 then check.fail(self, "module 1 has no output: run a forward pass first") end
   return check.dimension(self, first, given)
 end
@@ -63,12 +71,12 @@ end
 ---@return torch.Tensor
 local function join(self, given, count, pads)
   local dim, start = joined_dimension(self, given), 1
-  local first = self.modules[1].output
+  local first = output_of(self, 1)
   if torch.type(self.output) ~= torch.type(first) then self.output = first.new() end
   self.output:resize(unpack(joined_sizes(self, dim, count, pads)))
   if pads then self.output:zero() end
   for i = 1, count do
-    local part = self.modules[i].output
+    local part = output_of(self, i)
     window(self.output, part, dim, start):copy(part)
     start = start + part:size(dim)
   end
@@ -84,9 +92,9 @@ end
 local function gradient_part(self, i, given, gradOutput)
   local dim, start = joined_dimension(self, given), 1
   for before = 1, i - 1 do
-    start = start + self.modules[before].output:size(dim)
+    start = start + output_of(self, before):size(dim)
   end
-  return window(gradOutput, self.modules[i].output, dim, start)
+  return window(gradOutput, output_of(self, i), dim, start)
 end
 
 ---@param self nn.Container
@@ -104,7 +112,7 @@ end
 local function run_modules(self, input)
   native.keep(input)
   self.output = values.apart(self.output, input)
-  for i, module in ipairs(self.modules) do
+  for i, module in ipairs(passes.claim(self, self.modules)) do
     module.output = self:rethrowErrors(module, i, "updateOutput", input)
   end
 end
@@ -168,6 +176,8 @@ function DepthConcat:lower(graph, input)
   return graph:layer("DepthJoin", { dimension = self.dimension }, parts)
 end
 
+passes.track(DepthConcat)
+
 ---Applies its i-th module to the i-th slice of the input, and joins their outputs. Modules beyond
 ---the last slice are left out.
 ---@class nn.Parallel: nn.Container
@@ -209,8 +219,9 @@ function Parallel:updateOutput(input)
   local count = slice_count(self, input)
   native.keep(input)
   self.output = values.apart(self.output, input)
+  local modules = passes.claim(self, self.modules)
   for i = 1, count do
-    local module = self.modules[i]
+    local module = modules[i]
     module.output = self:rethrowErrors(module, i, "updateOutput", slice(self, input, i))
   end
   return join(self, self.outputDimension, count, false)

@@ -1,5 +1,6 @@
 local check = require("nn.check")
 local define = require("nn.define")
+local passes = require("nn.passes")
 
 ---Feeds the output of each module to the next. `#sequential` is the number of modules.
 ---@class nn.Sequential: nn.Container
@@ -76,7 +77,7 @@ end
 ---@param input nn.Value
 ---@return nn.Value
 function Sequential:updateOutput(input)
-  local modules, value = self.modules, input
+  local modules, value = passes.claim(self, self.modules), input
   local length = #modules
   -- Scripts also edit `modules` directly.
   if rawget(self, length + 1) == false or rawget(self, length) == nil and length > 0 then
@@ -98,7 +99,7 @@ end
 ---@param factor? number
 ---@return nn.Value
 local function run_backward(self, method, returns, input, gradient, factor)
-  local modules = self.modules
+  local modules = passes.claimed(self)
   for i = #modules, 1, -1 do
     local module, source = modules[i], input
     if i > 1 then source = modules[i - 1].output end
@@ -151,6 +152,8 @@ function Sequential:lower(graph, input)
   end
   return input
 end
+
+passes.track(Sequential)
 
 ---The placeholders stay out of files.
 ---@param file any

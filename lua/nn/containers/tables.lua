@@ -3,6 +3,7 @@ local branches = require("nn.containers.branches")
 local check = require("nn.check")
 local define = require("nn.define")
 local native = require("nn.native")
+local passes = require("nn.passes")
 local values = require("nn.values")
 
 ---@param self nn.Container
@@ -11,7 +12,7 @@ local values = require("nn.values")
 ---@param splits boolean whether each module takes its own item of the input
 ---@return nn.Value[]
 local function run_forward(self, count, input, splits)
-  local modules = self.modules
+  local modules = passes.claim(self, self.modules)
   local output = self.output ~= input and values.trim(self.output, count) or {}
   native.keep(input)
   for i = 1, count do

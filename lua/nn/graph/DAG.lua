@@ -6,6 +6,7 @@ local drawing = require("nn.graph.drawing")
 local lower_wiring = require("nn.lowering.wiring")
 local one_pass = require("nn.one_pass")
 local parameters = require("nn.parameters")
+local passes = require("nn.passes")
 local protect = require("nn.containers.protect")
 local torch = require("torch")
 
@@ -45,6 +46,7 @@ end
 ---@param self nn.DAG
 local function forget_run(self)
   plans[self], self.forwarded = nil, nil
+  passes.clear(self)
 end
 
 ---@param value any
@@ -302,7 +304,7 @@ end
 ---@return any output
 function DAG:updateOutput(input)
   self.forwarded = false
-  self.output = plan_of(self):forward(self, self.modules, update_output, input)
+  self.output = plan_of(self):forward(self, passes.claim(self, self.modules), update_output, input)
   self.forwarded = true
   return self.output
 end
@@ -324,7 +326,15 @@ local function propagate(self, method, input, gradient, scale)
     plan_of(self):forward(self, self.modules, last_output, input)
   end
   local will_revisit = method ~= backward
-  return plan_of(self):backward(self, self.modules, method, input, gradient, scale, will_revisit)
+  return plan_of(self):backward(
+    self,
+    passes.claimed(self),
+    method,
+    input,
+    gradient,
+    scale,
+    will_revisit
+  )
 end
 
 ---@param input any
@@ -345,7 +355,7 @@ for _, method in ipairs(parameters.ACCUMULATORS) do
   ---@param self nn.DAG
   ---@param scale? number
   DAG[method] = function(self, _, _, scale)
-    plan_of(self):revisit(self, self.modules, visit, scale or 1)
+    plan_of(self):revisit(self, passes.claimed(self), visit, scale or 1)
   end
 end
 
@@ -353,6 +363,8 @@ one_pass(DAG, function(self, input, gradOutput, scale)
   self.gradInput = propagate(self, backward, input, gradOutput, scale)
   return self.gradInput
 end)
+
+passes.track(DAG)
 
 ---@param type? string
 ---@param tensorCache? table

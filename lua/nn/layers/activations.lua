@@ -219,6 +219,11 @@ function RReLU:__init(lower, upper, inplace)
   self.inplace = inplace and true or false
 end
 
+---@return boolean
+function RReLU:_isRepeatable()
+  return self.train == false
+end
+
 ---@return string
 function RReLU:__tostring__()
   return ("%s (l:%f, u:%f)"):format(torch.type(self), self.lower, self.upper)

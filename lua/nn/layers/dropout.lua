@@ -12,6 +12,9 @@ local function define_dropout(name)
   class.setp = function(self, p)
     self.p = p
   end
+  class._isRepeatable = function(self)
+    return self.p == 0 or self.train == false and not self.stochastic_inference
+  end
   class.__tostring__ = function(self)
     return ("%s(%f)"):format(torch.type(self), self.p)
   end
@@ -86,6 +89,11 @@ end
 function WhiteNoise:updateGradInput(_, gradOutput)
   self.gradInput = values.copy(self.gradInput, check.tensor(self, gradOutput, "gradOutput"))
   return self.gradInput
+end
+
+---@return boolean
+function WhiteNoise:_isRepeatable()
+  return self.train == false
 end
 
 ---@return nn.WhiteNoise self

@@ -88,13 +88,16 @@ static int methods(lua_State *L) {
     if (layer->params[0].field) add_method(L, layer, "accGradParameters", acc_grad_parameters);
     if (layer->params[0].field && layer->backward) add_method(L, layer, "backward", backward);
 
+    bool is_stateless = !layer->draws && !(layer->backward_reads & RK_READS_OUTPUT);
     lua_newtable(L);
     RK_EACH_SLOT(i, layer->buffers) {
+        is_stateless &= layer->buffers[i].role != RK_BUFFER_SAVED;
         if (!rk_buffer_is_transient(&layer->buffers[i])) continue;
         lua_pushstring(L, layer->buffers[i].field);
         lua_rawseti(L, -2, (int)lua_objlen(L, -2) + 1);
     }
-    return 2;
+    lua_pushboolean(L, is_stateless);
+    return 3;
 }
 
 static int loss_method(lua_State *L) {

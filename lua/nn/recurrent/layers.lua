@@ -86,6 +86,7 @@ function hooks.forward(self, input, x, run)
   if remembers and directions(self) == 2 then self.state[2]:zero() end
   if next(given) then self.state = state_from(self, x, given, remembers and self.state or nil) end
   self.carries = remembers or next(given) ~= nil
+  self._hadUserState = (self.userPrevOutput or self.userPrevCell) and true
   run()
   self.continues, self.userPrevOutput, self.userPrevCell = memory.is_on(self), nil, nil
   if self.stateParts == 2 then self.cell = self.history[1][2]:narrow(1, 2, x:size(1)) end

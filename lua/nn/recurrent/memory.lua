@@ -55,6 +55,10 @@ function memory.give(class)
     return self
   end
 
+  function class:_isRepeatable()
+    return not (memory.is_on(self) or self._hadUserState)
+  end
+
   -- The buffers stay as they are, since a backward pass may still be due.
   function class:forget()
     self.continues = nil

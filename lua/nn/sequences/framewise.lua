@@ -5,6 +5,7 @@ local common = require("nn.reshaping.common")
 local nn = require("nn.package")
 local padded = require("nn.sequences.padded")
 local parameters = require("nn.parameters")
+local passes = require("nn.passes")
 local torch = require("torch")
 
 ---The one layout of the padded batches in a value.
@@ -122,7 +123,8 @@ local function call_back(self, method, input, gradOutput, scale)
   if not frames then check.fail(self, "backward needs a forward pass on the same input") end
   local layout = layout_for(self, input, find_layout(self, input))
   local gradient = frames_of(self, "gradOutput", gradOutput, layout, self.output)
-  return self:rethrowErrors(self.modules[1], 1, method, frames, gradient, scale or 1), layout
+  return self:rethrowErrors(passes.claimed(self)[1], 1, method, frames, gradient, scale or 1),
+    layout
 end
 
 for _, method in ipairs({ "updateGradInput", "backward" }) do

@@ -141,6 +141,10 @@ local function pools_fractionally(class, given, axes)
     return self
   end
 
+  function class._isRepeatable()
+    return false
+  end
+
   function class:__tostring__()
     local wanted = window.text(self, given, self.outW and "out" or "ratio", "x")
     local pool = window.text(self, given, "poolSize", ",")

@@ -116,6 +116,11 @@ function IndexLinear:updateOutput(input)
   return is_single(input) and self.output:resize(self.outputSize) or self.output
 end
 
+---@return boolean
+function IndexLinear:_isRepeatable()
+  return self.normalize == 0 or self.train == false
+end
+
 ---With `doGradInput`, the gradient has every key and its slope, in the form of the input.
 ---@param input table
 ---@param gradOutput torch.Tensor

@@ -57,6 +57,12 @@ describe("nn.MultiHeadAttention", function()
     end
   end)
 
+  it("remembers nothing from before it was told to", function()
+    local layer, prompt = causal(), torch.randn(3, 2, 4)
+    local expected = layer:forward(prompt):clone()
+    assert.near(0, (layer:remember():forward(prompt) - expected):abs():max(), 1e-12)
+  end)
+
   it("leaves the padding of prompts out of the cache", function()
     local layer, step = causal():remember(), torch.randn(1, 2, 4)
     local prompts, list = sequences.batch({ 1, 3 }, 4)

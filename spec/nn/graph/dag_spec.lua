@@ -224,6 +224,18 @@ describe("nn.DAG", function()
       assert.equal(2, dag:forward(torch.ones(2)):size(1))
     end)
 
+    it("to read a table in which a Lua module has overwritten a tensor", function()
+      local pair, sum = nn.ConcatTable():add(nn.Tanh()):add(nn.Abs()), nn.CAddTable()
+      local vandal = module_with({
+        updateOutput = function(_, input)
+          return input[2]:zero()
+        end,
+      })
+      local dag = nn.DAG():connect(pair, vandal):connect(pair, sum)
+      dag:setInput(pair):setOutput({ vandal, sum })
+      refuses("ConcatTable%) was overwritten", dag, "forward", T({ 1 }))
+    end)
+
     it("to read a value that a Lua module has overwritten", function()
       local first, sum = nn.MulConstant(1), nn.CAddTable()
       local vandal = module_with({

@@ -1,0 +1,211 @@
+local modules = require("spec.support.modules")
+local nn = require("nn")
+local torch = require("torch")
+local values = require("nn.values")
+require("nngraph")
+
+local chain, fill, refuses = modules.chain, modules.fill, modules.refuses
+local SHARED = { "weight", "bias", "gradWeight", "gradBias" }
+
+local function assert_near(expected, actual)
+  values.map(expected, function(want, got)
+    assert.near(0, (want - got):abs():max(), 1e-12)
+  end, actual)
+end
+
+local function gradients(model, gradInput)
+  local _, of_parameters = model:parameters()
+  return values.copy(nil, { gradInput, of_parameters })
+end
+
+-- The output and gradients of a forward and a backward in turn.
+local function step(model, input, gradOutput)
+  model:zeroGradParameters()
+  local output = values.copy(nil, model:forward(input))
+  return gradients(model, model:backward(input, gradOutput)), output
+end
+
+local function layers()
+  return nn.Linear(3, 3), nn.BatchNormalization(3), nn.Tanh(), nn.Linear(3, 3)
+end
+
+-- Each makes a model that runs the given modules one after another.
+local CONTAINERS = {
+  Sequential = chain,
+  ["nested containers"] = function(...)
+    local model = nn.Sequential()
+    for i, module in ipairs({ ... }) do
+      model:add(i % 2 == 0 and nn.Bottle(module) or fill(nn.Concat(2), module))
+    end
+    return model
+  end,
+  DAG = function(...)
+    local nodes = {}
+    for i, module in ipairs({ ... }) do
+      nodes[i] = chain(module)
+    end
+    return nn.DAG():connect(unpack(nodes)):setInput(nodes[1]):setOutput(nodes[#nodes])
+  end,
+  gModule = function(...)
+    local input = nn.Identity()()
+    local node = input
+    for _, module in ipairs({ ... }) do
+      node = module(node)
+    end
+    return nn.gModule({ input }, { node })
+  end,
+}
+
+for name, build in pairs(CONTAINERS) do
+  describe("In " .. name .. ",", function()
+    local a, b, g
+
+    before_each(function()
+      torch.manualSeed(1)
+      a, b, g = torch.randn(4, 3), torch.randn(5, 3), torch.randn(4, 3)
+    end)
+
+    it("backward differentiates its own input, and leaves statistics and outputs", function()
+      local first, norm, tanh, last = layers()
+      local model = build(first, norm, tanh, last)
+      local expected = step(model, a, g)
+      model:zeroGradParameters()
+      local output = model:forward(b)
+      local before = values.copy(nil, { output, norm.running_mean })
+
+      assert_near(expected, gradients(model, model:backward(a, g)))
+      assert_near(before, { output, norm.running_mean })
+    end)
+
+    it("so do the two halves of backward", function()
+      local model = build(layers())
+      local expected = step(model, a, g)
+      model:zeroGradParameters()
+      model:updateOutput(b)
+      model:updateGradInput(a, g)
+      model:accGradParameters(a, g)
+      assert_near(expected, gradients(model, model.gradInput))
+    end)
+
+    it("backward refuses another input if forward drew random numbers", function()
+      local model = build(nn.Linear(3, 3), nn.Dropout())
+      model:forward(a)
+      model:forward(b)
+      refuses(function()
+        model:backward(a, g)
+      end, "needs a forward on the same input", "nn.Dropout")
+    end)
+
+    it("a copy of the input counts as the same input", function()
+      local model = build(nn.Dropout(), nn.Tanh())
+      a[1][1] = 0 / 0
+      model:forward(a)
+      local expected = model:backward(a, g):sub(2, 4):clone()
+      assert_near(expected, model:backward(a:clone(), g):sub(2, 4))
+    end)
+
+    it("backward is right after another model has run one of the modules", function()
+      local first, norm, tanh, last = layers()
+      local model = build(first, norm, tanh, last)
+      local expected = step(model, a, g)
+      model:zeroGradParameters()
+      chain(tanh):forward(b)
+      assert_near(expected, gradients(model, model:backward(a, g)))
+    end)
+
+    it("a module with several places computes like clones that share it", function()
+      local block, drop = chain(layers()), nn.Dropout()
+      local twice = build(block, drop, block, drop, block:get(3))
+      local copy = block:clone()
+      local apart = build(copy, drop:clone(), copy:clone(unpack(SHARED)), drop:clone(), nn.Tanh())
+      for _, model in ipairs({ twice, apart }) do
+        torch.manualSeed(2)
+        step(model, a, g)
+        model:updateParameters(0.1)
+      end
+
+      torch.manualSeed(3)
+      local got = { step(twice, a, g) }
+      torch.manualSeed(3)
+      assert_near({ step(apart, a, g) }, got)
+    end)
+
+    it("backward keeps the mode of its forward", function()
+      local model = build(nn.BatchNormalization(3), nn.Dropout(), nn.RReLU())
+      for _, modes in ipairs({ { "training", "evaluate" }, { "evaluate", "training" } }) do
+        model[modes[1]](model)
+        local expected = step(model, a, g)
+        model:zeroGradParameters()
+        model[modes[2]](model)
+        assert_near(expected, gradients(model, model:backward(a, g)))
+      end
+    end)
+  end)
+end
+
+describe("A module with two places", function()
+  it("gives each its own output, and follows later changes", function()
+    local scale = nn.MulConstant(2)
+    local both = fill(nn.ParallelTable(), scale, scale)
+    local input = { torch.Tensor({ 1 }), torch.Tensor({ 10 }) }
+    assert_near({ torch.Tensor({ 2 }), torch.Tensor({ 20 }) }, both:forward(input))
+    scale.constant_scalar = 3
+    assert_near({ torch.Tensor({ 3 }), torch.Tensor({ 30 }) }, both:forward(input))
+    assert.equal(scale, both:get(2))
+  end)
+
+  it("may be a script's own, with buffers", function()
+    local square = nn.Module()
+    square.saved = torch.Tensor()
+    function square:updateOutput(input)
+      return self.output:cmul(input, self.saved:resizeAs(input):copy(input))
+    end
+    function square:updateGradInput(_, gradOutput)
+      return self.gradInput:cmul(gradOutput, self.saved):mul(2)
+    end
+    local result = step(chain(square, square), torch.Tensor({ 2 }), torch.Tensor({ 1 }))
+    assert.equal(4 * 2 ^ 3, result[1][1])
+  end)
+
+  it("is refused if it remembers", function()
+    local layer = nn.MultiHeadAttention(4, 2, { causal = true }):remember()
+    refuses(function()
+      chain(layer, layer):forward(torch.randn(2, 1, 4))
+    end, "only one place")
+  end)
+end)
+
+describe("backward", function()
+  it("of a single layer differentiates its own input", function()
+    local tanh, zero = nn.Tanh(), torch.zeros(1)
+    tanh:forward(zero)
+    tanh:forward(torch.ones(1))
+    assert.equal(1, tanh:backward(zero, torch.ones(1))[1])
+  end)
+
+  it("sees a buffer that was filled again since forward", function()
+    local model, a, g = chain(layers()), torch.randn(4, 3), torch.randn(4, 3)
+    local expected, buffer = step(model, a, g), torch.randn(4, 3)
+    model:zeroGradParameters()
+    model:forward(buffer)
+    assert_near(expected, gradients(model, model:backward(buffer:copy(a), g)))
+  end)
+
+  it("accepts the original of an input that a layer overwrote", function()
+    local model, x = chain(nn.Dropout(0.5, false, true)), torch.ones(20)
+    local output = model:forward(x:clone()):clone()
+    assert_near(output, model:backward(x, torch.ones(20)))
+  end)
+
+  it("leaves a script's own module to pair its calls", function()
+    local counter, calls = nn.Identity(), 0
+    function counter:updateOutput(input)
+      calls, self.output = calls + 1, input
+      return input
+    end
+    local model = chain(counter)
+    model:forward(torch.ones(1))
+    model:backward(torch.zeros(1), torch.ones(1))
+    assert.equal(1, calls)
+  end)
+end)
