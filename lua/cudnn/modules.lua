@@ -1,7 +1,6 @@
 ---Declares cudnn's classes, and returns the set of names of those that have a twin in nn.
 local check = require("nn.check")
 local filters = require("nn.spatial.filters")
-local common = require("nn.criteria.common")
 local define = require("nn.define")
 local torch = require("torch")
 
@@ -243,12 +242,7 @@ end
 
 ---LogSoftMax and ClassNLLCriterion at each pixel, in one pass.
 local SpatialCrossEntropy =
-  define("cudnn.SpatialCrossEntropyCriterion", "nn.Criterion", "SpatialCrossEntropyCriterion")
-
----@param weights? torch.Tensor one for each class
-function SpatialCrossEntropy:__init(weights)
-  common.initialize(self, true, weights)
-end
+  define("cudnn.SpatialCrossEntropyCriterion", "nn.SpatialCrossEntropyCriterion")
 
 ---The same at each voxel.
 local VolumetricCrossEntropy =
@@ -263,6 +257,7 @@ local VolumetricCrossEntropy =
 local function as_images(self, input, target)
   check.that(self, torch.isTensor(input) and input:dim() == 5, "a 5D input", input)
   check.that(self, torch.isTensor(target) and target:dim() == 4, "a 4D target", target)
+  check.that(self, target:size(2) == input:size(3), "a target as long as the input", target)
   return input:contiguous():view(input:size(1), input:size(2), -1, input:size(5)),
     target:contiguous():view(target:size(1), -1, target:size(4))
 end

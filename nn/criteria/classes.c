@@ -5,6 +5,7 @@
  * last, or with no forward at all, so it trusts those sums only if it has seen them made from the
  * same operands, and otherwise makes them again. */
 #include "device/kernels.h"
+#include "ops/reduce.h"
 #include "target.h"
 
 #include <inttypes.h>
@@ -110,10 +111,23 @@ typedef struct operands {
     rk_class_loss_args args;
 } operands;
 
+/* Staging cuts a class to a whole number, which may only remove rounding error. */
+static rk_status check_whole(const rk_call *call) {
+    static const double rounding = 1e-3;
+    if (!rk_dtype_is_real(call->target->dtype) || !rk_target_is_on_host(call)) return RK_OK;
+    double fraction = 0;
+    RK_TRY(rk_reduce_all(&fraction, RK_FOLD_MAX, RK_EXPR(frac, .x = call->target)));
+    if (fraction > rounding)
+        return rk_fail(RK_ERROR_RANGE,
+                       "classes are whole numbers, but a target has a fraction of %g", fraction);
+    return RK_OK;
+}
+
 static rk_status stage(operands *staged, const rk_call *call) {
     rk_shape layout;
     const rk_tensor *scores = NULL, *target = NULL;
     RK_TRY(layout_of(&layout, call));
+    RK_TRY(check_whole(call));
     RK_TRY(rk_stage(&scores, call->input, call->buffer[SCORES]));
     RK_TRY(rk_stage(&target, call->target, call->buffer[TARGET]));
     staged->scores = rk_reshaped(scores, &layout);

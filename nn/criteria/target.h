@@ -2,12 +2,18 @@
 #ifndef RK_NN_CRITERIA_TARGET_H
 #define RK_NN_CRITERIA_TARGET_H
 
+#include "device/device.h"
 #include "layer/layer.h"
 #include "ops/copy.h"
 
 static inline rk_status rk_check_has_target(const rk_call *call) {
     if (call->target && call->target->ndim > 0) return RK_OK;
     return rk_fail(RK_ERROR_ARGUMENT, "the target is %s", call->target ? "empty" : "missing");
+}
+
+/* Whether the target's values can be checked without waiting for a GPU. */
+static inline bool rk_target_is_on_host(const rk_call *call) {
+    return rk_device_of(call->target)->is_host;
 }
 
 /* Points `*ready` at the values of `tensor`, contiguous and in the type and on the device of

@@ -1,5 +1,7 @@
 local check = require("nn.check")
+local guessing = require("nn.criteria.guessing")
 local torch = require("torch")
+local values = require("nn.values")
 
 local Module = torch.getmetatable("nn.Module")
 local convert = Module.type
@@ -54,6 +56,57 @@ function Criterion:__call__(input, target)
 end
 
 Criterion.clone = Module.clone
+
+-- Batches in parts
+
+---What the last `forward` divided its sum by, or nil if the loss is a sum. With it the losses of
+---parts of a batch combine into that of the whole. By default the loss is a mean over the samples,
+---unless `sizeAverage` is false, here or in a criterion that this one wraps.
+---@param input nn.Value
+---@param target nn.Value
+---@param samples integer how many the batch holds
+---@return number?
+function Criterion:divisor(input, target, samples) -- luacheck: no unused args
+  local criterion = self --[[@as table]]
+  while type(criterion) == "table" do
+    if criterion.sizeAverage == false then return nil end
+    criterion = criterion.nll or criterion.criterion or (criterion.criterions or {})[1]
+  end
+  return samples
+end
+
+---A summand of a loss. A compound criterion has several, each normalised in its own way.
+---@class nn.LossTerm
+---@field loss number
+---@field divisor? number
+
+---Runs `forward`, and lists the terms that add up to the loss.
+---@param input nn.Value
+---@param target nn.Value
+---@param samples integer
+---@return nn.LossTerm[]
+function Criterion:_terms(input, target, samples)
+  local loss = self:forward(input, target)
+  return { { loss = loss, divisor = self:divisor(input, target, samples) } }
+end
+
+---Runs `backward` with a factor on each term.
+---@param input nn.Value
+---@param target nn.Value
+---@param next_factor fun(): number gives them in the order of `_terms`
+---@return nn.Value
+function Criterion:_scaledBackward(input, target, next_factor)
+  local gradient, factor = self:backward(input, target), next_factor()
+  if factor == 1 then return gradient end
+  return values.map_tensors(gradient, function(tensor)
+    return tensor:dim() > 0 and tensor * factor or tensor
+  end)
+end
+
+---The classes that the input predicts and the true ones, for accuracy. See guessing.lua.
+Criterion._guesses = guessing.from_shapes
+
+-- Types
 
 for _, method in ipairs({ "float", "double", "cuda", "cudaDouble", "cudaHalf" }) do
   local name = ("torch.%sTensor"):format(method:gsub("^.", string.upper))

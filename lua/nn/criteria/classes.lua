@@ -1,12 +1,16 @@
 ---The negative log-likelihood of each sample's class. With `sizeAverage`, the sum is divided by
 ---the summed weight of the targets.
+local check = require("nn.check")
 local common = require("nn.criteria.common")
 local define = require("nn.define")
+local guessing = require("nn.criteria.guessing")
 local nn = require("nn.package")
 local on_device = require("nn.criteria.on_device")
 local torch = require("torch")
 
-local NO_CLASS = -100
+local TARGET_WEIGHTS = common.mean_over(function(self)
+  return self.total_weight_tensor[1]
+end)
 
 ---Makes `updateOutput` return the summed weight of the targets after the loss.
 ---@param class table
@@ -25,6 +29,7 @@ end
 ---@class nn.ClassNLLCriterion: nn.Criterion
 ---@field ignoreIndex integer
 local ClassNLL = define("nn.ClassNLLCriterion", "nn.Criterion", "ClassNLLCriterion")
+ClassNLL.divisor, ClassNLL._guesses = TARGET_WEIGHTS, guessing.from_rows
 return_total_weight(ClassNLL)
 
 ---@param weights? torch.Tensor one for each class
@@ -32,66 +37,116 @@ return_total_weight(ClassNLL)
 ---@param ignoreIndex? integer a target that counts for nothing; -100 by default
 function ClassNLL:__init(weights, sizeAverage, ignoreIndex)
   common.initialize(self, sizeAverage, weights)
-  self.ignoreIndex = ignoreIndex or NO_CLASS
+  self.ignoreIndex = check.number(self, "ignoreIndex", ignoreIndex or common.NO_CLASS)
   self.output_tensor, self.total_weight_tensor = torch.Tensor({ 0 }), torch.Tensor({ 1 })
   self.target = torch.LongTensor({ 0 })
 end
 
----`nn.SpatialClassNLLCriterion([weights, sizeAverage])` is ClassNLLCriterion at each pixel, for an
----input of batch x classes x height x width and a target of batch x height x width.
+---`nn.SpatialClassNLLCriterion([weights, sizeAverage, ignoreIndex])` is ClassNLLCriterion at each
+---pixel, for an input of batch x classes x height x width and a target of batch x height x width.
 ---@class nn.SpatialClassNLLCriterion: nn.Criterion
 local SpatialClassNLL =
   define("nn.SpatialClassNLLCriterion", "nn.Criterion", "SpatialClassNLLCriterion")
+SpatialClassNLL.divisor, SpatialClassNLL._guesses = TARGET_WEIGHTS, guessing.from_channels
 return_total_weight(SpatialClassNLL)
 
 ---@param weights? torch.Tensor one for each class
 ---@param sizeAverage? boolean true by default
-function SpatialClassNLL:__init(weights, sizeAverage)
-  ClassNLL.__init(self --[[@as any]], weights, sizeAverage)
+---@param ignoreIndex? integer a target that counts for nothing; -100 by default
+function SpatialClassNLL:__init(weights, sizeAverage, ignoreIndex)
+  ClassNLL.__init(self --[[@as any]], weights, sizeAverage, ignoreIndex)
 end
 
----`nn.CrossEntropyCriterion([weights, sizeAverage])` is LogSoftMax and ClassNLLCriterion in one
----pass over the logits. Its settings live in its field `nll`.
----@class nn.CrossEntropyCriterion: nn.Criterion
----@field nll nn.ClassNLLCriterion
----@field lsm table a LogSoftMax for scripts to use; the criterion never runs it
----@field oldSizeAverage boolean
-local CrossEntropy = define("nn.CrossEntropyCriterion", "nn.Criterion", "CrossEntropyCriterion")
+-- From logits. In Torch7 these wrap a criterion of log-probabilities, their `nll`, and scripts
+-- change the settings of either.
 
----@param weights? torch.Tensor one for each class
----@param sizeAverage? boolean true by default
-function CrossEntropy:__init(weights, sizeAverage)
-  common.initialize(self, sizeAverage, weights)
-  self.lsm, self.nll = nn.LogSoftMax(), nn.ClassNLLCriterion(weights, sizeAverage)
-  self.oldSizeAverage = self.sizeAverage
-end
+local SETTINGS = { "sizeAverage", "weights", "ignoreIndex" }
 
----Takes over the settings of `nll`. Scripts change `sizeAverage` on either of the two.
----@param self nn.CrossEntropyCriterion|table
----@return nn.CrossEntropyCriterion
+---Gives the criterion and its `nll` the same settings: whichever of the two has changed since the
+---last call, as `_agreed` remembers it.
+---@param self table
+---@return table self
 local function synchronized(self)
-  local nll = self.nll
-  if self.sizeAverage ~= self.oldSizeAverage then nll.sizeAverage = self.sizeAverage end
-  self.sizeAverage, self.oldSizeAverage = nll.sizeAverage, nll.sizeAverage
-  self.weights, self.ignoreIndex = nll.weights, nll.ignoreIndex
+  local nll, agreed = self.nll, self._agreed
+  for _, field in ipairs(SETTINGS) do
+    if not rawequal(self[field], agreed[field]) then nll[field] = self[field] end
+    self[field], agreed[field] = nll[field], nll[field]
+  end
+  self.oldSizeAverage = self.sizeAverage -- Torch7's record of the same, for files that go there
   return self
 end
 
-local fused_loss, fused_gradient = CrossEntropy.updateOutput, CrossEntropy.updateGradInput
-
----@param input torch.Tensor
----@param target nn.Target
----@return number
-function CrossEntropy:updateOutput(input, target)
-  self.nll.output = fused_loss(synchronized(self), input, target)
-  return self.output
+---@param self table
+---@param nll nn.Criterion
+local function wrap(self, nll)
+  torch.getmetatable("nn.Criterion").__init(self)
+  self.nll, self._agreed = nll, {}
+  synchronized(self)
 end
 
----@param input torch.Tensor
----@param target nn.Target
----@return torch.Tensor
-function CrossEntropy:updateGradInput(input, target)
-  return fused_gradient(synchronized(self), input, target)
+---Makes the C methods of a class follow `nll`.
+---@param class table
+---@param guesses nn.Guesser
+local function follow_nll(class, guesses)
+  local loss, gradient = class.updateOutput, class.updateGradInput
+  class.divisor = TARGET_WEIGHTS
+
+  function class.updateOutput(self, input, target)
+    self.nll.output = loss(synchronized(self), input, target)
+    return self.output
+  end
+
+  function class.updateGradInput(self, input, target)
+    return gradient(synchronized(self), input, target)
+  end
+
+  function class._guesses(self, input, target)
+    return guesses(synchronized(self), input, target)
+  end
+
+  -- Files of Torch7 lack `_agreed`, and those of the first release may lack `nll` too.
+  function class.read(self, file)
+    nn.Module.read(self, file)
+    self.nll = self.nll
+      or nn.SpatialClassNLLCriterion(self.weights, self.sizeAverage, self.ignoreIndex)
+    self._agreed = self._agreed
+      or {
+        sizeAverage = self.oldSizeAverage,
+        weights = self.weights,
+        ignoreIndex = self.ignoreIndex,
+      }
+  end
+
+  on_device(class, synchronized)
 end
 
-on_device(CrossEntropy, synchronized)
+---`nn.CrossEntropyCriterion([weights, sizeAverage, ignoreIndex])` is LogSoftMax and
+---ClassNLLCriterion in one pass over the logits. Its settings are also those of its field `nll`.
+---@class nn.CrossEntropyCriterion: nn.Criterion
+---@field nll nn.ClassNLLCriterion
+---@field lsm table a LogSoftMax for scripts to use; the criterion never runs it
+local CrossEntropy = define("nn.CrossEntropyCriterion", "nn.Criterion", "CrossEntropyCriterion")
+follow_nll(CrossEntropy, guessing.from_rows)
+
+---@param weights? torch.Tensor one for each class
+---@param sizeAverage? boolean true by default
+---@param ignoreIndex? integer a target that counts for nothing; -100 by default
+function CrossEntropy:__init(weights, sizeAverage, ignoreIndex)
+  wrap(self, nn.ClassNLLCriterion(weights, sizeAverage, ignoreIndex))
+  self.lsm = nn.LogSoftMax()
+end
+
+---`nn.SpatialCrossEntropyCriterion([weights, sizeAverage, ignoreIndex])` is CrossEntropyCriterion
+---at each pixel, for an input and a target as in SpatialClassNLLCriterion.
+---@class nn.SpatialCrossEntropyCriterion: nn.Criterion
+---@field nll nn.SpatialClassNLLCriterion
+local SpatialCrossEntropy =
+  define("nn.SpatialCrossEntropyCriterion", "nn.Criterion", "SpatialCrossEntropyCriterion")
+follow_nll(SpatialCrossEntropy, guessing.from_channels)
+
+---@param weights? torch.Tensor one for each class
+---@param sizeAverage? boolean true by default
+---@param ignoreIndex? integer a target that counts for nothing; -100 by default
+function SpatialCrossEntropy:__init(weights, sizeAverage, ignoreIndex)
+  wrap(self, nn.SpatialClassNLLCriterion(weights, sizeAverage, ignoreIndex))
+end

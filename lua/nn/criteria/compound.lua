@@ -1,6 +1,8 @@
 ---Criteria made of other criteria and modules, and a module made of a criterion.
 local check = require("nn.check")
+local common = require("nn.criteria.common")
 local define = require("nn.define")
+local sorted_keys = require("torch.support.sorted_keys")
 local torch = require("torch")
 local utils = require("nn.utils")
 local values = require("nn.values")
@@ -18,14 +20,34 @@ local function sum_criteria(class, operands)
     return sum
   end
 
-  function class.updateGradInput(self, input, target)
+  local function sum_gradients(self, input, target, method, ...)
     self.gradInput = values.zeros(self.gradInput, input)
     for i, criterion in ipairs(self.criterions) do
-      local gradient = criterion:updateGradInput(operands(self, i, input, target))
+      local part, truth = operands(self, i, input, target)
+      local gradient = criterion[method](criterion, part, truth, ...)
       utils.recursiveAdd(operands(self, i, self.gradInput, target), self.weights[i], gradient)
     end
     return self.gradInput
   end
+
+  function class.updateGradInput(self, input, target)
+    return sum_gradients(self, input, target, "updateGradInput")
+  end
+
+  common.has_parts(class, function(self, input, target, samples)
+    local terms, sum = {}, 0
+    for i, criterion in ipairs(self.criterions) do
+      local part, truth = operands(self, i, input, target)
+      for _, term in ipairs(criterion:_terms(part, truth, samples)) do
+        term.loss = self.weights[i] * term.loss
+        terms[#terms + 1], sum = term, sum + term.loss
+      end
+    end
+    self.output = sum
+    return terms
+  end, function(self, input, target, next_factor)
+    return sum_gradients(self, input, target, "_scaledBackward", next_factor)
+  end)
 end
 
 ---@param self table
@@ -60,35 +82,69 @@ sum_criteria(Multi, function(_, _, input, target)
   return input, target
 end)
 
----`nn.ParallelCriterion([repeatTarget])` is the weighted sum of the criteria given to
----`add(criterion, [weight])`, each on its own entry of the input, and of the target unless
----`repeatTarget` is true.
+---The first criterion decides.
+---@type nn.Guesser
+function Multi:_guesses(input, target)
+  return self.criterions[1]:_guesses(input, target)
+end
+
+---`nn.ParallelCriterion([criteria], [repeatTarget])` is the weighted sum of the criteria given to
+---`add(criterion, [weight], [name])`, each on its own entry of the input, and of the target unless
+---`repeatTarget` is true. `criteria` is a table of them to start with: a list, or by name for the
+---named outputs of a DAG.
 ---@class nn.ParallelCriterion: nn.Criterion
 ---@field criterions nn.Criterion[]
+---@field names? table<integer, string|integer> the entry of each criterion that has a name
 local Parallel = define("nn.ParallelCriterion", "nn.Criterion")
 
+---@param criteria? table<string|integer, nn.Criterion>|boolean
 ---@param repeatTarget? boolean whether all get the whole target
-function Parallel:__init(repeatTarget)
+function Parallel:__init(criteria, repeatTarget)
   Criterion.__init(self)
+  if type(criteria) ~= "table" then
+    check.that(self, not (criteria and repeatTarget), "a table of criteria", criteria)
+    criteria, repeatTarget = {}, repeatTarget or criteria
+  end
+  check.that(self, torch.type(criteria) == "table", "a table of criteria", criteria)
   self.criterions, self.weights, self.gradInput, self.repeatTarget = {}, {}, {}, repeatTarget
+  for _, key in ipairs(sorted_keys(criteria)) do
+    self:add(criteria[key], 1, key ~= #self.criterions + 1 and key or nil)
+  end
 end
 
 ---@param criterion nn.Criterion
 ---@param weight? number 1 by default
+---@param name? string|integer its entry in the input and the target; its position by default
 ---@return nn.ParallelCriterion self
-function Parallel:add(criterion, weight)
+function Parallel:add(criterion, weight, name)
   table.insert(self.criterions, checked(self, criterion))
   table.insert(self.weights, weight or 1)
+  if name then
+    self.names = self.names or {}
+    self.names[#self.criterions] = name
+  end
   return self
 end
 
+---@param self nn.ParallelCriterion
+---@param value any
+---@param role string
+---@param key string|integer
+local function check_entry(self, value, role, key)
+  if type(value) == "table" and value[key] ~= nil then return end
+  check.that(self, false, ("a table with %q as the %s"):format(key, role), value)
+end
+
 sum_criteria(Parallel, function(self, i, input, target)
-  if not torch.isTensor(input) or input:dim() == 0 then
+  local key = self.names and self.names[i] or i
+  if self.names then
+    check_entry(self, input, "input", key)
+  elseif not torch.isTensor(input) or input:dim() == 0 then
     check.list(self, input, nil, #self.criterions)
   end
-  if self.repeatTarget then return input[i], target end
-  if not torch.isTensor(target) then check.list(self, target, "the target") end
-  return input[i], target[i]
+  if self.repeatTarget then return input[key], target end
+  if self.names or not torch.isTensor(target) then check.list(self, target, "the target") end
+  return input[key], target[key]
 end)
 
 ---`nn.ModuleCriterion(criterion, [inputModule, targetModule, castTarget])` first passes the input
@@ -107,26 +163,61 @@ function ModuleCriterion:__init(criterion, inputModule, targetModule, castTarget
   self.inputModule, self.targetModule = inputModule, targetModule
 end
 
+---Runs the modules.
+---@param self nn.ModuleCriterion
+---@param input any
+---@param target any
+---@return any input of the inner criterion
+---@return any target
+local function transform(self, input, target)
+  self.input = self.inputModule and self.inputModule:forward(input)
+  self.target = self.targetModule and self.targetModule:forward(target)
+  return self.input or input, self.target or target
+end
+
 ---@param input any
 ---@param target any
 ---@return number
 function ModuleCriterion:updateOutput(input, target)
-  self.input = self.inputModule and self.inputModule:forward(input)
-  self.target = self.targetModule and self.targetModule:forward(target)
-  self.output = self.criterion:forward(self.input or input, self.target or target)
+  self.output = self.criterion:forward(transform(self, input, target))
   return self.output
+end
+
+---@param self nn.ModuleCriterion
+---@param input any
+---@param target any
+---@param method string of the inner criterion
+---@param ... any its further arguments
+---@return any
+local function propagate(self, input, target, method, ...)
+  local inner = self.criterion
+  if self.inputModule and not self.input or self.targetModule and not self.target then
+    check.fail(self, "backward needs a forward pass first")
+  end
+  local gradient = inner[method](inner, self.input or input, self.target or target, ...)
+  self.gradInput = self.inputModule and self.inputModule:backward(input, gradient) or gradient
+  return self.gradInput
 end
 
 ---@param input any
 ---@param target any
 ---@return any
 function ModuleCriterion:updateGradInput(input, target)
-  if self.inputModule and not self.input or self.targetModule and not self.target then
-    check.fail(self, "backward needs a forward pass first")
-  end
-  local gradient = self.criterion:backward(self.input or input, self.target or target)
-  self.gradInput = self.inputModule and self.inputModule:backward(input, gradient) or gradient
-  return self.gradInput
+  return propagate(self, input, target, "backward")
+end
+
+common.has_parts(ModuleCriterion, function(self, input, target, samples)
+  input, target = transform(self, input, target)
+  local terms = self.criterion:_terms(input, target, samples)
+  self.output = self.criterion.output
+  return terms
+end, function(self, input, target, next_factor)
+  return propagate(self, input, target, "_scaledBackward", next_factor)
+end)
+
+---@type nn.Guesser
+function ModuleCriterion:_guesses(input, target)
+  return self.criterion:_guesses(transform(self, input, target))
 end
 
 ---@param type string

@@ -1,13 +1,37 @@
 ---Criteria that compare each element x of the input with the element t of the target, and take
 ---the mean, or without `sizeAverage` the sum.
-local check = require("nn.check")
 local common = require("nn.criteria.common")
 local define = require("nn.define")
+local guessing = require("nn.criteria.guessing")
+local on_device = require("nn.criteria.on_device")
+
+local ELEMENTS = common.mean_over(function(_, input)
+  return input:nElement()
+end)
+
+---Makes a class name a target outside `least` to 1. The C layer refuses one on the host, but on a
+---GPU it gives a loss of NaN instead, so that the usual case needs no wait.
+---@param class table
+---@param least number
+---@param takes_probabilities? boolean whether an input outside 0 to 1 gives NaN too
+local function explain_nan(class, least, takes_probabilities)
+  local forward = class.updateOutput
+  function class.updateOutput(self, input, target)
+    local loss = forward(self, input, target)
+    if loss ~= loss then
+      common.check_range(self, "target", target, least)
+      if takes_probabilities then common.check_range(self, "input", input, 0) end
+    end
+    return loss
+  end
+  if not takes_probabilities then on_device(class) end
+end
 
 ---`nn.MSECriterion([sizeAverage])` is the squared error, (x - t)^2, of each element x and its
 ---target t. It is the mean, or the sum if `sizeAverage` is false.
 ---@class nn.MSECriterion: nn.Criterion
 local MSE = define("nn.MSECriterion", "nn.Criterion", "MSECriterion")
+MSE.divisor = ELEMENTS
 
 ---@param sizeAverage? boolean true by default
 function MSE:__init(sizeAverage)
@@ -18,6 +42,7 @@ end
 ---`sizeAverage` is false.
 ---@class nn.AbsCriterion: nn.Criterion
 local Abs = define("nn.AbsCriterion", "nn.Criterion", "AbsCriterion")
+Abs.divisor = ELEMENTS
 
 ---@param sizeAverage? boolean true by default
 function Abs:__init(sizeAverage)
@@ -28,6 +53,7 @@ end
 ---d - 1/2 from there on. It is the mean, or the sum if `sizeAverage` is false.
 ---@class nn.SmoothL1Criterion: nn.Criterion
 local SmoothL1 = define("nn.SmoothL1Criterion", "nn.Criterion", "SmoothL1Criterion")
+SmoothL1.divisor = ELEMENTS
 
 ---@param sizeAverage? boolean true by default
 function SmoothL1:__init(sizeAverage)
@@ -35,9 +61,12 @@ function SmoothL1:__init(sizeAverage)
 end
 
 ---`nn.BCECriterion([weights, sizeAverage])` is the binary cross-entropy of probabilities, with a
----weight for each column: -t log(x) - (1 - t) log(1 - x).
+---weight for each column: -t log(x) - (1 - t) log(1 - x). Targets lie between 0 and 1.
 ---@class nn.BCECriterion: nn.Criterion
 local BCE = define("nn.BCECriterion", "nn.Criterion", "BCECriterion")
+BCE.divisor = ELEMENTS
+BCE._guesses = guessing.from_probabilities
+explain_nan(BCE, 0, true)
 
 ---@param weights? torch.Tensor one for each column
 ---@param sizeAverage? boolean true by default
@@ -45,26 +74,14 @@ function BCE:__init(weights, sizeAverage)
   common.initialize(self, sizeAverage, weights)
 end
 
-local binary_entropy = BCE.updateOutput
-
----@param input torch.Tensor
----@param target nn.Target
----@return number
-function BCE:updateOutput(input, target)
-  local loss = binary_entropy(self, input, target)
-  -- An input that is no probability shows as NaN, so the usual case needs no pass to check it.
-  if loss ~= loss then
-    local stray = input:min() < 0 and input:min() or input:max() > 1 and input:max()
-    if stray then check.fail(self, "the input holds %g, which is not between 0 and 1", stray) end
-  end
-  return loss
-end
-
 ---`nn.MultiLabelSoftMarginCriterion([weights, sizeAverage])` is BCECriterion of sigmoid(x),
 ---computed from the logit x so that it stays finite.
 ---@class nn.MultiLabelSoftMarginCriterion: nn.Criterion
 local MultiLabelSoftMargin =
   define("nn.MultiLabelSoftMarginCriterion", "nn.Criterion", "MultiLabelSoftMarginCriterion")
+MultiLabelSoftMargin.divisor = ELEMENTS
+MultiLabelSoftMargin._guesses = guessing.from_marks(0, 0)
+explain_nan(MultiLabelSoftMargin, 0)
 
 ---@param weights? torch.Tensor one for each column
 ---@param sizeAverage? boolean true by default
@@ -76,6 +93,7 @@ end
 ---log-probabilities x and probabilities t.
 ---@class nn.DistKLDivCriterion: nn.Criterion
 local DistKLDiv = define("nn.DistKLDivCriterion", "nn.Criterion", "DistKLDivCriterion")
+DistKLDiv.divisor = ELEMENTS
 
 function DistKLDiv:__init()
   common.initialize(self)
@@ -85,6 +103,8 @@ end
 ---1 and -1.
 ---@class nn.SoftMarginCriterion: nn.Criterion
 local SoftMargin = define("nn.SoftMarginCriterion", "nn.Criterion", "SoftMarginCriterion")
+SoftMargin.divisor = ELEMENTS
+SoftMargin._guesses = guessing.from_marks(0, -1)
 
 function SoftMargin:__init()
   common.initialize(self)
@@ -94,6 +114,8 @@ end
 ---1 and -1. The margin is 1 by default.
 ---@class nn.MarginCriterion: nn.Criterion
 local Margin = define("nn.MarginCriterion", "nn.Criterion", "MarginCriterion")
+Margin.divisor = ELEMENTS
+Margin._guesses = guessing.from_marks(0, -1)
 
 ---@param margin? number 1 by default
 function Margin:__init(margin)
@@ -106,6 +128,9 @@ end
 ---@class nn.HingeEmbeddingCriterion: nn.Criterion
 local HingeEmbedding =
   define("nn.HingeEmbeddingCriterion", "nn.Criterion", "HingeEmbeddingCriterion")
+HingeEmbedding.divisor = ELEMENTS
+HingeEmbedding._guesses = guessing.refuse
+explain_nan(HingeEmbedding, -1)
 
 ---@param margin? number 1 by default
 function HingeEmbedding:__init(margin)

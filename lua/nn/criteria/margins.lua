@@ -2,6 +2,7 @@
 local check = require("nn.check")
 local common = require("nn.criteria.common")
 local define = require("nn.define")
+local guessing = require("nn.criteria.guessing")
 local torch = require("torch")
 
 ---How far each score reaches into the margin below the score of its row's class.
@@ -23,16 +24,23 @@ end
 
 ---@param self nn.Criterion
 ---@param scores torch.Tensor
+---@param samples? integer how many of its rows count; all by default
 ---@return number
-local function factor(self, scores)
-  return common.factor(self, scores:size(1)) / scores:size(2)
+local function factor(self, scores, samples)
+  return common.factor(self, samples or scores:size(1)) / scores:size(2)
 end
 
 ---`nn.MultiMarginCriterion([p, weights, margin])` is the sum of max(0, margin - x[t] + x[i])^p over
 ---the classes i other than the target t, times the weight of t, over the number of classes. `p` is
----1 or 2; it and the margin are 1 by default.
+---1 or 2; it and the margin are 1 by default. A target equal to its field `ignoreIndex`, -100 by
+---default, counts for nothing.
 ---@class nn.MultiMarginCriterion: nn.Criterion
+---@field package counted integer how many of the last targets were not ignored
 local MultiMargin = define("nn.MultiMarginCriterion", "nn.Criterion")
+MultiMargin._guesses = guessing.from_rows
+MultiMargin.divisor = common.mean_over(function(self)
+  return self.counted
+end)
 
 ---@param p? 1|2 1 by default
 ---@param weights? torch.Tensor one for each target class
@@ -50,8 +58,10 @@ end
 ---@return torch.Tensor excess, torch.Tensor rates, torch.Tensor classes
 local function weighted_violations(self, input, target)
   local scores = common.rows(self, input)
-  local classes = common.classes(self, scores, target)
+  local classes, counts = common.classes(self, target, scores:size(1), scores:size(2))
   local excess = violations(scores, classes, self.margin or 1):scatter(2, classes, 0)
+  self.counted = counts:sum()
+  common.clear_ignored(excess, counts)
   local rates = self.p == 2 and excess:clone() or torch.sign(excess)
   if self.weights then
     if self.weights:nElement() ~= scores:size(2) then
@@ -68,7 +78,7 @@ end
 ---@return number
 function MultiMargin:updateOutput(input, target)
   local excess, rates = weighted_violations(self, input, target)
-  self.output = factor(self, excess) * excess:dot(rates)
+  self.output = factor(self, excess, self.counted) * excess:dot(rates)
   return self.output
 end
 
@@ -77,7 +87,7 @@ end
 ---@return torch.Tensor
 function MultiMargin:updateGradInput(input, target)
   local _, rates, classes = weighted_violations(self, input, target)
-  rates:mul((self.p or 1) * factor(self, rates))
+  rates:mul((self.p or 1) * factor(self, rates, self.counted))
   self.gradInput = common.store(self.gradInput, input, balance(rates, classes))
   return self.gradInput
 end
@@ -88,6 +98,10 @@ end
 ---@class nn.MultiLabelMarginCriterion: nn.Criterion
 ---@field isTarget torch.Tensor 1 at the last targets' classes, and 0 elsewhere
 local MultiLabelMargin = define("nn.MultiLabelMarginCriterion", "nn.Criterion")
+MultiLabelMargin._guesses = guessing.refuse
+MultiLabelMargin.divisor = common.mean_over(function(self, input)
+  return common.rows(self, input):size(1)
+end)
 
 function MultiLabelMargin:__init()
   common.initialize(self)

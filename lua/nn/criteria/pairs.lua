@@ -2,15 +2,27 @@
 local common = require("nn.criteria.common")
 local define = require("nn.define")
 local formula = require("nn.special.formula")
+local guessing = require("nn.criteria.guessing")
 local torch = require("torch")
 
 ---Returns the loss, and a function that returns its gradients in `a` and in `b`.
 ---@alias nn.PairLoss fun(self: any, a: torch.Tensor, b: torch.Tensor, t: any): number, function
 
----Gives a class both of its methods.
+local FIRST_SIZE = common.mean_over(function(_, input)
+  return input[1]:size(1)
+end)
+
+local ROWS = common.mean_over(function(self, input)
+  return common.rows(self, input[1]):size(1)
+end)
+
+---Gives a class its methods.
 ---@param class table
+---@param divisor function
 ---@param measure nn.PairLoss
-local function implement(class, measure)
+local function implement(class, divisor, measure)
+  class.divisor, class._guesses = divisor, guessing.refuse
+
   function class.updateOutput(self, input, target)
     local a, b = common.pair(self, input)
     self.output = measure(self, a, b, target)
@@ -47,7 +59,7 @@ function MarginRanking:__init(margin)
   initialize(self, margin or 1)
 end
 
-implement(MarginRanking, function(self, a, b, target)
+implement(MarginRanking, FIRST_SIZE, function(self, a, b, target)
   local signs = common.copy_target(self, a.new(a:size()), target)
   local excess = (b - a):cmul(signs):add(self.margin)
   local factor = common.factor(self, a:size(1))
@@ -68,9 +80,10 @@ function L1HingeEmbedding:__init(margin)
   initialize(self, margin or 1)
 end
 
-implement(L1HingeEmbedding, function(self, a, b, target)
-  local similar = common.copy_target(self, torch.DoubleTensor(1), target)[1] > 0
-  local distance = a:dist(b, 1)
+implement(L1HingeEmbedding, common.summed, function(self, a, b, target)
+  local sign = common.copy_target(self, torch.DoubleTensor(1), target)[1]
+  common.check_range(self, "target", sign, -1)
+  local similar, distance = sign > 0, a:dist(b, 1)
   local slope = similar and 1 or distance > self.margin and 0 or -1
   return similar and distance or slope * (distance - self.margin),
     function()
@@ -91,17 +104,21 @@ function CosineEmbedding:__init(margin)
   initialize(self, margin or 0)
 end
 
-implement(CosineEmbedding, function(self, a, b, target)
+implement(CosineEmbedding, ROWS, function(self, a, b, target)
   a = common.rows(self, a)
-  local signs = common.copy_target(self, a.new(a:size(1), 1), target):sign()
+  local signs = common.copy_target(self, a.new(a:size(1), 1), target)
+  local faults = torch.acos(signs):mul(0) -- NaN for a target outside -1 to 1, found with no wait
+  signs:sign()
   local unit_a, length_a = formula.polar(a)
   local unit_b, length_b = formula.polar(b:contiguous():viewAs(a))
   -- Both cases are max(0, t (bound - c)), with a bound of 1 or of the margin.
   local bounds = a.new():gt(signs, 0):mul(1 - self.margin):add(self.margin)
   local losses = bounds:csub(formula.row_dots(unit_a, unit_b)):cmul(signs):cmax(0)
   local factor = common.factor(self, a:size(1))
+  local sum = faults:add(losses):sum()
+  if sum ~= sum then common.check_range(self, "target", target, -1) end
 
-  return factor * losses:sum(),
+  return factor * sum,
     function()
       local rates = losses:sign():cmul(signs):mul(-factor):expandAs(a)
       return formula.through_polar(torch.cmul(unit_b, rates), unit_a, length_a),
@@ -119,7 +136,7 @@ function DistanceRatio:__init(sizeAverage)
   initialize(self, nil, sizeAverage)
 end
 
-implement(DistanceRatio, function(self, a, b)
+implement(DistanceRatio, FIRST_SIZE, function(self, a, b)
   local gaps, factor = a - b, common.factor(self, a:size(1))
   local losses = torch.abs(gaps):mul(-1):exp():log1p():add(torch.cmax(gaps, 0))
   return factor * losses:sum(),

@@ -2,6 +2,7 @@
 local check = require("nn.check")
 local common = require("nn.criteria.common")
 local define = require("nn.define")
+local guessing = require("nn.criteria.guessing")
 local torch = require("torch")
 local utils = require("nn.utils")
 
@@ -34,8 +35,9 @@ derive_target(WeightedMSE, function(self, input, target)
     check.that(self, false, ("samples of %d elements, one for each weight"):format(weights), input)
   end
   if torch.type(self.buffer) ~= torch.type(input) then self.buffer = input.new() end
-  local samples = common.copy_target(self, self.buffer:resize(count / weights, weights), target)
-  return samples:cmul(self.weight:typeAs(input):contiguous():view(1, weights):expandAs(samples))
+  local samples = common.copy_target(self, self.buffer:resizeAs(input), target):view(-1, weights)
+  samples:cmul(self.weight:typeAs(input):contiguous():view(1, weights):expandAs(samples))
+  return self.buffer
 end)
 
 ---`nn.SpatialAutoCropMSECriterion([sizeAverage])` is the squared error from the centre of a target
@@ -61,8 +63,10 @@ derive_target(AutoCropMSE, function(self, input, target)
 end)
 
 ---`nn.ClassSimplexCriterion(nClasses)` is the mean squared error from the target class's corner of
----a regular simplex. A sample has `nClasses` elements.
+---a regular simplex. A sample has `nClasses` elements. A target equal to its field `ignoreIndex`,
+---by default -100, counts for nothing.
 ---@class nn.ClassSimplexCriterion: nn.MSECriterion
+---@field package counted integer how many of the last targets were not ignored
 ---@field simplex torch.Tensor a unit vector for each class, all equally far apart
 local ClassSimplex = define("nn.ClassSimplexCriterion", "nn.MSECriterion")
 
@@ -82,11 +86,47 @@ function ClassSimplex:__init(nClasses)
   end
 end
 
-derive_target(ClassSimplex, function(self, input, target)
+ClassSimplex.divisor = common.mean_over(function(self)
+  return self.counted * self.nClasses
+end)
+
+---How far each sample lies from its corner, and the factor of the summed squares.
+---@param self nn.ClassSimplexCriterion
+---@param input torch.Tensor
+---@param target nn.Target
+---@return torch.Tensor
+---@return number
+local function offsets(self, input, target)
   local rows = common.rows(self, input)
   check.that(self, rows:size(2) == self.nClasses, self.nClasses .. " values a sample", input)
-  return self.simplex:index(1, common.classes(self, rows, target):view(-1))
-end)
+  local classes, counts = common.classes(self, target, rows:size(1), self.nClasses)
+  self.counted = counts:sum()
+  local gaps = rows - self.simplex:index(1, classes:view(-1)):typeAs(rows)
+  return common.clear_ignored(gaps, counts), common.factor(self, self.counted * self.nClasses)
+end
+
+---@param input torch.Tensor
+---@param target nn.Target
+---@return number
+function ClassSimplex:updateOutput(input, target)
+  local gaps, factor = offsets(self, input, target)
+  self.output = factor * gaps:dot(gaps)
+  return self.output
+end
+
+---@param input torch.Tensor
+---@param target nn.Target
+---@return torch.Tensor
+function ClassSimplex:updateGradInput(input, target)
+  local gaps, factor = offsets(self, input, target)
+  self.gradInput = common.store(self.gradInput, input, gaps:mul(2 * factor))
+  return self.gradInput
+end
+
+---@type nn.Guesser
+function ClassSimplex:_guesses(input, target)
+  return guessing.counted(self, self:getTopPrediction(input), target, self.nClasses)
+end
 
 ---How well each sample agrees with each class.
 ---@param input torch.Tensor
@@ -105,6 +145,7 @@ end
 ---`nn.L1Cost()` is the sum of the input's magnitudes. It takes no target.
 ---@class nn.L1Cost: nn.Criterion
 local L1Cost = define("nn.L1Cost", "nn.Criterion")
+L1Cost.divisor, L1Cost._guesses = common.summed, guessing.refuse
 
 ---@param input torch.Tensor
 ---@return number

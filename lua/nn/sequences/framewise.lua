@@ -2,6 +2,7 @@
 ---none for the padding, so that no statistic, loss or gradient can depend on it.
 local check = require("nn.check")
 local common = require("nn.reshaping.common")
+local criteria = require("nn.criteria.common")
 local nn = require("nn.package")
 local padded = require("nn.sequences.padded")
 local parameters = require("nn.parameters")
@@ -155,31 +156,57 @@ function Criterion:__init(criterion)
 end
 
 ---@param self nn.FramewiseCriterion
----@param method string
 ---@param input nn.Value
 ---@param target nn.Value
----@return any result
+---@return nn.Value frames of the input
+---@return nn.Value frames of the target
 ---@return nn.SequenceLayout
-local function judge(self, method, input, target)
+local function operands(self, input, target)
   local layout = layout_for(self, input, find_layout(self, target, find_layout(self, input)))
   if target and type(target) ~= "number" then target = frames_of(self, "target", target, layout) end
-  local frames = frames_of(self, "input", input, layout)
-  return self.criterion[method](self.criterion, frames, target), layout
+  return frames_of(self, "input", input, layout), target, layout
 end
 
 ---@param input nn.Value
 ---@param target nn.Value
 ---@return number
 function Criterion:updateOutput(input, target)
-  self.output = judge(self, "updateOutput", input, target)
+  local frames, truths = operands(self, input, target)
+  self.output = self.criterion:updateOutput(frames, truths)
   return self.output
+end
+
+---@param self nn.FramewiseCriterion
+---@param input nn.Value
+---@param target nn.Value
+---@param method string of the inner criterion
+---@param ... any its further arguments
+---@return nn.Value
+local function propagate(self, input, target, method, ...)
+  local frames, truths, layout = operands(self, input, target)
+  local gradient = self.criterion[method](self.criterion, frames, truths, ...)
+  self.gradInput = batch_of(self, "gradInput", gradient, layout, input)
+  return self.gradInput
 end
 
 ---@param input nn.Value
 ---@param target nn.Value
 ---@return nn.Value
 function Criterion:updateGradInput(input, target)
-  local gradient, layout = judge(self, "updateGradInput", input, target)
-  self.gradInput = batch_of(self, "gradInput", gradient, layout, input)
-  return self.gradInput
+  return propagate(self, input, target, "updateGradInput")
+end
+
+criteria.has_parts(Criterion, function(self, input, target)
+  local frames, truths, layout = operands(self, input, target)
+  local terms = self.criterion:_terms(frames, truths, layout.frames)
+  self.output = self.criterion.output
+  return terms
+end, function(self, input, target, next_factor)
+  return propagate(self, input, target, "_scaledBackward", next_factor)
+end)
+
+---@type nn.Guesser
+function Criterion:_guesses(input, target)
+  local frames, truths = operands(self, input, target)
+  return self.criterion:_guesses(frames, truths)
 end

@@ -1,6 +1,7 @@
 local gradients = require("spec.support.gradients")
 local nn = require("nn")
 local torch = require("torch")
+local values = require("nn.values")
 
 local T, FLOAT = torch.Tensor, "torch.FloatTensor"
 local X = T({ { 0.3, -1.4, 2.1 }, { -0.6, 0.8, 0.15 } })
@@ -31,6 +32,7 @@ local CASES = {
   { nn.ClassNLLCriterion(WEIGHTS), X, CLASSES },
   { nn.CrossEntropyCriterion(WEIGHTS), X, CLASSES },
   { nn.SpatialClassNLLCriterion(WEIGHTS), IMAGES, PIXELS },
+  { nn.SpatialCrossEntropyCriterion(WEIGHTS), IMAGES, PIXELS },
   { nn.WeightedMSECriterion(WEIGHTS), X, Y },
   { nn.SpatialAutoCropMSECriterion(), IMAGES, torch.range(1, 120):cos():view(2, 3, 4, 5) },
   { nn.ClassSimplexCriterion(3), X, CLASSES },
@@ -73,6 +75,26 @@ for _, case in ipairs(CASES) do
       assert.near(loss, single, 1e-5)
       assert.equal(FLOAT, torch.type(type(gradient) == "table" and gradient[2] or gradient))
     end)
+
+    if
+      type(input) == "table" and input[1]:dim() > 1 or torch.isTensor(input) and input:dim() > 1
+    then
+      it("has terms from which two halves of a batch add up to the whole", function()
+        local function sums(first, count)
+          local function part(value)
+            return values.map_tensors(value, function(tensor)
+              return tensor:narrow(1, first, count)
+            end)
+          end
+          local totals = {}
+          for i, term in ipairs(criterion:clone():_terms(part(input), part(target), count)) do
+            totals[i] = { term.loss * (term.divisor or 1), term.divisor or 0 }
+          end
+          return T(totals)
+        end
+        assert.near(0, sums(1, 2):dist(sums(1, 1) + sums(2, 1)), 1e-12)
+      end)
+    end
 
     it("refuses an empty input under a class's name", function()
       assert.error_matches(function()
