@@ -99,28 +99,46 @@ function passes.forward(module, method, input)
   return output
 end
 
----Claims a container's modules for the pass that it is part of. It returns those to run, among
----which a module that has a place in the pass already is replaced by a replica.
+---Claims a module for a pass. It returns the module, or a replica if it has a place there already.
+---@param module table
+---@param pass nn.Pass
+---@return table
+local function enlist(module, pass)
+  local call = call_of(module)
+  if call.pass == pass and call.serial == pass.serial then
+    call.repeats = call.repeats + 1
+    module = replicas.get(module, call.repeats)
+    call = call_of(module)
+  end
+  join(call, pass)
+  return module
+end
+
+---Claims a container's modules for the pass that it is part of, and returns those to run.
 ---@param container table
 ---@param modules table[]
 ---@return table[]
 function passes.claim(container, modules)
   local own = call_of(container)
-  local pass = own.announced and own.pass or open(own)
-  local serial, chosen = pass.serial, nil
+  local pass, chosen = own.announced and own.pass or open(own), nil
   own.announced = false
   for i = 1, #modules do
-    local call = call_of(modules[i])
-    if call.pass == pass and call.serial == serial then
-      call.repeats = call.repeats + 1
+    local module = enlist(modules[i], pass)
+    if module ~= modules[i] then
       chosen = chosen or table.move(modules, 1, #modules, 1, {})
-      chosen[i] = replicas.get(modules[i], call.repeats)
-      call = call_of(chosen[i])
+      chosen[i] = module
     end
-    join(call, pass)
   end
   if chosen ~= substituted[container] then substituted[container] = chosen end
   return chosen or modules
+end
+
+---Claims one more module, for a container that finds its modules as it runs.
+---@param container table which has called `claim`
+---@param module table
+---@return table module the one to run
+function passes.claim_another(container, module)
+  return enlist(module, assert(call_of(container).pass))
 end
 
 ---The modules that a container ran in its last forward pass.
@@ -258,6 +276,16 @@ function passes.prepare_backward(module, input)
       or "the last forward had another",
     torch.type(obstacle)
   )
+end
+
+---Repeats a forward pass if that gives the same results.
+---@param module table
+---@param input nn.Value
+---@return boolean repeated
+function passes.try_repeat(module, input)
+  if first_unrepeatable(module) then return false end
+  repeat_forward(module, input)
+  return true
 end
 
 ---Lets a container that claims its modules be a root whichever of its methods a script calls.

@@ -11,7 +11,6 @@ require("nngraph.adapters")
 require("nngraph.syntax")
 require("nngraph.gModule")
 require("nngraph.inspect")
-require("nngraph.compiling")
 
 require("nn.overrides").seal_package({ nn.gModule, nn.ModuleFromCriterion })
 require("nn.overrides").seal_package(nngraph)

@@ -97,4 +97,9 @@ function native.backward(program, grad_outputs, grad_inputs, scale) end
 ---@return nn.native.Plan? latest
 function native.plan(program) end
 
+---Whether the `output` of any of these modules holds something.
+---@param modules table[]
+---@return boolean
+function native.any_output(modules) end
+
 return native

@@ -1,27 +1,31 @@
----Runs the stages of a lowering, and carries values and gradients between them.
-local Lowering = require("nn.compile.Lowering")
+---Runs the stages of a partition, and carries values and gradients between them.
+local Graph = require("nn.lowering.Graph")
+local Partition = require("nn.compile.Partition")
 local describe = require("nn.describe")
 local native = require("nn.native")
 local nn = require("nn.package")
+local passes = require("nn.passes")
 local torch = require("torch")
 local values = require("nn.values")
 
 ---@class nn.compile.Runner
----@field lowering nn.compile.Lowering
----@field values any[] by slot, as are the next three
+---@field partition nn.compile.Partition
+---@field data any[] by value, as are the next three
 ---@field gradients any[]
 ---@field sums any[]
 ---@field zeros any[]
----@field owner table names the model in messages
 local Runner = {}
 Runner.__index = Runner
 
----Gives a stage its program, and the slots that go in and come out.
----@param slots nn.compile.Slot[]
+---Names the model in messages.
+local OWNER = { __typename = "a compiled model" }
+
+---Gives a stage its program, and the values that go in and come out.
+---@param edges nn.lowering.Value[]
 ---@param stage nn.compile.Stage
 ---@param arena nn.native.Arena
 ---@param setup nn.compile.Setup
-local function build(slots, stage, arena, setup)
+local function build(edges, stage, arena, setup)
   local numbers, wants, outputs = {}, {}, {}
   stage.inputs, stage.outputs = {}, {}
   for _, operation in ipairs(stage.operations) do
@@ -29,15 +33,16 @@ local function build(slots, stage, arena, setup)
       if stage.borrowed[source] and not numbers[source] then
         table.insert(stage.inputs, source)
         numbers[source] = #stage.inputs
-        wants[#wants + 1] = setup.wants_gradient or not slots[source].of_input
+        wants[#wants + 1] = setup.wants_gradient or not edges[source].of_input
       end
     end
   end
   for i, operation in ipairs(stage.operations) do
-    numbers[operation.slot] = #stage.inputs + i
-    if slots[operation.slot].readers > 0 or i == #stage.operations and not outputs[1] then
-      table.insert(stage.outputs, operation.slot)
-      outputs[#outputs + 1] = numbers[operation.slot]
+    numbers[operation.value] = #stage.inputs + i
+    local fields = edges[operation.value]
+    if fields.readers > 0 or fields.is_kept or i == #stage.operations and not outputs[1] then
+      table.insert(stage.outputs, operation.value)
+      outputs[#outputs + 1] = numbers[operation.value]
     end
   end
   stage.program = native.program(arena, wants, #stage.operations, outputs, setup.keeps, setup.bf16)
@@ -57,21 +62,20 @@ end
 ---@field keeps boolean whether a backward pass is expected
 ---@field bf16? boolean
 
----@param lowering nn.compile.Lowering
+---@param partition nn.compile.Partition
 ---@param setup nn.compile.Setup
 ---@param finished nn.compile.Stage[] of another runner, which take the place of the first ones
 ---@return nn.compile.Runner
-function Runner.new(lowering, setup, finished)
-  for i, stage in ipairs(lowering.stages) do
+function Runner.new(partition, setup, finished)
+  for i, stage in ipairs(partition.stages) do
     setup.arenas[i] = setup.arenas[i] or native.arena()
     if finished[i] then
-      lowering.stages[i] = finished[i]
+      partition.stages[i] = finished[i]
     elseif stage.operations then
-      build(lowering.slots, stage, setup.arenas[i], setup)
+      build(partition.graph.values, stage, setup.arenas[i], setup)
     end
   end
-  local self = { lowering = lowering, values = {}, gradients = {}, sums = {}, zeros = {} }
-  self.owner = { __typename = "a compiled model" }
+  local self = { partition = partition, data = {}, gradients = {}, sums = {}, zeros = {} }
   return setmetatable(self, Runner)
 end
 
@@ -82,8 +86,9 @@ local function check(stage, message, index)
   if not message then return end
   local operation = stage.operations[index]
   if not operation then error("nn.compile: " .. message, 0) end
-  local place = operation.path ~= "" and "In %s module of a compiled model:\n" or ""
-  error(("%s%s: %s"):format(place:format(operation.path), operation.name, message), 0)
+  local path = Graph.path(operation.node)
+  local place = path ~= "" and ("In %s module of a compiled model:\n"):format(path) or ""
+  error(("%s%s: %s"):format(place, operation.node.module.__typename, message), 0)
 end
 
 ---@param stage nn.compile.Stage
@@ -91,39 +96,40 @@ end
 ---@param ... any
 ---@return any
 function Runner:call(stage, method, ...)
+  stage.path = stage.path or Graph.path(stage.node)
   local place = stage.path ~= "" and stage.path or "the"
-  return nn.Container.rethrowErrors(self.owner, stage.module, place, method, ...)
+  return nn.Container.rethrowErrors(OWNER, stage.module, place, method, ...)
 end
 
 -- Forward
 
----Fills a slot, and those of its items.
+---Gives a value its data, and its items theirs.
 ---@param number integer
----@param value any
----@return string? path of a module whose guess the value refutes
-function Runner:put(number, value)
-  local slot = self.lowering.slots[number]
-  self.values[number] = value
-  for i = 1, slot.guesses and #slot.guesses or 0 do
-    if not slot.guesses[i].holds(value) then return slot.guesses[i].path end
+---@param data any
+---@return nn.lowering.Call? guesser whose guess the data refutes
+function Runner:put(number, data)
+  local fields = self.partition.graph.values[number]
+  self.data[number] = data
+  for i = 1, fields.guesses and #fields.guesses or 0 do
+    if not fields.guesses[i].holds(data) then return fields.guesses[i].call end
   end
-  if not slot.items then return nil end
-  if type(value) ~= "table" or slot.length and #value ~= slot.length then
-    local expected = slot.length and ("a table of %d items"):format(slot.length) or "a table"
-    error(("nn.compile: expected %s, got %s"):format(expected, describe.value(value)), 0)
+  if not fields.items then return nil end
+  if type(data) ~= "table" or fields.length and #data ~= fields.length then
+    local expected = fields.length and ("a table of %d items"):format(fields.length) or "a table"
+    error(("nn.compile: expected %s, got %s"):format(expected, describe.value(data)), 0)
   end
-  for key, item in pairs(slot.items) do
-    local refuted = self:put(item, value[key])
+  for key, item in pairs(fields.items) do
+    local refuted = self:put(item, data[key])
     if refuted then return refuted end
   end
 end
 
----@param symbol nn.compile.Symbol
+---@param value nn.GraphValue
 ---@return any
-function Runner:get(symbol)
-  if type(symbol) == "number" then return self.values[symbol] end
+function Runner:get(value)
+  if type(value) == "number" then return self.data[value] end
   local packed = {}
-  for key, item in pairs(symbol) do
+  for key, item in pairs(value) do
     packed[key] = self:get(item)
   end
   return packed
@@ -134,93 +140,117 @@ end
 ---@param input any
 ---@return any
 function Runner:detach(input)
-  if not self.lowering.stages[2] and torch.isTensor(input) then return input end
+  if not self.partition.stages[2] and torch.isTensor(input) then return input end
   return values.share_memory(input, self.output) and values.copy(nil, input) or input
 end
 
+---@param compiled nn.Compiled
 ---@param stage nn.compile.Stage
----@return string? path of a module whose guess kept the stage from running
-function Runner:run(stage)
-  if stage.module then
-    stage.given = self:get(stage.input)
+---@return nn.lowering.Call? guesser whose guess kept the stage from running
+function Runner:run(compiled, stage)
+  if stage.node then
+    stage.module = passes.claim_another(compiled, stage.node.module)
+    stage.given = self:get(stage.node.input)
     native.keep(stage.given)
-    stage.result = self:call(stage, "updateOutput", stage.given)
+    local method = self.partition.own_forward and "forward" or "updateOutput"
+    stage.result = self:call(stage, method, stage.given)
     return nil
   end
-  for i, slot in ipairs(stage.inputs) do
-    stage.given[i] = self.values[slot]
+  for i, number in ipairs(stage.inputs) do
+    stage.given[i] = self.data[number]
   end
   local message, index = native.forward(stage.program, stage.given, stage.results)
   local failed = message and stage.operations[index]
-  if failed and failed.guesses then return failed.path end
+  if failed and failed.node.checks_guess then return failed.node.parent end
   check(stage, message, index)
 end
 
 ---@param stage nn.compile.Stage one that has run
----@return string? path of a module whose guess the results refute
+---@return nn.lowering.Call? guesser whose guess the results refute
 function Runner:deliver(stage)
-  if stage.module then return self:put(stage.slot, stage.result) end
-  for i, slot in ipairs(stage.outputs) do
-    self.values[slot] = stage.results[i]
+  if stage.node then return self:put(stage.value, stage.result) end
+  for i, number in ipairs(stage.outputs) do
+    self.data[number] = stage.results[i]
+  end
+end
+
+---Empties what an ordinary pass has left in the modules that the programs stand for. Claiming the
+---layers tells that pass that its results are gone. Those of the present pass must stay.
+---@param compiled nn.Compiled
+---@param modules table[]
+local function drop_results(compiled, modules)
+  local is_free, all_free = {}, true
+  for _, module in ipairs(modules) do
+    if not module.modules and is_free[module] == nil then
+      is_free[module] = passes.claim_another(compiled, module) == module
+      all_free = all_free and is_free[module]
+    end
+  end
+  for _, module in ipairs(modules) do
+    if all_free or is_free[module] then nn.utils.clear(module, "output", "gradInput") end
   end
 end
 
 ---Sets `output`, unless it meets a wrong guess.
+---@param compiled nn.Compiled
 ---@param input any
 ---@param finished integer how many stages have already run on this input
----@return string? path of the module that guessed wrong
+---@return nn.lowering.Call? guesser that was wrong
 ---@return integer? finished by then
-function Runner:forward(input, finished)
-  self:put(Lowering.INPUT, self:detach(input))
-  for i, stage in ipairs(self.lowering.stages) do
-    local refuted = i > finished and self:run(stage)
+function Runner:forward(compiled, input, finished)
+  self:put(Partition.INPUT, self:detach(input))
+  for i, stage in ipairs(self.partition.stages) do
+    local refuted = i > finished and self:run(compiled, stage)
     if refuted then return refuted, i - 1 end
     refuted = self:deliver(stage)
     if refuted then return refuted, i end
   end
-  self.output = self:get(self.lowering.output)
+  self.output = self:get(self.partition.output)
+  if native.any_output(self.partition.absorbed) then
+    drop_results(compiled, self.partition.absorbed)
+  end
 end
 
 -- Backward
 
----Adds to the gradients of a symbol's slots. A sum starts as a copy, since its first term may not
+---Adds to the gradient of a value. A sum starts as a copy, since its first term may not
 ---outlast the next.
----@param symbol nn.compile.Symbol
+---@param value nn.GraphValue
 ---@param gradient any
-function Runner:deposit(symbol, gradient)
+function Runner:deposit(value, gradient)
   if not gradient or torch.isTensor(gradient) and gradient:dim() == 0 then return end
-  if type(symbol) == "table" then
+  if type(value) == "table" then
     if type(gradient) ~= "table" then
       error("nn.compile: expected a table as gradOutput, got " .. describe.value(gradient), 0)
     end
-    for key, item in pairs(symbol) do
+    for key, item in pairs(value) do
       self:deposit(item, gradient[key])
     end
-  elseif self.gradients[symbol] then
-    self.gradients[symbol] = values.add(self.gradients[symbol], gradient)
-  elseif self.lowering.slots[symbol].readers > 1 then
-    self.sums[symbol] = values.copy(self.sums[symbol], gradient)
-    self.gradients[symbol] = self.sums[symbol]
+  elseif self.gradients[value] then
+    self.gradients[value] = values.add(self.gradients[value], gradient)
+  elseif self.partition.graph.values[value].readers > 1 then
+    self.sums[value] = values.copy(self.sums[value], gradient)
+    self.gradients[value] = self.sums[value]
   else
-    self.gradients[symbol] = gradient
+    self.gradients[value] = gradient
   end
 end
 
----The whole gradient of a slot, once all its readers have run; zeros where nothing arrived.
+---The whole gradient of a value, once all its readers have run; zeros where nothing arrived.
 ---@param number integer
 ---@return any
 function Runner:gather(number)
-  local items, value = self.lowering.slots[number].items, self.values[number]
+  local items, data = self.partition.graph.values[number].items, self.data[number]
   if items then
     local parts, zeros = {}, self.zeros[number] or {}
-    for key, item in pairs(value) do
+    for key, item in pairs(data) do
       if not items[key] then zeros[key] = values.zeros(zeros[key], item) end
       parts[key] = items[key] and self:gather(items[key]) or zeros[key]
     end
     self.zeros[number] = zeros
     self:deposit(number, parts)
   elseif not self.gradients[number] then
-    self.zeros[number] = values.zeros(self.zeros[number], value)
+    self.zeros[number] = values.zeros(self.zeros[number], data)
     return self.zeros[number]
   end
   return self.gradients[number]
@@ -230,35 +260,35 @@ end
 ---@param scale? number nil to leave the parameters' gradients alone
 ---@return any gradInput
 function Runner:backward(gradient, scale)
-  local lowering = self.lowering
+  local partition = self.partition
   if type(gradient) ~= "table" and not (torch.isTensor(gradient) and gradient:dim() > 0) then
     error("nn.compile: expected a gradOutput, got " .. describe.value(gradient), 0)
   end
-  for _, entry in ipairs(lowering.backward_checks) do
+  for _, entry in ipairs(partition.backward_checks) do
     entry.check(entry.module)
   end
   self.gradients = {}
-  self:deposit(lowering.output, gradient)
-  for i = #lowering.stages, 1, -1 do
-    local stage = lowering.stages[i]
+  self:deposit(partition.output, gradient)
+  for i = #partition.stages, 1, -1 do
+    local stage = partition.stages[i]
     if stage.program then
-      for k, slot in ipairs(stage.outputs) do
-        stage.grad_outputs[k] = self:gather(slot)
+      for k, number in ipairs(stage.outputs) do
+        stage.grad_outputs[k] = self:gather(number)
       end
       check(stage, native.backward(stage.program, stage.grad_outputs, stage.grad_inputs, scale))
-      for k, slot in ipairs(stage.inputs) do
-        self:deposit(slot, stage.grad_inputs[k])
+      for k, number in ipairs(stage.inputs) do
+        self:deposit(number, stage.grad_inputs[k])
       end
-    elseif not stage.dead then
-      stage.grad_output = self:gather(stage.slot)
+    elseif not stage.node.dead then
+      stage.grad_output = self:gather(stage.value)
       native.keep(stage.grad_output)
       local method = scale and "backward" or "updateGradInput"
       local result = self:call(stage, method, stage.given, stage.grad_output, scale)
-      self:deposit(stage.input, result or stage.module.gradInput)
+      self:deposit(stage.node.input, result or stage.module.gradInput)
     end
   end
-  local arrived = self.gradients[Lowering.INPUT] or lowering.slots[Lowering.INPUT].items
-  return arrived and self:gather(Lowering.INPUT) or nil
+  local arrived = self.gradients[Partition.INPUT] or partition.graph.values[Partition.INPUT].items
+  return arrived and self:gather(Partition.INPUT) or nil
 end
 
 ---Visits each stage with the gradients that the last `backward` gave it.
@@ -266,12 +296,12 @@ end
 ---@param method string for the opaque modules
 ---@param factor number their scale or rate
 function Runner:revisit(scale, method, factor)
-  local stages = self.lowering.stages
+  local stages = self.partition.stages
   for i = #stages, 1, -1 do
     local stage = stages[i]
     if stage.program then
       check(stage, native.backward(stage.program, stage.grad_outputs, stage.grad_inputs, scale))
-    elseif not stage.dead then
+    elseif not stage.node.dead then
       self:call(stage, method, stage.given, stage.grad_output, factor)
     end
   end

@@ -1,5 +1,5 @@
 ---nn.compile, and the module that it returns.
-local Lowering = require("nn.compile.Lowering")
+local Partition = require("nn.compile.Partition")
 local Runner = require("nn.compile.Runner")
 local check = require("nn.check")
 local define = require("nn.define")
@@ -7,14 +7,14 @@ local lower_wrapper = require("nn.lowering.wrapper")
 local nn = require("nn.package")
 local one_pass = require("nn.one_pass")
 local parameters = require("nn.parameters")
+local passes = require("nn.passes")
 local report = require("nn.compile.report")
-
-require("nn.compile.containers")
-require("nn.compile.graphs")
-require("nn.compile.sequences")
+local stored = require("nn.stored")
 
 ---Enough for training and evaluation, each on two nestings of the input.
 local RUNNERS_KEPT = 4
+
+local NO_MODULES = {}
 
 local OPTIONS = { gradInput = true, recompute = true, opaque = true, bf16 = true }
 
@@ -22,7 +22,7 @@ local OPTIONS = { gradInput = true, recompute = true, opaque = true, bf16 = true
 ---@class nn.Compiled: nn.Container
 local Compiled, parent = define("nn.Compiled", "nn.Container")
 
-Compiled.lower = lower_wrapper
+Compiled.lower, Compiled.__buffers = lower_wrapper, { _state = true }
 
 ---@class nn.compile.State
 ---@field runners nn.compile.Runner[] the latest first
@@ -30,9 +30,19 @@ Compiled.lower = lower_wrapper
 ---@field forwarded? boolean
 ---@field propagated? any the gradOutput of the latest backward since then
 
----Kept outside the modules' fields, so that they are cloned and saved like any others.
----@type table<table, nn.compile.State?>
-local states = setmetatable({}, { __mode = "k" })
+---The state refers to the model, which may refer to this module, so a weak table would never let
+---go of it. It hides in a function, which walks over a module's fields pass by.
+---@param self nn.Compiled
+---@return nn.compile.State
+local function state_of(self)
+  local state = type(self._state) == "function" and self._state(self)
+  if state then return state end
+  state = { runners = {}, arenas = {} }
+  function self._state(asker)
+    return asker == self and state -- A copy of the fields must not share it.
+  end
+  return state
+end
 
 ---@class nn.compile.Options
 ---@field gradInput? boolean false if nobody reads the gradient of the input
@@ -82,19 +92,19 @@ end
 
 ---@param self nn.Compiled
 ---@param input nn.Value
----@param refuted table<string, boolean> the paths of modules that have guessed wrong
+---@param refuted table<string, boolean> the keys of the calls that have guessed wrong
 ---@param finished nn.compile.Stage[] that have already run on this input
 ---@return nn.compile.Runner
 local function new_runner(self, input, refuted, finished)
-  local lowering = Lowering.new(self, input, refuted)
-  local keeps = lowering.guards:read(self.modules[1], "train") ~= false
+  local partition = Partition.new(self, input, refuted)
+  local keeps = partition.guards:read(self.modules[1], "train") ~= false
   local setup = {
-    arenas = states[self].arenas,
+    arenas = state_of(self).arenas,
     wants_gradient = self.propagates,
     keeps = keeps,
     bf16 = self.bf16,
   }
-  return Runner.new(lowering, setup, finished)
+  return Runner.new(partition, setup, finished)
 end
 
 ---@param self nn.Compiled
@@ -104,7 +114,7 @@ end
 local function choose_runner(self, state, input)
   local runners = state.runners
   for i, runner in ipairs(runners) do
-    if runner.lowering:applies(input) then
+    if runner.partition:applies(input) then
       if i > 1 then table.insert(runners, 1, table.remove(runners, i)) end
       return runner
     end
@@ -121,22 +131,23 @@ end
 ---@param finished integer stages
 ---@return nn.compile.Runner that finished the pass
 local function run_forward(self, runner, input, finished)
-  local path, reached = runner:forward(input, finished)
-  if not (path and reached) then return runner end
-  local refuted = { [path] = true }
-  for earlier in pairs(runner.lowering.refuted) do
+  local guesser, reached = runner:forward(self, input, finished)
+  if not (guesser and reached) then return runner end
+  local refuted = { [Partition.key(guesser)] = true }
+  for earlier in pairs(runner.partition.refuted) do
     refuted[earlier] = true
   end
-  local stages = table.move(runner.lowering.stages, 1, reached, 1, {})
-  input = runner.values[Lowering.INPUT]
+  local stages = table.move(runner.partition.stages, 1, reached, 1, {})
+  input = runner.data[Partition.INPUT]
   return run_forward(self, new_runner(self, input, refuted, stages), input, reached)
 end
 
 ---@param input nn.Value
 ---@return nn.Value
 function Compiled:updateOutput(input)
-  local state = states[self] or { runners = {}, arenas = {} }
-  states[self], state.forwarded, state.propagated = state, false, false
+  local state = state_of(self)
+  state.forwarded, state.propagated = false, false
+  passes.claim(self, NO_MODULES)
   local runner = run_forward(self, choose_runner(self, state, input), input, 0)
   self.output, state.runners[1], state.forwarded = runner.output, runner, true
   return self.output
@@ -146,11 +157,23 @@ end
 ---@param what string
 ---@return nn.compile.Runner
 local function latest_runner(self, what)
-  local state = states[self]
-  if not (state and state.forwarded) then
-    check.fail(self, "%s needs a forward pass first", what)
+  local state = state_of(self)
+  if not state.forwarded then check.fail(self, "%s needs a forward pass first", what) end
+  return state.runners[1]
+end
+
+---The runner for a backward pass. If a script has changed a layer's backward methods since the
+---forward pass, the programs no longer stand for it, and that pass is repeated.
+---@param self nn.Compiled
+---@return nn.compile.Runner
+local function backward_runner(self)
+  local runner = latest_runner(self, "backward")
+  if runner.partition.backward_guards:hold() then return runner end
+  local input = runner.data[Partition.INPUT]
+  if not (runner.partition.guards:hold() and passes.try_repeat(self, input)) then
+    check.fail(self, "a module's methods have changed since the forward pass: run that again")
   end
-  return assert(state).runners[1]
+  return latest_runner(self, "backward")
 end
 
 ---@param self nn.Compiled
@@ -158,9 +181,9 @@ end
 ---@param scale? number
 ---@return nn.Value
 local function propagate(self, gradOutput, scale)
-  local gradient = latest_runner(self, "backward"):backward(gradOutput, scale)
+  local gradient = backward_runner(self):backward(gradOutput, scale)
   self.gradInput = self.propagates and gradient or nil
-  states[self].propagated = gradOutput
+  state_of(self).propagated = gradOutput
   return self.gradInput
 end
 
@@ -175,8 +198,8 @@ end
 ---@param gradOutput nn.Value
 ---@return nn.compile.Runner
 local function propagated(self, gradOutput)
-  local runner = latest_runner(self, "backward")
-  if not (gradOutput and rawequal(states[self].propagated, gradOutput)) then
+  local runner = backward_runner(self)
+  if not (gradOutput and rawequal(state_of(self).propagated, gradOutput)) then
     propagate(self, gradOutput)
   end
   return runner
@@ -197,9 +220,9 @@ end)
 ---@param lr number
 function Compiled:accUpdateGradParameters(_, gradOutput, lr)
   local runner, layers, held = propagated(self, gradOutput), nn.Container(), {}
-  for _, stage in ipairs(runner.lowering.stages) do
+  for _, stage in ipairs(runner.partition.stages) do
     for _, operation in ipairs(stage.operations or {}) do
-      if operation.fields.parameters then table.insert(layers.modules, operation.fields) end
+      if not operation.node.layer then table.insert(layers.modules, operation.fields) end
     end
   end
   local weights, gradients = layers:parameters()
@@ -218,6 +241,8 @@ function Compiled:accUpdateGradParameters(_, gradOutput, lr)
   end
 end
 
+passes.track(Compiled)
+
 -- Whole-module operations
 
 ---@param type? string
@@ -231,8 +256,15 @@ end
 ---Drops the plans and their memory too.
 ---@return nn.Compiled self
 function Compiled:clearState()
-  states[self] = nil
+  self._state = nil
   return parent.clearState(self)
+end
+
+---@param file any
+function Compiled:write(file)
+  local fields = stored(self)
+  fields._state = nil
+  file:writeObject(fields)
 end
 
 -- Showing

@@ -1,4 +1,5 @@
 ---Printing and drawing the plan of a runner's latest pass.
+local Graph = require("nn.lowering.Graph")
 local Wiring = require("nn.graph.Wiring")
 local describe = require("nn.describe")
 local drawing = require("nn.graph.drawing")
@@ -14,7 +15,8 @@ local report = {}
 local function title_of(stage, node)
   local names, paths = {}, {}
   for i, index in ipairs(node.operations) do
-    names[i], paths[i] = stage.operations[index].name, stage.operations[index].path
+    local call = stage.operations[index].node
+    names[i], paths[i] = call.module.__typename, Graph.path(call)
   end
   return table.concat(names, " + "), table.concat(paths, ", ")
 end
@@ -62,11 +64,14 @@ end
 ---@return string
 function report.text(runner)
   local lines = {}
-  for _, stage in ipairs(runner.lowering.stages) do
+  for _, stage in ipairs(runner.partition.stages) do
     if stage.program then
       list_steps(lines, stage)
     else
-      table.insert(lines, ("opaque: %s %s"):format(torch.type(stage.module), stage.path))
+      table.insert(
+        lines,
+        ("opaque: %s %s"):format(torch.type(stage.node.module), Graph.path(stage.node))
+      )
     end
   end
   return table.concat(lines, "\n")
@@ -84,7 +89,7 @@ end
 ---@return nn.compile.Statistics
 function report.statistics(runner)
   local totals = { graphs = 0, opaque = 0, steps = 0, bytes = 0, plans = 0, replays = 0 }
-  for _, stage in ipairs(runner.lowering.stages) do
+  for _, stage in ipairs(runner.partition.stages) do
     local plan = stage.program and native.plan(stage.program)
     if plan then
       totals.graphs, totals.steps = totals.graphs + 1, totals.steps + #plan.steps
@@ -109,10 +114,10 @@ end
 ---@param slot integer
 ---@param node integer
 local function place(sheet, slot, node)
-  local items = sheet.runner.lowering.slots[slot].items
+  local items = sheet.runner.partition.graph.values[slot].items
   sheet.nodes[slot] = node
   sheet.captions[node] = sheet.captions[node] or {}
-  sheet.captions[node].shape = describe.value(sheet.runner.values[slot])
+  sheet.captions[node].shape = describe.value(sheet.runner.data[slot])
   local unpacked = items and sheet.wiring:unpack(node)
   for _, key in ipairs((describe.keys(items or {}))) do
     place(sheet, assert(items)[key], sheet.wiring:item(assert(unpacked), key))
@@ -120,7 +125,7 @@ local function place(sheet, slot, node)
 end
 
 ---@param sheet nn.compile.Sheet
----@param symbol nn.compile.Symbol
+---@param symbol nn.GraphValue
 ---@return integer node
 local function node_of(sheet, symbol)
   if type(symbol) == "number" then return sheet.nodes[symbol] end
@@ -146,7 +151,7 @@ local function draw_program(sheet, stage)
       end
       local title, paths = title_of(stage, node)
       drawn[value] = sheet.wiring:call(1, sources)
-      sheet.nodes[stage.operations[i].slot] = drawn[value]
+      sheet.nodes[stage.operations[i].value] = drawn[value]
       sheet.captions[drawn[value]] = {
         title = title,
         detail = paths,
@@ -162,17 +167,18 @@ end
 function report.draw(runner, path)
   local wiring = Wiring.new()
   local sheet = { runner = runner, wiring = wiring, captions = {}, nodes = {} }
-  place(sheet, runner.lowering.INPUT, Wiring.INPUT)
-  for _, stage in ipairs(runner.lowering.stages) do
+  place(sheet, runner.partition.INPUT, Wiring.INPUT)
+  for _, stage in ipairs(runner.partition.stages) do
     if stage.program then
       draw_program(sheet, stage)
     else
-      local node = wiring:call(1, { node_of(sheet, stage.input) })
-      sheet.captions[node] = { title = torch.type(stage.module), detail = "opaque " .. stage.path }
-      place(sheet, stage.slot, node)
+      local node = wiring:call(1, { node_of(sheet, stage.node.input) })
+      sheet.captions[node] =
+        { title = torch.type(stage.node.module), detail = "opaque " .. Graph.path(stage.node) }
+      place(sheet, stage.value, node)
     end
   end
-  wiring.output = node_of(sheet, runner.lowering.output)
+  wiring.output = node_of(sheet, runner.partition.output)
   drawing.write(sheet, path)
 end
 

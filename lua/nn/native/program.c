@@ -215,11 +215,28 @@ static int latest_plan(lua_State *L) {
     return 1;
 }
 
+static int any_output(lua_State *L) {
+    luaL_checktype(L, 1, LUA_TTABLE);
+    lua_settop(L, 1);
+    lua_pushliteral(L, "output");
+    bool found = false;
+    for (int i = (int)lua_objlen(L, 1); i > 0 && !found; i--, lua_settop(L, 2)) {
+        lua_rawgeti(L, 1, i);
+        lua_pushvalue(L, 2);
+        lua_gettable(L, 3);
+        const rk_tensor *tensor = rkl_to_tensor(L, 4);
+        lua_pushnil(L);
+        found = tensor ? tensor->ndim > 0 : lua_istable(L, 4) && lua_next(L, 4);
+    }
+    lua_pushboolean(L, found);
+    return 1;
+}
+
 void rkl_add_program_functions(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"arena", new_arena}, {"lowering", lowering}, {"program", new_program},
-        {"forward", forward}, {"backward", backward}, {"plan", latest_plan},
-        {NULL, NULL},
+        {"arena", new_arena},       {"lowering", lowering}, {"program", new_program},
+        {"forward", forward},       {"backward", backward}, {"plan", latest_plan},
+        {"any_output", any_output}, {NULL, NULL},
     };
     luaL_setfuncs(L, functions, 0);
 }

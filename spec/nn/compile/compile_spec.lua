@@ -220,6 +220,68 @@ describe("nn.compile", function()
     assert.is_nil(held[1])
   end)
 
+  it("is collected when its model holds it in a field", function()
+    local held = { mlp() }
+    held[1].fast = nn.compile(held[1])
+    held[1].fast:forward(torch.randn(2, 4))
+    setmetatable(held, { __mode = "v" })
+    require("jit").flush()
+    collectgarbage()
+    assert.is_nil(held[1])
+  end)
+
+  it("leaves no result of an ordinary pass in the modules inside", function()
+    local model, a, g = mlp(), torch.randn(2, 4), torch.randn(2, 3)
+    local compiled = nn.compile(model)
+    for _ = 1, 2 do
+      model:forward(a)
+      local expected = model:backward(a, g):clone()
+      compiled:forward(torch.randn(2, 4))
+      for _, module in ipairs(model:listModules()) do
+        assert.same({ 0, 0 }, { module.output:nElement(), module.gradInput:nElement() })
+      end
+      gpu.agree(expected, model:backward(a, g), 1e-12)
+    end
+  end)
+
+  it("differentiates the input that backward is given", function()
+    check(mlp(), batches(2, 5, 4), {
+      pass = function(model, input, gradient)
+        model:forward(input * 2)
+        model:backward(input, gradient)
+      end,
+    })
+  end)
+
+  it("gives the right gradient for an opaque module with two places", function()
+    local cube = nn.SpecCube()
+    check(chain(cube, nn.Linear(4, 4), cube, nn.Linear(4, 4), cube), batches(2, 5, 4))
+  end)
+
+  it("follows a layer that is frozen between forward and backward, or refuses", function()
+    local function frozen_late(...)
+      local layer, x = nn.Linear(2, 2), torch.ones(3, 2)
+      local compiled = nn.compile(chain(layer, ...))
+      compiled:zeroGradParameters()
+      compiled:forward(x)
+      layer.accGradParameters = function() end
+      compiled:backward(x, x)
+      return layer.gradWeight:norm()
+    end
+    assert.equal(0, frozen_late())
+    refuses(function()
+      frozen_late(nn.Dropout())
+    end, "methods have changed since the forward pass")
+  end)
+
+  it("runs a model's own forward method", function()
+    local model = chain(nn.Abs())
+    function model:forward(input)
+      return self:updateOutput(input * 2)
+    end
+    assert.equal(6, nn.compile(model):forward(torch.Tensor({ -3 }))[1])
+  end)
+
   it("skips the gradient of the input on request", function()
     local compiled, x =
       nn.compile(chain(nn.Tanh(), mlp()), { gradInput = false }), torch.randn(2, 4)

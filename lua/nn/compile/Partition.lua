@@ -1,0 +1,230 @@
+---Reads a model's graph without running it, and divides its nodes into stages. A stage is a run of
+---layers, which becomes one program in C, or else a module that runs as it is.
+---
+---Lowering may guess what only a run can tell: what an opaque module gives, or how many slices a
+---tensor has. If a run refutes that, the model is lowered again with the guessing module opaque.
+local Graph = require("nn.lowering.Graph")
+local Guards = require("nn.lowering.Guards")
+local layers = require("nn.compile.layers")
+local nn = require("nn.package")
+local overrides = require("nn.overrides")
+local torch = require("torch")
+
+---@class nn.compile.Operation
+---@field add function see nn.native.lowering
+---@field fields table the module, or a table of settings
+---@field node nn.lowering.Call
+---@field sources integer[] values
+---@field value integer
+---@field propagates boolean
+---@field region integer
+
+---@class nn.compile.Stage
+---@field operations? nn.compile.Operation[]
+---@field node? nn.lowering.Call if it is opaque
+---@field value? integer that node's
+---@field [string] any what a run needs
+
+---Each value of the graph also notes the `stage` of the program that gives it, the number of its
+---`readers` outside that program, and whether it `is_kept` as an output even without any.
+---@class nn.compile.Partition
+---@field graph nn.Graph
+---@field guards nn.lowering.Guards of what the forward pass depends on
+---@field backward_guards nn.lowering.Guards of what a script may change before the backward pass
+---@field stages nn.compile.Stage[]
+---@field input nn.GraphValue
+---@field output nn.GraphValue
+---@field pinned table<table, boolean> the modules that stay opaque
+---@field refuted table<string, boolean> the keys of the calls that do because they guessed wrong
+---@field absorbed table[] the modules that never run by themselves
+---@field backward_checks { check: fun(module: table), module: table }[]
+---@field marked table<table, boolean> for recomputation
+---@field regions integer
+---@field own_forward boolean whether the model replaces `forward`, which containers never call
+local Partition = { INPUT = 1 }
+Partition.__index = Partition
+
+---@param list any[]
+---@return table<any, boolean>
+local function set_of(list)
+  local set = {}
+  for _, item in ipairs(list) do
+    set[item] = true
+  end
+  return set
+end
+
+---Identifies a call across lowerings of one model.
+---@param call nn.lowering.Call
+---@return string
+function Partition.key(call)
+  return call.parent and Partition.key(call.parent) .. "." .. call.index or ""
+end
+
+---Calls `fn` on the fields of each value in a table of them.
+---@param self nn.compile.Partition
+---@param value nn.GraphValue
+---@param fn fun(fields: nn.lowering.Value)
+local function each_value(self, value, fn)
+  if type(value) == "number" then return fn(self.graph.values[value]) end
+  for _, item in pairs(value) do
+    each_value(self, item, fn)
+  end
+end
+
+---@param fields nn.lowering.Value
+local function count_reader(fields)
+  fields.readers = (fields.readers or 0) + 1
+end
+
+---Adds a layer to the latest program.
+---@param operation table without its value, node and region
+---@return integer value
+function Partition:emit(operation)
+  local graph, stage = self.graph, self.stages[#self.stages]
+  if not (stage and stage.operations) then
+    stage = { operations = {}, borrowed = {} }
+    table.insert(self.stages, stage)
+  end
+  for _, source in ipairs(operation.sources) do
+    if graph.values[source].stage ~= stage and not stage.borrowed[source] then
+      stage.borrowed[source] = true
+      count_reader(graph.values[source])
+    end
+  end
+  local node = graph.scope
+  operation.value = graph:add_value({ node = node, stage = stage, is_tensor = true })
+  operation.node, operation.region = node, node.region or node.parent.region
+  table.insert(stage.operations, operation)
+  return operation.value
+end
+
+---@param self nn.compile.Partition
+---@param call nn.lowering.Call
+---@return nn.Lower?
+local function lowering(self, call)
+  local module, latest = call.module, self.stages[#self.stages]
+  call.region = call.parent and call.parent.region or 0
+  if call.region == 0 and self.marked[module] then
+    self.regions = self.regions + 1
+    call.region = self.regions
+  end
+  call.stays = self.pinned[module] or next(self.refuted) and self.refuted[Partition.key(call)]
+  -- After a wrong guess this module may be opaque, and then reads programs that have already run.
+  if self.graph.has_guessed and type(call.input) == "table" then
+    each_value(self, call.input, function(fields)
+      fields.is_kept = fields.is_kept or fields.stage ~= latest
+    end)
+  end
+  return not call.stays and Graph.lowering_of(module, overrides.PASSES) or nil
+end
+
+---@param self nn.compile.Partition
+---@param node nn.lowering.Call
+---@return nn.GraphValue
+local function visit(self, node)
+  local output = not node.stays and layers.lower(self, node)
+  if output then return output end
+  local value = self.graph:add_value({ node = node })
+  each_value(self, node.input, count_reader)
+  table.insert(self.stages, { node = node, value = value })
+  node.is_opaque = true
+  return value
+end
+
+---The listed modules, and those whose fields another one may read, as unpooling reads those of its
+---pooling.
+---@param model table
+---@param listed table[]
+---@return table<table, boolean>
+local function find_pinned(model, listed)
+  local pinned = set_of(listed)
+  model:apply(function(module)
+    if layers.rule_for(module) or Graph.lowering_of(module, overrides.PASSES) then return end
+    for _, field in pairs(module) do
+      if type(field) == "table" and torch.isTypeOf(field, "nn.Module") then pinned[field] = true end
+    end
+  end)
+  return pinned
+end
+
+---Watches the methods of each module, and lists those that the programs stand for.
+---@param self nn.compile.Partition
+local function watch_modules(self)
+  for _, call in ipairs(self.graph.calls) do
+    if not call.layer then
+      for _, name in ipairs(overrides.PASSES) do
+        (call.is_opaque and self.guards or self.backward_guards):read(call.module, name)
+      end
+      if not call.is_opaque then table.insert(self.absorbed, call.module) end
+    end
+  end
+end
+
+---@param compiled nn.Compiled
+---@param input any of which only the nesting matters
+---@param refuted table<string, boolean>
+---@return nn.compile.Partition
+function Partition.new(compiled, input, refuted)
+  local model = compiled.modules[1]
+  local self = setmetatable({
+    guards = Guards.new(),
+    backward_guards = Guards.new(),
+    stages = {},
+    pinned = find_pinned(model, compiled.opaque or {}),
+    refuted = refuted,
+    absorbed = {},
+    backward_checks = {},
+    marked = set_of(compiled.recompute),
+    regions = 0,
+  }, Partition)
+  self.graph = Graph.new({
+    guards = self.guards,
+    lowering = function(call)
+      return lowering(self, call)
+    end,
+    visit = function(node)
+      return visit(self, node)
+    end,
+  })
+  self.guards:watch_items(compiled.modules)
+  self.own_forward = self.guards:read(model, "forward") ~= nn.Module.forward
+  self.pinned[model] = self.pinned[model] or self.own_forward
+  self.input = self.graph:bind(self.graph:add_value({}), input)
+  self.output = self.graph:run(model, self.input)
+  each_value(self, self.output, count_reader)
+  for number, fields in ipairs(self.graph.values) do
+    fields.readers = (fields.readers or 0) + (fields.items and 1 or 0)
+    fields.of_input = number == Partition.INPUT or (self.graph.values[fields.whole] or {}).of_input
+  end
+  watch_modules(self)
+  return self
+end
+
+---@param self nn.compile.Partition
+---@param value nn.GraphValue
+---@param data any
+---@return boolean
+local function has_nesting(self, value, data)
+  if type(value) == "number" then
+    if self.graph.values[value].is_tensor then return torch.isTensor(data) end
+    return data ~= nil and not Graph.is_table(data) and not torch.isTensor(data)
+  end
+  if not Graph.is_table(data) then return false end
+  for key in pairs(data) do
+    if not value[key] then return false end
+  end
+  for key, item in pairs(value) do
+    if not has_nesting(self, item, data[key]) then return false end
+  end
+  return true
+end
+
+---Whether it stands for the model as that is now, and for this input.
+---@param input any
+---@return boolean
+function Partition:applies(input)
+  return has_nesting(self, self.input, input) and self.guards:hold() and self.backward_guards:hold()
+end
+
+return Partition
