@@ -1,10 +1,8 @@
 #include "binding/call.h"
 
-#include "binding/footprint.h"
 #include "binding/objects.h"
 
 void rkl_collect(lua_State *L) {
-    rkl_fetch_footprint(L);
     lua_gc(L, LUA_GCCOLLECT, 0);
     rk_memory_collected((int64_t)lua_gc(L, LUA_GCCOUNT, 0) << 10);
 }

@@ -1,7 +1,6 @@
 #include "binding/objects.h"
 
 #include "binding/call.h"
-#include "binding/footprint.h"
 
 #include <limits.h>
 #include <string.h>
@@ -126,7 +125,6 @@ static rkl_state *new_state(lua_State *L) {
     rkl_state *state = lua_newuserdata(L, sizeof *state);
     *state = (rkl_state){rk_cpu(), RK_DOUBLE, generator};
     lua_rawset(L, LUA_REGISTRYINDEX);
-    rkl_track_footprint(L);
     return state;
 }
 
