@@ -2,6 +2,7 @@
 local Tape = require("autograd.core.tape")
 local box = require("autograd.core.box")
 local buffers = require("autograd.core.buffers")
+local checker = require("rekindle.options")
 local drawing = require("autograd.core.drawing")
 local nest = require("autograd.core.nest")
 local torch = require("torch")
@@ -16,6 +17,11 @@ local transforms = require("autograd.transforms")
 ---@field dotFile? string where each call draws its tape
 ---@field showCode? boolean each call prints its tape
 ---@field debugHook? fun(debugger: table, message: string, code: table)
+
+---Those of the last line tune torch-autograd's code generator, and cannot change a result.
+local OPTIONS = checker.names([[
+  gradArg withForward withGradients partialGrad stableGradients dotFile showCode debugHook
+  optimize protected profile profileReportFrequency reduceFootprint signatureFn]])
 
 ---@param value any
 ---@return boolean
@@ -98,6 +104,7 @@ end
 local function grad(f, options)
   transforms.check_callable(f, "grad")
   options = options or {}
+  checker.expect_known("grad", options, OPTIONS)
   local place, hook = options.gradArg or 1, options.debugHook
   local memory = { spares = {} }
   local forward, backward = options.withForward ~= false, options.withGradients ~= false

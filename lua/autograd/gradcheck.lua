@@ -1,6 +1,7 @@
 ---`require("autograd.gradcheck")(options)` makes `check(f, params, ...)`, which compares the
 ---gradient of `f` with central differences.
 require("autograd.operations.dispatch")
+local checker = require("rekindle.options")
 local grad = require("autograd.grad")
 local native = require("autograd.native")
 local nest = require("autograd.core.nest")
@@ -15,6 +16,7 @@ local torch = require("torch")
 ---@return fun(f: function, params: any, ...): boolean, string?
 return function(options)
   options = options or {}
+  checker.expect_known("gradcheck", options, checker.names("randomizeInput perturbation threshold"))
   return function(f, params, ...)
     -- Each parameter is a vector of its own, which can be perturbed without touching the caller's.
     local places, leaves = nest.number(params)

@@ -1,4 +1,5 @@
 ---Declares cudnn's classes, and returns the set of names of those that have a twin in nn.
+local arguments = require("nn.arguments")
 local check = require("nn.check")
 local filters = require("nn.spatial.filters")
 local define = require("nn.define")
@@ -86,13 +87,14 @@ local function convolution(name, count)
   class.setMode, class.resetMode, class.fastest = set_mode, unchanged, unchanged
 
   function class:__init(...)
-    local arguments = { ... }
-    if name:find("^Spatial") then arguments[8] = arguments[8] or 0 end -- padH, which nn makes padW
+    local given = { ... }
+    arguments.expect_end(self, "groups", select(count + 2, ...))
+    if name:find("^Spatial") then given[8] = given[8] or 0 end -- padH, which nn makes padW
     self.reset = unchanged -- the weights are drawn once, in their final shape
-    parent.__init(self, unpack(arguments, 1, count))
+    parent.__init(self, unpack(given, 1, count))
     self.reset = nil
     local sizes = self.weight:size()
-    sizes[2] = filters.split(self, arguments[count + 1] or 1, sizes[2])
+    sizes[2] = filters.split(self, given[count + 1] or 1, sizes[2])
     self.weight, self.gradWeight = self.weight.new(sizes), self.weight.new(sizes):zero()
     self:reset()
   end

@@ -1,4 +1,5 @@
 ---The calling forms that the package's functions share.
+local options = require("rekindle.options")
 local sorted_keys = require("torch.support.sorted_keys")
 local torch = require("torch")
 
@@ -89,6 +90,7 @@ end
 function forms.named(names, ...)
   local first, given = ..., {}
   local by_name = select("#", ...) == 1 and torch.type(first) == "table" and #first == 0
+  if by_name then options.expect_spelt("image", first, options.names(table.concat(names, " "))) end
   for i, name in ipairs(names) do
     if by_name then
       given[name] = first[name]

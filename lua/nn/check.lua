@@ -15,6 +15,8 @@ local function describe(value)
   return torch.typename(value) or tostring(value)
 end
 
+check.describe = describe
+
 ---Raises an error under the name of the module's class.
 ---@param module table
 ---@param format string
@@ -119,7 +121,7 @@ end
 ---@return torch.Storage
 function check.sizes(module, ...)
   local sizes = { ... }
-  if torch.isStorage(sizes[1]) then sizes = sizes[1]:totable() end
+  if torch.isStorage(sizes[1]) and sizes[2] == nil then sizes = sizes[1]:totable() end
   check.that(module, #sizes > 0, "sizes", nil)
   for i, size in ipairs(sizes) do
     sizes[i] = check.size(module, "a size", size)

@@ -12,6 +12,7 @@ local utils = require("nn.utils")
 ---@class nn.Module
 ---@field [any] any
 local Module = define("nn.Module")
+Module.__construct = require("nn.arguments").construct
 
 function Module:__init()
   self.gradInput = torch.Tensor()

@@ -44,6 +44,13 @@ function overrides.seal(class)
   originals[class] = methods
 end
 
+---Whether a class is a built-in one.
+---@param class table?
+---@return boolean
+function overrides.is_sealed(class)
+  return originals[class] ~= nil
+end
+
 ---Seals each class of a package.
 ---@param package table
 function overrides.seal_package(package)

@@ -1,6 +1,7 @@
 ---Names for a model's parameters and buffers, and loading by those names. A name is a path such as
 ---`encoder.2.weight`: each module on the way adds its own name or else its position, from 1.
 local check = require("nn.check")
+local expect_known = require("rekindle.options").expect_known
 local describe = require("nn.describe")
 local nn = require("nn.package")
 local torch = require("torch")
@@ -303,9 +304,7 @@ function Module:loadStateDict(tensors, options)
   local is_named = torch.type(tensors) == "table" and #tensors == 0
   check.that(self, is_named, "a table of tensors by name", tensors)
   options = check.list(self, options or {}, "the options")
-  for key in pairs(options) do
-    check.that(self, key == "partial" or key == "ignore", "the options partial and ignore", key)
-  end
+  expect_known("loadStateDict", options, { partial = true, ignore = true })
   local own = self:stateDict()
   local sources, report, faults =
     match(own, tensors, check.list(self, options.ignore or {}, "ignore"))

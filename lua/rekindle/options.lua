@@ -1,5 +1,6 @@
 ---Checking tables of options, so that a misspelt or mistyped one is never ignored.
 local sorted_keys = require("torch.support.sorted_keys")
+local spelling = require("torch.support.spelling")
 local torch = require("torch")
 
 local options = {}
@@ -85,6 +86,30 @@ function options.expect_known(caller, given, known)
       options.fail(caller, "there is no option '%s'; there are %s", key, names)
     end
   end
+end
+
+---Fails if `given` has a misspelling of a key of `known`, in its place. This is for tables that may
+---hold other keys too, as Torch7's programs pass their own options on whole.
+---@param caller string
+---@param given table
+---@param known table<string, any>
+function options.expect_spelt(caller, given, known)
+  for _, key in ipairs(sorted_keys(given)) do
+    local meant = type(key) == "string" and known[key] == nil and spelling.near(key, known)[1]
+    if meant and given[meant] == nil then
+      options.fail(caller, "there is no option '%s'; did you mean '%s'?", key, meant)
+    end
+  end
+end
+
+---@param text string names between spaces
+---@return table<string, boolean> set
+function options.names(text)
+  local set = {}
+  for name in text:gmatch("%S+") do
+    set[name] = true
+  end
+  return set
 end
 
 ---A copy of `given`, with the defaults of what it leaves out.

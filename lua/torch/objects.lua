@@ -27,7 +27,8 @@ function torch.class(name, parentName, module)
   end
   local function new(...)
     local object = factory()
-    if metatable.__init then metatable.__init(object, ...) end
+    local init = metatable.__construct or metatable.__init -- see nn/arguments.lua
+    if init then init(object, ...) end
     return object
   end
   local declaration =

@@ -27,12 +27,13 @@ local Module = {}
 
 ---@param fn fun(input: any, weight: torch.Tensor?, bias: torch.Tensor?): any
 ---@param weight? torch.Tensor
----@param bias? torch.Tensor
-function Module:__init(fn, weight, bias)
+---@param biases? torch.Tensor
+function Module:__init(fn, weight, biases)
   nn.Module.__init(self)
   transforms.check_callable(fn, "AutoModule")
-  self.fn, self.weight, self.bias = fn, weight, bias
-  self.gradWeight, self.gradBias = weight and weight:clone():zero(), bias and bias:clone():zero()
+  self.fn, self.weight, self.bias = fn, weight, biases
+  self.gradWeight, self.gradBias =
+    weight and weight:clone():zero(), biases and biases:clone():zero()
 end
 
 ---@param input any

@@ -109,21 +109,23 @@ layers("GELU", function(module, x)
 end)
 
 ---@param x autograd.Value
----@return integer dim of the classes, or of the planes: the first, unless there is a batch
-local function class_dim(x)
+---@param given? integer
+---@return integer dim of the classes, or of the planes: by default the first, unless in a batch
+local function class_dim(x, given)
+  if given then return given < 0 and plain(x):dim() + given + 1 or given end
   return 2 - plain(x):dim() % 2
 end
 
-layers("SoftMax SpatialSoftMax", function(_, x)
-  return reductions.softMax(x, class_dim(x))
+layers("SoftMax SpatialSoftMax", function(module, x)
+  return reductions.softMax(x, class_dim(x, module.classDim))
 end)
 
-layers("LogSoftMax SpatialLogSoftMax", function(_, x)
-  return reductions.logSoftMax(x, class_dim(x))
+layers("LogSoftMax SpatialLogSoftMax", function(module, x)
+  return reductions.logSoftMax(x, class_dim(x, module.classDim))
 end)
 
-layers("SoftMin", function(_, x)
-  return reductions.softMax(ops.neg(x), class_dim(x))
+layers("SoftMin", function(module, x)
+  return reductions.softMax(ops.neg(x), class_dim(x, module.classDim))
 end)
 
 layers("PReLU", function(module, x, given)

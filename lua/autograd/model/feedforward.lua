@@ -1,5 +1,6 @@
 ---Stacks of layers. A constructor takes options, and may go on from the `params`, `layers` and
 ---`owners` of an earlier stack; `owners[i]` is the place in `params` of layer i's parameters.
+local checker = require("rekindle.options")
 local functionalize = require("autograd.nnwrapper").functionalize
 local nn = require("nn")
 local torch = require("torch")
@@ -7,11 +8,16 @@ local util = require("autograd.util")
 
 local feedforward = {}
 
+local OPTIONS = checker.names([[
+  activations batchNormalization classifier cuda dropoutProb dropoutProbs hiddenFeatures
+  inputFeatures inputStride kernelSize padding poolings]])
+
 ---@param build fun(options: table, add: fun(module: nn.Module))
 ---@return fun(options?: table, params?: table, layers?: table, ...: table): function, table, table
 local function stack(build)
   return function(options, params, layers, owners)
     options, params, layers, owners = options or {}, params or {}, layers or {}, owners or {}
+    checker.expect_spelt("autograd.model", options, OPTIONS)
     build(options, function(module)
       local layer, own = functionalize(options.cuda and module:cuda() or module)
       table.insert(layers, layer)

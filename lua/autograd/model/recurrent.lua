@@ -1,6 +1,7 @@
 ---Recurrent networks. A constructor takes options, adds a table of zeroed parameters to `params`,
 ---and returns `f(params, x, state)` with them. `x` is [batch x] steps x features. `f` returns the
 ---last hidden value, or with `outputType = "all"` that of every step, and then the new state.
+local checker = require("rekindle.options")
 local functionalize = require("autograd.nnwrapper").functionalize
 local nn = require("nn")
 local standardize = require("autograd.module.standardize")
@@ -14,6 +15,9 @@ local recurrent = {}
 ---@field extras? table<string, torch.Tensor> further parameters
 ---@field layers? table
 
+local OPTIONS = checker.names([[
+  batchNormalization eta hiddenFeatures inputFeatures lambda LayerNorm maxBatchNormalizationLayers
+  outputType S]])
 local BIAS_OF = { W = "b", V = "c" }
 
 ---@param describe fun(options: table, width: integer): autograd.Cell
@@ -21,6 +25,7 @@ local BIAS_OF = { W = "b", V = "c" }
 local function network(describe)
   return function(options, params)
     options, params = options or {}, params or {}
+    checker.expect_spelt("autograd.model", options, OPTIONS)
     local width = options.hiddenFeatures or 100
     local cell = describe(options, width)
     local own = cell.extras or {}

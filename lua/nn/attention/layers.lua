@@ -5,10 +5,13 @@ local frames = require("nn.recurrent.frames")
 local memory = require("nn.recurrent.memory")
 local nn = require("nn.package")
 local padded = require("nn.sequences.padded")
+local read_options = require("rekindle.options").read
 local torch = require("torch")
 
+local FLAG = { require("rekindle.options").boolean }
+
 ---@param class table
----@param allowed table<string, true> the names of its options
+---@param allowed table the rules of its options
 local function attends(class, allowed)
   ---@param size integer the number of features
   ---@param heads integer which divides it
@@ -18,11 +21,7 @@ local function attends(class, allowed)
     check.that(self, check.number(self, "the size", size) >= 1, "at least 1 feature", size)
     local divides = check.number(self, "heads", heads) >= 1 and size % heads == 0
     self.heads = check.that(self, divides, ("heads that divide %d"):format(size), heads)
-    options = check.list(self, options or {}, "the options")
-    for name, value in pairs(options) do
-      if not allowed[name] then check.fail(self, "there is no option %s", name) end
-      check.flag(self, name, value)
-    end
+    options = read_options(torch.type(self), options, allowed)
     self.causal = options.causal
     self.weight, self.gradWeight = torch.zeros(4 * size, size), torch.zeros(4 * size, size)
     if options.bias ~= false then
@@ -50,7 +49,7 @@ end
 ---nn.Linear. After `remember()`, keys and values are cached and each input continues the last.
 ---@class nn.MultiHeadAttention: nn.Module
 local MultiHeadAttention = define("nn.MultiHeadAttention", "nn.Module", "MultiHeadAttention")
-attends(MultiHeadAttention, { causal = true, bias = true })
+attends(MultiHeadAttention, { causal = FLAG, bias = FLAG })
 memory.give(MultiHeadAttention)
 frames.adapt(MultiHeadAttention, {
   open = frames.open_masked,
@@ -65,7 +64,7 @@ frames.adapt(MultiHeadAttention, {
 ---attend to its sequence in `memory`. Its parameters are like those of nn.MultiHeadAttention.
 ---@class nn.CrossAttention: nn.Module
 local CrossAttention = define("nn.CrossAttention", "nn.Module", "CrossAttention")
-attends(CrossAttention, { bias = true })
+attends(CrossAttention, { bias = FLAG })
 frames.adapt(CrossAttention, {
   open = function(self, input)
     local is_pair = torch.type(input) == "table" and #input == 2 and not padded.layout(input)

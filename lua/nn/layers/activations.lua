@@ -44,16 +44,16 @@ define("nn.SoftSign", "nn.Module", "SoftSign")
 ---@class nn.TanhShrink: nn.Module
 define("nn.TanhShrink", "nn.Module", "TanhShrink")
 
----`exp(x) / sum(exp(x))` over the classes: the first dimension of a 1D or 3D input, and the second
----of a 2D or 4D one.
+---`nn.SoftMax([dim])` is `exp(x) / sum(exp(x))` along `dim`, which counts from the end if negative.
+---By default that is the first dimension of a 1D or 3D input, and the second of a 2D or 4D one.
 ---@class nn.SoftMax: nn.Module
 define("nn.SoftMax", "nn.Module", "SoftMax")
 
----The logarithm of SoftMax, computed without overflow.
+---`nn.LogSoftMax([dim])` is the logarithm of SoftMax, computed without overflow.
 ---@class nn.LogSoftMax: nn.Module
 define("nn.LogSoftMax", "nn.Module", "LogSoftMax")
 
----SoftMax of `-x`.
+---`nn.SoftMin([dim])` is SoftMax of `-x`.
 ---@class nn.SoftMin: nn.Module
 define("nn.SoftMin", "nn.Module", "SoftMin")
 

@@ -1,6 +1,7 @@
 ---LSTM and GRU over whole sequences, with the interface of the rnn package.
 local check = require("nn.check")
 local define = require("nn.define")
+local expect_known = require("rekindle.options").expect_known
 local frames = require("nn.recurrent.frames")
 local memory = require("nn.recurrent.memory")
 local nn = require("nn.package")
@@ -134,8 +135,8 @@ local function set_up(self, inputs, units, options)
   check.that(self, check.number(self, "the hidden size", units) >= 1, "at least 1 unit", units)
   local known = options == nil or options == units or type(options) == "table"
   check.that(self, known, "a table of options, or the hidden size again", options)
-  for name in pairs(type(options) == "table" and options or {}) do
-    if name ~= "bidirectional" then check.fail(self, "there is no option %s", name) end
+  if type(options) == "table" then
+    expect_known(torch.type(self), options, { bidirectional = true })
   end
   local width = self.gateCount * units
   if type(options) == "table" and check.flag(self, "bidirectional", options.bidirectional) then

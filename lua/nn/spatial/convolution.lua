@@ -1,4 +1,5 @@
 ---The convolutions that are one C layer each.
+local arguments = require("nn.arguments")
 local define = require("nn.define")
 local filters = require("nn.spatial.filters")
 local unsized = require("nn.shapes.unsized")
@@ -31,12 +32,18 @@ end
 local function convolves_planes(class, axes, settings)
   function class:__init(inputs, outputs, ...)
     if unsized.postpone(self, inputs, outputs, ...) then return end
-    set_up(self, inputs, outputs, axes, settings, ...)
+    local count = #axes * #settings
+    set_up(self, inputs, outputs, axes, settings, unpack({ ... }, 1, count))
     local sizes = { outputs, inputs, self.kH, self.kW }
     if settings == FULL then
       sizes[1], sizes[2] = inputs, outputs
     end
-    local groups = select(#axes * #settings + 1, ...)
+    local groups = select(count + 1, ...)
+    arguments.expect_end(
+      self,
+      groups and "groups" or "its sizes",
+      select(count + (groups and 2 or 1), ...)
+    )
     if groups then sizes[2] = filters.split(self, groups, sizes[2]) end
     if axes == VOLUMETRIC then table.insert(sizes, 3, self.kT) end
     filters.create(self, sizes, { outputs })

@@ -201,12 +201,15 @@ end
 ---@class nn.SpatialContrastiveNormalization: nn.Module
 local Contrastive = define("nn.SpatialContrastiveNormalization", "nn.Module")
 
----@param ... any as for SpatialDivisiveNormalization
-function Contrastive:__init(...)
-  set_up_divisive(self, ...)
+---@param planes? integer
+---@param kernel? torch.Tensor
+---@param threshold? number
+---@param thresval? number
+function Contrastive:__init(planes, kernel, threshold, thresval)
+  set_up_divisive(self, planes, kernel, threshold, thresval)
   self.normalizer = nn.Sequential()
-    :add(nn.SpatialSubtractiveNormalization(...))
-    :add(nn.SpatialDivisiveNormalization(...))
+    :add(nn.SpatialSubtractiveNormalization(planes, kernel))
+    :add(nn.SpatialDivisiveNormalization(planes, kernel, threshold, thresval))
 end
 
 ---@param input torch.Tensor

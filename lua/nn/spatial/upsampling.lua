@@ -1,6 +1,7 @@
 ---Layers that enlarge images.
 local check = require("nn.check")
 local define = require("nn.define")
+local options = require("rekindle.options")
 local torch = require("torch")
 
 ---`nn.SpatialUpSamplingNearest(scale)` repeats each pixel `scale` times in both directions.
@@ -10,11 +11,14 @@ local Nearest, Module =
 
 ---@alias nn.UpSamplingTarget integer|{ owidth: integer, oheight: integer, odepth: integer? }
 
+local SIZES = { owidth = true, oheight = true, odepth = true }
+
 ---@param self nn.Module
 ---@param target nn.UpSamplingTarget a scale, or the output's size
 local function initialize(self, target)
   Module.__init(self)
   if type(target) == "table" then
+    options.expect_known(torch.type(self), target, SIZES)
     self.owidth, self.oheight, self.odepth = target.owidth, target.oheight, target.odepth
   else
     local whole = type(target) == "number" and target >= 1 and target % 1 == 0

@@ -1,4 +1,5 @@
 ---The settings of a sliding window. Each is one field per axis: kW and kH, dW and dH, and so on.
+local arguments = require("nn.arguments")
 local check = require("nn.check")
 
 local window = {}
@@ -26,6 +27,8 @@ function window.assign(module, axes, settings, ...)
       if setting.repeats then default = value end
     end
   end
+  local last = settings[#settings][1] .. axes[#axes]
+  arguments.expect_end(module, last, select(#settings * #axes + 1, ...))
 end
 
 ---One setting's values, as "3x3" or "1,1". As in Torch7, only a padding shows a fraction.

@@ -29,10 +29,10 @@ end
 local LayerNormalization = define("nn.LayerNormalization", "nn.Sequential")
 
 ---@param nOutput integer the length of a sample
----@param bias? number what the bias starts at; 0 by default
+---@param initialBias? number 0 by default
 ---@param eps? number 1e-10 by default
 ---@param affine? boolean false for no gain and bias
-function LayerNormalization:__init(nOutput, bias, eps, affine)
+function LayerNormalization:__init(nOutput, initialBias, eps, affine)
   Sequential.__init(self)
   local length = check.number(self, "nOutput", nOutput)
   local mean = nn.Sequential():add(nn.Mean(1, 1)):add(nn.Replicate(length, 1, 1))
@@ -40,7 +40,7 @@ function LayerNormalization:__init(nOutput, bias, eps, affine)
   self:add(nn.Normalize(2, eps or 1e-10)):add(nn.MulConstant(math.sqrt(length)))
   if affine == false then return end
   local shift, gain = nn.Add(length, false), nn.CMul(length)
-  shift.bias:fill(bias or 0)
+  shift.bias:fill(initialBias or 0)
   gain.weight:fill(1)
   self:add(gain):add(shift)
 end

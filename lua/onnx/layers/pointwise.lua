@@ -103,7 +103,8 @@ for classes, op in pairs({
   ["LogSoftMax SpatialLogSoftMax"] = "LogSoftmax",
 }) do
   convert[classes] = function(call)
-    return call.graph:add(op, { call.x, axis = 1 - call.input:dim() % 2 })
+    local dim = call.module.classDim or 2 - call.input:dim() % 2
+    return call.graph:add(op, { call.x, axis = dim < 0 and dim or dim - 1 })
   end
 end
 

@@ -1,5 +1,6 @@
 -- Line charts as SVG text.
 local new_axis = require("optim.chart.axis")
+local options = require("rekindle.options")
 local valid_utf8 = require("torch.support.valid_utf8")
 
 ---A style holds any of "-" or "~" for a line, "+" for points, "." for dots and "|" for bars.
@@ -187,7 +188,9 @@ local chart = {}
 ---@return string
 function chart.svg(content)
   local shown, curves = {}, {}
+  options.expect_known("chart.svg", content, options.names("series title x_label log"))
   for _, series in ipairs(content.series) do
+    options.expect_known("chart.svg's series", series, options.names("name x y style"))
     local runs = runs_of(series, content.log)
     if #runs > 0 then
       table.insert(shown, series)

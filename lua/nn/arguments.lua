@@ -1,0 +1,203 @@
+---Checks the arguments of every built-in module and criterion, so that none is ignored. What a
+---constructor takes is read from its `__init`, and a parameter's name gives its kind. A script's
+---own class, or a call of `parent.__init`, is never checked.
+local check = require("nn.check")
+local classes = require("torch.class")
+local options = require("rekindle.options")
+local overrides = require("nn.overrides")
+local torch = require("torch")
+
+local arguments = {}
+
+local set_of = options.names
+
+-- Kinds. Each also takes nil and false, which stand for the default.
+
+---@class nn.ArgumentKind: rekindle.Kind
+---@field names table<string, boolean> the parameters that have this kind
+
+---@type nn.ArgumentKind[]
+local KINDS = {
+  {
+    words = "true or false",
+    -- 0 is refused: its writer means false, and Lua takes it for true.
+    accepts = function(value)
+      return value == true or type(value) == "number" and value ~= 0
+    end,
+    names = set_of([[
+      affine batch_mode bias castin castout castTarget doGradInput dontCast featFirst forceCopy
+      inplace keepDims normalize provideOutput repeatTarget scalar shared sizeAverage smallest
+      squeeze stochasticInference trans transA transB v1]]),
+  },
+  {
+    words = "a number",
+    accepts = tonumber,
+    names = set_of([[
+      after alpha b before beta ceiling channels count device dH dim dimension dT dW eps every
+      factor features first groups heads hiddensize ignoreIndex index initialBias inputDimension
+      inputFrameSize inputs inputSize inputsize inputSize1 inputSize2 k keysOffset kH kT kW l1weight
+      lambda last length limit lower margin max_value maxNorm maxoutNumber mean min_value minK
+      momentum n nClasses ndim nFeature nIndex nInputDim nInputDims normType nOutput nOutputDim
+      nOutputPlane numInputDims offset outdevice outputDim outputDimension outputFrameSize outputs
+      outputSize outputsize p pad paddingValue padH phase planes pos power print_interval scale size
+      std step stride threshold thresval upper upscaleFactor value width]]),
+  },
+  { words = "a tensor", accepts = torch.isTensor, names = set_of("kernel w weight weights") },
+}
+
+---Parameters that take more than their name says. Their constructors check them.
+local OF_OTHER_KIND = set_of([[
+  nn.Add.inputSize nn.Constant.value nn.IndexLinear.bias nn.LayerNorm.size nn.RMSNorm.size
+  nn.ReshapeDimension.dim nn.SelectTable.index nn.gModule.inputs nn.gModule.outputs]])
+
+---@param module table
+---@param name string
+---@return nn.ArgumentKind?
+local function kind_of(module, name)
+  if OF_OTHER_KIND[torch.type(module) .. "." .. name] then return nil end
+  for _, kind in ipairs(KINDS) do
+    if kind.names[name] then return kind end
+  end
+  return nil
+end
+
+-- Arguments past the end of a signature that still have a plain meaning.
+
+local TAKES_DIM = set_of("nn.SoftMax nn.LogSoftMax nn.SoftMin")
+local TAKES_MODULES = set_of([[
+  nn.Concat nn.ConcatTable nn.DepthConcat nn.Parallel nn.ParallelTable nn.Sequential]])
+
+---Torch7's programs give these a size or a dimension that they have no use for.
+local NEEDS_NO_NUMBER = set_of("nn.ConcatTable nn.Mul nn.ParallelTable")
+
+---These take booleans that choose how to compute, such as in place, and that cannot change a
+---result. So does any module whose signature is empty.
+local TAKES_HINTS = set_of([[
+  nn.DataParallelTable nn.GELU nn.HardShrink nn.Power nn.PReLU nn.SoftPlus nn.SoftShrink nn.Sqrt]])
+
+---The name of a setting that may follow a constructor's own parameters.
+---@param module table
+---@param names string[]
+---@return string?
+local function extra_name(module, names)
+  if TAKES_DIM[torch.type(module)] then return "dim" end
+  local has_it = set_of(table.concat(names, " ")).sizeAverage
+  return not has_it and torch.isTypeOf(module, "nn.Criterion") and "sizeAverage" or nil
+end
+
+---Applies an argument that `__init` did not take, to the module that it made.
+---@param module table
+---@param value any
+---@param name? string
+---@return boolean honoured
+local function honour(module, value, name)
+  local class = torch.type(module)
+  if name == "dim" and type(value) == "number" and value % 1 == 0 and value ~= 0 then
+    module.classDim = value
+  elseif name == "sizeAverage" and module.sizeAverage ~= nil then
+    module.sizeAverage = value ~= false
+  elseif TAKES_MODULES[class] and torch.isTypeOf(value, "nn.Module") then
+    module:add(value)
+  elseif class == "nn.Identity" then
+    return not torch.typename(value) -- it stands in for any layer, with that layer's settings
+  else
+    return NEEDS_NO_NUMBER[class] and type(value) == "number" or false
+  end
+  return true
+end
+
+-- Signatures
+
+---@param module table
+---@return boolean
+local function is_built_in(module)
+  local class = classes.of(module)
+  return overrides.is_sealed(class) and overrides.is_built_in(module.__init)
+end
+
+---@param init function
+---@return string[] names of its parameters after `self`
+---@return boolean takes_more whether it ends in `...`
+local function signature_of(init)
+  local info, names = debug.getinfo(init, "u"), {}
+  for i = 2, info.nparams do
+    names[i - 1] = debug.getlocal(init, i)
+  end
+  return names, info.isvararg
+end
+
+---Replaces a last argument such as `{ bias = false }` by the arguments that it names, unless it
+---stands where a table belongs.
+---@param module table
+---@param given table
+---@param names string[] of the parameters, and of what else may follow them
+local function spread_named(module, given, names)
+  local place, named = given.n, given[given.n]
+  if torch.type(named) ~= "table" or #named > 0 or getmetatable(named) then return end
+  if not (names[place] and kind_of(module, names[place])) then return end
+  local places = {}
+  for i = place, #names do
+    places[names[i]] = i
+  end
+  options.expect_known(torch.type(module), named, places)
+  given.n = #names
+  for i = place, #names do
+    given[i] = named[names[i]]
+  end
+end
+
+---@param given table
+local function drop_hints(given)
+  while type(given[given.n]) == "boolean" do
+    given[given.n], given.n = nil, given.n - 1
+  end
+end
+
+---@param module table
+---@param value any
+---@param takes string
+local function refuse(module, value, takes)
+  check.fail(module, "an argument too many, %s: it takes %s", check.describe(value), takes)
+end
+
+---Runs a module's `__init`. `torch.class` calls this in its place.
+---@param module table
+---@param ... any
+function arguments.construct(module, ...)
+  if not is_built_in(module) then return module:__init(...) end
+  local given = { n = select("#", ...), ... }
+  local names, takes_more = signature_of(module.__init)
+  local count, own = #names, names[1] and table.concat(names, ", ") or "none"
+  local is_bare = count == 0 and not takes_more and torch.isTypeOf(module, "nn.Module")
+  if is_bare or TAKES_HINTS[torch.type(module)] then drop_hints(given) end
+  if not takes_more then
+    names[count + 1] = extra_name(module, names)
+    spread_named(module, given, names)
+  end
+  for i, name in ipairs(names) do
+    local kind = given[i] and kind_of(module, name)
+    if kind then
+      check.that(module, kind.accepts(given[i]), kind.words .. " as " .. name, given[i])
+    end
+  end
+
+  module:__init(unpack(given, 1, takes_more and given.n or count))
+  for i = count + 1, takes_more and 0 or given.n do
+    if given[i] ~= nil and not honour(module, given[i], names[i]) then
+      refuse(module, given[i], own)
+    end
+  end
+end
+
+---For a constructor that takes `...`: refuses what is left when it has read all that it can.
+---@param module table
+---@param last string the name of the last argument that it reads
+---@param ... any
+function arguments.expect_end(module, last, ...)
+  for i = 1, is_built_in(module) and select("#", ...) or 0 do
+    local value = select(i, ...)
+    if value ~= nil then refuse(module, value, "nothing after " .. last) end
+  end
+end
+
+return arguments
