@@ -1,6 +1,12 @@
 find_package(ZLIB REQUIRED)
-find_library(CSV_LIBRARY csv REQUIRED)
-rk_lua_package(rekindle ZLIB::ZLIB ${CSV_LIBRARY})
+rk_lua_package(rekindle ZLIB::ZLIB)
+
+# Modules of their own, so that a large library loads only when a file needs it.
+pkg_check_modules(Archive REQUIRED IMPORTED_TARGET libarchive)
+pkg_check_modules(ICU REQUIRED IMPORTED_TARGET icu-uc icu-i18n)
+rk_native_module(lua_archive rekindle archive
+  SOURCES libraries/archive.c LIBRARIES PkgConfig::Archive)
+rk_native_module(lua_charset rekindle charset SOURCES libraries/charset.c LIBRARIES PkgConfig::ICU)
 
 # An engine is a module of its own, so that only the programs that use it need its library.
 function(rk_engine name)

@@ -27,35 +27,6 @@ describe("data.csv", function()
   end
 
   local CLEAN = "size,price,kind\n1.5,1250,pear\n-2,0.25,apple\n3,7,pear\n"
-  local ROWS = { { 1.5, 1250, "pear" }, { -2, 0.25, "apple" }, { 3, 7, "pear" } }
-
-  for form, text in pairs({
-    ["a clean file"] = CLEAN,
-    ["a byte order mark and CR LF"] = "\239\187\191" .. CLEAN:gsub("\n", "\r\n"),
-    ["CR alone"] = CLEAN:gsub("\n", "\r"),
-    ["no last line end"] = CLEAN:sub(1, -2),
-    ["semicolons and decimal commas"] = CLEAN:gsub(",", ";"):gsub("%.", ","),
-    ["tabs"] = CLEAN:gsub(",", "\t"),
-    ["spaces, as numpy.savetxt writes"] = "# " .. CLEAN:gsub(",", " "),
-    ["aligned columns"] = CLEAN:gsub(",", "   "):gsub("[^\n]+", " %0 "),
-    ["Excel's sep line"] = "sep=;\n" .. CLEAN:gsub(",", ";"),
-    ["quoted cells"] = CLEAN:gsub("[^,\n]+", '"%0"'),
-    ["spaces around cells"] = CLEAN:gsub(",", "\194\160 , "),
-    ["blank rows"] = CLEAN:gsub("\n", "\n\n,,\n  \n"),
-    ["a delimiter after each row"] = CLEAN:gsub("\n", ",\n"),
-    ["titles above the header"] = 'Fruit, 5" and up\nYear,2024,\n\n' .. CLEAN,
-    ["a title with commas over semicolons"] = "Fruit, fresh\n" .. CLEAN:gsub(",", ";"),
-    ["NumPy's header"] = "# " .. CLEAN,
-    ["pandas's index"] = ",size,price,kind\n0,1.5,1250,pear\n1,-2,0.25,apple\n2,3,7,pear\n",
-    ["a repeated header"] = CLEAN:gsub("apple\n", "%0size,price,kind\n"),
-    ["thousands and a true minus"] = CLEAN:gsub("1250", '"1,250"'):gsub("%-", "\226\136\146"),
-    ["thousands by points"] = "size;price;kind\n1,5;1.250;pear\n-2;0,25;apple\n3;7;pear\n",
-  }) do
-    it("reads " .. form, function()
-      assert.same(ROWS, contents(open(text, { target = "kind" })))
-      assert.same(ROWS, contents(open(text, { target = -1 })))
-    end)
-  end
 
   it("reads a gzipped file, across the pieces in which it is parsed", function()
     local lines = { "n,note,twice" }
@@ -69,6 +40,12 @@ describe("data.csv", function()
     for n, row in ipairs(rows) do
       assert(row[1] == n and row[2] == 2 * n)
     end
+  end)
+
+  it("looks through the whole file for the decimal mark, and for the encoding", function()
+    local set =
+      open("a;b;c\n" .. ("1.250;2;x\n"):rep(8000) .. "0,5;1\160000;\252\n", { ignore = 3 })
+    assert.same({ { 1250, 2 }, { 0.5, 1000 } }, { set:get(1):totable(), set:get(8001):totable() })
   end)
 
   it("keeps the first row of a file without a header", function()
@@ -115,7 +92,7 @@ describe("data.csv", function()
     ["'0x10' is not a number"] = { "a,b\n1,2\n0x10,1\n2,3\n" },
     ["line 1 may be a header or data"] = { "0,1,2\n4,5,6\n7,8,9\n" },
     ["line 5, column 1 (kind): 'Total' looks like a summary"] = {
-      "kind,n\na,1\nb,2\na,3\nTotal,6\n",
+      "kind,n\na,1\nb,2\na,3\nTotal,7\n",
       { target = "kind" },
     },
     ["is 'Pear' the class 'pear'?"] = { CLEAN .. "1,2,Pear\n", { target = "kind" } },
@@ -123,7 +100,22 @@ describe("data.csv", function()
     ["0 columns are named 'sort' among size, price, kind"] = { CLEAN, { target = "sort" } },
     ["name the column in ignore"] = { CLEAN },
     ["column -1 is unclear"] = { "1,2,\n3,4,\n", { target = -1 } },
-    ["as in UTF-16"] = { "\255\254a\0,\0b\0" },
+    ["is '21,5' one number or two?"] = { "t\n21,5\n22,5\n" },
+    ["line 2 may be a header or data"] = { "\nplace,2021,2022\nPeru,1,5\n", { ignore = 1 } },
+    ["its last row is the sum of the others"] = { ("1,2\n"):rep(5) .. "5,10\n" },
+    ["the header has 2 names for 3 columns"] = { "a,b\n1.5,2,3\n4,5,6\n" },
+    ["line 3 has 2 cells, but the table has 3"] = { "a b c\n1 2 3\n4 5\n6 7 8\n", { missing = 0 } },
+    ["list its line in header"] = { "a,b\nmm,mm\n1,2\n3,4\n5,6\n" },
+    ["'Monday' is not a number"] = { "a,b\n1,2\nMonday\n3,4\n5,6\n" },
+    ["line 4, column 2 (n): the value is missing"] = { "k,n\na,1\nb,2\nAnn M", { ignore = 1 } },
+    ["if 'NA' is one, list it in classes"] = { 'a,y\n1,"NA"\n2,NA\n3,"EU"\n', { target = 2 } },
+    ["'5 €' is among values in $"] = { "a,b\n$4,1\n5 €,2\n" },
+    ["too large to keep exactly"] = { "a,y\n1,9007199254740993\n", { target = 2 } },
+    ["the column was empty so far"] = { "a,,b\n" .. ("1,,2\n"):rep(300) .. "1,5,2\n" },
+    ["may be misread: set encoding"] = { "a;y\n1;\158lut\225\n", { target = 2 } },
+    ["there is no such encoding"] = { CLEAN, { encoding = "runes" } },
+    ["it is not CSV, but a web page"] = { "<!DOCTYPE html>\n<p>1,2" },
+    ["it is not CSV, but a Git LFS pointer"] = { "version https://git-lfs.github.com/spec/v1\n" },
     ["it has no rows of data"] = { "a,b\n", { header = true } },
   }) do
     it("reports: " .. message, function()

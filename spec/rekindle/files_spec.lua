@@ -66,6 +66,7 @@ describe("rekindle.data's files:", function()
       ["<u2"] = { "\255\255\1\0", { 65535, 1 } },
       [">u4"] = { "\255\255\255\255\0\0\1\0", { 2 ^ 32 - 1, 256 } },
       ["<i8"] = { ("\255"):rep(8) .. "\3\0\0\0\0\0\0\0", { -1, 3 } },
+      ["<u8"] = { "\3\0\0\0\0\0\0\0" .. "\0\0\0\0\0\0\0\64", { 3, 2 ^ 62 } },
       ["<f2"] = { "\0\60\0\193", { 1, -2.5 } },
       ["<f4"] = { "\0\0\192\63\0\0\0\192", { 1.5, -2 } },
       [">f8"] = { "\63\248\0\0\0\0\0\0\192\0\0\0\0\0\0\0", { 1.5, -2 } },
@@ -89,16 +90,38 @@ describe("rekindle.data's files:", function()
       files.refuses("it is cut off", data.readNPY, npy("'<f4'", "(2,)", "abcd"))
       files.refuses("has no elements", data.readNPY, npy("'<f4'", "(0, 3)", ""))
       files.refuses("longer than 64 kB", data.readNPY, put("long", "\147NUMPY\2\0\0\0\2\0{"))
-      files.refuses("unzip it", data.readNPY, put("both.npz", "PK\3\4"))
+      files.refuses("2^63 or more", data.readNPY, npy("'<u8'", "(1,)", ("\0"):rep(7) .. "\128"))
     end)
 
-    it("needs no temporary file for an array that can be mapped", function()
+    it("needs no temporary file for a small array", function()
       local code = "print(require('rekindle.data').readNPY(%q)[1])"
       local words = "-e " .. quote(code:format(npy("'|u1'", "(1,)", "\7")))
       assert.equal("7\n", (shell.run(words, {}, "TMPDIR=/dev/null")))
     end)
 
-    it("maps an array instead of loading it", function()
+    it("keeps the values of an array whose file is rewritten", function()
+      for _, count in ipairs({ 1, 2 ^ 27 }) do
+        local path = npy("'|u1'", ("(%d,)"):format(count), "\7")
+        files.shell("truncate -s %s %s", tostring(128 + count), path)
+        local tensor = data.readNPY(path)
+        npy("'|u1'", "(1,)", "\9")
+        assert.same({ 7, count == 1 and 7 or 0 }, { tensor[1], tensor[count] })
+      end
+    end)
+
+    it("reads a large dataset from its file, until that is rewritten", function()
+      local path = npy("'|u1'", ("(%d, 2)"):format(2 ^ 26), "\1\2\3\4")
+      files.shell("truncate -s %s %s", tostring(128 + 2 ^ 27), path)
+      local set = data.npy(path):subset({ 2, 2 ^ 26 })
+      local loader = set:batches({ workers = 1 })
+      assert.same({ { 3, 4 }, { 0, 0 } }, loader:epoch()():totable())
+      loader:close()
+      npy("'|u1'", "(2, 2)", "\5\6\7\8")
+      files.refuses("has changed since it was opened", set.get, set, 1)
+      files.refuses("has changed since it was opened", set.get, set, 2)
+    end)
+
+    it("does not load a large array", function()
       local path = npy("'<f4'", "(4000000, 1024)", "")
       files.shell("truncate -s %s %s", ("%.0f"):format(128 + 4e6 * 4096), path)
       local function resident()
@@ -108,6 +131,38 @@ describe("rekindle.data's files:", function()
       local loader = data.npy(path):batches({ size = 4 })
       assert.equal(0, loader:epoch(1, loader:size() - 1)():sum())
       assert.is_true(resident() - before < 2 ^ 26)
+    end)
+  end)
+
+  -- NumPy saved x = [[1.5, 2], [3, 4]] and größe = [1, 0] in each, and pandas wrote table.zip.
+  describe("an archive", function()
+    local SAMPLES = "spec/rekindle/samples/"
+
+    for _, name in ipairs({ "stored.npz", "compressed.npz" }) do
+      it("gives the arrays of " .. name, function()
+        local arrays = data.readNPY(SAMPLES .. name)
+        assert.same({ { 1.5, 2 }, { 3, 4 } }, arrays.x:totable())
+        assert.same({ 1, 0 }, arrays["größe"]:totable())
+        assert.equal(4, data.readNPY(SAMPLES .. name, "x")[2][2])
+        local options = { inputs = "x", targets = "größe", zeroBased = true }
+        local input, target = data.npy(SAMPLES .. name, nil, options):get(2)
+        assert.same({ { 3, 4 }, 1 }, { input:totable(), target })
+      end)
+    end
+
+    it("lists its arrays if none is named", function()
+      files.refuses("inputs to one of its 2 arrays: x, größe", data.npy, SAMPLES .. "stored.npz")
+    end)
+
+    it("is refused if it is cut off or damaged", function()
+      local bytes = files.read(SAMPLES .. "stored.npz")
+      files.refuses("cut off, damaged", data.readNPY, put("cut", bytes:sub(1, 250)))
+      files.refuses("CRC", data.readNPY, put("flipped", (bytes:gsub("\192%?", "\193?"))))
+    end)
+
+    it("may hold one CSV file", function()
+      assert.same({ 1.5, 2 }, data.csv(SAMPLES .. "table.zip"):get(1):totable())
+      files.refuses("an archive of 2 files", data.csv, SAMPLES .. "stored.npz")
     end)
   end)
 

@@ -17,16 +17,37 @@ function native.append(spool, tensor) end
 ---@return string? cause of a failure
 function native.inflate(spool, path) end
 
----@param delimiter string
----@return userdata parser
-function native.csv_parser(delimiter) end
+---Fills an empty spool with a copy of a file.
+---@param spool userdata
+---@param path string
+function native.copy(spool, path) end
 
----The rows that `text` completes. Nil marks the end of the file.
----@param parser userdata
----@param text? string
+---Closes a spool without waiting for the collector. Its mappings stay valid.
+---@param spool userdata
+function native.discard(spool) end
+
+---Opens a file for `read_watched`. It stays open for as long as the result lives.
+---@param path string
+---@return torch.Storage
+function native.watch(path) end
+
+---Fills `into` with the bytes from `offset`, unless the file has changed since `watch`.
+---@param watched torch.Storage
+---@param offset integer
+---@param into torch.Storage
+---@return string? cause of a failure
+function native.read_watched(watched, offset, into) end
+
+---The whole rows at the start of `text`, with their cells trimmed.
+---@param text string
+---@param delimiter string
+---@param quote string one character, or none
+---@param line integer on which the text starts
+---@param is_last boolean whether the file ends with the text
 ---@return rekindle.Row[] rows
----@return string? cause of a failure after those rows
----@return integer? line of that failure
-function native.csv_parse(parser, text) end
+---@return integer bytes that they take
+---@return integer line of the next row
+---@return string? fault of the next row
+function native.split_csv(text, delimiter, quote, line, is_last) end
 
 return native

@@ -1,6 +1,7 @@
----Files of one array: IDX, and NumPy's .npy.
+---Files of arrays: IDX, and NumPy's .npy and .npz.
 local File = require("rekindle.data.file")
 local dataset = require("rekindle.data.dataset")
+local elements = require("rekindle.data.elements")
 local options = require("rekindle.options")
 
 local arrays = {}
@@ -11,7 +12,7 @@ local IDX_ELEMENTS =
 -- stylua: ignore
 local NPY_ELEMENTS = {
   b1 = "Byte", u1 = "Byte", i1 = "Char", u2 = "Short", i2 = "Short", u4 = "Int", i4 = "Int",
-  i8 = "Long", f2 = "Half", f4 = "Float", f8 = "Double",
+  u8 = "Long", i8 = "Long", f2 = "Half", f4 = "Float", f8 = "Double",
 }
 local MOST_DIMENSIONS, LONGEST_HEADER = 16, 2 ^ 16
 
@@ -30,7 +31,7 @@ end
 ---@return torch.Tensor
 function arrays.readIDX(path)
   local file = File.open(path)
-  local head = file:read(0, 4 + 4 * MOST_DIMENSIONS) or ""
+  local head = file:read(0, 4 + 4 * MOST_DIMENSIONS)
   local element, dims = IDX_ELEMENTS[head:byte(3)], head:byte(4) or 0
   if not (head:find("^%z%z") and element and dims >= 1 and dims <= MOST_DIMENSIONS) then
     file:fail("it is not an IDX file")
@@ -40,16 +41,15 @@ function arrays.readIDX(path)
   for d = 1, dims do
     sizes[d] = to_integer(head:sub(4 * d + 1, 4 * d + 4))
   end
-  return file:map({ offset = 4 + 4 * dims, sizes = sizes, element = element, big_endian = true })
+  local array = { offset = 4 + 4 * dims, sizes = sizes, element = element, big_endian = true }
+  return elements.tensor(file, array)
 end
 
----The array of a NumPy file.
----@param path string
----@return torch.Tensor
-function arrays.readNPY(path)
-  local file = File.open(path)
-  local head = file:read(0, LONGEST_HEADER) or ""
-  if head:find("^PK") then file:fail("it is an archive (.npz): unzip it first") end
+---Reads the header of a .npy file.
+---@param file rekindle.File
+---@return rekindle.Array
+local function describe(file)
+  local head = file:read(0, LONGEST_HEADER)
   if not head:find("^\147NUMPY[\1-\3]") then
     file:fail("it is not a .npy file of version 1 to 3")
   end
@@ -70,31 +70,113 @@ function arrays.readNPY(path)
     sizes[#sizes + 1] = tonumber(size)
   end
   if #sizes > MOST_DIMENSIONS then file:fail("it has over %d dimensions", MOST_DIMENSIONS) end
-  return file:map({
+  return {
     offset = offset,
     sizes = #sizes > 0 and sizes or { 1 },
     element = NPY_ELEMENTS[code],
     big_endian = order == ">",
     unsigned = code:find("^u") ~= nil,
     column_major = header:find("'fortran_order'%s*:%s*True") ~= nil,
-  })
+  }
 end
 
----Samples along the first dimension of NumPy files.
+---Iterates over the arrays of a .npz file whose names `is_wanted`.
+---@param archive rekindle.File
+---@param is_wanted fun(name: string): boolean
+---@return fun(): string?, rekindle.File
+local function each_array(archive, is_wanted)
+  local members = archive:members(function(member)
+    return is_wanted((member:gsub("%.npy$", "")))
+  end)
+  return function()
+    local member, file = members()
+    local name = member and member:gsub("%.npy$", "")
+    if name then file.name = ("'%s' in %s"):format(name, archive.name) end
+    return name, file
+  end
+end
+
+---A .npy file, or the array of a .npz file that has this name or is its only one.
+---@param file rekindle.File
+---@param name? string
+---@param option string by which the user names it
+---@return rekindle.File
+local function find_array(file, name, option)
+  if not file:is_zip() then
+    return name and file:fail("it is no .npz file, so it has no array '%s'", name) or file
+  end
+  local names, found = {}, nil
+  local function is_wanted(each)
+    names[#names + 1] = each
+    return each == name or not name and #names == 1
+  end
+  for _, member in each_array(file, is_wanted) do
+    found = member
+  end
+  if found and (name or #names == 1) then return found end
+  local listed = table.concat(names, ", "):sub(1, 500)
+  return file:fail("set %s to one of its %d arrays: %s", option, #names, listed)
+end
+
+---The array of a .npy file. Of a .npz file, the array of that name, or else all of them by name.
+---@param path string
+---@param name? string
+---@return torch.Tensor|table<string, torch.Tensor>
+function arrays.readNPY(path, name)
+  local function read(file)
+    local tensor = elements.tensor(file, describe(file))
+    file:close()
+    return tensor
+  end
+  if name ~= nil then options.expect("data.readNPY", "the name", name, options.string) end
+  local file = File.open(path)
+  if name or not file:is_zip() then return read(find_array(file, name, "the name")) end
+  local tensors = {}
+  for each, member in each_array(file, options.string.accepts) do
+    tensors[each] = read(member)
+  end
+  return tensors
+end
+
+---@param path string
+---@param settings table<string, any>
+---@param option "inputs"|"targets"
+---@return fun(index: integer): any
+---@return integer count
+local function samples(path, settings, option)
+  local file = find_array(File.open(path), settings[option], "the option " .. option)
+  local array = describe(file)
+  local slice = elements.slices(file, array)
+  file:close()
+  return slice, array.sizes[1]
+end
+
+local NPY_OPTIONS =
+  { zeroBased = { options.boolean }, inputs = { options.string }, targets = { options.string } }
+
+---Samples along the first dimension of NumPy arrays.
 ---@param inputs string
 ---@param targets? string
----@param settings? { zeroBased: boolean? } whether the targets are classes that count from 0
+---@param given? { zeroBased: boolean?, inputs: string?, targets: string? } see docs/data-files.md
 ---@return rekindle.Dataset
-function arrays.npy(inputs, targets, settings)
-  local read = options.read("data.npy", settings, { zeroBased = { options.boolean } })
-  local set = dataset.tensors(arrays.readNPY(inputs), targets and arrays.readNPY(targets))
-  if not (read.zeroBased and targets) then return set end
-  local get = set.source.get
-  set.source.get = function(index)
-    local input, target = get(index)
-    return input, (type(target) == "number" and target or target:long()) + 1
+function arrays.npy(inputs, targets, given)
+  local settings = options.read("data.npy", given, NPY_OPTIONS)
+  targets = targets or settings.targets and inputs
+  local input_at, count = samples(inputs, settings, "inputs")
+  if not targets then return dataset.new({ count = count, get = input_at }) end
+  local target_at, target_count = samples(targets, settings, "targets")
+  if target_count ~= count then
+    local message = "the inputs and targets differ in length: %d samples and %d"
+    options.fail("data.npy", message, count, target_count)
   end
-  return set
+  local function get(index)
+    local target = target_at(index)
+    if settings.zeroBased then
+      target = (type(target) == "number" and target or target:long()) + 1
+    end
+    return input_at(index), target
+  end
+  return dataset.new({ count = count, get = get })
 end
 
 return arrays

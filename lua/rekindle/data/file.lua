@@ -1,58 +1,29 @@
----Data files, gzipped or not, whose arrays are mapped rather than loaded.
+---Data files, compressed or not, and the members of zip archives.
 local lfs = require("lfs")
 local native = require("rekindle.native")
 local options = require("rekindle.options")
-local torch = require("torch")
 
 ---@class rekindle.File
----@field name string as the user gave it
+---@field name string what messages call it
 ---@field path string of the plain bytes
 ---@field size integer in bytes
----@field package spool? userdata keeps that path alive
----@field package converted? userdata another, kept until it is mapped
+---@field spool? userdata the temporary file at that path, if the bytes are not the user's file
 local File = {}
 File.__index = File
 
----How an array lies in a file.
----@class rekindle.Array
----@field offset integer in bytes
----@field sizes integer[]
----@field element string "Byte", "Float"...
----@field big_endian? boolean
----@field unsigned? boolean whether a Short or an Int has no sign
----@field column_major? boolean
-
-local GZIP = "\31\139"
-local PIECE = 2 ^ 16
-local WIDER = { Short = "Int", Int = "Long" }
+local MOST_LISTED = 10
 
 ---@param format string
 ---@param ... any
+---@return any never so that it can follow an `or`
 function File:fail(format, ...)
-  options.fail("rekindle.data", "cannot read %s: %s", self.name, format:format(...))
+  return options.fail("rekindle.data", "cannot read %s: %s", self.name, format:format(...))
 end
 
----@param name string
----@return rekindle.File
-function File.open(name)
-  options.expect("rekindle.data", "a file name", name, options.string)
-  local self = setmetatable({ name = name, path = name }, File)
-  local kind = lfs.attributes(name, "mode") or "file"
-  if kind ~= "file" then self:fail("it is a %s, not a file", kind) end
-  if self:read(0, #GZIP) == GZIP then
-    self.spool, self.path = native.spool()
-    local cause = native.inflate(self.spool, name)
-    if cause then self:fail("%s", cause) end
-  end
-  self.size = lfs.attributes(self.path, "size")
-  if self.size == 0 then self:fail("it is empty") end
-  return self
-end
-
----Up to `count` bytes from `offset`; nil at the end.
+---Up to `count` bytes from `offset`.
 ---@param offset integer
 ---@param count integer
----@return string?
+---@return string
 function File:read(offset, count)
   local stream, cause = io.open(self.path, "rb")
   if not stream then options.fail("rekindle.data", "cannot read %s", cause) end
@@ -61,56 +32,90 @@ function File:read(offset, count)
   local bytes, read_cause = stream:read(count)
   stream:close()
   if read_cause then self:fail("%s", read_cause) end
-  return bytes
+  return bytes or ""
 end
 
----Rewrites an array that cannot be mapped as it is.
----@param self rekindle.File
----@param array rekindle.Array
----@param count integer
----@param width integer of an element, in bytes
----@return torch.Storage
-local function convert(self, array, count, width)
-  local element = array.unsigned and WIDER[array.element] or array.element
+---A temporary file of the same name, which `fill` writes.
+---@param fill fun(spool: userdata, path: string): string? returns the cause of a failure
+---@return rekindle.File
+function File:derive(fill)
   local spool, path = native.spool()
-  local stream = torch.DiskFile(self.path):binary()
-  if array.big_endian then stream:bigEndianEncoding() end
-  stream:seek(array.offset + 1)
-  for done = 0, count - 1, PIECE do
-    local storage = stream["read" .. array.element](stream, math.min(PIECE, count - done))
-    local piece = torch[array.element .. "Tensor"](storage):type("torch." .. element .. "Tensor")
-    if array.unsigned then piece:remainder(256 ^ width) end
-    native.append(spool, piece)
-  end
-  stream:close()
-  self.converted = spool
-  return torch[element .. "Storage"](path)
+  local cause = fill(spool, path)
+  if cause then self:fail("%s", cause) end
+  local size = lfs.attributes(path, "size")
+  return setmetatable({ name = self.name, path = path, size = size, spool = spool }, File)
 end
 
----A tensor over the array, which must fill the rest of the file. Writes do not reach the file.
----@param array rekindle.Array
----@return torch.Tensor
-function File:map(array)
-  local width, sizes = torch[array.element .. "Storage"]():elementSize(), array.sizes
-  local count, strides = 1, {}
-  for i = 1, #sizes do
-    local dim = array.column_major and i or #sizes + 1 - i
-    strides[dim], count = count, count * sizes[dim]
+---Frees a temporary file now, since the collector does not know how much it holds.
+function File:close()
+  if self.spool then native.discard(self.spool) end
+end
+
+---@return boolean
+function File:is_zip()
+  local signature = self:read(0, 4)
+  return signature == "PK\3\4" or signature == "PK\5\6"
+end
+
+---Unpacks the members that `is_wanted`. Folders, and the hidden files that macOS adds, are none.
+---@param is_wanted fun(name: string): any
+---@return fun(): string?, rekindle.File
+function File:members(is_wanted)
+  local archive = require("rekindle.archive")
+  local function checked(result, cause)
+    if cause then self:fail("it is cut off, damaged or cannot be unpacked: %s", cause) end
+    return result
   end
-  if count == 0 then self:fail("its array has no elements") end
-  local expected = array.offset + count * width
-  if self.size ~= expected then
-    local fault = self.size < expected and "is cut off" or "is too long"
-    self:fail("it %s: its header implies %.0f bytes, not %.0f", fault, expected, self.size)
+  local reader = checked(archive.open(self.path, self:is_zip()))
+  local function extract(_, path)
+    checked(archive.extract(reader, path))
   end
-  local storage, first
-  if width > 1 and (array.big_endian or array.unsigned or array.offset % width ~= 0) then
-    storage, first = convert(self, array, count, width), 1
-  else
-    storage, first = torch[array.element .. "Storage"](self.path), array.offset / width + 1
+  return function()
+    while true do
+      local name = checked(archive.next(reader))
+      if not name then return end ---@diagnostic disable-line: missing-return-value
+      local base = ("/" .. name):match(".*/(.*)")
+      local is_clutter = base == "" or base == ".DS_Store" or base:find("^%._")
+      if not is_clutter and is_wanted(name) then return name, self:derive(extract) end
+    end
   end
-  local class = torch[torch.type(storage):match("(%a+)Storage") .. "Tensor"]
-  return class(storage, first, torch.LongStorage(sizes), torch.LongStorage(strides))
+end
+
+---The one member of an archive.
+---@return rekindle.File
+function File:only_member()
+  local names, only = {}, nil
+  local function is_first(name)
+    names[#names + 1] = name
+    return #names == 1
+  end
+  for _, member in self:members(is_first) do
+    only = member
+  end
+  if #names == 1 then return only end
+  local listed = table.concat(names, ", ", 1, math.min(#names, MOST_LISTED))
+  local message = "it is a workbook or an archive of %d files (%s): save or unpack the table alone"
+  return self:fail(message, #names, listed)
+end
+
+---Opens a file, and decompresses it if it is compressed. A zip archive stays as it is.
+---@param name string
+---@return rekindle.File
+function File.open(name)
+  options.expect("rekindle.data", "a file name", name, options.string)
+  local size, kind = lfs.attributes(name, "size"), lfs.attributes(name, "mode") or "file"
+  local self = setmetatable({ name = name, path = name, size = size }, File)
+  if kind ~= "file" then self:fail("it is a %s, not a file", kind) end
+  local head = self:read(0, 10)
+  if head:find("^\31\139") then
+    self = self:derive(function(spool)
+      return native.inflate(spool, name)
+    end)
+  elseif head:find("^BZh%d1AY&SY") or head:find("^\2537zXZ") or head:find("^%(\181/\253") then
+    self = self:only_member()
+  end
+  if self.size == 0 then self:fail("it is empty") end
+  return self
 end
 
 return File

@@ -3,6 +3,7 @@
 local File = require("rekindle.data.file")
 local arrays = require("rekindle.data.arrays")
 local dataset = require("rekindle.data.dataset")
+local elements = require("rekindle.data.elements")
 local image = require("image")
 local lfs = require("lfs")
 local options = require("rekindle.options")
@@ -93,7 +94,8 @@ local function cifar_file(path, label_bytes, classes)
   if file.size % record ~= 0 then
     file:fail("it is cut off, or not CIFAR: its size is no multiple of %d", record)
   end
-  local records = file:map({ offset = 0, sizes = { file.size / record, record }, element = "Byte" })
+  local array = { offset = 0, sizes = { file.size / record, record }, element = "Byte" }
+  local records = elements.tensor(file, array)
   local labels = records:select(2, label_bytes)
   if labels:max() >= #classes then
     file:fail("it has the label %d, but there are %d classes", labels:max(), #classes)

@@ -1,118 +1,190 @@
-/* libcsv's parser, fed piece by piece, with the line on which each row starts. */
+/* Cuts CSV text into rows of cells: RFC 4180, and the ways in which real files depart from it. */
 #include "rekindle/native/module.h"
 
-#include "base/heap.h"
-
-#include <csv.h>
+#include <string.h>
 
 enum { LONGEST_CELL = 1 << 20, MOST_CELLS = 1 << 20 };
 
-/* The stack of `parse`. A row that a piece leaves unfinished waits in the parser's environment. */
-enum { AT_PARSER = 1, AT_TEXT, AT_ROWS, AT_ROW };
+/* The stack of `split`. */
+enum { AT_TEXT = 1, AT_DELIMITER, AT_QUOTE, AT_LINE, AT_IS_LAST, AT_ROWS, AT_ROW, AT_QUOTED };
 
-typedef struct parser {
-    struct csv_parser csv;
+typedef struct scanner {
     lua_State *L;
-    int64_t line, row_line;
-    int cells;
-    bool after_return;
-    const char *excess; /* the limit that the text has passed, if any */
-} parser;
-
-static void release(void *object) {
-    csv_free(&((parser *)object)->csv);
-    free(object);
-}
-
-static const rkl_kind parser_kind = {"CSV parser", release};
-
-static void check_limits(parser *self, size_t cell_length) {
-    if (cell_length > LONGEST_CELL) self->excess = "a cell passes 1 MB: is a quote not closed?";
-    if (self->cells > MOST_CELLS) self->excess = "the row has more than 1048576 cells";
-}
-
-static void end_cell(void *text, size_t length, void *context) {
-    parser *self = context;
-    lua_pushlstring(self->L, length ? text : "", length);
-    lua_rawseti(self->L, AT_ROW, ++self->cells);
-    check_limits(self, length);
-}
-
-static void end_row(int terminator, void *context) {
-    (void)terminator;
-    parser *self = context;
-    lua_State *L = self->L;
-    if (self->excess) return;
-    lua_pushnumber(L, (double)self->row_line);
-    lua_setfield(L, AT_ROW, "line");
-    lua_rawseti(L, AT_ROWS, (int)lua_objlen(L, AT_ROWS) + 1);
-    lua_createtable(L, self->cells, 1);
-    self->cells = 0;
-    self->row_line = 0;
-}
-
-static int new_parser(lua_State *L) {
-    const char delimiter = *luaL_checkstring(L, 1);
-    void **place = rkl_push_handle(L, &parser_kind, &parser_kind);
-    parser *self = NULL;
-    RKL_RUN(L, "data.csv", RK_NEW(&self, 1));
-    csv_init(&self->csv, 0);
-    *place = self;
-    csv_set_delim(&self->csv, delimiter);
-    csv_set_blk_size(&self->csv, 4096);
-    self->line = 1;
-    lua_newtable(L);
-    lua_setfenv(L, -2);
-    return 1;
-}
+    const char *at, *end;
+    const char *delimiter; /* a space stands for any run of spaces and tabs */
+    size_t delimiter_length;
+    char quote;    /* or 0 */
+    bool is_last;  /* whether the file ends where the text does */
+    bool is_plain; /* whether the row so far is printable ASCII, without double spaces */
+    int64_t line;
+    const char *fault;
+} scanner;
 
 static bool ends_line(char c) {
     return c == '\n' || c == '\r';
 }
 
-/* The next two return the cause of a failure, or NULL. */
-static const char *feed(parser *self, const char *text, const char *end) {
-    while (text < end) {
-        const char *last = text;
-        while (last < end - 1 && !ends_line(*last)) last++;
-        const size_t length = last - text + 1;
-        if (!self->csv.quoted && self->cells == 0 && self->csv.entry_pos == 0)
-            self->row_line = self->line;
-        if (csv_parse(&self->csv, text, length, end_cell, end_row, self) != length)
-            return csv_strerror(csv_error(&self->csv));
-        check_limits(self, self->csv.entry_pos);
-        if (self->excess) return self->excess;
-        self->line += ends_line(*last) && !(self->after_return && *text == '\n');
-        self->after_return = *last == '\r';
-        text += length;
+static bool is_blank(char c) {
+    return c == ' ' || c == '\t';
+}
+
+static bool ends_cell(const scanner *s, const char *p) {
+    if (p == s->end || ends_line(*p)) return true;
+    if (*p != *s->delimiter) return *p == '\t' && *s->delimiter == ' ';
+    return s->delimiter_length == 1 || strncmp(p, s->delimiter, s->delimiter_length) == 0;
+}
+
+static const char *after_padding(const scanner *s, const char *p) {
+    while (is_blank(*p) && !ends_cell(s, p)) p++;
+    return p;
+}
+
+/* Python on Windows often writes CR CR LF. */
+static int line_end_length(const char *p) {
+    return strncmp(p, "\r\r\n", 3) == 0 ? 3 : strncmp(p, "\r\n", 2) == 0 ? 2 : 1;
+}
+
+/* Whether the quoted cell has an escape at `p`: a doubled quote, or else a backslash. */
+static bool escapes(const scanner *s, const char *p, bool by_backslash) {
+    if (by_backslash) return *p == '\\' && (p[1] == s->quote || p[1] == '\\');
+    return *p == s->quote && p[1] == s->quote;
+}
+
+/* The quote that closes the one at `s->at`, or the end of the text. */
+static const char *closing_quote(const scanner *s, bool by_backslash) {
+    const char *p = s->at + 1;
+    for (; p < s->end; p++) {
+        if (escapes(s, p, by_backslash))
+            p++;
+        else if (*p == s->quote)
+            break;
     }
-    return NULL;
+    return p;
 }
 
-/* Strict only here, so that a stray quote inside a cell stays text. */
-static const char *finish(parser *self) {
-    csv_set_opts(&self->csv, CSV_STRICT | CSV_STRICT_FINI);
-    const bool is_whole = csv_fini(&self->csv, end_cell, end_row, self) == 0;
-    return is_whole ? self->excess : "a quote is not closed";
+static void note_oddities(scanner *s, const char *first, const char *stop) {
+    for (const char *p = first; p < stop; p++)
+        if ((unsigned char)(*p - ' ') > '~' - ' ' || (*p == ' ' && p[1] == ' '))
+            s->is_plain = false;
 }
 
-static int parse(lua_State *L) {
-    parser *self = rkl_check(L, AT_PARSER, &parser_kind);
+static void push_quoted(scanner *s, const char *close, bool by_backslash) {
+    note_oddities(s, s->at, close);
+    if (is_blank(s->at[1]) || is_blank(close[-1])) s->is_plain = false;
+    luaL_Buffer cell;
+    luaL_buffinit(s->L, &cell);
+    for (const char *p = s->at + 1; p < close; p++) {
+        p += escapes(s, p, by_backslash);
+        s->line += ends_line(*p) && line_end_length(p) == 1;
+        luaL_addchar(&cell, *p);
+    }
+    luaL_pushresult(&cell);
+    s->at = after_padding(s, close + 1);
+}
+
+/* Pushes the text from `s->at` to the first delimiter after `p`. */
+static void push_bare(scanner *s, const char *p) {
+    while (!ends_cell(s, p)) p++;
+    const char *stop = p;
+    while (stop > s->at && is_blank(stop[-1])) stop--;
+    note_oddities(s, s->at, stop);
+    lua_pushlstring(s->L, s->at, stop - s->at);
+    s->at = p;
+}
+
+/* Pushes the cell at `s->at`, moves past it, and returns whether it was quoted. Quotes that do not
+ * enclose a whole cell are part of its text. */
+static bool push_cell(scanner *s) {
+    if (!s->quote || *s->at != s->quote) return push_bare(s, s->at), false;
+    for (int by_backslash = 0; by_backslash <= 1; by_backslash++) {
+        const char *close = closing_quote(s, by_backslash);
+        if (close == s->end && !s->is_last && close - s->at <= LONGEST_CELL)
+            return push_bare(s, s->end), false; /* the row is read again with more text */
+        if (close < s->end && ends_cell(s, after_padding(s, close + 1)))
+            return push_quoted(s, close, by_backslash), true;
+    }
+    /* Files with tabs often have no quoting at all. In others a quote may hide a delimiter. */
+    const char *close = *s->delimiter == '\t' ? s->at : closing_quote(s, false);
+    const size_t length = close - s->at;
+    if (close == s->end || memchr(s->at, '\n', length) || memchr(s->at, '\r', length))
+        s->fault = "a quote is not closed: if quotes are ordinary text, set quote to false";
+    return push_bare(s, close), false;
+}
+
+static void mark_quoted(lua_State *L, int column) {
+    if (lua_gettop(L) < AT_QUOTED) {
+        lua_createtable(L, column, 0);
+        lua_pushvalue(L, AT_QUOTED);
+        lua_setfield(L, AT_ROW, "quoted");
+    }
+    lua_pushboolean(L, true);
+    lua_rawseti(L, AT_QUOTED, column);
+}
+
+/* Fills the table at AT_ROW, and returns the number of cells. */
+static int read_cells(scanner *s) {
+    const bool is_spaced = *s->delimiter == ' ';
+    int width = 0;
+    while (!s->fault) {
+        if (is_spaced) s->at += strspn(s->at, " \t");
+        if (is_spaced && (s->at == s->end || ends_line(*s->at))) break;
+        const char *first = s->at = after_padding(s, s->at);
+        const bool is_quoted = push_cell(s);
+        lua_rawseti(s->L, AT_ROW, ++width);
+        if (is_quoted) mark_quoted(s->L, width);
+        if (s->at - first > LONGEST_CELL) s->fault = "a cell passes 1 MB: is a quote not closed?";
+        if (width > MOST_CELLS) s->fault = "the row has more than 1048576 cells";
+        if (s->at == s->end || ends_line(*s->at)) break;
+        s->at += is_spaced ? 1 : s->delimiter_length;
+    }
+    return width;
+}
+
+static void set_number(lua_State *L, const char *field, int64_t value) {
+    lua_pushnumber(L, (double)value);
+    lua_setfield(L, AT_ROW, field);
+}
+
+/* The scanner looks up to two bytes ahead, which the zero after any Lua string makes safe. */
+static int split(lua_State *L) {
     size_t length = 0;
-    const char *text = luaL_optlstring(L, AT_TEXT, NULL, &length);
-    lua_settop(L, AT_TEXT);
+    const char *text = luaL_checklstring(L, AT_TEXT, &length);
+    scanner s = {
+        .L = L,
+        .at = text,
+        .end = text + length,
+        .delimiter = luaL_checkstring(L, AT_DELIMITER),
+        .quote = *luaL_checkstring(L, AT_QUOTE),
+        .line = luaL_checkinteger(L, AT_LINE),
+        .is_last = lua_toboolean(L, AT_IS_LAST),
+    };
+    s.delimiter_length = strlen(s.delimiter);
+    luaL_argcheck(L, s.delimiter_length > 0, AT_DELIMITER, "empty");
+    lua_settop(L, AT_IS_LAST);
     lua_newtable(L);
-    lua_getfenv(L, AT_PARSER);
-    self->L = L;
-    const char *cause = text ? feed(self, text, text + length) : finish(self);
-    lua_setfenv(L, AT_PARSER);
-    if (!cause) return 1;
-    lua_pushstring(L, cause);
-    lua_pushnumber(L, (double)self->row_line);
-    return 3;
+    const char *done = text;
+    int64_t line = s.line;
+    for (int count = 0, width = 0; done < s.end; done = s.at, line = ++s.line) {
+        lua_createtable(L, width, 3);
+        s.is_plain = true;
+        width = read_cells(&s);
+        if (s.fault || (!s.is_last && s.end - s.at < 3)) break;
+        if (s.at < s.end) s.at += line_end_length(s.at);
+        set_number(L, "line", line);
+        set_number(L, "width", width);
+        lua_pushboolean(L, s.is_plain);
+        lua_setfield(L, AT_ROW, "is_plain");
+        lua_settop(L, AT_ROW);
+        lua_rawseti(L, AT_ROWS, ++count);
+    }
+    lua_settop(L, AT_ROWS);
+    lua_pushnumber(L, (double)(done - text));
+    lua_pushnumber(L, (double)line);
+    lua_pushstring(L, s.fault);
+    return 4;
 }
 
 void rkl_open_csv(lua_State *L) {
-    static const luaL_Reg functions[] = {{"csv_parser", new_parser}, {"csv_parse", parse}, {NULL}};
+    static const luaL_Reg functions[] = {{"split_csv", split}, {NULL}};
     luaL_register(L, NULL, functions);
 }

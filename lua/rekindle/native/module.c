@@ -5,6 +5,7 @@ int luaopen_rekindle_native(lua_State *L);
 int luaopen_rekindle_native(lua_State *L) {
     lua_newtable(L);
     rkl_open_spool(L);
+    rkl_open_watch(L);
     rkl_open_csv(L);
     return 1;
 }

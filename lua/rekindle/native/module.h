@@ -7,6 +7,7 @@
 
 /* Each adds its functions to the table on top of the stack. */
 void rkl_open_spool(lua_State *L);
+void rkl_open_watch(lua_State *L);
 void rkl_open_csv(lua_State *L);
 
 #endif

@@ -1,10 +1,13 @@
-/* Spools: temporary files without a name, for data that must be converted before it is mapped. */
+/* Spools: temporary files without a name, for data that is converted or copied, then mapped. */
 #include "rekindle/native/module.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <sys/sendfile.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -61,11 +64,40 @@ static int append(lua_State *L) {
     return 0;
 }
 
+static int discard(lua_State *L) {
+    close_spool(rkl_check(L, 1, &spool_kind));
+    rkl_to_handle(L, 1)->object = NULL;
+    return 0;
+}
+
+/* Shares the file's blocks where the file system can, and otherwise copies all but its holes. */
+static bool copy_file(int source, int target) {
+    if (ioctl(target, FICLONE, source) == 0) return true;
+    if (ftruncate(target, lseek(source, 0, SEEK_END)) != 0) return false;
+    for (off_t at = 0; (at = lseek(source, at, SEEK_DATA)) >= 0;) {
+        const off_t hole = lseek(source, at, SEEK_HOLE);
+        if (lseek(target, at, SEEK_SET) < 0 || sendfile(target, source, &at, hole - at) <= 0)
+            return false;
+    }
+    return errno == ENXIO;
+}
+
+static int copy(lua_State *L) {
+    FILE *spool = rkl_check(L, 1, &spool_kind);
+    const int source = open(luaL_checkstring(L, 2), O_RDONLY | O_CLOEXEC);
+    const bool is_copied = source >= 0 && copy_file(source, fileno(spool));
+    const int cause = errno;
+    if (source >= 0) close(source);
+    errno = cause;
+    return is_copied ? 0 : fail_to_write(L);
+}
+
 static int return_cause(lua_State *L, const char *cause) {
     lua_pushstring(L, cause);
     return 1;
 }
 
+/* By zlib, since libarchive does not verify the checksum of a gzip file. */
 static int inflate_file(lua_State *L) {
     FILE *spool = rkl_check(L, 1, &spool_kind);
     const char *path = luaL_checkstring(L, 2);
@@ -84,7 +116,8 @@ static int inflate_file(lua_State *L) {
 }
 
 void rkl_open_spool(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"spool", new_spool}, {"append", append}, {"inflate", inflate_file}, {NULL}};
+    static const luaL_Reg functions[] = {{"spool", new_spool},      {"discard", discard},
+                                         {"append", append},        {"copy", copy},
+                                         {"inflate", inflate_file}, {NULL}};
     luaL_register(L, NULL, functions);
 }

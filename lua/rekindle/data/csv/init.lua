@@ -1,18 +1,20 @@
----A CSV file as a dataset. It is read once, row by row, into a temporary file that is mapped.
-local File = require("rekindle.data.file")
+---A CSV file as a dataset. It is read row by row into a temporary file that is mapped.
+---
+---Each stage has a file: `text` decodes the bytes, and `rows` cuts them into cells. From the first
+---rows, `layout` finds the `dialect`, the `header` and the columns. `body` picks out the samples,
+---and `values` turns their cells into numbers and classes. `cells` says what a cell's text means.
+local Values = require("rekindle.data.csv.values")
+local body = require("rekindle.data.csv.body")
+local cells = require("rekindle.data.csv.cells")
 local dataset = require("rekindle.data.dataset")
-local layout = require("rekindle.data.csv.layout")
+local find_layout = require("rekindle.data.csv.layout")
 local native = require("rekindle.native")
-local numbers = require("rekindle.data.csv.numbers")
 local options = require("rekindle.options")
-local rows = require("rekindle.data.csv.rows")
-local sorted_keys = require("torch.support.sorted_keys")
 local tablex = require("pl.tablex")
+local text = require("rekindle.data.csv.text")
 local torch = require("torch")
 
 local PIECE = 2 ^ 13 -- numbers that gather before they are written
-local TRUTHS = { ["true"] = 1, ["false"] = 0 }
-local SUMMARIES = { total = 1, totals = 1, ["grand total"] = 1, sum = 1, average = 1, mean = 1 }
 
 ---@param words string
 ---@param pattern string
@@ -23,204 +25,139 @@ local function matching(words, pattern)
   end)
 end
 
-local COLUMNS = options.either(options.either(options.string, options.number), options.table)
+---@param kind rekindle.Kind
+---@return rekindle.Kind
+local function one_or_more(kind)
+  return options.kind(kind.words .. ", or a list of them", function(value)
+    if type(value) ~= "table" then return kind.accepts(value) end
+    return tablex.size(value) == #value and #tablex.filter(value, kind.accepts) == #value
+  end)
+end
+
+local COLUMNS = one_or_more(options.either(options.string, options.number))
 local RULES = {
   target = { COLUMNS },
   inputs = { COLUMNS },
   ignore = { COLUMNS },
   classes = { options.either(options.boolean, options.table) },
-  header = { options.either(options.boolean, options.count) },
+  header = { options.either(options.boolean, one_or_more(options.count)) },
+  footer = { options.whole },
   missing = { options.number },
-  delimiter = { matching("one character", '^[^"\r\n]$') },
+  na = { one_or_more(options.string), {} },
+  encoding = { options.string },
+  delimiter = { matching("text without quotes or line ends", '^[^"\r\n%z]+$') },
+  quote = {
+    options.kind("one character or false", function(value)
+      return value == false or type(value) == "string" and value:find("^%p$")
+    end),
+  },
   decimal = { matching('"." or ","', "^[.,]$") },
 }
 
----One pass over a file.
----@class rekindle.Reading: rekindle.Layout
----@field file rekindle.File
----@field settings table<string, any>
----@field labels? table<string|number, integer> classes, numbered as given or as first seen
----@field label_count integer
----@field spellings table<string, string> of the classes, by their lower case
----@field spool userdata
-local Reading = {}
-Reading.__index = Reading
-
+---@param layout rekindle.Layout
 ---@param row rekindle.Row
----@param column integer
----@param format string
----@param ... any
-function Reading:fail(row, column, format, ...)
-  local name = self.header and (" (%s)"):format(self.header[column]) or ""
-  self.file:fail("line %d, column %d%s: %s", row.line, column, name, format:format(...))
-end
-
----The value of a cell, if it is a number. The first that proves a decimal mark settles it.
----@param row rekindle.Row
----@param column integer
----@return number?
-function Reading:parse(row, column)
-  local cell = row[column] or ""
-  if self.decimal then return numbers.parse(cell, self.decimal) end
-  if not cell:find("[.,]") then return numbers.parse(cell, ".") end
-  self.decimal = numbers.proof(cell)
-  if not self.decimal and numbers.is_number(cell) then
-    -- Files with decimal commas have semicolons, so elsewhere a lone point is a decimal point.
-    if self.delimiter == ";" or cell:find(",") then
-      self:fail(row, column, '\'%s\' has two readings: set decimal to "." or ","', cell)
+local function check_width(layout, row)
+  -- Between spaces, nothing shows which cell a short row lacks.
+  if #row > layout.width or layout.dialect.delimiter == " " and row.width < layout.width then
+    local message = "line %d has %d cells, but the table has %d columns"
+    layout.file:fail(message, row.line, #row, layout.width)
+  end
+  for _, column in ipairs(layout.margins) do
+    if (row[column] or "") ~= "" then
+      layout:fail(row, column, "the column was empty so far: name it in ignore or inputs")
     end
-    self.decimal = "."
   end
-  return numbers.parse(cell, self.decimal or ".")
 end
 
+---A last row that is labelled "Total" or the like is left out if it is the sum or the mean.
+---@param values rekindle.Values
+---@param records torch.Tensor
 ---@param row rekindle.Row
----@param column integer
----@return number
-function Reading:number(row, column)
-  local cell = row[column] or ""
-  local value = self:parse(row, column) or TRUTHS[cell:lower()]
-  if value then return value end
-  if layout.is_missing(cell) then
-    return self.settings.missing
-      or self:fail(row, column, "the value is missing: fill it in, or set missing to a number")
-  end
-  local advice = not self.numeric[column] and ": name the column in ignore"
-    or numbers.is_number(cell) and (" with the decimal mark '%s'"):format(self.decimal)
-  return self:fail(row, column, "'%.80s' is not a number%s", cell, advice or "") --[[@as any]]
-end
-
----@param row rekindle.Row
----@param column integer
----@return integer
-function Reading:class(row, column)
-  local labels, cell = assert(self.labels), row[column] or ""
-  if labels[cell] then return labels[cell] end
-  if cell == "" or self.numeric[column] and layout.is_missing(cell) then
-    self:fail(row, column, "the class is missing")
-  end
-  local label = self.numeric[column] and self:parse(row, column) or cell
-  if not labels[label] then
-    if type(self.settings.classes) == "table" then
-      self:fail(row, column, "'%s' is none of the classes", cell)
+local function check_summary(values, records, row)
+  local layout, sums, count = values.layout, records:sum(1)[1], records:size(1)
+  local columns =
+    tablex.insertvalues(tablex.copy(layout.inputs), values.labels and {} or layout.targets)
+  local agreeing, others = 0, 0
+  for i, column in ipairs(columns) do
+    local value = cells.number(row[column] or "", values.decimal or ".")
+    if value then
+      local gap = math.min(math.abs(value - sums[i]), math.abs(value * count - sums[i]))
+      local agrees = gap <= 1e-3 * math.abs(sums[i])
+      agreeing, others = agreeing + (agrees and 1 or 0), others + (agrees and 0 or 1)
     end
-    -- Single letters differ by their case, as in a set of handwritten ones.
-    local gist = #cell > 1 and cell:lower():gsub("%.$", "") or cell
-    if self.spellings[gist] then
-      local message = "is '%s' the class '%s'? Spell them alike, or list both in classes"
-      self:fail(row, column, message, cell, self.spellings[gist])
-    end
-    self.spellings[gist] = cell
-    self.label_count = self.label_count + 1
-    labels[label] = self.label_count
   end
-  return labels[label]
-end
-
----Appends a row's inputs, and then its targets.
----@param values number[]
----@param row rekindle.Row
-function Reading:append(values, row)
-  if #row > self.width then
-    self.file:fail("line %d has %d cells, but the table has %d columns", row.line, #row, self.width)
-  end
-  for _, column in ipairs(self.inputs) do
-    values[#values + 1] = self:number(row, column)
-  end
-  for _, column in ipairs(self.targets) do
-    values[#values + 1] = self.labels and self:class(row, column) or self:number(row, column)
+  if others > 0 or agreeing == 0 then
+    local column = assert(body.summary_label(layout, row))
+    local message = "'%s' looks like a summary: set footer to the number of rows after the samples"
+    layout:fail(row, column, message, row[column])
   end
 end
 
----Whether a row repeats the header, as in files that were joined.
----@param row rekindle.Row
+---Whether the last of many records is the sum of the others in every column, as AutoSum leaves it.
+---@param records torch.Tensor
 ---@return boolean
-function Reading:repeats_header(row)
-  local header = self.header
-  return header ~= nil
-    and row[1] == header[1]
-    and not numbers.is_number(row[#row])
-    and table.concat(row, "\n") == table.concat(header, "\n")
+local function ends_with_sums(records)
+  if records:size(1) <= 5 or records:size(2) < 2 then return false end
+  local last = records[records:size(1)]
+  return last:ne(0):all() and records:sum(1)[1]:cdiv(last):add(-2):abs():le(1e-9):all()
 end
 
----@return torch.Tensor records a row for each sample
-function Reading:records()
-  local spool, path = native.spool()
-  local values, last, summaries = {}, nil, 0
-  local function summarises(row)
-    return SUMMARIES[row[1]:lower():gsub(":$", "")] ~= nil
-  end
-  for row in rows.each(self.file, self.delimiter) do
-    if row.line >= self.first_line and not self:repeats_header(row) then
-      if #values >= PIECE then
-        native.append(spool, torch.DoubleTensor(values))
-        values = {}
+---@param layout rekindle.Layout
+---@param values rekindle.Values
+---@return torch.Tensor records for each sample, its inputs and then its targets
+local function read_records(layout, values)
+  local settings, inputs, targets, summaries = values.settings, layout.inputs, layout.targets, nil
+  local stored = layout.file:derive(function(spool)
+    local numbers, count = {}, 0
+    local keeps_empty = settings.missing ~= nil and not values.labels
+    summaries = body.read(layout, keeps_empty, settings.footer, function(row)
+      check_width(layout, row)
+      if count >= PIECE then
+        native.append(spool, torch.DoubleTensor(numbers))
+        numbers, count = {}, 0
       end
-      self:append(values, row)
-      last, summaries = row, summaries + (summarises(row) and 1 or 0)
-    end
+      for i = 1, #inputs do
+        numbers[count + i] = values:number(row, inputs[i])
+      end
+      for i = 1, #targets do
+        numbers[count + #inputs + i] = values:target(row, targets[i])
+      end
+      count = count + #inputs + #targets
+    end)
+    if count == 0 then return "it has no rows of data" end
+    native.append(spool, torch.DoubleTensor(numbers))
+  end)
+  local records = torch.DoubleTensor(torch.DoubleStorage(stored.path)):view(-1, #inputs + #targets)
+  stored:close()
+  for _, row in ipairs(summaries) do
+    check_summary(values, records, row)
   end
-  if not last then self.file:fail("it has no rows of data") end
-  if last and summaries == 1 and summarises(last) then
-    self:fail(last, 1, "'%s' looks like a summary and not a sample: remove the row", last[1])
+  if not settings.footer and ends_with_sums(records) then
+    layout.file:fail("its last row is the sum of the others: set footer to 1, or to 0 to keep it")
   end
-  native.append(spool, torch.DoubleTensor(values))
-  self.spool = spool
-  return torch.DoubleTensor(torch.DoubleStorage(path)):view(-1, #self.inputs + #self.targets)
+  return records
 end
 
----The names of the classes, sorted unless they were given, and the place there of each number.
----@return any[] classes
----@return integer[] places
-function Reading:classes()
-  local labels, classes, places = assert(self.labels), self.settings.classes, {}
-  if type(classes) ~= "table" then classes = sorted_keys(labels) end
-  for place, label in ipairs(classes) do
-    places[labels[label]] = place
-  end
-  return classes, places
-end
-
----The names of the inputs, if there is a header.
----@return string[]?
-function Reading:columns()
-  if not self.header then return nil end
-  local names = {}
-  for i, column in ipairs(self.inputs) do
-    names[i] = self.header[column]
-  end
-  return names
-end
-
----@param file rekindle.File
----@param settings table<string, any>
----@return rekindle.Reading
-local function new_reading(file, settings)
-  local self = setmetatable(layout.find(file, settings), Reading) --[[@as rekindle.Reading]]
-  self.file, self.settings, self.label_count, self.spellings = file, settings, 0, {}
-  local wanted = settings.classes
-  if wanted and #self.targets ~= 1 then
-    options.fail("data.csv", "classes needs one target column")
-  end
-  local target_is_text = #self.targets == 1 and self.numeric[self.targets[1]] == false
-  if wanted or wanted == nil and target_is_text then
-    self.labels = type(wanted) == "table" and tablex.index_map(wanted) or {}
-  end
-  return self
-end
-
----The rows of a table of numbers in text, whose delimiter and header are worked out.
+---The rows of a table of numbers in text.
 ---@param path string
----@param given? table see docs/training.md
+---@param given? table see docs/data-files.md
 ---@return rekindle.Dataset
 return function(path, given)
   local settings = options.read("data.csv", given, RULES)
-  local reading = new_reading(File.open(path), settings)
-  local records, inputs, targets = reading:records(), #reading.inputs, #reading.targets
-  local classes, places
-  if reading.labels then
-    classes, places = reading:classes()
+  settings.na = tablex.makeset(type(settings.na) == "table" and settings.na or { settings.na })
+  local layout = find_layout(text.open(path, settings.encoding), settings)
+  local inputs, targets = #layout.inputs, #layout.targets
+  if settings.classes and targets ~= 1 then
+    options.fail("data.csv", "classes needs one target column")
   end
+  local values = Values.new(layout, settings)
+  local records = read_records(layout, values)
+  layout.file:close()
+  local classes, places = values:classes()
+  local columns = layout.header
+    and tablex.imap(function(column)
+      return layout.header[column] or ""
+    end, layout.inputs)
   return dataset.new({
     count = records:size(1),
     get = function(index)
@@ -229,5 +166,5 @@ return function(path, given)
         or targets > 0 and record:narrow(1, inputs + 1, targets)
       return record:narrow(1, 1, inputs), target or nil
     end,
-  }, { classes = classes, columns = reading:columns() })
+  }, { classes = classes, columns = columns })
 end

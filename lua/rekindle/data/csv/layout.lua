@@ -1,28 +1,26 @@
----Working out from the first rows where a table starts and what its columns are.
-local numbers = require("rekindle.data.csv.numbers")
+---Working out from the first rows where a table starts, and what its columns are for.
+local cells = require("rekindle.data.csv.cells")
+local dialect = require("rekindle.data.csv.dialect")
+local header = require("rekindle.data.csv.header")
 local rows = require("rekindle.data.csv.rows")
+local tablex = require("pl.tablex")
 
 ---@class rekindle.Layout
----@field delimiter string
----@field decimal? "."|"," nil while nothing shows it
+---@field file rekindle.Text
+---@field dialect rekindle.Dialect
+---@field main rekindle.Row[] those of the first rows that are as wide as most
+---@field raw_width integer of those rows, with any empty cells at their end
+---@field usual_length integer of those rows, without such cells
+---@field width integer the number of columns
+---@field kinds rekindle.CellKind[] what each column mostly holds
+---@field first_text? integer the first column of text
 ---@field header? rekindle.Row
 ---@field first_line integer of the data
----@field width integer
----@field is_padded? boolean whether an empty last column may have gone unseen
 ---@field inputs integer[]
 ---@field targets integer[]
----@field numeric boolean[] whether each column holds mostly numbers
-
----The cells that stand for a missing value, in lower case.
-local MISSING = { [""] = 1, na = 1, ["n/a"] = 1, ["#n/a"] = 1, nan = 1, null = 1, ["?"] = 1 }
-
-local layout = {}
-
----@param cell? string
----@return boolean
-function layout.is_missing(cell)
-  return cell == nil or MISSING[cell:lower()] ~= nil
-end
+---@field margins integer[] the columns that are left out for having neither a name nor values
+local Layout = {}
+Layout.__index = Layout
 
 ---@param value any
 ---@return any[]
@@ -30,115 +28,72 @@ local function as_list(value)
   return type(value) == "table" and value or { value }
 end
 
----Judges by the later half of the sample, which is past any titles.
----@param sample rekindle.Row[]
----@return boolean[]
-local function numeric_columns(sample)
-  local votes, numeric = {}, {}
-  for i = math.floor(#sample / 2) + 1, #sample do
-    for column, cell in ipairs(sample[i]) do
-      local vote = numbers.is_number(cell) and 1 or layout.is_missing(cell) and 0 or -1
-      votes[column] = (votes[column] or 0) + vote
-      numeric[column] = votes[column] >= 0
-    end
-  end
-  return numeric
-end
-
----How many numbers a row has in the numeric columns, and how many words.
 ---@param row rekindle.Row
----@param numeric boolean[]
----@return integer values
----@return integer words
-local function census(row, numeric)
-  local values, words = 0, 0
-  for column, cell in ipairs(row) do
-    if numeric[column] and numbers.is_number(cell) then
-      values = values + 1
-    elseif numeric[column] and not layout.is_missing(cell) then
-      words = words + 1
+---@param column integer
+---@param format string
+---@param ... any
+---@return any never so that it can follow an `or`
+function Layout:fail(row, column, format, ...)
+  local name = self.header and self.header[column] or ""
+  local place = ("line %d, column %d%s"):format(row.line, column, name:gsub(".+", " (%0)"))
+  return self.file:fail("%s: %s", place, format:format(...))
+end
+
+---Iterates over the rows below the header.
+---@return fun(): rekindle.Row?
+function Layout:rows()
+  return rows.each(self.file, self.dialect, self.first_line)
+end
+
+---Finds the width of the table, and what its columns hold. The first half of the rows may be
+---titles, so it has a say only where the second half is empty.
+---@param evidence rekindle.Row[]
+function Layout:measure(evidence)
+  self.raw_width, self.main = dialect.main_rows(evidence)
+  local main, lengths = self.main, {}
+  for i, row in ipairs(main) do
+    lengths[i] = #row
+  end
+  table.sort(lengths)
+  self.width, self.usual_length = lengths[#main], lengths[math.floor(#main / 2) + 1]
+  self.kinds = {}
+  for column = 1, self.raw_width do
+    local votes, best = { number = 0, truth = 0, text = 0 }, "number"
+    for i = #main, math.min(2, #main), -1 do
+      if i <= #main / 2 and votes[best] > 0 then break end
+      local kind = cells.kind(main[i][column] or "")
+      if kind then votes[kind] = votes[kind] + 1 end
+      best = votes.number >= math.max(votes.truth, votes.text) and "number"
+        or votes.text == 0 and "truth"
+        or "text"
     end
+    self.kinds[column] = best
   end
-  return values, words
+  self.first_text = tablex.find(self.kinds, "text")
 end
 
----The columns of that name: exactly, or else in any case.
----@param row rekindle.Row
----@param name string
----@return integer[]
-local function columns_named(row, name)
-  local exact, loose = {}, {}
-  for column, cell in ipairs(row) do
-    if cell == name then exact[#exact + 1] = column end
-    if cell:lower():gsub("^# ?", "") == name:lower() then loose[#loose + 1] = column end
-  end
-  return #exact > 0 and exact or loose
-end
-
----Whether a row is 0, 1, 2..., as pandas names the columns of a bare array.
----@param row rekindle.Row
----@return boolean
-local function counts_columns(row)
-  for column, cell in ipairs(row) do
-    if cell ~= tostring(column - 1) then return false end
-  end
-  return #row > 2
-end
-
----The header, if any, and the first line of data. Titles are the narrower rows above them.
----@param file rekindle.File
----@param sample rekindle.Row[]
----@param numeric boolean[]
----@param settings table<string, any>
----@return rekindle.Row? header
----@return integer first_line
-local function find_start(file, sample, numeric, settings)
-  local wanted, width = settings.header, rows.usual_width(sample)
-  local name = as_list(settings.target)[1] or as_list(settings.inputs)[1]
-  local first_line
-  for _, row in ipairs(sample) do
-    local is_named = wanted ~= false and type(name) == "string" and columns_named(row, name)[1]
-    if type(wanted) == "number" then
-      if row.line >= wanted then return row, row.line + 1 end
-    elseif is_named and #row >= width then
-      return row, row.line + 1
-    end
-  end
-  for _, row in ipairs(sample) do
-    local values, words = census(row, numeric)
-    if #row >= width and not (row[1]:find("^#") and wanted == false) then
-      if wanted or wanted == nil and values == 0 and words > 0 then return row, row.line + 1 end
-      if wanted == nil and (words > 0 or counts_columns(row)) then
-        file:fail("line %d may be a header or data: set header to true or false", row.line)
-      end
-      return nil, first_line or row.line
-    end
-    if values > 0 and words == 0 then first_line = first_line or row.line end
-  end
-  return nil, 1
-end
-
----@param file rekindle.File
----@param found rekindle.Layout
 ---@param wanted any a name or a number, or a list of them
 ---@return integer[]
-local function resolve(file, found, wanted)
-  local columns, header = {}, found.header
+function Layout:resolve(wanted)
+  local columns, file, names = {}, self.file, self.header
+  local numbered = names and tablex.index_map(names) or {}
+  local is_unique = names and tablex.size(numbered) == #names
   for i, name in ipairs(as_list(wanted)) do
     if type(name) == "number" then
-      columns[i] = name < 0 and found.width + 1 + name or name
-      if name < 0 and found.is_padded then
+      columns[i] = name < 0 and self.width + 1 + name or name
+      if name < 0 and not names and self.raw_width > self.width then
         file:fail("the rows end with an empty cell, so column %d is unclear: count from 1", name)
-      elseif columns[i] < 1 or columns[i] > found.width or name % 1 ~= 0 then
-        file:fail("there is no column %s among %d", name, found.width)
+      elseif columns[i] < 1 or columns[i] > self.width or name % 1 ~= 0 then
+        file:fail("there is no column %s among %d; a name is a string", name, self.width)
       end
-    elseif not header then
-      file:fail("there is no header above line %d to name a column '%s'", found.first_line, name)
+    elseif not names then
+      file:fail("there is no header above line %d to name a column '%s'", self.first_line, name)
     else
-      local matches = columns_named(header, tostring(name))
+      local matches = is_unique and numbered[name] and { numbered[name] }
+        or header.columns_named(names, tostring(name))
       if #matches ~= 1 then
         local message = "line %d: %d columns are named '%s' among %s"
-        file:fail(message, header.line, #matches, name, table.concat(header, ", "):sub(1, 500))
+        file:fail(message, names.line, #matches, name, table.concat(names, ", "):sub(1, 500))
       end
       columns[i] = matches[1]
     end
@@ -146,74 +101,75 @@ local function resolve(file, found, wanted)
   return columns
 end
 
----All columns but the targets, those to ignore, and those with no name, such as pandas's index.
----@param file rekindle.File
----@param found rekindle.Layout
----@param sample rekindle.Row[]
----@param ignored any
----@return integer[]
-local function other_columns(file, found, sample, ignored)
-  local is_input, columns = {}, {}
-  for _, row in ipairs(found.header and { found.header } or sample) do
-    for column, cell in ipairs(row) do
-      is_input[column] = is_input[column] or cell ~= "" or column > 1 and is_input[column - 1]
-    end
+---@param column integer
+---@return boolean
+function Layout:is_vacant(column)
+  for _, row in ipairs(self.main) do
+    if row.line >= self.first_line and (row[column] or "") ~= "" then return false end
   end
-  for _, list in ipairs({ found.targets, resolve(file, found, ignored) }) do
-    for _, column in ipairs(list) do
-      is_input[column] = false
-    end
-  end
-  for column = 1, found.width do
-    if is_input[column] then columns[#columns + 1] = column end
-  end
-  return columns
+  return true
 end
 
----@param found rekindle.Layout
----@param sample rekindle.Row[]
----@return ("."|",")?
-local function find_decimal(found, sample)
-  for _, row in ipairs(sample) do
-    for _, column in ipairs(row.line >= found.first_line and found.inputs or {}) do
-      local mark = numbers.proof(row[column] or "")
-      if mark then return mark end
+---Whether a column is the index that pandas or R wrote, by the name that it has when read back.
+---@param name string
+---@return boolean
+local function names_index(name)
+  return name == "" or name == "...1" or name:find("^Unnamed: 0[.%d]*$") ~= nil
+end
+
+---Takes as inputs all columns but the targets, those to ignore, an index at the left, and margins.
+---@param ignored integer[]
+function Layout:take_the_rest(ignored)
+  local is_taken = tablex.makeset(tablex.insertvalues(ignored, self.targets))
+  local is_at_left = true
+  for column = 1, self.width do
+    local name = self.header and (self.header[column] or "")
+    local is_margin = (name == "" or not name and is_at_left) and self:is_vacant(column)
+    is_at_left = is_at_left and (is_margin or name and names_index(name))
+    if not is_taken[column] and (is_margin or not is_at_left) then
+      table.insert(is_margin and self.margins or self.inputs, column)
     end
   end
 end
 
----@param file rekindle.File
+---The first name by which the options refer to a column.
+---@param settings table<string, any>
+---@return string?
+local function some_name(settings)
+  for _, option in ipairs({ "target", "inputs", "ignore" }) do
+    for _, name in ipairs(as_list(settings[option])) do
+      if type(name) == "string" then return name end
+    end
+  end
+end
+
+---@param file rekindle.Text
 ---@param settings table<string, any>
 ---@return rekindle.Layout
-function layout.find(file, settings)
-  local head = file:read(0, 1024) or ""
-  if head:find("^PK\3\4") or head:find("^\208\207\17\224") then
-    file:fail("it is a workbook or an archive: save it as CSV")
-  elseif head:find("%z") then
-    local line = select(2, head:match("^%Z*"):gsub("\n", "")) + 1
-    file:fail("line %d has a zero byte, as in UTF-16: save it as CSV in UTF-8", line)
+return function(file, settings)
+  local self = setmetatable({ file = file, inputs = {}, margins = {} }, Layout)
+  local wanted = type(settings.header) == "number" and { settings.header } or settings.header
+  local from = type(wanted) == "table" and wanted[1] or 1
+  self.dialect = dialect.find(file, settings, from)
+  local sample, evidence = rows.sample(file, self.dialect, from)
+  if sample[1] and sample[1][1]:find("^sep=") then
+    sample, evidence = rows.sample(file, self.dialect, sample[1].line + 1)
+    from = sample[1] and sample[1].line
   end
-  local delimiter = settings.delimiter or rows.delimiter(file)
-  local sample = rows.sample(file, delimiter)
-  if sample[1] and sample[1][1]:find("^sep=") then table.remove(sample, 1) end
   if #sample == 0 then file:fail("it has no rows") end
+  self:measure(evidence)
 
-  local numeric = numeric_columns(sample)
-  local header, first_line = find_start(file, sample, numeric, settings)
-  local found = {
-    delimiter = delimiter,
-    header = header,
-    first_line = first_line,
-    width = header and #header or rows.usual_width(sample),
-    numeric = numeric,
-    is_padded = not header and sample[#sample].is_padded,
-  }
-  found.targets = resolve(file, found, settings.target)
-  found.inputs = settings.inputs and resolve(file, found, settings.inputs)
-    or other_columns(file, found, sample, settings.ignore)
-  if #found.inputs == 0 then file:fail("no column is left for the inputs") end
-  found.decimal = settings.decimal or find_decimal(found, sample)
-  return found
+  self.header, self.first_line = header.find(file, self, sample, wanted, some_name(settings))
+  self.first_line = math.max(self.first_line, from)
+  if self.header then
+    self.width = math.max(#self.header, math.min(self.width, self.header.width))
+  end
+  self.targets = self:resolve(settings.target)
+  if settings.inputs then
+    self.inputs = self:resolve(settings.inputs)
+  else
+    self:take_the_rest(self:resolve(settings.ignore))
+  end
+  if #self.inputs == 0 then file:fail("no column is left for the inputs") end
+  return self
 end
-
-return layout
