@@ -29,18 +29,19 @@ rk_status rk_image_convert(rk_tensor *result, const rk_tensor *source, const cha
 /* Pixels as files hold them: row by row, with the channels of each together. */
 typedef struct rk_raster {
     int64_t channels, height, width;
-    int maximum;      /* the value of white; above 255 a sample has two bytes, the high one first */
+    int maximum; /* the value of white. Samples are bytes, above 255 uint16_t, and at 0 floats */
     uint8_t *samples; /* for free() */
+    bool is_cmyk;     /* whether the first four channels are inks */
 } rk_raster;
 
 static inline int64_t rk_raster_row_bytes(const rk_raster *raster) {
-    return raster->width * raster->channels * (raster->maximum > 255 ? 2 : 1);
+    return raster->width * raster->channels * (raster->maximum > 255 ? 2 : raster->maximum ? 1 : 4);
 }
 
-/* Allocates the samples. An empty raster, or one of more than 2^30 pixels, is refused. */
+/* Allocates the samples. A raster that is empty or too large is refused. */
 rk_status rk_raster_allocate(rk_raster *raster);
 
-/* White becomes 1, or 255 in bytes. `image` keeps its type. */
+/* White becomes 1, or 255 in bytes, and inks become RGB. `image` keeps its type. */
 rk_status rk_image_from_raster(rk_tensor *image, const rk_raster *raster);
 
 /* The reverse, to samples of one byte. */

@@ -1,7 +1,9 @@
----Reading and writing PNG, JPEG, PPM and PGM.
+---Reading and writing image files. image.vips is slow to load, so it is required where used.
+local formats = require("image.formats")
 local forms = require("image.forms")
-local native = require("image.native")
 local paths = require("paths")
+local replace = require("torch.file.replace")
+local tablex = require("pl.tablex")
 local torch = require("torch")
 
 ---@class image
@@ -14,27 +16,14 @@ local image = require("image.package")
 
 local DEPTHS = { true, true, true, true }
 local TYPES = { byte = "ByteTensor", float = "FloatTensor", double = "DoubleTensor" }
-local SIGNATURES = { png = "^\137PNG", jpg = "^\255\216\255", pnm = "^P[2356][%s#]" }
-local FOREIGN = { GIF = "^GIF8", BMP = "^BM", WebP = "^RIFF....WEBP", TIFF = "^[IM][IM]%z?%*" }
 local DEFAULT_QUALITY = 75
 
----By extension: the codec, and the number of channels if the format has only one.
----@type table<string, { [1]: image.Codec, [2]: integer? }>
-local FORMATS =
-  { png = { "png" }, jpg = { "jpg" }, jpeg = { "jpg" }, ppm = { "pnm", 3 }, pgm = { "pnm", 1 } }
+---What some programs recognise a JPEG by. libvips leaves it out along with the metadata.
+local JFIF_HEADER = "\255\224\0\16JFIF\0\1\1\0\0\1\0\1\0\0"
 
----@param bytes string
----@return image.Codec? codec
----@return string? cause
-local function recognise(bytes)
-  for codec, signature in pairs(SIGNATURES) do
-    if bytes:find(signature) then return codec end
-  end
-  for format, signature in pairs(FOREIGN) do
-    if bytes:find(signature) then return nil, ("it is %s; convert it to PNG"):format(format) end
-  end
-  return nil, bytes == "" and "it is empty" or "it is not PNG, JPEG, PPM or PGM"
-end
+---For each EXIF orientation, the dimensions to reverse. From 5 on, rows and columns swap first.
+local FLIPS = { {}, { 3 }, { 2, 3 }, { 2 }, {}, { 3 }, { 2, 3 }, { 2 } }
+local FIRST_SIDEWAYS = 5
 
 ---@param name string
 ---@param path any
@@ -60,6 +49,42 @@ local function with_depth(picture, depth)
   return depth == 1 and grey or grey:repeatTensor(3, 1, 1)
 end
 
+---Calls `load` with the name of a file's loader and its contents, and words any failure.
+---@param name string
+---@param origin string what to call the bytes in a message
+---@param bytes string
+---@param load fun(loader: string, bytes: string): integer?, any, boolean? one of image.vips's
+---@return integer orientation
+---@return any result
+local function with_loader(name, origin, bytes, load)
+  local format, cause = formats.recognise(bytes)
+  if not format then return forms.fail(name, "cannot read %s: %s", origin, cause) end
+  ---@type string?, integer?, any, boolean?
+  local prepared, orientation, result, is_invalid = bytes, nil, nil, true
+  if format.prepare then
+    prepared, result = format.prepare(bytes)
+  end
+  if prepared then
+    orientation, result, is_invalid = load(format.loader, prepared)
+  end
+  if orientation then return orientation, result end
+  if is_invalid then
+    result = ("the data is cut off, or is no readable %s (%s)"):format(format.name, result)
+  end
+  return forms.fail(name, "cannot read %s: %s", origin, result)
+end
+
+---@param picture torch.Tensor as it is stored
+---@param orientation integer
+---@return torch.Tensor picture as viewers show it
+local function upright(picture, orientation)
+  if orientation >= FIRST_SIDEWAYS then picture = picture:transpose(2, 3):contiguous() end
+  for _, dim in ipairs(FLIPS[orientation]) do
+    picture = image.flip(picture, dim)
+  end
+  return picture
+end
+
 ---@param name string
 ---@param origin string what to call the bytes in a message
 ---@param bytes string
@@ -68,13 +93,11 @@ end
 ---@return torch.Tensor
 local function decode(name, origin, bytes, depth, element)
   forms.expect(name, not depth or DEPTHS[depth], "a depth of 1 or 3", depth)
-  local empty = torch[element and forms.choose(name, element, TYPES) or "Tensor"]()
-  local codec, cause = recognise(bytes)
-  local picture
-  if codec then
-    picture, cause = native.decode(empty, codec, bytes)
-  end
-  return with_depth(picture or forms.fail(name, "cannot read %s: %s", origin, cause), depth)
+  local picture = torch[element and forms.choose(name, element, TYPES) or "Tensor"]()
+  local orientation = with_loader(name, origin, bytes, function(loader, prepared)
+    return require("image.vips").decode(picture, loader, prepared)
+  end)
+  return with_depth(upright(picture, orientation), depth)
 end
 
 ---Reads an image, whatever its extension says, as channels x height x width. Values are 0 to 1, or
@@ -99,17 +122,16 @@ function image.decompress(bytes, depth, element)
   return decode("decompress", "the data", text, depth, element)
 end
 
----The channels, height and width of an image file, without decoding it.
+---The channels, height and width that `image.load` gives, from the file's header.
 ---@param path string
 ---@return torch.Tensor
 function image.getSize(path)
   local bytes = read("getSize", path)
-  local codec, cause = recognise(bytes)
-  local sizes
-  if codec then
-    sizes, cause = native.measure(codec, bytes)
+  local orientation, sizes = with_loader("getSize", path, bytes, require("image.vips").measure)
+  if orientation >= FIRST_SIDEWAYS then
+    sizes[2], sizes[3] = sizes[3], sizes[2]
   end
-  return torch.LongTensor(sizes or forms.fail("getSize", "cannot read %s: %s", path, cause))
+  return torch.LongTensor(sizes)
 end
 
 ---@param name string
@@ -119,11 +141,16 @@ end
 ---@return string
 local function encode(name, picture, extension, quality)
   forms.extent(name, picture)
-  local codec, channels = unpack(forms.choose(name, extension:lower(), FORMATS))
-  local fits = not channels or channels == (picture:dim() == 3 and picture:size(1) or 1)
-  forms.expect(name, fits, ("%s channels for %s"):format(channels, extension), picture)
-  local bytes, cause = native.encode(picture, codec, quality or DEFAULT_QUALITY)
-  return bytes or forms.fail(name, "%s", cause)
+  local saver = forms.choose(name, extension:lower(), formats.savers)
+  local channels = picture:dim() == 3 and picture:size(1) or 1
+  if not tablex.find(saver.channels, channels) then
+    local held = table.concat(saver.channels, " or ")
+    forms.fail(name, "%s holds %s channels, not %d", saver.name, held, channels)
+  end
+  local suffix = saver.suffix:format(math.min(math.max(quality or DEFAULT_QUALITY, 1), 100))
+  local bytes, cause = require("image.vips").encode(picture, suffix)
+  if not bytes then return forms.fail(name, "cannot encode it as %s: %s", saver.name, cause) end
+  return (bytes:gsub("^\255\216\255\219", "\255\216" .. JFIF_HEADER .. "\255\219"))
 end
 
 ---@param path string
@@ -132,17 +159,14 @@ end
 local function save(path, picture, extension)
   forms.expect("save", type(path) == "string", "a file name", path)
   local bytes = encode("save", picture, extension or paths.extname(path) or path)
-  local file, cause = io.open(path, "wb")
-  if not file then forms.fail("save", "cannot open %s", cause) end
-  ---@cast file file*
-  local _, write_cause = file:write(bytes)
-  local _, close_cause = file:close()
-  cause = write_cause or close_cause
-  if cause then forms.fail("save", "cannot write %s: %s", path, cause) end
+  local ok, cause = pcall(replace, path, function(file)
+    file:writeString(bytes)
+  end)
+  if not ok then forms.fail("save", "%s", (tostring(cause):gsub("^%S+%.lua:%d+: ", ""))) end
 end
 
----Writes an image in the format of its extension: png, jpg, jpeg, ppm or pgm. Values are held to
----0 to 1, or are bytes.
+---Writes an image in the format of its extension: png, jpg, jpeg, webp, bmp, gif, tif, tiff, ppm or
+---pgm. Values are held to 0 to 1, or are bytes. If that fails, an older file stays as it was.
 ---@param path string
 ---@param picture torch.Tensor
 function image.save(path, picture)
@@ -175,7 +199,7 @@ end
 ---@param extension? string
 ---@return boolean
 function image.is_supported(extension)
-  return FORMATS[tostring(extension):lower()] ~= nil
+  return formats.savers[tostring(extension):lower()] ~= nil
 end
 
 for _, format in ipairs({ "PNG", "JPG", "PPM", "PGM" }) do

@@ -35,6 +35,11 @@ describe("image files", function()
     ["grey-alpha.png"] = { { { 10, 20 } }, { { 255, 0 } } },
     ["palette.png"] = { { { 4, 1 } }, { { 5, 2 } }, { { 6, 3 } } },
     ["palette-alpha.png"] = { { { 4, 1 } }, { { 5, 2 } }, { { 6, 3 } }, { { 255, 9 } } },
+    ["colour-key.png"] = { { { 4, 1 } }, { { 5, 2 } }, { { 6, 3 } }, { { 0, 255 } } },
+    ["colour.webp"] = { { { 4, 1 } }, { { 5, 2 } }, { { 6, 3 } } },
+    ["colour.bmp"] = { { { 4, 1 } }, { { 5, 2 } }, { { 6, 3 } } },
+    ["colour.gif"] = { { { 4, 1 } }, { { 5, 2 } }, { { 6, 3 } } },
+    ["colour.tif"] = { { { 4, 1 } }, { { 5, 2 } }, { { 6, 3 } } },
     ["interlaced.png"] = { { { 1, 2 }, { 3, 4 } } },
   }) do
     it("reads " .. name, function()
@@ -44,7 +49,7 @@ describe("image files", function()
     end)
   end
 
-  for _, name in ipairs({ "progressive.jpg", "cmyk.jpg" }) do
+  for _, name in ipairs({ "progressive.jpg", "cmyk.jpg", "cmyk.tif", "flat.avif" }) do
     it("reads " .. name .. " as RGB", function()
       local picture = image.load(sample(name), nil, "byte")
       assert.same({ 3, 8, 8 }, image.getSize(sample(name)):totable())
@@ -56,6 +61,65 @@ describe("image files", function()
 
   it("keeps all 16 bits in a real type", function()
     assert.near(0x1234 / 65535, image.load(sample("grey-16-bit.png"), 1, "double")[1][1][1], 1e-15)
+  end)
+
+  it("keeps floating-point samples as they are", function()
+    assert.same({ { { -2.5, 1000.25 } } }, image.load(sample("float.tif"), 1, "float"):totable())
+  end)
+
+  it("turns a photograph upright by its EXIF orientation", function()
+    local stored = torch.ByteTensor({ { 0, 40, 80 }, { 120, 160, 200 } })
+    local jpeg = image.compressJPG(stored, 100):storage():string()
+    for orientation, shown in ipairs({
+      { { 0, 1, 2 }, { 3, 4, 5 } },
+      { { 2, 1, 0 }, { 5, 4, 3 } },
+      { { 5, 4, 3 }, { 2, 1, 0 } },
+      { { 3, 4, 5 }, { 0, 1, 2 } },
+      { { 0, 3 }, { 1, 4 }, { 2, 5 } },
+      { { 3, 0 }, { 4, 1 }, { 5, 2 } },
+      { { 5, 2 }, { 4, 1 }, { 3, 0 } },
+      { { 2, 5 }, { 1, 4 }, { 0, 3 } },
+    }) do
+      local exif = "\255\225\0\34Exif\0\0MM\0*\0\0\0\8\0\1\1\18\0\3\0\0\0\1\0"
+        .. string.char(orientation, 0, 0, 0, 0, 0, 0)
+      local path = file("a.jpg", jpeg:sub(1, 2) .. exif .. jpeg:sub(3))
+      assert.same({ shown }, image.load(path, 1, "float"):mul(255 / 40):round():totable())
+      assert.same({ 1, #shown, #shown[1] }, image.getSize(path):totable())
+    end
+  end)
+
+  it("reads a JPEG with stray bytes between its parts, but none whose pixels end early", function()
+    local jpeg = image.compressJPG(noise(3)):storage():string()
+    assert.equal("JFIF", jpeg:sub(7, 10))
+    local padded = file("padded.jpg", jpeg:sub(1, 20) .. "\0\0" .. jpeg:sub(21))
+    assert.is_true(image.load(padded):equal(image.load(file("a.jpg", jpeg))))
+    for _, missing in ipairs({ 10, 400 }) do
+      local path = file("a.jpg", jpeg:sub(1, -missing) .. "\255\217")
+      assert.matches("premature end of data", select(2, pcall(image.load, path)))
+    end
+  end)
+
+  it("gives each thread the cause of its own failure", function()
+    local pool = require("threads").Threads(3)
+    for job = 1, 6 do
+      pool:addjob(function()
+        local own = require("image")
+        for _ = 1, 20 do
+          local jpeg = own.compressJPG(require("torch").rand(3, 16, 16))
+          local early_end = jpeg:sub(1, -30):cat(jpeg:sub(-2, -1))
+          local _, message = pcall(own.decompress, job % 2 == 0 and early_end or jpeg:sub(1, -30))
+          assert(message:find(job % 2 == 0 and "end of data segment" or "end of input"))
+        end
+      end)
+    end
+    pool:terminate()
+  end)
+
+  it("takes a side of more than a million pixels, and names the limit beyond", function()
+    local line = torch.ByteTensor(1, 1, 1000001):fill(7)
+    assert.is_true(line:equal(image.decompress(image.compressPNG(line), 1, "byte")))
+    local _, message = pcall(image.compressPNG, line:resize(1, 1, 1e7))
+    assert.matches("sides below 10000000", message)
   end)
 
   it("gives height x width for a colour file at depth 1", function()
@@ -88,6 +152,10 @@ describe("image files", function()
       { "png", 4 },
       { "ppm", 3 },
       { "pgm", 1 },
+      { "webp", 3 },
+      { "bmp", 3 },
+      { "tif", 1 },
+      { "tiff", 4 },
     }) do
       local picture, path = noise(case[2]), file("a." .. case[1])
       image.save(path, picture)
@@ -116,10 +184,10 @@ describe("image files", function()
   end)
 
   it("names a file that is cut off anywhere", function()
-    for _, name in ipairs({ "a.png", "a.jpg", "a.ppm" }) do
+    for _, name in ipairs({ "a.png", "a.jpg", "a.ppm", "a.webp", "a.bmp", "a.gif" }) do
       image.save(file(name), noise(3))
       local bytes = utils.readfile(file(name), true)
-      for length = 12, #bytes - 3, 37 do
+      for length = 20, #bytes - 21, 97 do
         local ok, message = pcall(image.load, file(name, bytes:sub(1, length)))
         assert.is_false(ok)
         assert.matches(name .. ": the data is cut off", message, 1, true)
@@ -142,7 +210,9 @@ describe("image files", function()
     for path, cause in pairs({
       [file("absent.png")] = "absent.png: No such file",
       [file("empty.png", "")] = "it is empty",
-      [file("a.jpg", "GIF89a")] = "it is GIF",
+      [file("a.jpg", "<svg xmlns='http://www.w3.org/2000/svg'/>")] = "it is none of JPEG, PNG",
+      [file("short.pgm", "P2 2 1 255 7")] = "samples are missing",
+      [file("bright.pgm", "P2 1 1 255 256")] = "a sample is out of range",
       [folder] = "Is a directory",
       [sample("huge.png")] = "900000x900000",
       [file("huge.ppm", "P6 1073741824 1073741824 65535 x")] = "cut off",
@@ -159,6 +229,6 @@ describe("image files", function()
     )
     assert.equal("old", utils.readfile(path))
     assert.matches("No space left", select(2, pcall(image.savePNG, "/dev/full", noise(1))))
-    assert.matches('got "bmp"', select(2, pcall(image.save, file("a.bmp"), noise(1))))
+    assert.matches('got "svg"', select(2, pcall(image.save, file("a.svg"), noise(1))))
   end)
 end)

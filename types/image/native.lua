@@ -2,28 +2,6 @@
 
 local native = {}
 
----@alias image.Codec "png"|"jpg"|"pnm"
-
----@param result torch.Tensor
----@param codec image.Codec
----@param bytes string
----@return torch.Tensor? result
----@return string? cause
-function native.decode(result, codec, bytes) end
-
----@param codec image.Codec
----@param bytes string
----@return torch.Storage? sizes channels, height and width
----@return string? cause
-function native.measure(codec, bytes) end
-
----@param picture torch.Tensor
----@param codec image.Codec
----@param quality integer
----@return string? bytes
----@return string? cause
-function native.encode(picture, codec, quality) end
-
 ---@param result torch.Tensor
 ---@param source torch.Tensor
 ---@param filter integer an rk_filter

@@ -5,7 +5,7 @@ local arrays = require("rekindle.data.arrays")
 local dataset = require("rekindle.data.dataset")
 local elements = require("rekindle.data.elements")
 local image = require("image")
-local lfs = require("lfs")
+local listing = require("rekindle.data.image_listing")
 local options = require("rekindle.options")
 local paths = require("paths")
 local tablex = require("pl.tablex")
@@ -17,7 +17,6 @@ local pictures = {}
 local CIFAR_SIDE, CIFAR_BYTES = 32, 3 * 32 * 32
 local MOST_CLASSES = 2 ^ 24 -- that a float counts exactly
 local REAL = { ["torch.FloatTensor"] = true, ["torch.DoubleTensor"] = true }
-local UNREADABLE = { avif = 1, bmp = 1, gif = 1, heic = 1, tif = 1, tiff = 1, webp = 1 }
 
 local PART = options.kind('"train" or "test"', function(value)
   return value == "train" or value == "test"
@@ -133,39 +132,6 @@ function pictures.cifar(folder, part)
   return dataset.concat(unpack(parts))
 end
 
----The sorted names in a folder, without those that systems and archivers hide there.
----@param folder string
----@return string[]
-local function visible(folder)
-  local names, all = {}, paths.dir(folder) or options.fail("data.images", "cannot list %s", folder)
-  for _, name in ipairs(all) do
-    if not name:find("^%.") and name ~= "__MACOSX" then names[#names + 1] = name end
-  end
-  return names
-end
-
----Appends the images in and below a folder to `files`.
----@param files string[]
----@param folder string
----@param above table<string, boolean> the folders on the way here, to which a link may lead back
-local function collect(files, folder, above)
-  local facts = lfs.attributes(folder)
-  local identity = facts.dev .. ":" .. facts.ino
-  if above[identity] then return end
-  above[identity] = true
-  for _, name in ipairs(visible(folder)) do
-    local path, extension = folder .. "/" .. name, (paths.extname(name) or ""):lower()
-    if paths.dirp(path) then
-      collect(files, path, above)
-    elseif image.is_supported(extension) then
-      files[#files + 1] = path
-    elseif UNREADABLE[extension] then
-      options.fail("data.images", "cannot read %s: convert it to PNG or JPEG", path)
-    end
-  end
-  above[identity] = nil
-end
-
 ---A folder with a folder of images for each class. Each image is decoded when it is needed.
 ---@param folder string
 ---@param settings? { channels: integer?, classes: string[]? }
@@ -178,8 +144,12 @@ function pictures.images(folder, settings)
   local channels, classes, files, labels = read.channels, read.classes or {}, {}, {}
   if channels ~= 1 and channels ~= 3 then options.fail(caller, "channels must be 1 or 3") end
   local numbers = tablex.index_map(classes)
-  for _, name in ipairs(visible(folder)) do
-    if paths.dirp(folder .. "/" .. name) then collect(files, folder .. "/" .. name, {}) end
+  for _, name in ipairs(listing.visible(folder)) do
+    local path = folder .. "/" .. name
+    listing.collect(files, path)
+    if #files > #labels and not paths.dirp(path) then
+      options.fail(caller, "%s has no class: images go in folders named after theirs", path)
+    end
     if #files > #labels and not numbers[name] then
       if read.classes then options.fail(caller, "%s/%s is none of the classes", folder, name) end
       table.insert(classes, name)
