@@ -328,3 +328,12 @@ function Module:loadStateDict(tensors, options)
   end
   return report
 end
+
+return {
+  ---Whether a module only changes how its one child runs.
+  ---@param module table
+  ---@return boolean
+  is_wrapper = function(module)
+    return WRAPPERS[torch.type(module)] or false
+  end,
+}

@@ -1,3 +1,4 @@
+local data = require("rekindle.data")
 local files = require("spec.support.files")
 local nn = require("nn")
 local optim = require("optim")
@@ -84,13 +85,103 @@ describe("a trainer's checkpoint", function()
     local bytes = files.read(path)
     files.refuses("its totalBatchSize is 8, but this run's is 4", fit, { batchSize = 4 })
     files.refuses("its method is adam, but this run's is sgd", fit, { method = optim.sgd })
-    files.refuses("missing: weight", fit, { model = nn.Linear(4, 3) })
+    files.refuses(
+      "its model is nn.Sequential, but this run's is nn.Linear",
+      fit,
+      { model = nn.Linear(4, 3) }
+    )
     assert.equal(bytes, files.read(path))
     files.write(path, bytes:sub(1, 999))
     files.refuses("cannot resume from " .. path, fit, {})
     torch.save(path, { format = "rekindle.checkpoint", version = 99 })
     files.refuses("version 99", fit, {})
     assert.equal(3, #fit({ resume = false }).history)
+  end)
+
+  -- Fits a line of modules, from 2 features to 2, and returns the outcome.
+  local function fit_around(middle, changes)
+    torch.manualSeed(1)
+    math.randomseed(1)
+    local model = nn.Sequential():add(nn.Linear(2, 2)):add(middle())
+    local options = { model = model, criterion = nn.MSECriterion(), batchSize = 2, quiet = true }
+    options.train = data.tensors(torch.randn(8, 2), torch.randn(8, 2))
+    return training.outcome(require("pl.tablex").update(options, changes))
+  end
+
+  it("is refused if a class, a setting, the wiring or the criterion differs", function()
+    local function leaky(slope)
+      return function()
+        return nn.LeakyReLU(slope)
+      end
+    end
+    local function dag(is_swapped)
+      return function()
+        local net, first, tanh, minus = nn.DAG(), nn.Identity(), nn.Tanh(), nn.CSubTable()
+        net:connect(first, tanh)
+        net:connect(is_swapped and tanh or first, minus)
+        net:connect(is_swapped and first or tanh, minus)
+        return net:setInput(first):setOutput(minus)
+      end
+    end
+    local function graph(is_skipping)
+      return function()
+        require("nngraph")
+        local x = nn.Identity()()
+        local y = nn.Tanh()(x)
+        return nn.gModule({ x }, { nn.CAddTable()({ nn.Abs()(y), is_skipping and x or y }) })
+      end
+    end
+    for _, case in ipairs({
+      { nn.Tanh, nn.ReLU, "model.2 is nn.Tanh, but this run's is nn.ReLU" },
+      { leaky(0.1), leaky(0.2), "model.2.negval is 0.1, but this run's is 0.2" },
+      { dag(false), dag(true), "model.2.predecessors" },
+      { graph(false), graph(true), "model.2.wiring" },
+    }) do
+      fit_around(case[1], { folder = folder, resume = false })
+      files.refuses(case[3], fit_around, case[2], { folder = folder })
+      assert.equal(2, #fit_around(case[1], { folder = folder, epochs = 2 }).history)
+    end
+    local summed = { folder = folder, criterion = nn.MSECriterion(false) }
+    files.refuses("criterion.sizeAverage is true", fit_around, graph(false), summed)
+  end)
+
+  it("serves the very model that wrote it, also compiled", function()
+    local options = training.options({ folder = folder, epochs = 1 })
+    options.model:add(nn.L1Penalty(1e-3))
+    trainer.fit(options)
+    options.model, options.epochs = nn.compile(options.model), 2
+    assert.equal(2, #trainer.fit(options))
+  end)
+
+  it("holds math.random, annealed settings and what a layer remembers", function()
+    local function run(place, last_step)
+      local scale
+      local function middle()
+        scale = nn.MulConstant(1)
+        return nn.Sequential():add(scale):add(nn.View(1, -1, 2)):add(nn.LSTM(2, 2):remember())
+      end
+      local function on_step(at)
+        if at.step == last_step then error("interrupted") end
+        scale.constant_scalar = scale.constant_scalar + math.random()
+      end
+      return fit_around(
+        middle,
+        { folder = place, checkpointSteps = 1, onStep = on_step, epochs = 2 }
+      )
+    end
+    files.refuses("interrupted", run, folder, 3)
+    assert.same(run(), run(folder))
+  end)
+
+  it("is written ever more rarely in a long run of quick epochs, and the log is whole", function()
+    local saves = spy.on(torch, "save")
+    finally(function()
+      saves:revert()
+    end)
+    fit_around(nn.Tanh, { folder = folder, epochs = 200, batchSize = 8, checkpointSeconds = 1e9 })
+    assert.is_true(#saves.calls < 100)
+    assert.equal(200, #torch.load(path).history)
+    assert.equal(201, select(2, files.read(folder .. "/log.csv"):gsub("\n", "")))
   end)
 
   it("refuses at once what it could not read back", function()

@@ -116,6 +116,16 @@ describe("rekindle.distributed on two ranks #mpi", function()
     assert.near(0, training.gap(alone, first), 1e-12)
   end)
 
+  it("matches one process also where samples affect each other", function()
+    local first, second = results([[
+      distributed.init()
+      keep(require("spec.support.coupled").outcomes(4))]])
+    assert.same(first, second)
+    for name, alone in pairs(require("spec.support.coupled").outcomes(8)) do
+      assert.near(0, training.gap(alone, first[name]), 1e-9, name)
+    end
+  end)
+
   it("sends buckets during backward, but only after the last write to them", function()
     local outcome = results([[
       local rank = distributed.init()

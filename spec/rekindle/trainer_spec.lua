@@ -136,6 +136,72 @@ describe("trainer.fit", function()
   end)
 end)
 
+describe("trainer.evaluate", function()
+  local T = torch.Tensor
+
+  -- The results, which must be the same with every size of batch.
+  local function evaluate(criterion, outputs, targets, metric)
+    local first
+    for size = 1, 4 do
+      local results = trainer.evaluate({
+        model = nn.Identity(),
+        criterion = criterion,
+        data = data.tensors(outputs, targets),
+        metrics = { accuracy = metric or trainer.accuracy },
+        batchSize = size,
+      })
+      first = first or results
+      assert.near(0, training.gap(first, results), 1e-12)
+    end
+    return first
+  end
+
+  local scores = T({ { -1, -2 }, { -4, -3 }, { -5, -6 }, { -7, -8 } })
+
+  it("leaves out ignored targets, and weighs classes over the whole set", function()
+    local results = evaluate(nn.ClassNLLCriterion(T({ 1, 3 }), true, 0), scores, T({ 1, 0, 2, 0 }))
+    assert.same({ loss = (1 + 3 * 6) / 4, accuracy = 0.5 }, results)
+    results = evaluate(nn.ClassNLLCriterion(T({ 1, 0 })), scores, T({ 1, 1, 2, 1 }))
+    assert.near(2 / 3, results.accuracy, 1e-12)
+  end)
+
+  it("normalises each part of a compound criterion in its own way", function()
+    local criterion =
+      nn.ParallelCriterion():add(nn.ClassNLLCriterion()):add(nn.AbsCriterion(false), 2)
+    local targets = { T({ 1, -100, -100, 2 }), torch.zeros(4, 2) }
+    local results = evaluate(criterion, { scores, scores }, targets, function(output, target)
+      return trainer.accuracy(output[1], target[1], criterion.criterions[1])
+    end)
+    assert.same({ loss = (1 + 8) / 2 + 2 * 36 / 4, accuracy = 0.5 }, results)
+  end)
+
+  it("takes a criterion of one's own for a mean over samples, unless it has a divisor", function()
+    local criterion, classes = nn.Criterion(), T({ 1, 1, 1, 1 })
+    function criterion.updateOutput(_, input)
+      return input:mean()
+    end
+    assert.near(-4.5, evaluate(criterion, scores, classes).loss, 1e-12)
+    function criterion.updateOutput(_, input)
+      return input:sum()
+    end
+    function criterion.divisor() end
+    assert.near(-9, evaluate(criterion, scores, classes).loss, 1e-12)
+  end)
+
+  it("judges accuracy by the criterion's rule", function()
+    local logits, marks = T({ 0.2, 0.3, -1, 2 }), T({ 1, 1, 0, 0 })
+    local squashed = nn.ModuleCriterion(nn.BCECriterion(), nn.Sigmoid())
+    assert.equal(0.75, evaluate(nn.MultiLabelSoftMarginCriterion(), logits, marks).accuracy)
+    assert.equal(0.75, evaluate(squashed, logits, marks).accuracy)
+    assert.equal(0.75, evaluate(nn.MarginCriterion(), logits, marks * 2 - 1).accuracy)
+    assert.equal(0.5, evaluate(nn.ClassSimplexCriterion(2), scores, T({ 1, 1, 2, 2 })).accuracy)
+    local pixels = T({ 1, 2, 2, -100 }):view(4, 1, 1)
+    local results = evaluate(nn.SpatialCrossEntropyCriterion(), scores:view(4, 2, 1, 1), pixels)
+    assert.near(2 / 3, results.accuracy, 1e-12)
+    files.refuses("no rule for accuracy", evaluate, nn.HingeEmbeddingCriterion(), logits, marks)
+  end)
+end)
+
 describe("trainer.accuracy", function()
   local T = torch.Tensor
   local scores = T({ { 2, 1 }, { -2, -1 }, { 3, 4 }, { 0, -1 } })

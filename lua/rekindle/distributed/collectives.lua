@@ -51,6 +51,15 @@ function collectives.finish()
   staged, nccl_is_busy = {}, false
 end
 
+---Sums a tensor over ranks that are known to be making this very call, without asking them.
+---@param tensor torch.Tensor
+---@return torch.Tensor tensor
+function collectives.sum_in_step(tensor)
+  collectives.start_sum(tensor)
+  collectives.finish()
+  return tensor
+end
+
 ---@param value any
 ---@param root integer
 ---@return any
@@ -84,9 +93,7 @@ function collectives.agree(caller, text)
   if world.size == 1 then return end
   local first = broadcast_value(text, 1)
   local dissent = torch.LongTensor({ first == text and 0 or 1 })
-  collectives.start_sum(dissent)
-  collectives.finish()
-  if dissent[1] == 0 then return end
+  if collectives.sum_in_step(dissent)[1] == 0 then return end
   for rank, other in ipairs(gather_values(text)) do
     if other ~= first then
       options.fail(caller, "rank 1 has %s, but rank %d has %s", first, rank, other)
@@ -112,8 +119,7 @@ function collectives.sum(value)
   end
   if world.size == 1 then return value end
   collectives.agree("distributed.sum", describe(tensor) .. " to sum")
-  collectives.start_sum(tensor)
-  collectives.finish()
+  collectives.sum_in_step(tensor)
   return type(value) == "number" and tensor[1] or value
 end
 

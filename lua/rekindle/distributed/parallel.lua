@@ -1,4 +1,4 @@
----Data parallelism: each rank has the whole model, and backward averages their gradients.
+---Data parallelism: each rank has the whole model, and backward adds up their gradients.
 ---
 ---The flat gradient is cut into buckets from its end, where backward starts. A bucket leaves once
 ---every module that writes to it has run, and all ranks send them in the same order.
@@ -7,13 +7,16 @@ local hooks = require("rekindle.hooks")
 local options = require("rekindle.options")
 local overrides = require("nn.overrides")
 local sorted_keys = require("torch.support.sorted_keys")
+local tally = require("rekindle.distributed.tally")
 local torch = require("torch")
+local whole_batch = require("rekindle.distributed.whole_batch")
 local world = require("rekindle.distributed.world")
 
 ---@class rekindle.Parallel
 ---@field weights torch.Tensor
 ---@field gradients torch.Tensor
 ---@field package model nn.Module
+---@field package syncBatchNorm boolean
 ---@field package buckets torch.Tensor[]
 ---@field package writes integer[] how many calls write to each bucket
 ---@field package writers nn.Module[]
@@ -23,6 +26,7 @@ Parallel.__index = Parallel
 
 local USUAL_BUCKETS, MOST_BUCKETS = 8, 512
 local SMALLEST_BUCKET, LARGEST_BUCKET = 2 ^ 16, 25 * 2 ^ 20
+local RULES = { bucketBytes = { options.count }, syncBatchNorm = { options.boolean, true } }
 local BACKWARD_METHODS = { "backward", "accGradParameters" }
 
 ---Containers that run each module once, and never touch its gradients. Any other counts as one
@@ -65,21 +69,22 @@ end
 
 ---Flattens the model's parameters, and gives every rank those of the first.
 ---@param model nn.Module
----@param settings? { bucketBytes: integer? }
+---@param settings? { bucketBytes: integer?, syncBatchNorm: boolean? }
 ---@return rekindle.Parallel
 function Parallel.new(model, settings)
   local caller = "distributed.parallel"
-  local bytes = options.read(caller, settings, { bucketBytes = { options.count } }).bucketBytes
+  settings = options.read(caller, settings, RULES)
   if not torch.isTypeOf(model, "nn.Module") then
     options.fail(caller, "expected a module, got %s", torch.type(model))
   end
   local self = { model = model, buckets = {}, writes = {}, writers = {}, targets = {} }
   self.weights, self.gradients = model:getParameters()
+  self.syncBatchNorm = settings.syncBatchNorm
   setmetatable(self, Parallel)
   if world.size == 1 then return self end
 
   local count, width = self.gradients:nElement(), self.gradients:elementSize()
-  bytes = bytes
+  local bytes = settings.bucketBytes
     or math.min(math.max(count * width / USUAL_BUCKETS, SMALLEST_BUCKET), LARGEST_BUCKET)
   local length = math.ceil(math.max(bytes / width, count / MOST_BUCKETS))
   collectives.agree(caller, ("%d parameters in buckets of %d"):format(count, length))
@@ -118,7 +123,8 @@ function Parallel:backward(input, gradOutput, share)
 
   local function send_next()
     sent = sent + 1
-    collectives.start_sum(buckets[sent]:mul(share or (1 / world.size)))
+    if share ~= 1 then buckets[sent]:mul(share or (1 / world.size)) end
+    collectives.start_sum(buckets[sent])
   end
 
   local gradInput = hooks.during(self.writers, BACKWARD_METHODS, function(module)
@@ -137,6 +143,37 @@ function Parallel:backward(input, gradOutput, share)
   end
   collectives.finish()
   return gradInput
+end
+
+---Runs forward and backward on this rank's part of a batch. Afterwards `gradients` holds, on every
+---rank, what one process would compute from the whole batch.
+---@param criterion nn.Criterion
+---@param input nn.Value
+---@param target nn.Value
+---@param count integer the samples in this part, as the loader gives it
+---@return number loss of the whole batch
+---@return rekindle.Tally parts the same, as sums and divisors
+function Parallel:computeGradients(criterion, input, target, count)
+  options.expect("parallel:computeGradients", "the count of samples", count, options.whole)
+  local model, loss, whole = self.model, 0, {}
+  self.gradients:zero()
+  whole_batch.during(model, count, self.syncBatchNorm, function()
+    local output = model:forward(input)
+    local terms, factors = criterion:_terms(output, target, count), {}
+    local own = tally.of_loss(terms, count)
+    whole = tally.over_ranks(own)
+    for i, term in ipairs(terms) do
+      local is_mean = term.divisor and whole[i].divisor ~= 0
+      factors[i] = is_mean and own[i].divisor / whole[i].divisor or 1
+      loss = loss + whole[i].sum / (is_mean and whole[i].divisor or 1)
+    end
+    -- The criterion's gradient is scaled, and not the model's, to which layers may add penalties.
+    local gradient = criterion:_scaledBackward(output, target, function()
+      return table.remove(factors, 1)
+    end)
+    self:backward(input, gradient, math.min(count, 1))
+  end)
+  return loss, whole
 end
 
 return Parallel

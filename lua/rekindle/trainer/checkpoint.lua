@@ -6,13 +6,43 @@ local paths = require("paths")
 local random = require("rekindle.data.random")
 local sorted_keys = require("torch.support.sorted_keys")
 local streams = require("rekindle.trainer.streams")
+local structure = require("rekindle.trainer.structure")
 local torch = require("torch")
 local world = require("rekindle.distributed.world")
 
 local checkpoint = {}
 
-local FORMAT, VERSION = "rekindle.checkpoint", 1
-local PARTS = { "setup", "position", "model", "state", "config", "random", "history", "extra" }
+local FORMAT, VERSION = "rekindle.checkpoint", 2
+local PARTS = {
+  "setup",
+  "position",
+  "model",
+  "state",
+  "config",
+  "random",
+  "history",
+  "extra",
+  "structure",
+  "memories",
+}
+
+---What a recurrent or attention layer that remembers carries from one batch to the next.
+local MEMORY = { "continues", "train", "state", "keys", "values", "keyMask" }
+
+---@param parts rekindle.Structure
+---@return table<string, table> memories those fields, by the path of each layer that continues
+local function memories_of(parts)
+  local memories = {}
+  for path, layer in pairs(parts.objects) do
+    if layer.continues then
+      memories[path] = {}
+      for _, field in ipairs(MEMORY) do
+        memories[path][field] = layer[field]
+      end
+    end
+  end
+  return memories
+end
 
 ---Refuses what could not be read back in safe mode, or without its class.
 ---@param value any
@@ -37,7 +67,10 @@ end
 ---@param path string
 function checkpoint.save(run, path)
   local all_streams = collectives.gather(streams.get(run.weights))
+  local parts = structure.of(run.model, run.criterion)
+  local all_memories = collectives.gather(memories_of(parts))
   if world.rank ~= 1 then return end
+  structure.update(run.structure, parts)
   local added = {}
   for key, value in pairs(run.config) do
     if run.settings.config[key] == nil then added[key] = value end
@@ -46,12 +79,14 @@ function checkpoint.save(run, path)
     format = FORMAT,
     version = VERSION,
     setup = run.setup,
+    structure = run.structure,
     position = run.position,
     model = run.model:stateDict(),
     best = run.best,
     state = run.state,
     config = added,
     random = all_streams,
+    memories = all_memories,
     history = run.history,
     extra = run.settings.extra or {},
   }
@@ -67,20 +102,35 @@ local function refuse(path, format, ...)
   options.fail("trainer", message, path, format:format(...))
 end
 
+---Brings a checkpoint of version 1 up to date. It has the loss of its last epoch as a sum over
+---samples, and nothing on the structure, which is taken to be this run's.
+---@param saved table
+---@param run rekindle.Run
+local function upgrade(saved, run)
+  local position = saved.position
+  position.earlier = { loss = position.loss, samples = position.samples }
+  position.loss, position.samples = {}, 0
+  saved.structure, saved.memories = run.structure, {}
+end
+
 ---@param run rekindle.Run
 ---@param path string
+---@param parts rekindle.Structure
 ---@return table?
-local function read(run, path)
+local function read(run, path, parts)
   if not paths.filep(path) then return nil end
   local ok, saved = pcall(torch.load, path, { safe = true })
   if not ok then refuse(path, "%s", saved) end
   if type(saved) ~= "table" or saved.format ~= FORMAT then refuse(path, "it is no checkpoint") end
-  if saved.version ~= VERSION then
+  if saved.version ~= VERSION and saved.version ~= 1 then
     refuse(path, "it is of version %s, and this Rekindle reads up to %d", saved.version, VERSION)
   end
+  if saved.version == 1 and type(saved.position) == "table" then upgrade(saved, run) end
   for _, part in ipairs(PARTS) do
     if type(saved[part]) ~= "table" then refuse(path, "it lacks its %s", part) end
   end
+  local difference = structure.difference(saved.structure, parts)
+  if difference then refuse(path, "%s", difference) end
   for _, key in ipairs(sorted_keys(saved.setup)) do
     if saved.setup[key] ~= run.setup[key] then
       refuse(path, "its %s is %s, but this run's is %s", key, saved.setup[key], run.setup[key])
@@ -94,21 +144,28 @@ end
 ---@param path string
 ---@return boolean has_resumed
 function checkpoint.restore(run, path)
-  local saved = collectives.broadcast(world.rank == 1 and read(run, path) or nil)
+  local parts = structure.of(run.model, run.criterion)
+  local saved = collectives.broadcast(world.rank == 1 and read(run, path, parts) or nil)
   if not saved then return false end
   local fits, problem = pcall(run.model.loadStateDict, run.model, saved.model)
   if not fits then refuse(path, "%s", problem) end
   run.position, run.history, run.best, run.state =
     saved.position, saved.history, saved.best, saved.state
+  run.structure = saved.structure
+  structure.catch_up(saved.structure, parts)
+  for place, memory in pairs(#saved.memories == world.size and saved.memories[world.rank] or {}) do
+    for field, value in pairs(parts.objects[place] and memory or {}) do
+      parts.objects[place][field] = value
+    end
+  end
   for key, value in pairs(saved.config) do
     if run.config[key] == nil then run.config[key] = value end
   end
   for key, value in pairs(run.settings.extra and saved.extra or {}) do
     run.settings.extra[key] = value
   end
-  if saved.random[world.rank] then
-    streams.set(saved.random[world.rank])
-  else
+  streams.set(saved.random[world.rank] or saved.random[1])
+  if not saved.random[world.rank] then
     streams.seed(run.weights, random.mix(run.setup.seed, world.rank, run.position.step))
   end
   return true

@@ -1,80 +1,65 @@
 ---Measuring a model on a dataset.
 local collectives = require("rekindle.distributed.collectives")
+local nn = require("nn")
 local options = require("rekindle.options")
+local random = require("rekindle.data.random")
 local sorted_keys = require("torch.support.sorted_keys")
-local torch = require("torch")
+local tally = require("rekindle.distributed.tally")
+local whole_batch = require("rekindle.distributed.whole_batch")
 
----Returns its mean over one batch.
----@alias rekindle.Metric fun(output: nn.Value, target: nn.Value): number
+---Returns its mean over one batch and, if that is not over the samples, over how many items.
+---@alias rekindle.Metric fun(output: nn.Value, target: nn.Value): number, number?
 
 local evaluation = {}
 
-local ROUNDING = 1e-3 -- by which a row of probabilities may miss 1
+---For the batches that are measured, so that generated samples are not those of the training set.
+evaluation.SEED = random.mix(0, 0)
 
----@param scores torch.Tensor
----@return torch.Tensor classes
-local function highest(scores)
-  return (select(2, scores:max(math.min(scores:dim(), 2))))
+---@param criterion nn.Criterion
+---@param output nn.Value
+---@param target nn.Value
+---@return number share
+---@return integer counted
+local function share_right(criterion, output, target)
+  local guesses, truths = criterion:_guesses(output, target)
+  local counted = truths:nElement()
+  return counted > 0 and guesses:eq(truths):sum() / counted or 0, counted
 end
 
----@param format string
----@param ... any
-local function refuse(format, ...)
-  options.fail("trainer.accuracy", format, ...)
+---The share of the targets that the output predicts, by the rule of the criterion and leaving out
+---those that it ignores. With no criterion, the sizes of the two decide the rule.
+---@param output nn.Value
+---@param target nn.Value
+---@param criterion? nn.Criterion
+---@return number share
+---@return integer? counted how many targets that is a share of, if a criterion is given
+function evaluation.accuracy(output, target, criterion)
+  if criterion then return share_right(criterion, output, target) end
+  return (share_right(nn.Criterion(), output, target))
 end
 
----The guessed and the true classes, for an output with one score for each element of the target.
----@param output torch.Tensor
----@param target torch.Tensor
----@return torch.Tensor guesses
----@return torch.Tensor truths
-local function classes_of_marks(output, target)
-  if target:dim() == 2 and target:size(2) > 1 and output:isSameSizeAs(target) then
-    if (target:sum(2) - 1):abs():max() > ROUNDING then
-      refuse("each row of targets must mark one class; several need a metric of your own")
-    end
-    return highest(output), highest(target)
-  end
-  if target:ne(0):cmul(target:ne(1)):any() then
-    refuse("with one score for each sample, the targets must be 0 and 1")
-  end
-  return output:gt(0.5), target
-end
-
----The share of rows of scores whose highest is at the target's class, which is a number or a
----one-hot row. With one score for each sample, that is a probability, and the targets are 0 and 1.
----@param output torch.Tensor
----@param target torch.Tensor
----@return number
-function evaluation.accuracy(output, target)
-  if not (torch.isTensor(output) and torch.isTensor(target)) then
-    refuse("expected two tensors, got %s and %s", torch.type(output), torch.type(target))
-  end
-  local guesses, truths
-  if output:nElement() == target:nElement() then
-    guesses, truths = classes_of_marks(output, target:double())
+---@param name string
+---@param metric rekindle.Metric
+---@param criterion nn.Criterion
+---@param output nn.Value
+---@param target nn.Value
+---@param count integer
+---@return rekindle.Tally
+local function measure(name, metric, criterion, output, target, count)
+  if count == 0 then return { { sum = 0, divisor = 0 } } end
+  local mean, items
+  if metric == evaluation.accuracy then
+    mean, items = share_right(criterion, output, target)
   else
-    guesses, truths = highest(output), target
+    mean, items = metric(output, target)
   end
-  if guesses:nElement() ~= truths:nElement() then
-    refuse("there are %d predictions for %d targets", guesses:nElement(), truths:nElement())
-  end
-  return guesses:double():eq(truths:double()):sum() / truths:nElement()
+  options.expect("trainer", name .. "'s result", mean, options.number)
+  items = type(items) == "number" and items or count
+  return { { sum = items > 0 and mean * items or 0, divisor = items } }
 end
 
----Whether a criterion gives the mean over a batch, and not the sum.
----@param criterion table
----@return boolean
-function evaluation.averages(criterion)
-  local inner = criterion.nll
-    or criterion.criterion
-    or criterion.criterions and criterion.criterions[1]
-  if criterion.sizeAverage == false then return false end
-  return not inner or evaluation.averages(inner)
-end
-
----The loss for each sample and the mean of each metric, over the batches of all ranks. It leaves
----the model in evaluation mode.
+---The loss and the mean of each metric, over the batches of all ranks. It leaves the model in
+---evaluation mode.
 ---@param model nn.Module
 ---@param criterion nn.Criterion
 ---@param loader rekindle.Loader
@@ -82,27 +67,26 @@ end
 ---@return number loss
 ---@return table<string, number> means
 function evaluation.run(model, criterion, loader, metrics)
-  local names, averages = sorted_keys(metrics), evaluation.averages(criterion)
-  local sums, samples = torch.DoubleTensor(#names + 1):zero(), 0 -- the loss comes last
+  local names, loss, tallies, means = sorted_keys(metrics), {}, {}, {}
+  collectives.agree(
+    "trainer",
+    ("%d batches to measure %d metrics on"):format(loader:size(), #names)
+  )
   model:evaluate()
-  for input, target, count, total in loader:epoch() do
-    samples = samples + total
-    if count > 0 then
-      local output = model:forward(input)
-      sums[-1] = sums[-1] + criterion:forward(output, target) * (averages and count or 1)
-      for i, name in ipairs(names) do
-        local value = metrics[name](output, target)
-        options.expect("trainer", name .. "'s result", value, options.number)
-        sums[i] = sums[i] + count * value
-      end
+  for input, target, count in loader:epoch() do
+    local output = whole_batch.during(model, count, false, function()
+      return model:forward(input)
+    end)
+    tally.add(loss, tally.of_loss(criterion:_terms(output, target, count), count))
+    for _, name in ipairs(names) do
+      tallies[name] = tallies[name] or {}
+      tally.add(tallies[name], measure(name, metrics[name], criterion, output, target, count))
     end
   end
-  collectives.sum(sums):div(samples)
-  local means = {}
-  for i, name in ipairs(names) do
-    means[name] = sums[i]
+  for _, name in ipairs(names) do
+    means[name] = tally.mean(tally.over_ranks(tallies[name]))
   end
-  return sums[-1], means
+  return tally.mean(tally.over_ranks(loss)), means
 end
 
 return evaluation

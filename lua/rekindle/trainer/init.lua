@@ -55,6 +55,7 @@ local FIT = tablex.union(COMMON, {
   save = { options.string },
   progress = { options.boolean, true },
   bucketBytes = { options.count },
+  syncBatchNorm = { options.boolean, true },
   quiet = { options.boolean, false },
   onStep = { options.callback },
   onEpoch = { options.callback },
@@ -112,6 +113,7 @@ function trainer.evaluate(given)
   local loader = settings.data:batches({
     size = settings.batchSize,
     workers = settings.workers,
+    seed = evaluation.SEED,
     type = first and first:type() or model:type(),
   })
   local loss, results = evaluation.run(model, settings.criterion, loader, settings.metrics)

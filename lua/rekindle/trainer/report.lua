@@ -1,5 +1,6 @@
 ---The record of a run: a line for each epoch, a CSV log, and plots.
 local chart = require("optim.chart")
+local options = require("rekindle.options")
 local paths = require("paths")
 local replace = require("torch.file.replace")
 local xlua = require("xlua")
@@ -44,21 +45,16 @@ local function quoted(name)
   return '"' .. name:gsub("^[=+@\t\r-]", "'%0"):gsub('"', '""') .. '"'
 end
 
----@param history rekindle.Record[]
+---@param record? rekindle.Record nil for the heading
 ---@param metrics string[]
 ---@return string
-local function as_csv(history, metrics)
-  local columns = table.move(metrics, 1, #metrics, #report.COLUMNS + 1, { unpack(report.COLUMNS) })
-  local lines = {}
-  for row = 0, #history do
-    local cells = {}
-    for i, name in ipairs(columns) do
-      local value = row > 0 and history[row][name]
-      cells[i] = row == 0 and quoted(name) or value and ("%.10g"):format(value) or ""
-    end
-    lines[row + 1] = table.concat(cells, ",") .. "\n"
+local function csv_line(record, metrics)
+  local cells = table.move(metrics, 1, #metrics, #report.COLUMNS + 1, { unpack(report.COLUMNS) })
+  for i, name in ipairs(cells) do
+    local value = record and record[name]
+    cells[i] = not record and quoted(name) or value and ("%.10g"):format(value) or ""
   end
-  return table.concat(lines)
+  return table.concat(cells, ",") .. "\n"
 end
 
 ---@param history rekindle.Record[]
@@ -80,19 +76,49 @@ local function as_svg(history, title, fields)
   return chart.svg({ title = title, x_label = "epoch", series = series })
 end
 
----Writes log.csv, loss.svg and, if there are metrics, metrics.svg.
+---@param folder string
+---@param name string
+---@param text string
+local function write(folder, name, text)
+  replace(paths.concat(folder, name), function(file)
+    file:writeString(text)
+  end)
+end
+
+---Writes log.csv anew.
 ---@param folder string
 ---@param history rekindle.Record[]
 ---@param metrics string[]
-function report.write(folder, history, metrics)
-  local function write(name, text)
-    replace(paths.concat(folder, name), function(file)
-      file:writeString(text)
-    end)
+function report.write_log(folder, history, metrics)
+  local lines = { csv_line(nil, metrics) }
+  for i, record in ipairs(history) do
+    lines[i + 1] = csv_line(record, metrics)
   end
-  write("log.csv", as_csv(history, metrics))
-  write("loss.svg", as_svg(history, "Loss", { "loss", "validation" }))
-  if #metrics > 0 then write("metrics.svg", as_svg(history, "Validation", metrics)) end
+  write(folder, "log.csv", table.concat(lines))
+end
+
+---Adds an epoch to log.csv. A line that a kill cuts short is mended when the run resumes.
+---@param folder string
+---@param record rekindle.Record
+---@param metrics string[]
+function report.extend_log(folder, record, metrics)
+  local path = paths.concat(folder, "log.csv")
+  local file, problem = io.open(path, "a")
+  if file then
+    local _, unwritten = file:write(csv_line(record, metrics))
+    local _, unclosed = file:close()
+    problem = unwritten or unclosed
+  end
+  if problem then options.fail("trainer", "cannot add to %s: %s", path, problem) end
+end
+
+---Writes loss.svg and, if there are metrics, metrics.svg.
+---@param folder string
+---@param history rekindle.Record[]
+---@param metrics string[]
+function report.write_plots(folder, history, metrics)
+  write(folder, "loss.svg", as_svg(history, "Loss", { "loss", "validation" }))
+  if #metrics > 0 then write(folder, "metrics.svg", as_svg(history, "Validation", metrics)) end
 end
 
 return report

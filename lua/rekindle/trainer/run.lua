@@ -11,8 +11,10 @@ local report = require("rekindle.trainer.report")
 local sorted_keys = require("torch.support.sorted_keys")
 local step = require("rekindle.trainer.step")
 local streams = require("rekindle.trainer.streams")
+local structure = require("rekindle.trainer.structure")
 local sys = require("sys")
 local tablex = require("pl.tablex")
+local tally = require("rekindle.distributed.tally")
 local torch = require("torch")
 local values = require("nn.values")
 local world = require("rekindle.distributed.world")
@@ -21,8 +23,9 @@ local xlua = require("xlua")
 ---@class rekindle.Position
 ---@field step integer how many have been taken
 ---@field batch integer how many of them in the present epoch
----@field loss number summed over this epoch's samples
----@field samples integer
+---@field loss rekindle.Tally of this epoch
+---@field samples integer in that tally
+---@field earlier? { loss: number, samples: integer } of this epoch, from a checkpoint of version 1
 ---@field seconds number
 ---@field rate? number of the last step
 
@@ -36,20 +39,27 @@ local xlua = require("xlua")
 ---@field config table
 ---@field state table
 ---@field setup table<string, any> what a checkpoint must have in common with the run
+---@field structure rekindle.SavedStructure
 ---@field position rekindle.Position
 ---@field history rekindle.Record[]
 ---@field best? nn.StateDict
+---@field package best_record? rekindle.Record the latest that was better than all before it
 ---@field package train rekindle.Loader
 ---@field package validation? rekindle.Loader
 ---@field package metrics string[]
 ---@field package path? string of the checkpoint
 ---@field package started number
 ---@field package saved_at number
+---@field package plotted { epochs: integer, at: number } the last epoch's end that was saved
 local Run = {}
 Run.__index = Run
 
 ---Ranks must agree on the time, which costs a message, so they look at it only this often.
 local STEPS_PER_LOOK = 16
+
+---The checkpoint and the plots take time in proportion to the epochs so far. To keep the cost of an
+---epoch constant, they are written once the new epochs are this share of all, or when it is time.
+local SHARE_OF_NEW_EPOCHS = 1 / 32
 
 ---@param method function
 ---@return string
@@ -63,7 +73,10 @@ end
 ---@param settings table<string, any>
 ---@return rekindle.Run
 function Run.new(settings)
-  local parallel = Parallel.new(settings.model, { bucketBytes = settings.bucketBytes })
+  local parallel = Parallel.new(
+    settings.model,
+    { bucketBytes = settings.bucketBytes, syncBatchNorm = settings.syncBatchNorm }
+  )
   local weights = parallel.weights
   if weights:dim() == 0 then options.fail("trainer.fit", "the model has no parameters") end
   local common = { size = settings.batchSize, workers = settings.workers, type = weights:type() }
@@ -71,6 +84,7 @@ function Run.new(settings)
   local setup = tablex.union(order, {
     type = weights:type(),
     method = name_of(settings.method),
+    parameters = weights:nElement(),
     samples = settings.train:size(),
     totalBatchSize = settings.batchSize * world.size,
   })
@@ -87,10 +101,12 @@ function Run.new(settings)
     config = tablex.copy(settings.config),
     state = {},
     setup = setup,
-    position = { step = 0, batch = 0, loss = 0, samples = 0, seconds = 0 },
+    structure = { start = structure.of(settings.model, settings.criterion).facts, changed = {} },
+    position = { step = 0, batch = 0, loss = {}, samples = 0, seconds = 0 },
     history = {},
     train = settings.train:batches(tablex.union(common, order)),
-    validation = settings.validation and settings.validation:batches(common),
+    validation = settings.validation
+      and settings.validation:batches(tablex.union(common, { seed = evaluation.SEED })),
     metrics = sorted_keys(settings.metrics),
     path = settings.folder and paths.concat(settings.folder, "checkpoint.t7"),
   }, Run)
@@ -116,13 +132,19 @@ function Run:save()
   self.saved_at = sys.clock()
 end
 
+---@param last number when the last save was
+---@return boolean
+function Run:is_time_to_save(last)
+  return collectives.broadcast(sys.clock() - last >= self.settings.checkpointSeconds)
+end
+
 ---@return boolean
 function Run:is_save_due()
   local taken, every = self.position.step, self.settings.checkpointSteps
   if not self.path then return false end
   if every then return taken % every == 0 end
   if world.size > 1 and taken % STEPS_PER_LOOK ~= 0 then return false end
-  return collectives.broadcast(sys.clock() - self.saved_at >= self.settings.checkpointSeconds)
+  return self:is_time_to_save(self.saved_at)
 end
 
 ---Resumes or starts. The first checkpoint shows at once whether the folder can be written.
@@ -134,6 +156,13 @@ function Run:begin()
   end
   local has_resumed = self.path and settings.resume and checkpoint.restore(self, self.path)
   self.started, self.saved_at = sys.clock() - self.position.seconds, sys.clock()
+  self.plotted = { epochs = #self.history, at = self.saved_at }
+  for _, record in ipairs(self.history) do
+    if record.best then self.best_record = record end
+  end
+  if settings.folder and world.rank == 1 and not self:is_over() then
+    report.write_log(settings.folder, self.history, self.metrics)
+  end
   if has_resumed then
     local note = self:is_over() and ", the last (resume = false starts again)" or ""
     self:say("resumed from %s after step %d%s", self.path, self.position.step, note)
@@ -156,6 +185,15 @@ function Run:moment()
   }
 end
 
+---The loss of this epoch so far.
+---@return number
+function Run:epoch_loss()
+  local position = self.position
+  local loss, earlier = tally.mean(position.loss), position.earlier
+  if not earlier then return loss end
+  return (earlier.loss + loss * position.samples) / (earlier.samples + position.samples)
+end
+
 ---Takes the steps that are left of this epoch.
 function Run:train_epoch()
   local settings, position = self.settings, self.position
@@ -167,28 +205,21 @@ function Run:train_epoch()
       options.expect("trainer", "the schedule's result", factor, options.amount)
       self.config.learningRate = settings.config.learningRate * factor
     end
-    local loss = step.take(self, input, target, count, total)
+    local loss = step.take(self, input, target, count)
     position.step, position.batch = position.step + 1, position.batch + 1
-    position.loss, position.samples = position.loss + loss, position.samples + total
+    position.samples = position.samples + total
+    tally.add(position.loss, loss)
     position.rate = self.config.learningRate
     if settings.onStep then
-      at.loss, at.rate = loss / total, position.rate
+      at.loss, at.rate = tally.mean(loss), position.rate
       settings.onStep(at)
     end
     if settings.progress and self:speaks() then
       local rate = position.rate and ("  rate %.2e"):format(position.rate) or ""
-      local note = ("loss %#.4g%s"):format(position.loss / position.samples, rate)
+      local note = ("loss %#.4g%s"):format(self:epoch_loss(), rate)
       xlua.progress(position.batch, self.train:size(), note)
     end
     if self:is_save_due() then self:save() end
-  end
-end
-
----The latest epoch that was better than all before it.
----@return rekindle.Record?
-function Run:best_record()
-  for epoch = #self.history, 1, -1 do
-    if self.history[epoch].best then return self.history[epoch] end
   end
 end
 
@@ -202,10 +233,10 @@ function Run:measure()
     record = tablex.union(means, { validation = loss })
   end
   record.epoch, record.step, record.rate = #self.history + 1, position.step, position.rate
-  record.loss, record.seconds = position.loss / position.samples, sys.clock() - self.started
+  record.loss, record.seconds = self:epoch_loss(), sys.clock() - self.started
 
   local watched, sign = settings.maximize or settings.minimize, settings.maximize and -1 or 1
-  local earlier = (self:best_record() or {})[watched]
+  local earlier = (self.best_record or {})[watched]
   record.best = sign * record[watched] < (earlier and sign * earlier or math.huge)
   return record
 end
@@ -216,21 +247,26 @@ function Run:end_epoch()
   step.check_parameters(self)
   local record = self:measure()
   table.insert(self.history, record)
-  position.batch, position.loss, position.samples = 0, 0, 0
+  position.batch, position.loss, position.samples, position.earlier = 0, {}, 0, nil
+  if record.best then self.best_record = record end
   if record.best and settings.patience then
     self.best = values.copy(self.best, self.model:stateDict())
   end
   self:say("%s", report.line(record, settings.epochs, self.metrics))
   if settings.onEpoch then settings.onEpoch(record) end
-  if settings.folder and world.rank == 1 then
-    report.write(settings.folder, self.history, self.metrics)
-  end
+  if not settings.folder then return end
+  if world.rank == 1 then report.extend_log(settings.folder, record, self.metrics) end
+  local epochs = #self.history
+  local has_news = epochs - self.plotted.epochs >= SHARE_OF_NEW_EPOCHS * epochs
+  if not (has_news or self:is_over() or self:is_time_to_save(self.plotted.at)) then return end
+  if world.rank == 1 then report.write_plots(settings.folder, self.history, self.metrics) end
+  self.plotted = { epochs = epochs, at = sys.clock() }
   self:save()
 end
 
 ---@return boolean
 function Run:is_over()
-  local epochs, patience, best = #self.history, self.settings.patience, self:best_record()
+  local epochs, patience, best = #self.history, self.settings.patience, self.best_record
   return epochs >= self.settings.epochs
     or epochs - (best and best.epoch or 0) >= (patience or math.huge)
 end
@@ -244,7 +280,7 @@ function Run:complete()
   end
   if self.best and self.settings.patience then
     self.model:loadStateDict(self.best)
-    self:say("keeping the weights of epoch %d, the best", self:best_record().epoch)
+    self:say("keeping the weights of epoch %d, the best", self.best_record.epoch)
   end
   self.model:evaluate()
   if self.settings.save and world.rank == 1 then

@@ -1,5 +1,5 @@
----Schedules: each returns a function that gives the factor of the learning rate for a step. They
----keep no state, so a resumed run needs nothing of them.
+---Schedules: each returns a function that gives the factor of the learning rate for a step. The
+---factor follows from the moment alone, so a resumed run needs nothing of them.
 local options = require("rekindle.options")
 
 ---Where a run stands, just before a step.
@@ -74,10 +74,14 @@ end
 function schedules.plateau(patience, factor)
   options.expect("schedules.plateau", "the patience", patience, options.count)
   local drop = options.expect("schedules.plateau", "the factor", factor or 0.1, options.positive)
+  local history, read, result, stale -- each record of a run is read once
   return function(at)
-    local result, stale = 1, 0
-    for _, record in ipairs(at.history) do
-      stale = record.best and 0 or stale + 1
+    if at.history ~= history or #history < read then
+      history, read, result, stale = at.history, 0, 1, 0
+    end
+    while read < #history do
+      read = read + 1
+      stale = history[read].best and 0 or stale + 1
       if stale == patience then
         result, stale = result * drop, 0
       end

@@ -1,7 +1,6 @@
 ---One step of the optimiser, on one batch.
 local blame = require("rekindle.trainer.blame")
 local collectives = require("rekindle.distributed.collectives")
-local evaluation = require("rekindle.trainer.evaluation")
 local options = require("rekindle.options")
 local streams = require("rekindle.trainer.streams")
 local torch = require("torch")
@@ -47,42 +46,29 @@ end
 ---@param input nn.Value
 ---@param target nn.Value
 ---@param count integer of the samples in this rank's part of the batch
----@param total integer
----@return number loss summed over the whole batch, before the step
-function step.take(run, input, target, count, total)
+---@return rekindle.Tally loss of the whole batch, before the step
+function step.take(run, input, target, count)
   local model, criterion, weights, gradients = run.model, run.criterion, run.weights, run.gradients
-  local averages = evaluation.averages(criterion)
-  local share = averages and count / total or math.min(count, 1)
   local drawn_from, first_loss = streams.get(weights), nil
 
   local function objective(x)
     if x ~= weights then weights:copy(x) end
     if first_loss then streams.set(drawn_from) end -- a line search needs one function throughout
-    gradients:zero()
-    local output = model:forward(input)
-    local loss = share * criterion:forward(output, target)
-    run.parallel:backward(input, criterion:backward(output, target), share)
-    if world.size > 1 then
-      local sum = torch.DoubleTensor({ loss })
-      collectives.start_sum(sum)
-      collectives.finish()
-      loss = sum[1]
-    end
+    local loss, parts = run.parallel:computeGradients(criterion, input, target, count)
     local norm = gradients:norm()
     -- A method's later evaluations are trials, which may overshoot.
     if not (first_loss or is_finite(loss) and is_finite(norm)) then
       streams.set(drawn_from)
       stop(run, blame.batch(model, criterion, input, target))
     end
-    first_loss = first_loss or loss
+    first_loss = first_loss or parts
     clip(run, norm)
     return loss, gradients
   end
 
   local result = run.settings.method(objective, weights, run.config, run.state)
   if torch.isTensor(result) and result ~= weights then weights:copy(result) end
-  local loss = first_loss or options.fail("trainer", "the method never called its objective")
-  return averages and loss * total or loss
+  return first_loss or options.fail("trainer", "the method never called its objective")
 end
 
 return step

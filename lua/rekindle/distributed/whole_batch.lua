@@ -1,0 +1,253 @@
+---Layers whose effect on one sample depends on the others in its batch. While a batch that the
+---ranks share passes through a model, their classes get methods that consult the other ranks.
+local collectives = require("rekindle.distributed.collectives")
+local native = require("nn.native")
+local overrides = require("nn.overrides")
+local substitute = require("nn.substitute")
+local torch = require("torch")
+local values = require("nn.values")
+local world = require("rekindle.distributed.world")
+
+require("nn")
+
+local whole_batch = {}
+
+---0 while this rank has no samples, and repeats one of another rank to keep in step; otherwise 1.
+local presence = 1
+
+---Sums a tensor over the ranks that have samples, in place.
+---@param tensor torch.Tensor
+---@return torch.Tensor tensor
+local function total(tensor)
+  return collectives.sum_in_step(presence == 0 and tensor:zero() or tensor)
+end
+
+---@param number number
+---@return number
+local function total_number(number)
+  return total(torch.DoubleTensor({ number }))[1]
+end
+
+---@class rekindle.Coupling
+---@field class table
+---@field applies fun(module: any): any whether a module of the class needs the other ranks
+---@field methods table<string, function> the replacements, always the same so that plans stay valid
+---@field usual table<string, function> what they replace
+
+---@type rekindle.Coupling[]
+local couplings = {}
+
+---@param name string of a class
+---@param applies fun(module: any): any
+---@param methods table<string, fun(usual: function, module: any, ...): any> for such a module
+local function couple(name, applies, methods)
+  local coupling = { class = torch.getmetatable(name), applies = applies, methods = {}, usual = {} }
+  for key, method in pairs(methods) do
+    coupling.methods[key] = function(module, input, gradOutput, scale)
+      local usual = coupling.usual[key]
+      if applies(module) then return method(usual, module, input, gradOutput, scale) end
+      return usual(module, input, gradOutput, scale)
+    end
+  end
+  table.insert(couplings, coupling)
+end
+
+-- A penalty that is a mean is divided by the elements of the whole batch.
+couple("nn.L1Penalty", function(module)
+  return module.sizeAverage
+end, {
+  updateGradInput = function(usual, self, input, gradOutput)
+    local share = input:nElement() / total_number(input:nElement())
+    return substitute(self, { l1weight = share * self.l1weight }, usual, input, gradOutput)
+  end,
+})
+
+-- The norm that is limited is that of the whole batch's gradient.
+couple("nn.ClipGradient", function(module)
+  return module.by == "norm"
+end, {
+  updateGradInput = function(usual, self, input, gradOutput)
+    local gradient = substitute(self, { limit = math.huge }, usual, input, gradOutput)
+    local tensors, squares = {}, 0
+    values.map_tensors(gradient, function(tensor)
+      if tensor:dim() == 0 then return end
+      tensors[#tensors + 1], squares = tensor, squares + tensor:norm() ^ 2
+    end)
+    local factor = self.limit / math.sqrt(total_number(squares))
+    for _, tensor in ipairs(factor < 1 and tensors or {}) do
+      tensor:mul(factor)
+    end
+    return gradient
+  end,
+})
+
+-- Embeddings
+
+---How often the whole batch names each row.
+---@param self nn.LookupTable
+---@param input torch.Tensor
+---@return torch.Tensor counts
+---@return torch.Tensor positions this rank's, as a vector
+local function row_counts(self, input)
+  local positions = input:long():contiguous():view(-1)
+  local ones = torch.DoubleTensor(positions:size(1)):fill(1)
+  return total(torch.DoubleTensor(self.weight:size(1)):zero():indexAdd(1, positions, ones)),
+    positions
+end
+
+couple("nn.LookupTable", function(module)
+  return module.maxNorm
+end, {
+  renorm = function(usual, self, input)
+    usual(self, row_counts(self, input):nonzero())
+  end,
+})
+
+couple("nn.LookupTable", function(module)
+  return module.shouldScaleGradByFreq
+end, {
+  accGradParameters = function(usual, self, input, gradOutput, scale)
+    local counts, positions = row_counts(self, input)
+    local rows = gradOutput:clone():view(positions:size(1), -1)
+    rows:cdiv(counts:index(1, positions):typeAs(rows):view(-1, 1):expandAs(rows))
+    substitute(
+      self,
+      { shouldScaleGradByFreq = false },
+      usual,
+      input,
+      rows:viewAs(gradOutput),
+      scale
+    )
+  end,
+})
+
+-- Batch normalisation. Given the whole batch's statistics, it is the layer's evaluation mode, plus
+-- a term of the gradient for their dependence on the input.
+
+local BatchNormalization = torch.getmetatable("nn.BatchNormalization")
+local layer = native.methods("BatchNormalization")
+
+---For each layer, the fields with which the C layer runs on the whole batch's statistics.
+---@type table<nn.Module, table>
+local fixed_of = setmetatable({}, { __mode = "k" })
+
+---@param self nn.BatchNormalization
+---@param input torch.Tensor
+---@param fixed table lends its output, which is overwritten
+---@return torch.Tensor mean of each channel over all ranks, in Double
+---@return torch.Tensor variance
+---@return number count of the values in a channel
+local function statistics(self, input, fixed)
+  local channels = self.running_mean:nElement()
+  local own = input:nElement() / channels
+  local probe = { nDim = self.nDim, momentum = 1, output = fixed.output }
+  probe.running_mean, probe.running_var = input.new(channels):zero(), input.new(channels):zero()
+  layer.updateOutput(probe, input)
+  local mean = (own > 1 and probe.running_mean or input):double():contiguous():view(channels)
+  local sums = torch.DoubleTensor(3, channels)
+  sums[1]:fill(own)
+  sums[2]:mul(mean, own)
+  sums[3]:copy(probe.running_var):mul(own - 1):addcmul(own, mean, mean)
+  local count = total(sums)[1][1]
+  mean = sums[2] / count
+  return mean, (sums[3] / count):addcmul(-1, mean, mean):cmax(0), count
+end
+
+local function normalize_together(_, self, input)
+  local fixed = fixed_of[self] or { train = false, gradInput = input.new(), correction = {} }
+  fixed_of[self] = fixed
+  local mean, variance, count = statistics(self, input, fixed)
+  if count > 1 then
+    local momentum = self.momentum or 0.1
+    self.running_mean:mul(1 - momentum):add(momentum, mean:typeAs(input))
+    self.running_var:mul(1 - momentum):add(momentum * count / (count - 1), variance:typeAs(input))
+  else
+    mean, variance = self.running_mean, self.running_var
+  end
+  fixed.count, fixed.nDim, fixed.eps = count, self.nDim, self.eps or 1e-5
+  fixed.running_mean, fixed.running_var = mean:typeAs(input), variance:typeAs(input)
+  fixed.weight = self.weight or input.new(mean:size()):fill(1)
+  fixed.bias = self.bias or input.new(mean:size()):zero()
+  self.output = layer.updateOutput(fixed, input)
+  return self.output
+end
+
+local function differentiate_together(usual, self, input, gradOutput)
+  local fixed = fixed_of[self]
+  if not fixed then return usual(self, input, gradOutput) end -- a script's own forward ran
+  if not self.gradInput then return nil end
+  self.gradInput = layer.updateGradInput(fixed, input, gradOutput)
+  if fixed.count == 1 then return self.gradInput end
+
+  -- The term is -weight / deviation * (mean(dy) + normalised x * mean(dy * normalised x)). Those
+  -- means are the parameters' gradients, and the whole is one more normalisation of x.
+  local sums = input.new(2, fixed.weight:nElement()):zero()
+  fixed.gradWeight, fixed.gradBias = sums[1], sums[2]
+  layer.accGradParameters(fixed, input, gradOutput, -1 / fixed.count)
+  local slope = torch.add(fixed.running_var, fixed.eps):rsqrt():cmul(fixed.weight)
+  total(sums):cmul(slope:view(1, -1):expandAs(sums))
+  local correction = fixed.correction
+  for _, field in ipairs({ "train", "nDim", "eps", "running_mean", "running_var" }) do
+    correction[field] = fixed[field]
+  end
+  correction.weight, correction.bias = sums[1], sums[2]
+  return self.gradInput:add(layer.updateOutput(correction, input))
+end
+
+local function accumulate_together(usual, self, input, gradOutput, scale)
+  local fixed = fixed_of[self]
+  if not fixed then return usual(self, input, gradOutput, scale) end
+  fixed.gradWeight, fixed.gradBias = self.gradWeight, self.gradBias
+  if self.gradWeight or self.gradBias then
+    layer.accGradParameters(fixed, input, gradOutput, scale)
+  end
+end
+
+couple("nn.BatchNormalization", function(module)
+  return module.train ~= false
+end, {
+  updateOutput = normalize_together,
+  updateGradInput = differentiate_together,
+  accGradParameters = accumulate_together,
+})
+
+---@param coupling rekindle.Coupling
+---@param modules nn.Module[]
+---@return boolean
+local function is_needed(coupling, modules)
+  for _, module in ipairs(modules) do
+    if torch.isTypeOf(module, coupling.class.__typename) and coupling.applies(module) then
+      return true
+    end
+  end
+  return false
+end
+
+---Runs `body`, in which every rank passes its part of one batch through the model.
+---@param model nn.Module
+---@param samples integer in this rank's part
+---@param shares_statistics boolean false to let batch normalisation see that part alone
+---@param body fun(): any
+---@return any result of `body`
+function whole_batch.during(model, samples, shares_statistics, body)
+  if world.size == 1 then return body() end
+  local modules = model:listModules()
+  presence = math.min(samples, 1)
+  -- Those methods do not call the usual ones, so they would hide a script's patch of the class.
+  local keeps_apart = not shares_statistics
+    or overrides.any(BatchNormalization, overrides.PASSES, BatchNormalization)
+  for _, coupling in ipairs(couplings) do
+    local class, inner = coupling.class, body
+    if not (class == BatchNormalization and keeps_apart) and is_needed(coupling, modules) then
+      for key in pairs(coupling.methods) do
+        coupling.usual[key] = class[key]
+      end
+      body = function()
+        return substitute(class, coupling.methods, inner)
+      end
+    end
+  end
+  return body()
+end
+
+return whole_batch
