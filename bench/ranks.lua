@@ -27,6 +27,7 @@ trainer.fit({
   batchSize = rows,
   method = optim.sgd,
   config = { learningRate = 1e-3, momentum = 0.9 },
+  syncBatchNorm = false,
   quiet = true,
   onStep = function(at)
     if at.step == WARM_UP_STEPS then timer:reset() end

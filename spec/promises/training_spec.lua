@@ -15,31 +15,33 @@ describe("the saved sample", function()
     folder = scratch
   end)
 
-  it("checkpoint_1.t7 resumes its run after step 4", function()
-    local function options(place)
-      local model = nn.Sequential():add(nn.Linear(1, 2)):add(nn.BatchNormalization(2))
-      model:add(nn.Dropout(0.25)):add(nn.Sum(2)):getParameters():range(1, 8):div(8)
-      torch.manualSeed(1)
-      return {
-        model = model,
-        criterion = nn.MSECriterion(),
-        train = data.tensors(torch.range(1, 12):view(12, 1), torch.range(1, 12):sqrt()),
-        batchSize = 4,
-        epochs = 3,
-        patience = 3,
-        folder = place,
-        quiet = true,
-      }
-    end
-    files.write(folder .. "/checkpoint.t7", files.read(SAMPLES .. "checkpoint_1.t7"))
-    local resumed, first_step = options(folder), nil
-    resumed.onStep = function(at)
-      first_step = first_step or at.step
-    end
-    local outcome = training.outcome(resumed)
-    assert.equal(5, first_step)
-    assert.near(0, training.gap(training.outcome(options()), outcome), 1e-9)
-  end)
+  for _, name in ipairs({ "checkpoint_1.t7", "checkpoint_2.t7" }) do
+    it(name .. " resumes its run after step 4", function()
+      local function options(place)
+        local model = nn.Sequential():add(nn.Linear(1, 2)):add(nn.BatchNormalization(2))
+        model:add(nn.Dropout(0.25)):add(nn.Sum(2)):getParameters():range(1, 8):div(8)
+        torch.manualSeed(1)
+        return {
+          model = model,
+          criterion = nn.MSECriterion(),
+          train = data.tensors(torch.range(1, 12):view(12, 1), torch.range(1, 12):sqrt()),
+          batchSize = 4,
+          epochs = 3,
+          patience = 3,
+          folder = place,
+          quiet = true,
+        }
+      end
+      files.write(folder .. "/checkpoint.t7", files.read(SAMPLES .. name))
+      local resumed, first_step = options(folder), nil
+      resumed.onStep = function(at)
+        first_step = first_step or at.step
+      end
+      local outcome = training.outcome(resumed)
+      assert.equal(5, first_step)
+      assert.near(0, training.gap(training.outcome(options()), outcome), 1e-9)
+    end)
+  end
 
   for name, case in pairs(torch.load(SAMPLES .. "optim.t7", { safe = true })) do
     it("optim.t7 has a state from which " .. name .. " takes the step that it took", function()

@@ -63,13 +63,15 @@ describe("a trainer's checkpoint", function()
   it("keeps the state of any method, and the caller's own", function()
     local function remembering(objective, x, config)
       config.calls = (config.calls or 0) + 1
-      x:add(-0.1 / config.calls, select(2, objective(x)))
+      config.rate = config.rate * 0.9
+      x:add(-config.rate / config.calls, select(2, objective(x)))
     end
     for _, method in ipairs({ optim.rprop, optim.lbfgs, remembering }) do
       local function options(epochs, place, extra)
         local changes = { method = method, epochs = epochs, folder = place, extra = extra }
         local result = training.options(changes, true)
         result.schedule, result.config = nil, method == optim.lbfgs and { maxIter = 2 } or {}
+        if method == remembering then result.config.rate = 0.1 end
         return result
       end
       os.remove(path)
@@ -158,7 +160,7 @@ describe("a trainer's checkpoint", function()
       local scale
       local function middle()
         scale = nn.MulConstant(1)
-        return nn.Sequential():add(scale):add(nn.View(1, -1, 2)):add(nn.LSTM(2, 2):remember())
+        return nn.Sequential():add(scale):add(nn.View(1, -1, 2)):add(nn.SeqLSTM(2, 2):remember())
       end
       local function on_step(at)
         if at.step == last_step then error("interrupted") end

@@ -49,6 +49,24 @@ describe("trainer.fit", function()
     assert.near(0, fitted({ method = optim.cmaes, config = config }), 1e-6)
   end)
 
+  it("leaves a frozen weight alone, whatever the method", function()
+    local function decaying(objective, x)
+      x:mul(0.9):add(-0.1, select(2, objective(x)))
+    end
+    for method, config in pairs({
+      [optim.adamw] = {},
+      [optim.sgd] = { weightDecay = 1 },
+      [decaying] = {},
+    }) do
+      local frozen, free = nn.Mul(), nn.Mul()
+      local before = { frozen.weight[1], free.weight[1] }
+      local model = nn.Sequential():add(nn.LearningRateFactor(frozen, 0)):add(free)
+      trainer.fit(line({ model = model, method = method, config = config, epochs = 2 }))
+      assert.equal(before[1], frozen.weight[1])
+      assert.not_equal(before[2], free.weight[1])
+    end
+  end)
+
   it("learns to classify, and measures what trainer.evaluate does", function()
     local options = training.options({ epochs = 8, workers = 1 })
     local last = trainer.fit(options)[8]

@@ -2,6 +2,7 @@
 local check = require("nn.check")
 local common = require("nn.criteria.common")
 local define = require("nn.define")
+local graph_native = require("graph.native")
 local sorted_keys = require("torch.support.sorted_keys")
 local torch = require("torch")
 local utils = require("nn.utils")
@@ -163,6 +164,19 @@ function ModuleCriterion:__init(criterion, inputModule, targetModule, castTarget
   self.inputModule, self.targetModule = inputModule, targetModule
 end
 
+---For each ModuleCriterion, what `stamp_of` gave after its modules last ran.
+---@type table<table, string?>
+local stamps = setmetatable({}, { __mode = "k" })
+
+---Text that changes when a tensor is written, or another takes its place.
+---@param input any
+---@param target any
+---@return string
+local function stamp_of(input, target)
+  local place, version = graph_native.stamp({ input, target })
+  return ("%a %a %s"):format(place, version, type(target) == "number" and target)
+end
+
 ---Runs the modules.
 ---@param self nn.ModuleCriterion
 ---@param input any
@@ -172,6 +186,7 @@ end
 local function transform(self, input, target)
   self.input = self.inputModule and self.inputModule:forward(input)
   self.target = self.targetModule and self.targetModule:forward(target)
+  stamps[self] = stamp_of(input, target)
   return self.input or input, self.target or target
 end
 
@@ -191,8 +206,9 @@ end
 ---@return any
 local function propagate(self, input, target, method, ...)
   local inner = self.criterion
-  if self.inputModule and not self.input or self.targetModule and not self.target then
-    check.fail(self, "backward needs a forward pass first")
+  local has_modules = self.inputModule or self.targetModule
+  if has_modules and stamps[self] ~= stamp_of(input, target) then
+    inner:forward(transform(self, input, target))
   end
   local gradient = inner[method](inner, self.input or input, self.target or target, ...)
   self.gradInput = self.inputModule and self.inputModule:backward(input, gradient) or gradient
@@ -225,7 +241,7 @@ end
 ---@return nn.ModuleCriterion self
 function ModuleCriterion:type(type, tensorCache)
   local spared = not self.castTarget and self.targetModule
-  self.input, self.target = nil, nil
+  self.input, self.target, stamps[self] = nil, nil, nil
   if spared then self.targetModule = nil end
   local converted, problem = pcall(Criterion.type, self, type, tensorCache)
   self.targetModule = spared or self.targetModule

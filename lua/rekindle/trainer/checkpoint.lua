@@ -13,17 +13,10 @@ local world = require("rekindle.distributed.world")
 local checkpoint = {}
 
 local FORMAT, VERSION = "rekindle.checkpoint", 2
+-- stylua: ignore
 local PARTS = {
-  "setup",
-  "position",
-  "model",
-  "state",
-  "config",
-  "random",
-  "history",
-  "extra",
-  "structure",
-  "memories",
+  "setup", "structure", "position", "model", "memories", "state", "config", "given", "random",
+  "history", "extra",
 }
 
 ---What a recurrent or attention layer that remembers carries from one batch to the next.
@@ -71,9 +64,12 @@ function checkpoint.save(run, path)
   local all_memories = collectives.gather(memories_of(parts))
   if world.rank ~= 1 then return end
   structure.update(run.structure, parts)
-  local added = {}
+  local changed, given = {}, {} -- the settings that the method wrote, and what they were
   for key, value in pairs(run.config) do
-    if run.settings.config[key] == nil then added[key] = value end
+    local is_scheduled = key == "learningRate" and run.settings.schedule
+    if not (is_scheduled or rawequal(value, run.settings.config[key])) then
+      changed[key], given[key] = value, run.settings.config[key]
+    end
   end
   local contents = {
     format = FORMAT,
@@ -84,7 +80,8 @@ function checkpoint.save(run, path)
     model = run.model:stateDict(),
     best = run.best,
     state = run.state,
-    config = added,
+    config = changed,
+    given = given,
     random = all_streams,
     memories = all_memories,
     history = run.history,
@@ -110,7 +107,7 @@ local function upgrade(saved, run)
   local position = saved.position
   position.earlier = { loss = position.loss, samples = position.samples }
   position.loss, position.samples = {}, 0
-  saved.structure, saved.memories = run.structure, {}
+  saved.structure, saved.memories, saved.given = run.structure, {}, {}
 end
 
 ---@param run rekindle.Run
@@ -159,7 +156,7 @@ function checkpoint.restore(run, path)
     end
   end
   for key, value in pairs(saved.config) do
-    if run.config[key] == nil then run.config[key] = value end
+    if run.config[key] == saved.given[key] then run.config[key] = value end
   end
   for key, value in pairs(run.settings.extra and saved.extra or {}) do
     run.settings.extra[key] = value

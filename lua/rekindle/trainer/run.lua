@@ -3,6 +3,7 @@ local Parallel = require("rekindle.distributed.parallel")
 local checkpoint = require("rekindle.trainer.checkpoint")
 local collectives = require("rekindle.distributed.collectives")
 local evaluation = require("rekindle.trainer.evaluation")
+local method = require("optim.method")
 local optim = require("optim")
 local options = require("rekindle.options")
 local paths = require("paths")
@@ -36,6 +37,7 @@ local xlua = require("xlua")
 ---@field parallel rekindle.Parallel
 ---@field weights torch.Tensor
 ---@field gradients torch.Tensor
+---@field method optim.Method
 ---@field config table
 ---@field state table
 ---@field setup table<string, any> what a checkpoint must have in common with the run
@@ -61,11 +63,11 @@ local STEPS_PER_LOOK = 16
 ---epoch constant, they are written once the new epochs are this share of all, or when it is time.
 local SHARE_OF_NEW_EPOCHS = 1 / 32
 
----@param method function
+---@param optimiser function
 ---@return string
-local function name_of(method)
+local function name_of(optimiser)
   for name, known in pairs(optim) do
-    if known == method then return name end
+    if known == optimiser then return name end
   end
   return "custom"
 end
@@ -98,6 +100,7 @@ function Run.new(settings)
     parallel = parallel,
     weights = weights,
     gradients = parallel.gradients,
+    method = method.respecting_rates(settings.method),
     config = tablex.copy(settings.config),
     state = {},
     setup = setup,

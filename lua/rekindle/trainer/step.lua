@@ -66,7 +66,7 @@ function step.take(run, input, target, count)
     return loss, gradients
   end
 
-  local result = run.settings.method(objective, weights, run.config, run.state)
+  local result = run.method(objective, weights, run.config, run.state)
   if torch.isTensor(result) and result ~= weights then weights:copy(result) end
   return first_loss or options.fail("trainer", "the method never called its objective")
 end

@@ -1,6 +1,7 @@
 ---What a model and its criterion are made of, as plain data for a checkpoint: the class of each
 ---module, its settings and the wiring, each under a path such as `model.2.negval`.
 local describe = require("nn.describe")
+local overrides = require("nn.overrides")
 local sorted_keys = require("torch.support.sorted_keys")
 local state = require("nn.state")
 local torch = require("torch")
@@ -10,8 +11,8 @@ local structure = {}
 ---@class rekindle.Structure
 ---@field facts table<string, string|number|boolean>
 ---@field objects table<string, table> each module and criterion
----@field arguments table<string, { [1]: table, [2]: string }> the owner and field of each fact that
----is named like an argument of the owner's constructor
+---@field homes table<string, { [1]: any, [2]: any }> the owner and key of each number that a resumed
+---run may set
 
 local MOST_LEVELS = 8
 
@@ -75,23 +76,53 @@ local function is_part(value)
   return torch.isTypeOf(value, "nn.Module") or torch.isTypeOf(value, "nn.Criterion")
 end
 
+local USUAL_TENSORS = {
+  output = true,
+  gradInput = true,
+  weight = true,
+  bias = true,
+  gradWeight = true,
+  gradBias = true,
+}
+
+---Whether a script's module keeps tensors or tables that no checkpoint holds. Its numbers may then
+---describe those, as the size of a cache does, and must not be restored without them.
+---@param object table
+---@return boolean
+local function has_scratch(object)
+  if overrides.is_built_in(object.updateOutput) then return false end
+  for field, value in pairs(object) do
+    local is_buffer = field == "_buffers" or object._buffers and object._buffers[field]
+    local holds_data = type(value) == "table" or type(value) == "userdata"
+    if holds_data and not (USUAL_TENSORS[field] or is_buffer) then return true end
+  end
+  return false
+end
+
 ---@param found rekindle.Structure
 ---@param object table
 ---@param path string
 local function note_settings(found, object, path)
-  local arguments = arguments_of(object)
+  local arguments, is_plain = arguments_of(object), not has_scratch(object)
+  local function note(owner, key, place, may_set)
+    local value = owner[key]
+    local is_number = type(value) == "number" and value == value
+    found.facts[place] = is_number and value or text_of(value, 1)
+    if is_number and may_set then found.homes[place] = { owner, key } end
+  end
   for field in pairs(arguments) do
     if object[field] == nil and not PASSING[field] then
       found.facts[path .. "." .. field] = "nil"
     end
   end
-  for field, value in pairs(object) do
+  for field in pairs(object) do
     local is_rate = field == "factor" and torch.isTypeOf(object, "nn.LearningRateFactor")
     if type(field) == "string" and field:find("^%a") and not (PASSING[field] or is_rate) then
-      local place, is_exact = path .. "." .. field, type(value) == "number" and value == value
-      found.facts[place] = is_exact and value or text_of(value, 1)
-      if is_exact and arguments[field] then found.arguments[place] = { object, field } end
+      note(object, field, path .. "." .. field, is_plain or arguments[field])
     end
+  end
+  for i = 1, object.criterions and object.weights and #object.criterions or 0 do
+    note(object.weights, i, path .. ".weights." .. i, true)
   end
   if object.forwardnodes then
     found.facts[path .. ".wiring"] = text_of(sources_of(object.forwardnodes), 1)
@@ -102,7 +133,7 @@ end
 ---@param criterion nn.Criterion
 ---@return rekindle.Structure
 function structure.of(model, criterion)
-  local found, paths = { facts = {}, objects = {}, arguments = {} }, {}
+  local found, paths = { facts = {}, objects = {}, homes = {} }, {}
   local function visit(object, path)
     while state.is_wrapper(object) do
       object = object.modules[1]
@@ -133,8 +164,8 @@ end
 ---How a run began, and what it has changed since.
 ---@class rekindle.SavedStructure
 ---@field start table<string, string|number|boolean> the facts before the first step
----@field changed table<string, string|number|boolean> the present value of those that training
----changes, such as a counter or an annealed setting; false for one that is gone
+---@field changed table<string, number|false> the present value of those that training
+---changes, such as a counter or an annealed setting; false for one that cannot be restored
 
 ---Notes which facts have changed.
 ---@param saved rekindle.SavedStructure
@@ -142,7 +173,7 @@ end
 function structure.update(saved, now)
   for place, fact in pairs(saved.start) do
     if now.facts[place] ~= fact or saved.changed[place] ~= nil then
-      saved.changed[place] = now.facts[place] or false
+      saved.changed[place] = now.homes[place] and now.facts[place] --[[@as number]] or false
     end
   end
 end
@@ -161,15 +192,13 @@ function structure.difference(saved, now)
   end
 end
 
----Repeats the changes that the saved run made to constructors' settings, such as a dropout rate.
+---Repeats the changes that the saved run made to numbers, such as a dropout rate.
 ---@param saved rekindle.SavedStructure
 ---@param now rekindle.Structure
 function structure.catch_up(saved, now)
   for place, value in pairs(saved.changed) do
-    local argument = now.arguments[place]
-    if argument and type(value) == "number" and now.facts[place] == saved.start[place] then
-      argument[1][argument[2]] = value
-    end
+    local home = now.homes[place]
+    if home and value and now.facts[place] == saved.start[place] then home[1][home[2]] = value end
   end
 end
 

@@ -97,7 +97,7 @@ describe("nn.ParallelCriterion", function()
   it("takes criteria by name", function()
     local criterion = nn.ParallelCriterion({ a = nn.MSECriterion() }):add(nn.AbsCriterion(), 2, "b")
     local input, target = { a = T({ 3 }), b = T({ 5 }), c = T({ 1 }) }, { a = 0, b = 1 }
-    local loss, gradient = criterion(input, target)
+    local loss, gradient = criterion:forward(input, target), criterion:backward(input, target)
     assert.same({ 9 + 2 * 4, 6, 2, 0 }, { loss, gradient.a[1], gradient.b[1], gradient.c[1] })
     refuses('a table with "b" as the input', criterion, { a = T({ 3 }) }, target)
   end)

@@ -120,6 +120,12 @@ describe("nn.ClassSimplexCriterion", function()
 end)
 
 describe("nn.ModuleCriterion", function()
+  it("takes the gradient at the input given, whatever came before", function()
+    local criterion = nn.ModuleCriterion(nn.MSECriterion(), nn.Square(), nn.Abs())
+    criterion:forward(T({ 5 }), T({ 7 }))
+    assert.equal(2 * (4 - 1) * 4, criterion:backward(T({ 2 }), T({ -1 }))[1])
+  end)
+
   it("leaves the target's module unconverted without castTarget", function()
     local criterion = nn.ModuleCriterion(nn.MSECriterion(), nn.Tanh(), nn.Tanh(), false):float()
     assert.equal("torch.FloatTensor", torch.type(criterion.inputModule.output))
