@@ -92,6 +92,8 @@ describe("a trainer's checkpoint", function()
       fit,
       { model = nn.Linear(4, 3) }
     )
+    local weighted = nn.CrossEntropyCriterion(torch.Tensor({ 1, 2, 3 }))
+    files.refuses("criterion.nll.weights is nil", fit, { criterion = weighted })
     assert.equal(bytes, files.read(path))
     files.write(path, bytes:sub(1, 999))
     files.refuses("cannot resume from " .. path, fit, {})

@@ -126,6 +126,18 @@ describe("rekindle.distributed on two ranks #mpi", function()
     end
   end)
 
+  it("keeps an embedding with a maxNorm alike in a loop of one's own", function()
+    local first, second = results([[
+      local words = torch.Tensor({ distributed.init() })
+      local model = nn.LookupTable(3, 1, 0, 1)
+      model.weight:fill(5)
+      local parallel = distributed.parallel(model)
+      parallel:backward(words, model:forward(words))
+      keep(parallel.weights:totable())]])
+    assert.same(first, second)
+    assert.near(0, training.gap({ 1, 1, 5 }, first), 1e-6)
+  end)
+
   it("sends buckets during backward, but only after the last write to them", function()
     local outcome = results([[
       local rank = distributed.init()

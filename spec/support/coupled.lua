@@ -3,6 +3,7 @@
 local data = require("rekindle.data")
 local nn = require("nn")
 local optim = require("optim")
+local tablex = require("pl.tablex")
 local torch = require("torch")
 local training = require("spec.support.training")
 
@@ -68,16 +69,14 @@ end
 -- The outcome of each run, by its name.
 function coupled.outcomes(batch_size)
   local outcomes = {}
-  for name, make in pairs(RUNS) do
+  for name, make in tablex.sort(RUNS) do -- in the same order on every rank
     for _, samples in ipairs({ 17, 19 }) do
       local options = training.options({ batchSize = batch_size, epochs = 2 }, true)
       local model, criterion, changes = make()
       options.model, options.criterion = model, criterion or options.criterion
       options.train, options.method = training.points(samples), optim.sgd
       options.config = { learningRate = 0.5 }
-      for key, value in pairs(changes or {}) do
-        options[key] = value
-      end
+      tablex.update(options, changes or {})
       outcomes[name .. " of " .. samples] = training.outcome(options)
     end
   end

@@ -104,7 +104,7 @@ function Parallel:__init(criteria, repeatTarget)
   Criterion.__init(self)
   if type(criteria) ~= "table" then
     check.that(self, not (criteria and repeatTarget), "a table of criteria", criteria)
-    criteria, repeatTarget = {}, repeatTarget or criteria
+    criteria, repeatTarget = {}, repeatTarget or criteria --[[@as boolean?]]
   end
   check.that(self, torch.type(criteria) == "table", "a table of criteria", criteria)
   self.criterions, self.weights, self.gradInput, self.repeatTarget = {}, {}, {}, repeatTarget

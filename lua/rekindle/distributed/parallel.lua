@@ -106,24 +106,23 @@ function Parallel:shareBuffers()
   end
 end
 
----The model's `backward`, after which every rank holds the sum of each one's gradients times its
----`share`. That is their mean by default.
+---@param self rekindle.Parallel
 ---@param input nn.Value
 ---@param gradOutput nn.Value
----@param share? number
----@return nn.Value gradInput this rank's own
-function Parallel:backward(input, gradOutput, share)
+---@param share number
+---@return nn.Value gradInput
+local function backward_and_sum(self, input, gradOutput, share)
   local model, buckets, sent = self.model, self.buckets, 0
   if world.size == 1 then
     local gradInput = model:backward(input, gradOutput)
-    if share and share ~= 1 then self.gradients:mul(share) end
+    if share ~= 1 then self.gradients:mul(share) end
     return gradInput
   end
   local writes = table.move(self.writes, 1, #buckets, 1, {})
 
   local function send_next()
     sent = sent + 1
-    if share ~= 1 then buckets[sent]:mul(share or (1 / world.size)) end
+    if share ~= 1 then buckets[sent]:mul(share) end
     collectives.start_sum(buckets[sent])
   end
 
@@ -142,6 +141,18 @@ function Parallel:backward(input, gradOutput, share)
     send_next()
   end
   collectives.finish()
+  return gradInput
+end
+
+---The model's `backward`, after which every rank holds the sum of each one's gradients times its
+---`share`. That is their mean by default.
+---@param input nn.Value
+---@param gradOutput nn.Value
+---@param share? number
+---@return nn.Value gradInput this rank's own
+function Parallel:backward(input, gradOutput, share)
+  local gradInput = backward_and_sum(self, input, gradOutput, share or (1 / world.size))
+  if world.size > 1 then whole_batch.limit_rows(self.model) end
   return gradInput
 end
 
@@ -171,7 +182,7 @@ function Parallel:computeGradients(criterion, input, target, count)
     local gradient = criterion:_scaledBackward(output, target, function()
       return table.remove(factors, 1)
     end)
-    self:backward(input, gradient, math.min(count, 1))
+    backward_and_sum(self, input, gradient, math.min(count, 1))
   end)
   return loss, whole
 end

@@ -121,6 +121,19 @@ end, {
   end,
 })
 
+---After a forward pass that ran on each rank alone, applies `maxNorm` to the rows that other ranks
+---have scaled down, which are those that are longer here than on average.
+---@param model nn.Module
+function whole_batch.limit_rows(model)
+  for _, module in ipairs(model:listModules()) do
+    if module.maxNorm and torch.isTypeOf(module, "nn.LookupTable") then
+      local norms = module.weight:norm(module.normType or 2, 2):double():view(-1)
+      local means = collectives.sum_in_step(norms:clone()):div(world.size)
+      module:renorm(norms:gt(means:mul(1 + 1e-12)):nonzero())
+    end
+  end
+end
+
 -- Batch normalisation. Given the whole batch's statistics, it is the layer's evaluation mode, plus
 -- a term of the gradient for their dependence on the input.
 

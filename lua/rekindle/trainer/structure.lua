@@ -11,8 +11,8 @@ local structure = {}
 ---@class rekindle.Structure
 ---@field facts table<string, string|number|boolean>
 ---@field objects table<string, table> each module and criterion
----@field homes table<string, { [1]: any, [2]: any }> the owner and key of each number that a resumed
----run may set
+---@field homes table<string, { [1]: any, [2]: any }> the owner and key of each number that a
+---resumed run may set
 
 local MOST_LEVELS = 8
 
@@ -123,6 +123,11 @@ local function note_settings(found, object, path)
   end
   for i = 1, object.criterions and object.weights and #object.criterions or 0 do
     note(object.weights, i, path .. ".weights." .. i, true)
+  end
+  local weights = torch.isTensor(object.weights) and object.weights:double()
+  if weights and weights:dim() == 1 and torch.isTypeOf(object, "nn.Criterion") then
+    local checksum = weights:dot(torch.DoubleTensor():range(1, weights:size(1)))
+    found.facts[path .. ".weights"] = ("a vector with the checksum %.6g"):format(checksum)
   end
   if object.forwardnodes then
     found.facts[path .. ".wiring"] = text_of(sources_of(object.forwardnodes), 1)
