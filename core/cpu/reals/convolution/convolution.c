@@ -22,19 +22,6 @@ static problem state(const rk_task *task, const rk_tensor *x, const rk_tensor *w
     };
 }
 
-/* With steps of 1, the input's gradient is the convolution of dy with the mirrored weight. */
-static problem reversed(const problem *p) {
-    problem back = *p;
-    back.inputs = p->outputs, back.outputs = p->inputs;
-    back.in_count = p->out_count, back.out_count = p->in_count;
-    back.x = p->y, back.y = p->x;
-    for (int d = 0; d < RK_WINDOW_DIMS; d++) {
-        back.in[d] = p->out[d], back.out[d] = p->in[d];
-        back.window.pad[d] = (p->window.size[d] - 1) * p->window.dilation[d] - p->window.pad[d];
-    }
-    return back;
-}
-
 static bool is_depthwise(const problem *p) {
     return p->groups > 1 && p->inputs == 1 && p->outputs == 1;
 }

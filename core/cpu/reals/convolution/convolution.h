@@ -31,6 +31,19 @@ RK_INLINE bool has_unit_steps(const problem *p) {
     return p->window.step[DEPTH] == 1 && p->window.step[HEIGHT] == 1 && p->window.step[WIDTH] == 1;
 }
 
+/* With steps of 1, the input's gradient is the convolution of dy with the mirrored weight. */
+RK_INLINE problem reversed(const problem *p) {
+    problem back = *p;
+    back.inputs = p->outputs, back.outputs = p->inputs;
+    back.in_count = p->out_count, back.out_count = p->in_count;
+    back.x = p->y, back.y = p->x;
+    for (int d = 0; d < RK_WINDOW_DIMS; d++) {
+        back.in[d] = p->out[d], back.out[d] = p->in[d];
+        back.window.pad[d] = (p->window.size[d] - 1) * p->window.dilation[d] - p->window.pad[d];
+    }
+    return back;
+}
+
 /* The size of the fewest equal parts of `count` that are at most `most`, but at least 1. */
 RK_INLINE int64_t even_part(int64_t count, int64_t most) {
     return rk_ceil_div(count, rk_ceil_div(count, rk_max(1, most)));
@@ -101,7 +114,8 @@ rk_status depthwise_grad_input(const problem *p) RK_PER_VARIANT(depthwise_grad_i
 rk_status depthwise_grad_weight(const problem *p, element scale)
     RK_PER_VARIANT(depthwise_grad_weight);
 
-/* By Winograd's method, for a problem whose cost is finite. */
+/* By Winograd's method, for a problem whose cost is finite. Each turns to unfolding if the values
+ * do not suit the method; see recompute.h. */
 double winograd_cost(const problem *p) RK_PER_VARIANT(winograd_cost);
 rk_status winograd_forward(const problem *p, bool mirrored) RK_PER_VARIANT(winograd_forward);
 rk_status winograd_grad_weight(const problem *p, element scale)

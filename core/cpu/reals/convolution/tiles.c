@@ -85,18 +85,45 @@ RK_INLINE bool restores(transform kind) {
     return kind == INTERPOLATE_TRANSPOSED || kind == EVALUATE_TRANSPOSED;
 }
 
+/* A tile at the image's edge is tested whole, though recompute_tile leaves out what lies beyond. */
+RK_INLINE void check_tile(const tiled *t, int side, restored_tile tile, vector bound) {
+    wholes trusted = ~(wholes){0};
+    UNROLLED for (int i = 0; i < side * side; i++) {
+        trusted &= is_trusted(tile.pixels[i / side * tile.pitch + i % side], bound);
+    }
+    if (!in_all_lanes(trusted)) recompute_tile(t->recomputer, &tile, bound);
+}
+
 /* Transforms the tiles of one image and one vector of channels. */
 RK_INLINE void transform_canvas(transform kind, int side, vector *first, transformed points,
-                                const tiled *t, int64_t pitch) {
-    const int64_t rows = t->b->size[HEIGHT], columns = t->b->size[WIDTH];
+                                const tiled *t, const overlap *o, int64_t image, int64_t channel) {
+    const int64_t rows = t->b->size[HEIGHT], columns = t->b->size[WIDTH], pitch = o->pitch;
+    vector worst = {0};
     for (int64_t h = 0; h < rows; h++)
         for (int64_t w = 0; w < columns; w++, first += points.tile) {
             const square_view pixels = {t->canvas + (h * pitch + w) * side, pitch, 1};
             const square_view values = {first, SIDE * points.point, points.point};
-            if (restores(kind))
-                transform_square(kind, side, pixels, values);
-            else
+            if (!restores(kind)) {
                 transform_square(kind, side, values, pixels);
+                continue;
+            }
+            const vector bound =
+                error_bound(t->recomputer, transform_square(kind, side, pixels, values));
+            const int64_t top = (t->b->first[HEIGHT] + h) * side,
+                          left = (t->b->first[WIDTH] + w) * side;
+            if (kind == EVALUATE_TRANSPOSED)
+                check_tile(
+                    t, side,
+                    (restored_tile){pixels.first, pitch, image, t->group, channel, top, left},
+                    bound);
+            worst = choose(bound <= worst, worst, bound + worst * 0); /* a NaN stays */
+        }
+    /* The squares of dx overlap, so its pixels are known only once all have been added. */
+    for (int64_t top = 0; kind == INTERPOLATE_TRANSPOSED && top < t->p->in[HEIGHT]; top += side)
+        for (int64_t left = 0; left < t->p->in[WIDTH]; left += side) {
+            vector *pixels = t->canvas + o->here + top * pitch + left;
+            check_tile(t, side, (restored_tile){pixels, pitch, image, t->group, channel, top, left},
+                       worst);
         }
 }
 
@@ -118,9 +145,9 @@ RK_INLINE void transform_box(transform kind, transformed points, const tiled *t)
             if (!restores(kind)) paint(t->canvas, o, image, left);
             if (kind == INTERPOLATE_TRANSPOSED) memset(t->canvas, 0, canvas_bytes);
             if (tile_side(p) == 4)
-                transform_canvas(kind, 4, first, points, t, o.pitch);
+                transform_canvas(kind, 4, first, points, t, &o, t->b->image + n, channel);
             else
-                transform_canvas(kind, 2, first, points, t, o.pitch);
+                transform_canvas(kind, 2, first, points, t, &o, t->b->image + n, channel);
             if (!restores(kind)) continue;
             copy_out(t->canvas, o, image, left,
                      p->bias ? load_first(p->bias + t->group * p->outputs + channel, left)
@@ -144,22 +171,35 @@ void restore_inputs(transformed from, const tiled *t) {
     transform_box(INTERPOLATE_TRANSPOSED, from, t);
 }
 
-void fetch_pixels(const tiled *t, bool of_x, int point) {
+prefetcher plan_prefetch(const tiled *t, bool of_x) {
     const problem *p = t->p;
     const int64_t *size = of_x ? p->in : p->out;
-    if (t->b->size[WIDTH] * tile_side(p) < p->out[WIDTH]) return;
     const int64_t top = t->b->first[HEIGHT] * tile_side(p) - (of_x ? p->window.pad[HEIGHT] : 0);
     const int64_t rows = t->b->size[HEIGHT] * tile_side(p) + (of_x ? SIDE - tile_side(p) : 0);
     const int64_t begin = rk_max(0, top) * size[WIDTH];
     const int64_t end = rk_min(size[HEIGHT], top + rows) * size[WIDTH];
+    if (t->b->size[WIDTH] * tile_side(p) < p->out[WIDTH] || end <= begin) return (prefetcher){0};
     const int64_t lines = rk_ceil_div(end - begin, LINE), all = t->b->images * t->channels * lines;
-    if (lines <= 0) return;
-    for (int64_t at = all * point / POINTS, last = all * (point + 1) / POINTS; at < last;) {
-        const int64_t plane = at / lines, image = t->b->image + plane / t->channels;
-        const int64_t channel = t->first + plane % t->channels;
-        const element *pixels =
-            of_x ? x_channel(p, image, t->group, channel) : y_channel(p, image, t->group, channel);
-        for (; at < rk_min(last, (plane + 1) * lines); at++)
-            __builtin_prefetch(pixels + begin + (at - plane * lines) * LINE, 0, 2);
+    const int64_t plane_size = size[HEIGHT] * size[WIDTH];
+    return (prefetcher){
+        .image = begin + (of_x ? x_channel(p, t->b->image, t->group, t->first)
+                               : y_channel(p, t->b->image, t->group, t->first)),
+        .image_size = p->groups * (of_x ? p->inputs : p->outputs) * plane_size,
+        .plane_size = plane_size,
+        .channels = t->channels,
+        .lines = lines,
+        .share = rk_ceil_div(all, POINTS),
+        .left = all,
+    };
+}
+
+void prefetch_share(prefetcher *f) {
+    for (int64_t due = rk_min(f->share, f->left); due > 0;) {
+        if (f->line == f->lines) f->line = 0, f->channel++;
+        if (f->channel == f->channels) f->channel = 0, f->image += f->image_size;
+        const element *first = f->image + f->channel * f->plane_size + f->line * LINE;
+        const int64_t count = rk_min(due, f->lines - f->line);
+        for (int64_t i = 0; i < count; i++) __builtin_prefetch(first + i * LINE, 0, 2);
+        f->line += count, f->left -= count, due -= count;
     }
 }

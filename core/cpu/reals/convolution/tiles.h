@@ -3,8 +3,7 @@
 #ifndef RK_CPU_REALS_CONVOLUTION_TILES_H
 #define RK_CPU_REALS_CONVOLUTION_TILES_H
 
-#include "cpu/reals/convolution/convolution.h"
-#include "cpu/reals/convolution/transforms.h"
+#include "cpu/reals/convolution/recompute.h"
 
 /* Strides count vectors. Columns past the last channel, up to a whole vector, are 0. */
 typedef struct transformed {
@@ -17,7 +16,8 @@ typedef struct tiled {
     const problem *p;
     const box *b;
     int64_t group, first, channels;
-    vector *canvas; /* room for canvas_size vectors */
+    vector *canvas;         /* room for canvas_size vectors */
+    recomputer *recomputer; /* for restoring */
 } tiled;
 
 /* How many outputs a tile has along each side. */
@@ -35,8 +35,17 @@ void transform_gradients(transformed to, const tiled *t) RK_PER_VARIANT(transfor
 void restore_outputs(transformed from, const tiled *t) RK_PER_VARIANT(restore_outputs);
 void restore_inputs(transformed from, const tiled *t) RK_PER_VARIANT(restore_inputs);
 
-/* Asks the cache for the share of the box's pixels in x, or else in y, that falls to one point.
- * Doing so between the products hides the time that memory takes. */
-void fetch_pixels(const tiled *t, bool of_x, int point) RK_PER_VARIANT(fetch_pixels);
+/* Asks the cache for a box's pixels, in one share for each point. Doing so between the products
+ * hides the time that memory takes. */
+typedef struct prefetcher {
+    const element *image; /* where the box begins, in the first channel of the present image */
+    int64_t image_size, plane_size, channels;
+    int64_t lines, share, left; /* cache lines: in a plane, for a point, and still to ask for */
+    int64_t channel, line;      /* the next to ask for */
+} prefetcher;
+
+/* For the pixels in x, or else in y. */
+prefetcher plan_prefetch(const tiled *t, bool of_x) RK_PER_VARIANT(plan_prefetch);
+void prefetch_share(prefetcher *f) RK_PER_VARIANT(prefetch_share);
 
 #endif

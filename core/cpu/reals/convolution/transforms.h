@@ -85,21 +85,29 @@ RK_INLINE void evaluate_transposed(vector *v, int terms) {
     }
 }
 
+RK_INLINE vector absolute(vector values) {
+    return (vector)((wholes)values & ~(wholes)repeated(-0.0F));
+}
+
 /* A square of vectors. */
 typedef struct square_view {
     vector *first;
     int64_t row, column;
 } square_view;
 
-RK_INLINE void transform_lines(transform kind, int terms, square_view to, square_view from,
-                               int lines, bool adds) {
+RK_INLINE vector transform_lines(transform kind, int terms, square_view to, square_view from,
+                                 int lines, bool adds) {
     const int read = kind == EVALUATE ? terms : SIDE;
     const int written = kind == EVALUATE_TRANSPOSED ? terms : SIDE;
-    for (int i = 0; i < lines; i++) {
+    vector magnitude = {0};
+    UNROLLED for (int i = 0; i < lines; i++) {
         vector line[SIDE];
         UNROLLED for (int j = 0; j < read; j++) {
             line[j] = from.first[i * from.row + j * from.column];
         }
+        vector sum = absolute(line[0]);
+        UNROLLED for (int j = 1; j < read; j++) sum += absolute(line[j]);
+        magnitude += sum;
         if (kind == INTERPOLATE) interpolate(line);
         if (kind == EVALUATE) evaluate_at_points(line, terms);
         if (kind == INTERPOLATE_TRANSPOSED) interpolate_transposed(line);
@@ -109,17 +117,19 @@ RK_INLINE void transform_lines(transform kind, int terms, square_view to, square
             *at = adds ? *at + line[j] : line[j];
         }
     }
+    return magnitude;
 }
 
 /* Along the rows, and then along the columns. B' adds to what is there, since its squares overlap.
- */
-RK_INLINE void transform_square(transform kind, int terms, square_view to, square_view from) {
+ * Returns the sum of the magnitudes of what it read, which costs nothing unless it is used. */
+RK_INLINE vector transform_square(transform kind, int terms, square_view to, square_view from) {
     vector half[POINTS];
-    transform_lines(kind, terms, (square_view){half, 1, SIDE}, from,
-                    kind == EVALUATE ? terms : SIDE, false);
+    const vector magnitude = transform_lines(kind, terms, (square_view){half, 1, SIDE}, from,
+                                             kind == EVALUATE ? terms : SIDE, false);
     transform_lines(kind, terms, (square_view){to.first, to.column, to.row},
                     (square_view){half, SIDE, 1}, kind == EVALUATE_TRANSPOSED ? terms : SIDE,
                     kind == INTERPOLATE_TRANSPOSED);
+    return magnitude;
 }
 
 #endif

@@ -10,7 +10,6 @@ enum {
     BOX_BYTES = 256 << 10, /* of V and M, so that they stay in the cache */
     FEWEST_TILES = 32,
     MOST_TILES = 96, /* in a box; with fewer, reading U takes too long */
-    SLICE = 128,     /* channels each way in the part of dU that a thread sums */
     PIECE = 64,      /* inputs in a piece of U that is used at once */
 };
 
@@ -28,8 +27,9 @@ typedef struct job {
     int64_t inputs, outputs; /* the most channels worked on at once */
     rk_workspace space;
     room v, m, u;
-    size_t canvas;
+    size_t canvas, row_masks;
     partial_sums sums;
+    recomputer *recomputer;
 } job;
 
 static int64_t tiles_along(const problem *p, int d) {
@@ -159,15 +159,19 @@ static void convolve_units(const void *context, int64_t begin, int64_t end) {
     const problem *p = work->p;
     const transformed v = own(work, work->v), m = own(work, work->m);
     vector *canvas = rk_workspace_own(&work->space, work->canvas);
-    for (int64_t unit = begin; unit < end; unit++) {
+    for (int64_t unit = begin; unit < end && !has_given_up(work->recomputer); unit++) {
         const int64_t group = unit / work->boxes.boxes;
         const box b = box_at(&work->boxes, unit % work->boxes.boxes);
         (work->backward ? transform_gradients
                         : transform_inputs)(v, &(tiled){p, &b, group, 0, work->inputs, canvas});
         const box next = box_at(&work->boxes, (unit + 1) % work->boxes.boxes);
+        prefetcher sources =
+            plan_prefetch(&(tiled){p, &next, group, 0, work->inputs}, !work->backward);
+        prefetcher results =
+            plan_prefetch(&(tiled){p, &b, group, 0, work->outputs}, work->backward);
         for (int point = 0; point < POINTS; point++) {
-            fetch_pixels(&(tiled){p, &next, group, 0, work->inputs}, !work->backward, point);
-            fetch_pixels(&(tiled){p, &b, group, 0, work->outputs}, work->backward, point);
+            prefetch_share(&sources);
+            prefetch_share(&results);
             for (int64_t k = 0; k < work->outputs; k += PANEL) {
                 const transformed u = weight_panel(work, group, k);
                 multiply(&(product){b.count, rk_min(PANEL, m.tile * LANES - k), work->inputs,
@@ -176,8 +180,8 @@ static void convolve_units(const void *context, int64_t begin, int64_t end) {
                                     at_point(m, point) + k, m.tile * LANES, 1, 0});
             }
         }
-        (work->backward ? restore_inputs
-                        : restore_outputs)(m, &(tiled){p, &b, group, 0, work->outputs, canvas});
+        (work->backward ? restore_inputs : restore_outputs)(
+            m, &(tiled){p, &b, group, 0, work->outputs, canvas, work->recomputer});
     }
 }
 
@@ -226,12 +230,15 @@ static void forward_panels(const void *context, int64_t begin, int64_t end) {
                                     .b = {at_point(u, point), PANEL, 1}, at_point(m, point), PANEL,
                                     1, input > 0});
         }
-        restore_outputs(m, &(tiled){work->p, b, 0, first, outputs, canvas});
+        restore_outputs(m, &(tiled){work->p, b, 0, first, outputs, canvas, work->recomputer});
     }
 }
 
-static rk_status forward_by_panels(const problem *p, bool mirrored, const grid *boxes) {
-    job work = {p, mirrored, .boxes = *boxes, p->inputs, p->outputs};
+static rk_status forward_by_panels(const job *planned) {
+    const problem *p = planned->p;
+    const grid *boxes = &planned->boxes;
+    job work = {p,         planned->mirrored, .boxes = *boxes,
+                p->inputs, p->outputs,        .recomputer = planned->recomputer};
     const int64_t tiles = boxes->whole.count;
     size_t *bytes = &work.space.own_bytes;
     work.v = add_room(&work.space.shared_bytes, tiles, p->inputs);
@@ -247,13 +254,16 @@ static rk_status forward_by_panels(const problem *p, bool mirrored, const grid *
 }
 
 rk_status winograd_forward(const problem *p, bool mirrored) {
+    recomputer r = new_recomputer(p, mirrored, p->inputs);
     job work;
     plan(&work, p, p->inputs, p->outputs);
-    if (p->groups == 1 && work.boxes.whole.count <= rk_min(FEWEST_TILES * 2, p->outputs / 4) &&
-        p->inputs * p->outputs > SLICE * SLICE && p->outputs >= PANEL * rk_thread_count())
-        return forward_by_panels(p, mirrored, &work.boxes);
     work.mirrored = mirrored;
-    return convolve_by_boxes(&work);
+    work.recomputer = &r;
+    const bool by_panels =
+        p->groups == 1 && work.boxes.whole.count <= rk_min(FEWEST_TILES * 2, p->outputs / 4) &&
+        p->inputs * p->outputs > SLICE * SLICE && p->outputs >= PANEL * rk_thread_count();
+    RK_TRY(by_panels ? forward_by_panels(&work) : convolve_by_boxes(&work));
+    return has_given_up(&r) ? unfolded_forward(p, mirrored) : RK_OK;
 }
 
 double winograd_grad_input_cost(const problem *p) {
@@ -263,29 +273,45 @@ double winograd_grad_input_cost(const problem *p) {
 }
 
 rk_status winograd_grad_input(const problem *p) {
+    const problem back = reversed(p);
+    recomputer r = new_recomputer(&back, true, back.inputs);
     job work;
     plan(&work, p, p->outputs, p->inputs);
     work.backward = true;
-    return convolve_by_boxes(&work);
+    work.recomputer = &r;
+    RK_TRY(convolve_by_boxes(&work));
+    return has_given_up(&r) ? unfolded_grad_input(p) : RK_OK;
 }
 
 /* Transforms this thread's dU back, into its place in a partial sum. */
-static void restore_weights(const job *work, element *sum, const tiled *x, const tiled *dy) {
+static void restore_weights(const job *work, int64_t part, const tiled *x, const tiled *dy) {
     const problem *p = work->p;
     const transformed u = own(work, work->u);
     vector taps[POINTS], values[POINTS];
     const square_view points = {values, SIDE, 1};
+    row_cache masks = {rk_workspace_own(&work->space, work->row_masks)};
+    const weight_part share = {&work->boxes, first_box(&work->boxes, part, work->sums.parts),
+                               first_box(&work->boxes, part + 1, work->sums.parts), x->group,
+                               &masks};
+    element *sum = partial_sum(&work->space, &work->sums, part);
     sum += (x->group * p->inputs + x->first) * p->taps * p->outputs + dy->first;
     for (int64_t c = 0; c < x->channels; c++)
         for (int64_t k = 0; k < dy->channels; k += LANES) {
             scale_points(points,
                          (square_view){u.data + c * u.tile + k / LANES, SIDE * u.point, u.point});
-            if (p->taps == 9)
-                transform_square(EVALUATE_TRANSPOSED, 3, (square_view){taps, 3, 1}, points);
-            else
-                transform_square(EVALUATE_TRANSPOSED, 5, (square_view){taps, 5, 1}, points);
-            for (int64_t i = 0; i < p->taps; i++)
+            const vector magnitude =
+                p->taps == 9
+                    ? transform_square(EVALUATE_TRANSPOSED, 3, (square_view){taps, 3, 1}, points)
+                    : transform_square(EVALUATE_TRANSPOSED, 5, (square_view){taps, 5, 1}, points);
+            const vector bound = error_bound(work->recomputer, magnitude);
+            for (int64_t i = 0; i < p->taps; i++) {
+                if (!in_all_lanes(is_trusted(taps[i], bound))) {
+                    const int64_t side = p->window.size[WIDTH];
+                    const weight_place at = {dy->first + k, x->first + c, i / side, i % side};
+                    recompute_weight(work->recomputer, &share, at, &taps[i], bound);
+                }
                 store_first(sum + (c * p->taps + i) * p->outputs + k, taps[i], dy->channels - k);
+            }
         }
 }
 
@@ -314,20 +340,23 @@ static void sum_unit(const job *work, int64_t unit) {
         transform_gradients(m, &dy);
         const int64_t tiles = b.count;
         b = box_at(&work->boxes, (i + 1) % work->boxes.boxes);
+        prefetcher next_x = plan_prefetch(&x, true), next_dy = plan_prefetch(&dy, false);
         for (int point = 0; point < POINTS; point++) {
-            fetch_pixels(&x, true, point);
-            fetch_pixels(&dy, false, point);
+            prefetch_share(&next_x);
+            prefetch_share(&next_dy);
             multiply(&(product){x.channels, whole_vectors(dy.channels), tiles,
                                 .a = {at_point(v, point), 1, v.tile * LANES},
                                 .b = {at_point(m, point), m.tile * LANES, 1}, at_point(u, point),
                                 u.tile * LANES, 1, i > first});
         }
     }
-    restore_weights(work, partial_sum(&work->space, &work->sums, part), &x, &dy);
+    restore_weights(work, part, &x, &dy);
 }
 
 static void sum_units(const void *context, int64_t begin, int64_t end) {
-    for (int64_t unit = begin; unit < end; unit++) sum_unit(context, unit);
+    const job *work = context;
+    for (int64_t unit = begin; unit < end && !has_given_up(work->recomputer); unit++)
+        sum_unit(work, unit);
 }
 
 rk_status winograd_grad_weight(const problem *p, element scale) {
@@ -335,11 +364,15 @@ rk_status winograd_grad_weight(const problem *p, element scale) {
     plan(&work, p, whole_vectors(even_part(p->inputs, SLICE)),
          whole_vectors(even_part(p->outputs, SLICE)));
     work.u = add_room(&work.space.own_bytes, work.inputs, work.outputs);
+    work.row_masks = rk_workspace_add(&work.space.own_bytes, p->batch, sizeof(uint64_t[2 * SLICE]));
     const int64_t units = p->groups * slice_pairs(&work);
     work.sums = plan_partial_sums(&work.space, p, units, work.boxes.boxes);
+    recomputer r = new_recomputer(p, false, work.boxes.whole.count);
+    work.recomputer = &r;
     RK_TRY(rk_workspace_reserve(&work.space));
     rk_balanced_for(work.sums.parts * units,
                     work.boxes.boxes / work.sums.parts * cost_of_box(&work), sum_units, &work);
+    if (has_given_up(&r)) return unfolded_grad_weight(p, scale);
     add_partial_sums(&work.space, &work.sums, p, scale);
     return RK_OK;
 }
