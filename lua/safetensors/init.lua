@@ -1,18 +1,22 @@
 ---safetensors: tensors by name, in the format that PyTorch, JAX and Hugging Face exchange.
 local read = require("safetensors.read")
 local replace = require("torch.file.replace")
+local shards = require("safetensors.shards")
 local torch = require("torch")
 local using = require("torch.file.using")
 local write = require("safetensors.write")
 
 local safetensors = {}
 
----Reads every tensor of a file. F16 and BF16 become FloatTensors. The file cannot run code.
+---Reads every tensor of a file, of an index of shards, or of a folder with either. F16 and BF16
+---become FloatTensors. The file cannot run code.
 ---@param path string
 ---@return table<string, torch.Tensor> tensors
 ---@return table<string, string> metadata
 function safetensors.load(path)
-  return using(torch.DiskFile(path, "r"), read)
+  return shards.load(path, function(file)
+    return using(torch.DiskFile(file, "r"), read)
+  end)
 end
 
 ---Writes tensors of any type and device. The file at `path` is replaced only once the new one is
