@@ -103,6 +103,10 @@ describe("data.csv", function()
     ["is '21,5' one number or two?"] = { "t\n21,5\n22,5\n" },
     ["line 2 may be a header or data"] = { "\nplace,2021,2022\nPeru,1,5\n", { ignore = 1 } },
     ["its last row is the sum of the others"] = { ("1,2\n"):rep(5) .. "5,10\n" },
+    ["line 3 may be a header or data"] = {
+      "Source,Bank,\n\nplace,1990,2005\nPeru,1,5\n",
+      { ignore = 1 },
+    },
     ["the header has 2 names for 3 columns"] = { "a,b\n1.5,2,3\n4,5,6\n" },
     ["line 3 has 2 cells, but the table has 3"] = { "a b c\n1 2 3\n4 5\n6 7 8\n", { missing = 0 } },
     ["list its line in header"] = { "a,b\nmm,mm\n1,2\n3,4\n5,6\n" },

@@ -49,7 +49,8 @@ end
 local function is_note(layout, row, follows_note)
   local first = row[1]
   if cells.plain(first) then return false end
-  local is_apart = follows_note or row.follows_blank
+  local is_double_spaced = layout.main[math.ceil(#layout.main / 2)].follows_blank
+  local is_apart = follows_note or row.follows_blank and not is_double_spaced
   if #row > 1 and #row >= layout.usual_length and not is_apart then
     return first:find("^[-=+]") ~= nil and header.is_rule(row)
   end
@@ -103,7 +104,7 @@ end
 ---@return rekindle.Row[] summaries the last rows, if they are labelled as no sample is
 function body.read(layout, keeps_empty, footer, take)
   local waiting, first, last, filled = {}, 1, 0, 0 -- a queue, and how many in it are not empty
-  local sample_labels, has_begun, in_notes = {}, false, false
+  local sample_labels, has_begun, in_notes = {}, layout.header ~= nil, false
   local function release()
     local row = waiting[first]
     waiting[first], first, filled = nil, first + 1, filled - (row[1] and 1 or 0)

@@ -7,24 +7,27 @@ local utils = require("pl.utils")
 
 local header = {}
 
----What is compared when no column has exactly the name that was asked for.
+local NAMED = 2 ^ 22 -- a merit above any count of names
+---Words that head a column of text, and that no sample has there.
+local TYPICAL_NAMES = tablex.makeset({ "label", "class", "target", "name", "id" })
+
+---A name without its case, or a comment mark before it.
 ---@param name string
 ---@return string
 local function loosely(name)
   return (text.clean(name):lower():gsub("^[#%%] ?(.)", "%1"))
 end
 
----The columns of that name: exactly, or else in any case.
+---The columns of that name, in any case.
 ---@param row rekindle.Row
 ---@param name string
 ---@return integer[]
 function header.columns_named(row, name)
-  local exact, loose, gist = {}, {}, loosely(name)
+  local columns, gist = {}, loosely(name)
   for column, cell in ipairs(row) do
-    if cell == name then exact[#exact + 1] = column end
-    if loosely(cell) == gist then loose[#loose + 1] = column end
+    if loosely(cell) == gist then columns[#columns + 1] = column end
   end
-  return #exact > 0 and exact or loose
+  return columns
 end
 
 ---A row as names. NumPy writes them as a comment, with whatever separator the user typed.
@@ -32,7 +35,7 @@ end
 ---@param width integer
 ---@return rekindle.Row
 local function as_names(row, width)
-  local is_marked = rows.is_comment(row) or row[1]:find("^#%a")
+  local is_marked = rows.is_comment(row) or row[1]:find("^#%a") and not cells.is_missing(row[1])
   if not is_marked or row[1] == "#" and #row == width and row.width == width then return row end
   local names = tablex.copy(row)
   names[1] = row[1]:gsub("^[#%%/]+ ?", "")
@@ -42,88 +45,105 @@ local function as_names(row, width)
   return names
 end
 
----The first number of a row and its step, if the numbers, two or more, are evenly spaced.
+---The numbers of a row, if they only rise or only fall.
 ---@param row rekindle.Row
----@return number? first
----@return number step
----@return integer count
-local function progression(row)
+---@return number[]?
+local function monotonic_numbers(row)
   local values = {}
   for _, cell in ipairs(row) do
-    values[#values + 1] = cells.number(cell, ".")
+    local value, count = cells.number(cell, "."), #values
+    local step = value and count > 0 and value - values[count]
+    if step == 0 or step and count > 1 and (step > 0) ~= (values[2] > values[1]) then return nil end
+    values[count + 1] = value
   end
-  local step = values[2] and values[2] - values[1] or 1
-  for i = 2, #values do
-    if step == 0 or values[i] - values[i - 1] ~= step then return nil, 0, 0 end
-  end
-  return values[1], step, #values
+  return values[1] and values
+end
+
+---@param row rekindle.Row
+---@return boolean
+local function has_fraction(row)
+  return table.concat(row, " "):find("%d[.,]%d") ~= nil
 end
 
 ---Whether a row's numbers may name the columns: 0, 1, 2... as pandas counts them, or years or
----wavelengths. They are evenly spaced, and the rows below are unlike them.
+---wavelengths. They are in order, and the rows below are unlike them.
 ---@param layout rekindle.Layout
 ---@param row rekindle.Row
 ---@return boolean
 local function may_be_names(layout, row)
-  local first, step, count = progression(row)
-  if not first then return false end
-  local below, unlike, fractional = 0, 0, 0
-  for _, other in ipairs(layout.main) do
-    if other.line > row.line then
-      local is_fractional = table.concat(other, " "):find("%d[.,]%d") ~= nil
-      local other_first, other_step = progression(other)
-      local is_like = other_first and other_step == step and math.abs(other_first - first) < 100
-      below, unlike = below + 1, unlike + (is_like and 0 or 1)
-      fractional = fractional + (is_fractional and 1 or 0)
-    end
+  local values = monotonic_numbers(row)
+  if not values then return false end
+  local count, first, last, is_whole = #values, values[1], values[#values], not has_fraction(row)
+  local below = tablex.filter(layout.main, function(other)
+    return other.line > row.line
+  end)
+  local is_alone_whole = is_whole and #below > 0 and #tablex.filter(below, has_fraction) == #below
+  if is_whole and first == 0 and last == count - 1 then
+    return count > 2 or is_alone_whole or row[1] == ""
   end
-  local is_whole = not table.concat(row, " "):find("%d[.,]%d")
-  local stands_out = is_whole and below > 0 and fractional == below
-  if first == 0 and step == 1 then return is_whole and (count > 2 or stands_out or row[1] == "") end
-  local are_years = first >= 1900 and first <= 2100 and math.abs(step) <= 10
-  if are_years then return is_whole and unlike == below and (count > 1 or stands_out) end
-  return count >= 5 and stands_out and unlike == below
+  for _, other in ipairs(below) do
+    local others = monotonic_numbers(other)
+    if others and math.abs(others[1] - first) < 100 then return false end
+  end
+  local are_years = is_whole and math.min(first, last) >= 1900 and math.max(first, last) <= 2100
+  if are_years then return count > 1 or is_alone_whole end
+  return count >= 8 and #below > 0 or count >= 5 and is_alone_whole
 end
 
----How good a header a row makes: best with a name that the options use, or with many names.
+---How good a header a row makes, or 0 if it is none. The best has a name that the options use,
+---then no numbers, then the most different names, and then is no comment.
+---@param layout rekindle.Layout
 ---@param row rekindle.Row
+---@param below? rekindle.Row
 ---@param name? string
 ---@return number
-local function merit(row, name)
-  local distinct = tablex.makeset({ "", unpack(row, 1, math.min(#row, 1000)) })
-  local is_named = name and header.columns_named(row, name)[1]
-  return tablex.size(distinct) + (is_named and 2 ^ 20 or 0)
+local function merit(layout, row, below, name)
+  local width, is_comment = layout.width, rows.is_comment(row)
+  local names = as_names(row, width)
+  local values, words = cells.census(names, layout.kinds)
+  local is_named = name ~= nil and names.width >= width - 1 and header.columns_named(names, name)[1]
+  local fits = names.width >= width and #names >= math.max(width - 1, math.min(width, 2))
+  if is_comment then
+    fits = names.width == width
+  elseif names.width == width - 1 then -- it may lack the column of row names
+    local is_above_table = below ~= nil and below.width >= width and not below.follows_blank
+    fits = is_above_table and (width > 2 or row.quoted ~= nil)
+  end
+  is_named = is_named and (fits or names.width >= width)
+  if not (is_named or fits and words > 0 and values == 0) then return 0 end
+  local distinct = {}
+  for _, cell in ipairs(names) do
+    distinct[cell] = cell ~= "" or nil
+  end
+  local worth = tablex.size(distinct) + (is_comment and 0 or 0.5)
+  return worth + (is_named and NAMED or 0) + (values == 0 and NAMED / 2 or 0)
 end
 
----Finds the first full row of data, and above it the row that makes the best header.
+---Finds the first full row of data, and the row above it that makes the best header. A header with
+---the name is also sought below, since settings above a narrow table look like data.
 ---@param layout rekindle.Layout
 ---@param sample rekindle.Row[]
 ---@param name? string of some column
----@return rekindle.Row? names
+---@return rekindle.Row? best
 ---@return rekindle.Row? first_full
 local function survey(layout, sample, name)
-  local best, best_merit, width = nil, 0, layout.width
+  local best, best_merit, first_full = nil, 0, nil
   for i, row in ipairs(sample) do
-    local names = as_names(row, width)
-    local values, words = cells.census(names, layout.kinds)
-    local is_comment, is_wide = rows.is_comment(row), names.width >= width
-    if not is_comment and values > 0 and #row >= layout.usual_length then return best, row end
-    local below = sample[i + 1]
-    local is_above_table = below and below.width >= width and not below.follows_blank
-    local is_short_by_one = #names == width - 1 and (width > 2 or row.quoted) and is_above_table
-    local fits = is_comment and names.width == layout.raw_width
-      or not is_comment and (is_wide and (#names > 1 or width == 1) or is_short_by_one)
-    local is_named = name and header.columns_named(names, name)[1]
-    if (fits or is_named and is_wide) and (words > 0 and values == 0 or is_named) then
+    local has_values = not rows.is_comment(row) and cells.census(row, layout.kinds) > 0
+    if has_values and #row >= layout.usual_length then
+      first_full = first_full or row
+      if not name or best_merit >= NAMED then break end
+    else
+      local worth = merit(layout, row, sample[i + 1], name)
       -- Of two that are as good, the second gives units, unless the first is a title.
-      local is_apart = best and (best ~= sample[i - 1] or row.follows_blank)
-      local worth = merit(names, name) + (is_comment and 0 or 0.5)
-      if worth > best_merit or worth == best_merit and is_apart then
-        best, best_merit = names, worth
+      local wins_tie = best and (row.follows_blank or rows.is_comment(best))
+      local is_better = worth > best_merit or worth == best_merit and wins_tie
+      if is_better and (not first_full or worth >= NAMED and not has_values) then
+        best, best_merit, first_full = row, worth, nil
       end
     end
   end
-  return best, nil
+  return best, first_full
 end
 
 ---Whether a row below the header gives units: words above the numbers, and none above the text.
@@ -140,7 +160,9 @@ local function gives_units(layout, row)
     end
     seen[cell], has_brackets = not cells.is_missing(cell) or nil, has_brackets or is_bracketed
   end
-  return values == 0 and words > 0 and (has_brackets or tablex.size(seen) > 1)
+  return values == 0
+    and words > 0
+    and (has_brackets or layout.first_text ~= nil or tablex.size(seen) > 1)
 end
 
 ---Whether a row is a line drawn in text, as below the header of a query's result.
@@ -181,6 +203,16 @@ local function is_header(file, layout, row, name)
   local words = select(2, cells.census(row, layout.kinds))
   local is_suspect = may_be_names(layout, row)
   if is_suspect and (words > 0 or row[1] == "") then return true end
+  for column, cell in ipairs(row) do
+    if
+      layout.kinds[column] == "text"
+      and TYPICAL_NAMES[cell:lower()]
+      and monotonic_numbers(row)
+    then
+      if is_suspect then return true end
+      is_suspect = true
+    end
+  end
   if is_suspect or words > 0 then
     file:fail("line %d may be a header or data: set header to true or false", row.line)
   end
@@ -217,15 +249,18 @@ end
 ---@return integer first_line of the data
 function header.find(file, layout, sample, wanted, name)
   local names, first_full = survey(layout, sample, name)
+  local is_named = names and name and header.columns_named(names, name)[1]
+  local is_apart = first_full and first_full.follows_blank and not is_named
   if type(wanted) == "table" then
-    names = as_names(sample[1], layout.width)
+    names = sample[1]
   elseif wanted == false then
     names = nil
-  elseif not names then
+  elseif not names or first_full and is_apart and may_be_names(layout, first_full) then
     local row = first_full or sample[1]
     names = (wanted or is_header(file, layout, row, name)) and row or nil
   end
   if not names then return nil, start_of_data(layout, sample, first_full) end
+  names = as_names(names, layout.width)
   if names.width == layout.width - 1 then add_row_names(file, layout, names) end
   if type(wanted) == "table" then return names, math.max(names.line, unpack(wanted)) + 1 end
 

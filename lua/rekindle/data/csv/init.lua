@@ -58,7 +58,8 @@ local RULES = {
 ---@param row rekindle.Row
 local function check_width(layout, row)
   -- Between spaces, nothing shows which cell a short row lacks.
-  if #row > layout.width or layout.dialect.delimiter == " " and row.width < layout.width then
+  local is_short = layout.dialect.delimiter == " " and row.width < layout.last_used
+  if is_short or #row > layout.width then
     local message = "line %d has %d cells, but the table has %d columns"
     layout.file:fail(message, row.line, #row, layout.width)
   end

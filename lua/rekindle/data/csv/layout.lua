@@ -18,6 +18,7 @@ local tablex = require("pl.tablex")
 ---@field first_line integer of the data
 ---@field inputs integer[]
 ---@field targets integer[]
+---@field last_used integer the last column among those
 ---@field margins integer[] the columns that are left out for having neither a name nor values
 local Layout = {}
 Layout.__index = Layout
@@ -76,8 +77,11 @@ end
 ---@return integer[]
 function Layout:resolve(wanted)
   local columns, file, names = {}, self.file, self.header
-  local numbered = names and tablex.index_map(names) or {}
-  local is_unique = names and tablex.size(numbered) == #names
+  local exactly = {}
+  for column, name in ipairs(names or {}) do
+    exactly[name] = exactly[name] or {}
+    table.insert(exactly[name], column)
+  end
   for i, name in ipairs(as_list(wanted)) do
     if type(name) == "number" then
       columns[i] = name < 0 and self.width + 1 + name or name
@@ -89,8 +93,7 @@ function Layout:resolve(wanted)
     elseif not names then
       file:fail("there is no header above line %d to name a column '%s'", self.first_line, name)
     else
-      local matches = is_unique and numbered[name] and { numbered[name] }
-        or header.columns_named(names, tostring(name))
+      local matches = exactly[name] or header.columns_named(names, name)
       if #matches ~= 1 then
         local message = "line %d: %d columns are named '%s' among %s"
         file:fail(message, names.line, #matches, name, table.concat(names, ", "):sub(1, 500))
@@ -171,5 +174,6 @@ return function(file, settings)
     self:take_the_rest(self:resolve(settings.ignore))
   end
   if #self.inputs == 0 then file:fail("no column is left for the inputs") end
+  self.last_used = tablex.reduce(math.max, self.targets, tablex.reduce(math.max, self.inputs))
   return self
 end

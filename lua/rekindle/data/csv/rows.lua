@@ -43,7 +43,8 @@ function rows.each(file, dialect, first_line, is_trial)
   local pending, taken, line, length = {}, 0, 1, PIECE
   local has_ended, was_blank, fault = false, false, nil
   local function read_more()
-    local piece, used = file:read(offset, length), 0
+    local piece = file:read(offset, length)
+    local used
     has_ended = #piece < length
     pending, used, line, fault =
       native.split_csv(piece, dialect.delimiter, dialect.quote, line, has_ended)

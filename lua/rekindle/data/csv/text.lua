@@ -55,6 +55,10 @@ function text.open(path, encoding)
     if not encoding or confidence <= NO_EVIDENCE then
       encoding, confidence = "windows-1252", 0 -- ICU goes by words, and a table may have none
     end
+  end
+  if invalid and encoding == "UTF-8" then
+    encoding = nil -- with stray bytes, which matter only in the columns that are used
+  elseif invalid then
     file.name = ("%s (not UTF-8; taken for %s unless encoding is set)"):format(path, encoding)
   elseif encoding then
     file.name = ("%s (as %s)"):format(path, encoding)

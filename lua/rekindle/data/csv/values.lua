@@ -88,7 +88,7 @@ function Values:number(row, column)
   end
   local advice = ": correct it, or list it in na if it means a missing value"
   if cells.is_number(cell) then
-    advice = (" with the decimal mark '%s'"):format(self.decimal)
+    advice = (" with the decimal mark '%s', which decimal sets"):format(self.decimal)
   elseif kind == "text" then
     advice = ": name the column in ignore"
   elseif cells.census(row, layout.kinds) == 0 then
