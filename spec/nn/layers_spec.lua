@@ -166,3 +166,50 @@ describe("nn.utils", function()
     assert.same({ "torch.FloatTensor", 7 }, { value[2]:type(), value[2][1] })
   end)
 end)
+
+describe("the gradInput of", function()
+  it("nn.GradientReversal reverses each tensor of a table", function()
+    local layer, input = nn.GradientReversal(2), { T({ 1 }), { T({ 2 }) } }
+    local gradient = layer:backward(input, layer:forward(input))
+    assert.same({ -2, -4 }, { gradient[1][1], gradient[2][1][1] })
+  end)
+
+  it("a layer over pairs is a tensor if the pair is one", function()
+    local model, pair =
+      nn.Sequential():add(nn.Abs()):add(nn.DotProduct()), T({ { 1, 2 }, { 3, 4 } })
+    model:forward(pair)
+    assert.same({ { 30, 40 }, { 10, 20 } }, model:backward(pair, T({ 10 })):totable())
+  end)
+
+  it("a full convolution with a target size survives clearState", function()
+    local layer = nn.SpatialFullConvolution(1, 1, 1, 1)
+    local input = { torch.ones(1, 1, 1), torch.ones(1, 1) }
+    layer.weight:fill(3)
+    for _ = 1, 2 do
+      layer:clearState():forward(input)
+      assert.equal(3, layer:backward(input, torch.ones(1, 1, 1))[1]:sum())
+    end
+  end)
+end)
+
+describe("a layer refuses", function()
+  local refuses = require("spec.support.modules").refuses
+
+  it("a negative lambda to shrink by", function()
+    for _, class in ipairs({ nn.HardShrink, nn.SoftShrink }) do
+      refuses(function()
+        class(-1)
+      end, "a lambda of at least 0")
+    end
+  end)
+
+  it("a list with more items than it reads", function()
+    local x = torch.ones(1, 1, 1)
+    refuses(function()
+      nn.SpatialFullConvolution(1, 1, 1, 1):forward({ x, x, x })
+    end, "a tensor or two as the input")
+    refuses(function()
+      nn.UnpackSequences():forward({ x, nn.SequenceLayout({ 1 }), x })
+    end, "a table of 3")
+  end)
+end)

@@ -92,7 +92,8 @@ local HardShrink = define("nn.HardShrink", "nn.Module", "HardShrink")
 ---@param lambda? number 0.5 by default
 function HardShrink:__init(lambda)
   Module.__init(self)
-  self.lambda = lambda or 0.5
+  self.lambda = check.number(self, "lambda", lambda or 0.5)
+  check.that(self, self.lambda >= 0, "a lambda of at least 0", lambda)
 end
 
 ---Moves `x` toward 0 by `lambda` (0.5 by default), stopping there.

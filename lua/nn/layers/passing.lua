@@ -72,8 +72,11 @@ GradientReversal.updateOutput = Identity.updateOutput
 ---@param gradOutput torch.Tensor
 ---@return torch.Tensor
 function GradientReversal:updateGradInput(_, gradOutput)
-  self.gradInput = values.copy(self.gradInput, check.tensor(self, gradOutput, "gradOutput"))
-  return self.gradInput:mul(-self.lambda)
+  if type(gradOutput) ~= "table" then check.tensor(self, gradOutput, "gradOutput") end
+  self.gradInput = values.map_tensors(values.copy(self.gradInput, gradOutput), function(gradient)
+    return gradient:mul(-self.lambda)
+  end)
+  return self.gradInput
 end
 
 ---Outputs a constant, once for each sample if it is told what one is. Its gradient is zero.

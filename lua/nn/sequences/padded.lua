@@ -21,7 +21,7 @@ local padded = {}
 ---@param value any
 ---@return nn.SequenceLayout?
 function padded.layout(value)
-  local second = type(value) == "table" and value[2]
+  local second = type(value) == "table" and value[3] == nil and value[2]
   return second and torch.typename(second) == "nn.SequenceLayout" and second or nil
 end
 

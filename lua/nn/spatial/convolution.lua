@@ -1,7 +1,9 @@
 ---The convolutions that are one C layer each.
 local arguments = require("nn.arguments")
+local check = require("nn.check")
 local define = require("nn.define")
 local filters = require("nn.spatial.filters")
+local torch = require("torch")
 local unsized = require("nn.shapes.unsized")
 local window = require("nn.spatial.window")
 
@@ -73,6 +75,12 @@ local function takes_target_size(class, axes)
 
   function class:updateOutput(input)
     if type(input) ~= "table" then return forward(self, input) end
+    check.that(
+      self,
+      #input == 2 and torch.isTensor(input[2]),
+      "a tensor or two as the input",
+      input
+    )
     for a, axis in ipairs(axes) do
       local wanted = input[2]:size(input[2]:dim() + 1 - a)
       local reach = wanted + 2 * self["pad" .. axis] - self["k" .. axis]
@@ -82,7 +90,9 @@ local function takes_target_size(class, axes)
   end
 
   function class:updateGradInput(input, gradOutput)
-    if type(self.gradInput) == "table" then self.gradInput = self.gradInput[1] end
+    if type(self.gradInput) == "table" then
+      self.gradInput = self.gradInput[1] or self.weight.new() -- clearState empties the table
+    end
     if type(input) ~= "table" then return propagate(self, input, gradOutput) end
     if propagate(self, input[1], gradOutput) then
       local zero = input[2].new(1):zero()

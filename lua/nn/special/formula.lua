@@ -101,7 +101,10 @@ function formula.define(name, rules)
     local sizes, a, b = rules.operands(self, input)
     local grad = formula.gradient(self, gradOutput, sizes)
     self.gradInput = values.apart(self.gradInput, grad)
-    if b then
+    if b and torch.isTensor(input) then
+      self.gradInput = buffer(self.gradInput, input)
+      rules.slope(self, grad, self.gradInput[1]:viewAs(a), a, self.gradInput[2]:viewAs(b), b)
+    elseif b then
       local pair = type(self.gradInput) == "table" and self.gradInput or {}
       local grad_a, grad_b = buffer(pair[1], a), buffer(pair[2], b)
       rules.slope(self, grad, grad_a, a, grad_b, b)
