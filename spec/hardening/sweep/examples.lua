@@ -23,6 +23,9 @@ examples.modules = {
   ["nn.SpatialClassNLLCriterion"] = {
     "nn.SpatialClassNLLCriterion()", "fractions(3, 3, 3, 3)", "fractions(3, 3, 3):fill(2)",
   },
+  ["nn.SpatialConvolutionLocal"] = {
+    "nn.SpatialConvolutionLocal(2, 3, 5, 4, 2, 3, 2, 1, 1, 1)", "fractions(3, 2, 4, 5)",
+  },
   ["nn.SpatialConvolutionMap"] = {
     "nn.SpatialConvolutionMap(nn.tables.oneToOne(3), 2, 2)", "fractions(3, 3, 3)",
   },

@@ -1,0 +1,157 @@
+-- What must hold for a case. A check is a name and a function, which takes the case and the plain
+-- route's results and raises an error if they disagree with its own.
+local cases = require("spec.differential.cases")
+local exported = require("spec.differential.exported")
+local nn = require("nn")
+local routes = require("spec.differential.routes")
+local steps = require("spec.differential.steps")
+local trees = require("spec.differential.trees")
+local values = require("nn.values")
+
+local checks = {}
+
+local PARTS = { "output", "gradInput", "gradParameters" }
+
+local function mentions(case, patterns)
+  for pattern in pairs(patterns or {}) do
+    if case.model:find(pattern) then return true end
+  end
+  return false
+end
+
+-- Whether rounding explains a gap. At a kink, at a tie or after cancellation, the plain route
+-- itself moves about as far when its operands move in their last digits.
+local function is_rounding(case, in_float, step, part, gap)
+  local route = in_float and routes.plain_float or routes.plain
+  local usual = steps.run(case, route)[step][part]
+  for seed = 1, 8 do
+    local jitter = { seed = seed, size = in_float and 1e-6 or 1e-14 }
+    if trees.gap(steps.run(case, route, jitter)[step][part], usual) > gap / 10 then return true end
+  end
+  return false
+end
+
+local function compare(case, route, got, want)
+  for step = 1, #got do
+    for _, part in ipairs(PARTS) do
+      local gap = part == route.ignores and 0 or trees.gap(got[step][part], want[step][part])
+      if gap > (route.float and 1e-3 or 1e-9) then
+        if is_rounding(case, route.float, step, part, gap) then return end
+        error(("%s is off by %.3g in step %d"):format(part, gap, step), 0)
+      end
+    end
+  end
+end
+
+local function check_of(route)
+  local function check(case, want)
+    if mentions(case, route.unfit) then return end
+    local ran, got = pcall(steps.run, case, route)
+    if ran then return compare(case, route, got, want) end
+    local is_refusal = case.steps[3].twist == "another forward" and got:find("cannot be repeated")
+    if not is_refusal or cases.is_repeatable(case) then error(got, 0) end
+  end
+  return { route[1], check }
+end
+
+for _, route in ipairs(routes) do
+  table.insert(checks, check_of(route))
+end
+
+-- Models whose backward pass is, by design, not the derivative of their forward pass.
+local NOT_DERIVATIVES = {
+  frozen = "it stops the parameters' gradients",
+  LearningRateFactor = "it scales the parameters' gradients",
+  ZeroGrad = "it stops the gradient",
+  GradientReversal = "it reverses the gradient",
+  ClipGradient = "it limits the gradient",
+  L1Penalty = "it adds the gradient of a penalty that is not in the output",
+  Kmeans = "its gradient leads to the means of the clusters",
+  scaleGradByFreq = "it divides the gradient by counts",
+  ["LookupTable%([^,)]*,[^,)]*,"] = "a padding row does not learn, and maxNorm changes the weight",
+  ["ModuleFromCriterion"] = "the target gets no gradient",
+  CriterionTable = "it ignores gradOutput",
+  SparseLinear = "the gradient of its input lists every feature",
+  IndexLinear = "the gradient of its input lists every feature",
+}
+
+local function finite_differences(case)
+  if mentions(case, NOT_DERIVATIVES) then return end
+  local step, model = case.steps[1], steps.build(case, routes.plain.dialect)
+  local input, weights = steps.input(case, step), steps.parameters(model)
+  trees.add(weights, 0.1, trees.noise(weights))
+  local claimed = steps.take(model, step, input, routes.plain)
+  local gradOutput = steps.gradient(claimed.output, step)
+  local forward = setmetatable({ forward_only = true }, { __index = step })
+
+  local reals = require("pl.tablex").filter(trees.tensors(input), trees.is_real)
+  for part, operands in pairs({ gradInput = reals, gradParameters = weights }) do
+    local direction, before = trees.noise(operands), trees.copy(operands)
+    local function loss_at(distance)
+      trees.add(operands, distance, direction)
+      local output = steps.take(model, forward, input, routes.plain).output
+      trees.each(operands, operands[1] and operands[1].copy, before)
+      return trees.dot(output, gradOutput)
+    end
+    local scale = part == "gradParameters" and step.scale or 1
+    local derivative, here = trees.dot(claimed[part], direction) / scale, loss_at(0)
+    -- The four estimates scatter at a kink, or where rounding swamps them.
+    local least, most = math.huge, -math.huge
+    for _, distance in ipairs({ -1e-6, -1e-7, 1e-7, 1e-6 }) do
+      local estimate = (loss_at(distance) - here) / distance
+      least, most = math.min(least, estimate), math.max(most, estimate)
+    end
+    local gap, slack = math.abs(derivative - most), 1e-4 * (1 + math.abs(most))
+    if most - least < slack and (gap > 2 * slack or gap ~= gap) then
+      error(("%s gives a derivative of %.6g, not %.6g"):format(part, derivative, most), 0)
+    end
+  end
+end
+table.insert(checks, { "finite differences", finite_differences })
+
+local NO_SHAPE = {
+  MaskedSelect = "the size of its output depends on the mask",
+  CriterionTable = "its output is a number",
+  patched = "a replaced method needs a rule",
+}
+
+local function sizes_of(value)
+  return trees.map(value, function(tensor)
+    return tensor:size():totable()
+  end)
+end
+
+local function static_shapes(case, want)
+  if case.patched or mentions(case, NO_SHAPE) then return end
+  local shape = nn.Module.outputShape(steps.build(case), steps.input(case, case.steps[1]))
+  require("luassert").same(sizes_of(want[1].output), shape)
+end
+table.insert(checks, { "outputShape", static_shapes })
+
+-- Exports for batches of any size, if the model takes them, and runs the second step's batch.
+local function through_onnx(case)
+  if case.input:find("padded") then return end -- ONNX has no value like a padded batch.
+  local step = setmetatable({ train = false, forward_only = true }, { __index = case.steps[2] })
+  local alone = setmetatable({ steps = { step } }, { __index = case })
+  local want, model = steps.run(alone, { plain = true })
+  local input = steps.input(case, step)
+  local shapes = sizes_of(input)
+  if case.takes_any_batch then
+    local larger = steps.input(case, { seed = 1, batch = step.batch + 1 })
+    shapes = values.map(shapes, function(size, other)
+      return size == other and size or "N"
+    end, sizes_of(larger))
+  end
+  local outputs = exported.run(model, shapes, input)
+  if not outputs then return end
+  local gap = trees.gap(outputs, trees.tensors(want[1].output))
+  if gap > 1e-3 and not is_rounding(alone, true, 1, "output", gap) then
+    error(("output is off by %.3g"):format(gap), 0)
+  end
+end
+if (os.getenv("ONNX_PYTHON") or "") ~= "" then table.insert(checks, { "ONNX", through_onnx }) end
+
+-- Under mpirun this is the only check.
+checks.on_ranks = { check_of(routes.ranks) }
+
+return checks
