@@ -80,7 +80,9 @@ function FromCriterion:updateGradInput(input, gradOutput)
   local gradient = self.criterion:updateGradInput(input[1], input[2])
   self.gradInput[1] = values.zeros(self.gradInput[1], gradient)
   utils.recursiveAdd(self.gradInput[1], gradOutput[1], gradient)
-  local target = type(input[2]) == "number" and 0 or input[2]
-  self.gradInput[2] = values.zeros(self.gradInput[2], target)
+  for i = 2, #input do
+    self.gradInput[i] =
+      values.zeros(self.gradInput[i], type(input[i]) == "number" and 0 or input[i])
+  end
   return self.gradInput
 end

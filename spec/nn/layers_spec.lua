@@ -181,6 +181,13 @@ describe("the gradInput of", function()
     assert.same({ { 30, 40 }, { 10, 20 } }, model:backward(pair, T({ 10 })):totable())
   end)
 
+  it("nn.ModuleFromCriterion is zero for every item but the first", function()
+    require("nngraph")
+    local layer, input = nn.ModuleFromCriterion(nn.MSECriterion()), { T({ 3 }), T({ 1 }), T({ 7 }) }
+    layer:forward(input)
+    assert.same({ 4, 0, 0 }, torch.cat(layer:backward(input, T({ 1 })), 1):totable())
+  end)
+
   it("a full convolution with a target size survives clearState", function()
     local layer = nn.SpatialFullConvolution(1, 1, 1, 1)
     local input = { torch.ones(1, 1, 1), torch.ones(1, 1) }
@@ -201,6 +208,21 @@ describe("a layer refuses", function()
         class(-1)
       end, "a lambda of at least 0")
     end
+  end)
+
+  it("a norm or an offset that is not positive", function()
+    refuses(function()
+      nn.PairwiseDistance(-1)
+    end, "a number above 0 as p")
+    refuses(function()
+      nn.NarrowTable(-1, 2)
+    end, "an offset of at least 1")
+  end)
+
+  it("lists whose zip would have holes", function()
+    refuses(function()
+      nn.ZipTable():forward({ { T(1) }, { T(1), T(1) } })
+    end, "no list that is longer than the one before it")
   end)
 
   it("a list with more items than it reads", function()

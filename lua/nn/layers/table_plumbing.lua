@@ -122,6 +122,7 @@ local NarrowTable = define_plumbing("nn.NarrowTable")
 function NarrowTable:__init(offset, length)
   Module.__init(self)
   self.offset, self.length = check.number(self, "the offset", offset), length or 1
+  check.that(self, offset >= 1, "an offset of at least 1", offset)
   self.output, self.gradInput = {}, {}
 end
 
@@ -222,7 +223,9 @@ local ZipTable = define_plumbing("nn.ZipTable")
 local function zip(self, lists, name)
   local zipped = {}
   for i, list in ipairs(check.list(self, lists, name)) do
-    for j, item in ipairs(check.list(self, list, "each item")) do
+    local fits = #check.list(self, list, "each item") <= #lists[math.max(i - 1, 1)]
+    check.that(self, fits, "no list that is longer than the one before it", list)
+    for j, item in ipairs(list) do
       zipped[j] = zipped[j] or {}
       zipped[j][i] = item
     end

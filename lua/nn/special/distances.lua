@@ -47,7 +47,7 @@ local PairwiseDistance = formula.define("nn.PairwiseDistance", {
 ---@param p? number 2 by default
 function PairwiseDistance:__init(p)
   formula.init_pair(self)
-  self.norm = check.number(self, "p", p or 2)
+  self.norm = check.that(self, check.number(self, "p", p or 2) > 0, "a number above 0 as p", p or 2)
 end
 
 ---The cosine of the angle between two vectors, or between each pair of rows of two matrices.
