@@ -22,11 +22,11 @@ function cases.within(case, action, ...)
   end)
 end
 
--- The output of a new model in this step, and the next random number.
+-- The output of a new model in this step, and that model.
 local function forward(case, step)
   local model = steps.build(case, routes.plain.dialect)
   step = setmetatable({ forward_only = true }, { __index = step })
-  return steps.take(model, step, steps.input(case, step), routes.plain).output, torch.uniform()
+  return steps.take(model, step, steps.input(case, step), routes.plain).output, model
 end
 
 local function can_take(case, step)
@@ -38,12 +38,13 @@ end
 
 -- Whether backward can run the last step's forward pass again. If not, it may refuse another input.
 function cases.is_repeatable(case)
-  for _, module in ipairs(steps.build(case):listModules()) do
-    if case.patched or not overrides.is_built_in(module.updateOutput) then return false end
+  if case.patched then return false end
+  for _, module in ipairs(select(2, forward(case, case.steps[3])):listModules()) do
+    if not (overrides.is_built_in(module.updateOutput) and module:_isRepeatable()) then
+      return false
+    end
   end
-  local _, drawn = forward(case, case.steps[3])
-  steps.seed_pass(case.steps[3])
-  return drawn == torch.uniform()
+  return true
 end
 
 local function is_sound(case)

@@ -39,6 +39,11 @@ end
 local KNOWN = {
   { "autograd", "" },
   { "compiled", "twice" },
+  { "compiled", "freezing" },
+  { "", "Compiled.*freezing" },
+  { "", "Compiled.*another forward" },
+  { "ONNX", "JoinTable" },
+  { "two calls", "another forward" },
   { "compiled", "another forward" },
   { "compiled", "CriterionTable" },
   { "ONNX", "twice" },

@@ -113,14 +113,10 @@ local function gradients_of(value, gradient)
   return list
 end
 
-function steps.seed_pass(step)
-  torch.manualSeed(step.seed + 2)
-end
-
 function steps.take(model, step, input, route)
   model[step.train and "training" or "evaluate"](model)
   model:zeroGradParameters()
-  steps.seed_pass(step)
+  torch.manualSeed(step.seed + 2)
   local output, gradInput, gradients = (route.pass or ordinary_pass)(model, step, input, route)
   if type(output) == "number" then output = torch.Tensor({ output }) end
   if step.forward_only then return { output = output } end
