@@ -199,6 +199,17 @@ describe("the gradInput of", function()
   end)
 end)
 
+describe("nn.LinearWeightNorm", function()
+  it("is linear in a direction that is shorter than eps", function()
+    local layer, x = nn.LinearWeightNorm(1, 1, false, 2), T({ 5 })
+    layer.v:fill(1)
+    layer.g:fill(6)
+    assert.equal(6 * 1 / 2 * 5, layer:forward(x)[1])
+    layer:backward(x, T({ 1 }))
+    assert.equal(6 / 2 * 5, layer.gradV:sum())
+  end)
+end)
+
 describe("a layer refuses", function()
   local refuses = require("spec.support.modules").refuses
 

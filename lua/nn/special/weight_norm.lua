@@ -28,6 +28,8 @@ end
 local function distribute(self, grad, lengths)
   local along = formula.row_dots(grad, self.v):cdiv(lengths)
   self.gradG:add(along:viewAs(self.gradG))
+  -- A length that is held at `eps` does not follow `v`.
+  if self.eps then along:maskedFill(lengths:le(self.eps), 0) end
   grad:addcmul(-1, self.v, per_row(along:cdiv(lengths), grad)):cmul(stretch(self, lengths))
   self.gradV:add(grad:viewAs(self.gradV))
 end
