@@ -27,6 +27,7 @@ static bool is_permuted(const rk_shape *a, const rk_shape *b) {
 }
 
 static bool pairs_up(const rk_tensor *tensor, const rk_tensor *input) {
+    if (rk_shape_equal(&tensor->shape, &input->shape)) return true;
     return rk_count(tensor) == rk_count(input) && !is_permuted(&tensor->shape, &input->shape);
 }
 

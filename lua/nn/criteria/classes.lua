@@ -60,18 +60,18 @@ end
 -- From logits. In Torch7 these wrap a criterion of log-probabilities, their `nll`, and scripts
 -- change the settings of either.
 
-local SETTINGS = { "sizeAverage", "weights", "ignoreIndex" }
-
 ---Gives the criterion and its `nll` the same settings: whichever of the two has changed since the
 ---last call, as `_agreed` remembers it.
 ---@param self table
 ---@return table self
 local function synchronized(self)
   local nll, agreed = self.nll, self._agreed
-  for _, field in ipairs(SETTINGS) do
-    if not rawequal(self[field], agreed[field]) then nll[field] = self[field] end
-    self[field], agreed[field] = nll[field], nll[field]
-  end
+  if self.sizeAverage ~= agreed.sizeAverage then nll.sizeAverage = self.sizeAverage end
+  if self.weights ~= agreed.weights then nll.weights = self.weights end
+  if self.ignoreIndex ~= agreed.ignoreIndex then nll.ignoreIndex = self.ignoreIndex end
+  local average, weights, ignored = nll.sizeAverage, nll.weights, nll.ignoreIndex
+  self.sizeAverage, self.weights, self.ignoreIndex = average, weights, ignored
+  agreed.sizeAverage, agreed.weights, agreed.ignoreIndex = average, weights, ignored
   self.oldSizeAverage = self.sizeAverage -- Torch7's record of the same, for files that go there
   return self
 end
