@@ -81,7 +81,9 @@ rk_status rk_run_check(rk_call *call) {
     }
     for (int i = 1; i < call->input_count && layer->input_types != RK_INPUT_POSITIONS; i++)
         RK_TRY(check_type(call, call->inputs[i], "a later input"));
-    return layer->input_types == RK_INPUT_ANY ? RK_OK : rk_check_real(rk_output_model(call));
+    const bool computes = layer->input_types == RK_INPUT_REAL ||
+                          (layer->input_types == RK_INPUT_POSITIONS && layer->params[0].field);
+    return computes ? rk_check_real(rk_output_model(call)) : RK_OK;
 }
 
 rk_status rk_run_check_gradients(rk_call *call) {

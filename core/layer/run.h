@@ -26,7 +26,9 @@ static inline rk_dtype rk_buffer_dtype(const rk_buffer *buffer, rk_dtype output)
 
 /* The tensor whose type the output has. An input's gradient has the type of that input. */
 static inline const rk_tensor *rk_output_model(const rk_call *call) {
-    const bool by_param = call->layer->input_types == RK_INPUT_POSITIONS && call->param[0];
+    const rk_layer *layer = call->layer;
+    const bool by_param =
+        layer->input_types == RK_INPUT_POSITIONS && layer->params[0].field && call->param[0];
     return by_param ? call->param[0] : call->inputs[0];
 }
 

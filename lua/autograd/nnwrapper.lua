@@ -37,28 +37,73 @@ function parameter.pull(g, _, _, gradient)
   return g
 end
 
+---Identifies the elements that a tensor shows.
+---@param tensor torch.Tensor
+---@return string
+local function view_key(tensor)
+  local start = tensor:dim() > 0 and tensor:storageOffset() or 0
+  return ("%s+%d:%d"):format(native.memory_of(tensor), start, tensor:nElement())
+end
+
+---For a tensor that is not listed: one that shows a listed parameter, as those of a MapTable's new
+---clones do, has the value of that. Any other is a constant.
+local UNLISTED = {
+  __index = function(given, tensor)
+    if not tensor then return nil end
+    local by_view = rawget(given, "by_view")
+    if not by_view then
+      by_view = {}
+      for own, value in pairs(given) do
+        by_view[view_key(own)] = value
+      end
+      given.by_view = by_view
+    end
+    return by_view[view_key(tensor)] or tensor
+  end,
+}
+
+---Where the parameters that the caller knows of are in the module's list, which grows when a
+---MapTable makes clones.
 ---@param module nn.Module
+---@param listed torch.Tensor[]
+---@return integer[]
+local function places_of(module, listed)
+  local weights, place_of, places = module:parameters() or {}, {}, {}
+  for i = #weights > #listed and #weights or 0, 1, -1 do
+    place_of[weights[i]] = i
+  end
+  for i = 1, #weights > #listed and #listed or #weights do
+    places[i] = #weights <= #listed and i
+      or place_of[listed[i]]
+      or box.refuse("%s has other parameters now: functionalize it again", torch.type(module))
+  end
+  return places
+end
+
+---@param module nn.Module
+---@param listed torch.Tensor[] the module's parameters that `params` stand for; kept up to date
 ---@param params any
 ---@param input any
 ---@return any output
-local function call_module(module, params, input)
+local function call_module(module, listed, params, input)
   if not nest.is_branch(params) then
     local message = "%s: expected a list of parameters and then the input, got %s"
     box.refuse(message, torch.type(module), box.describe(params))
   elseif input == nil then
     box.refuse("%s: the input is missing", torch.type(module))
   end
-  local name = real_type(params) or real_type(input)
+  local name, places = real_type(params) or real_type(input), places_of(module, listed)
   if name and name ~= module._type then module:type(name) end
   local given, weights, gradients = {}, module:parameters()
-  for i, own in ipairs(weights or {}) do
+  for i, place in ipairs(places) do
+    local own = assert(weights)[place]
     if not torch.isTensor(params[i]) or plain(params[i]):nElement() ~= own:nElement() then
       local message = "%s: parameter %d must be like %s, but is %s"
       box.refuse(message, torch.type(module), i, box.describe(own), box.describe(params[i]))
     end
-    given[own] = box.apply(parameter, { params[i] }, gradients and gradients[i])
+    listed[i], given[own] = own, box.apply(parameter, { params[i] }, gradients and gradients[place])
   end
-  return known.run(module, input, given)
+  return known.run(module, input, setmetatable(given, UNLISTED))
 end
 
 ---@param layer table
@@ -115,13 +160,14 @@ function nnwrapper.functionalize(layer)
   end
   local params = layer:parameters()
   if params and params[1] then
+    local listed = table.move(params, 1, #params, 1, {})
     return callable(layer, function(given, input)
-      return call_module(layer, given, input)
+      return call_module(layer, listed, given, input)
     end),
       params
   end
   return callable(layer, function(input)
-    return call_module(layer, {}, input)
+    return call_module(layer, {}, {}, input)
   end)
 end
 

@@ -86,7 +86,7 @@ function transforms.seeds(results, gradients)
     if g == nil or not is_differentiable(result) then return end
     transforms.check_alike(result, g, "the gradient of a result")
     seeds[#seeds + 1] = { result, g }
-  end, results, gradients)
+  end, nest.unshare(results), gradients)
   return seeds
 end
 

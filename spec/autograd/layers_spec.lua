@@ -51,6 +51,7 @@ describe("autograd.functionalize", function()
   end)
 
   local ROWS, IMAGES, VOLUMES, FRAMES = { 2, 4 }, { 2, 2, 5, 6 }, { 2, 2, 4, 4, 4 }, { 2, 6, 3 }
+  local pooling = nn.SpatialMaxPooling(2, 2)
   local twice = {
     { ROWS, nn.Linear(4, 3), nn.Linear(4, 3, false), nn.Tanh(), nn.Sigmoid(), nn.ReLU(true) },
     { ROWS, nn.Abs(), nn.Exp(), nn.Square(), nn.LogSigmoid(), nn.SoftSign(), nn.TanhShrink() },
@@ -68,6 +69,11 @@ describe("autograd.functionalize", function()
     },
     { ROWS, dag(), gmodule(), nn.Concat(2):add(nn.Linear(4, 2)):add(nn.Tanh()) },
     { ROWS, sequence(nn.SplitTable(1), nn.ParallelTable():add(nn.Exp()):add(nn.Linear(4, 2))) },
+    { FRAMES, nn.Bottle(sequence(nn.Linear(3, 4), nn.ReLU(true), nn.Dropout())) },
+    { ROWS, nn.Parallel(1, 1):add(nn.Tanh()):add(nn.Linear(4, 2)):add(nn.Abs()) },
+    { ROWS, sequence(nn.SplitTable(1), nn.MapTable(nn.Linear(4, 2)), nn.CMulTable()) },
+    { IMAGES, nn.DepthConcat(2):add(nn.Tanh()):add(nn.SpatialConvolution(2, 1, 2, 3)) },
+    { IMAGES, sequence(pooling, nn.Tanh(), nn.SpatialMaxUnpooling(pooling)) },
     { ROWS, nn.SiLU(), nn.GELU(), nn.GELU("tanh") },
     { { 4 }, nn.Linear(4, 3), nn.LogSoftMax(), nn.PReLU(4) },
     { IMAGES, nn.SpatialConvolution(2, 3, 3, 2, 2, 1, 1, 0), nn.SpatialConvolutionMM(2, 2, 2, 2) },
@@ -81,7 +87,6 @@ describe("autograd.functionalize", function()
   }
   local once = {
     { ROWS, nn.BatchNormalization(4), nn.Normalize(2), nn.CMul(4), nn.Euclidean(4, 2), nn.Max(2) },
-    { ROWS, nn.Bottle(sequence(nn.Linear(4, 4), nn.ReLU(true), nn.Dropout())) },
     { IMAGES, sequence(nn.SpatialBatchNormalization(2), nn.ReLU(true), nn.SpatialCrossMapLRN(3)) },
   }
   for order, groups in ipairs({ once, twice }) do
@@ -118,6 +123,49 @@ describe("autograd.functionalize", function()
       return f(x):sum()
     end)(torch.zeros(2))
     assert.same({ -2, -2 }, gradient:totable())
+  end)
+
+  it("sums the gradients of a table that has two places", function()
+    for _, last in ipairs({ nn.Identity(), nn.ZipTable(), nn.ClipGradient(9) }) do
+      local both = nn.ConcatTable():add(nn.Identity()):add(nn.Identity())
+      local f = autograd.functionalize(sequence(nn.NaN(both), last))
+      local gradient = autograd(function(x)
+        local y = values.map(f({ x }), torch.sum)
+        return y[1][1] + 2 * (y[2] and y[2][1] or y[1][2])
+      end)(torch.ones(1))
+      assert.equal(3, gradient[1])
+    end
+    local _, pulled = autograd.vjp(function(p)
+      return { p, p }
+    end, { 0 }, { { 1 }, { 2 } })
+    assert.same({ 3 }, pulled)
+  end)
+
+  it("passes a padded batch from one opaque module to the next", function()
+    local batch = nn.packSequences({ torch.randn(3, 4), torch.randn(2, 4) })
+    local model = sequence(nn.ClipGradient(9), nn.Reverse(1))
+    local f, g = autograd.functionalize(model:clone()), torch.randn(3, 2, 4)
+    local gradient = autograd(function(x)
+      return f({ x, batch[2] })[1]:dot(g)
+    end)(batch[1])
+    model:forward(batch)
+    assert.same(model:backward(batch, { g, batch[2] })[1]:totable(), gradient:totable())
+  end)
+
+  it("drops in evaluation with stochastic inference", function()
+    local layer = nn.Dropout(0.5, false, false, true)
+    layer:evaluate()
+    local y = autograd.functionalize(layer)(torch.ones(60))
+    assert.same({ 0, 2 }, { y:min(), y:max() })
+  end)
+
+  it("sums more branches than Lua can unpack", function()
+    local wide = nn.ConcatTable()
+    for _ = 1, 8100 do
+      wide:add(nn.Identity())
+    end
+    local f = autograd.functionalize(sequence(wide, nn.CAddTable()))
+    assert.equal(8100, select(2, autograd.vjp(f, torch.ones(1), torch.ones(1)))[1])
   end)
 
   it("leaves the module's own parameters as they were", function()
@@ -181,6 +229,16 @@ describe("autograd.AutoModule and AutoCriterion", function()
       found[i] = torch.cat({ net:forward(x), net:backward(x, g, 0.5), layer.gradWeight:view(-1) })
     end
     assert.near(0, found[1]:dist(found[2]), 1e-12)
+  end)
+
+  it("take any number of parameters, and tables of them", function()
+    local layer = autograd.AutoModule("Several")(function(x, a, more)
+      return x:clone():cmul(a):cmul(more.b):cmul(more.c)
+    end, torch.Tensor({ 2 }), { b = torch.Tensor({ 3 }), c = torch.Tensor({ 5 }) })
+    local shared, x = layer:clone("weight", "gradWeight"), torch.ones(1)
+    assert.same({ 30, 30 }, { shared:forward(x)[1], shared:backward(x, x)[1] })
+    assert.same({ 15, 10, 6 }, select(2, layer:getParameters()):totable())
+    check(layer, { 1 })
   end)
 
   it("pull back through the random numbers of the forward pass", function()

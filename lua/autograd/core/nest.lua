@@ -41,6 +41,23 @@ function nest.map(fn, tree, other)
   return fn(tree, other)
 end
 
+---A copy of `tree` in which no table occurs twice, so that each place can have its own gradient.
+---A table that holds itself stays as it is there.
+---@param tree any
+---@param open? table<table, boolean?> the tables that lead here
+---@return any
+function nest.unshare(tree, open)
+  if not is_branch(tree) or open and open[tree] then return tree end
+  local copy, metatable = {}, getmetatable(tree)
+  open = open or {}
+  open[tree] = true
+  for key, item in pairs(tree) do
+    copy[key] = nest.unshare(item, open)
+  end
+  open[tree] = nil
+  return type(metatable) == "table" and setmetatable(copy, metatable) or copy
+end
+
 ---Appends the leaves of `tree` to a list, and returns a copy of it with their places there.
 ---@param tree any
 ---@param leaves? any[]

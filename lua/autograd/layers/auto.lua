@@ -25,15 +25,67 @@ local passes = setmetatable({}, { __mode = "k" })
 
 local Module = {}
 
----@param fn fun(input: any, weight: torch.Tensor?, bias: torch.Tensor?): any
----@param weight? torch.Tensor
----@param biases? torch.Tensor
-function Module:__init(fn, weight, biases)
+---@param value any
+---@return boolean
+local function is_optional_tensor(value)
+  return value == nil or torch.isTensor(value)
+end
+
+---One or two tensors are kept as `weight` and `bias`. Any other parameters are kept in `params`.
+---@param fn fun(input: any, ...: any): any
+---@param ... any its parameters: tensors, or tables of them
+function Module:__init(fn, ...)
+  local params, count = { ... }, select("#", ...)
   nn.Module.__init(self)
   transforms.check_callable(fn, "AutoModule")
-  self.fn, self.weight, self.bias = fn, weight, biases
-  self.gradWeight, self.gradBias =
-    weight and weight:clone():zero(), biases and biases:clone():zero()
+  local gradients = nest.map(function(param)
+    if torch.isTensor(param) then return param:clone():zero() end
+    box.refuse("AutoModule: expected tensors as parameters, got %s", box.describe(param))
+  end, params)
+  self.fn = fn
+  if count <= 2 and is_optional_tensor(params[1]) and is_optional_tensor(params[2]) then
+    self.weight, self.bias = params[1], params[2]
+    self.gradWeight, self.gradBias = gradients[1], gradients[2]
+  else
+    self.params, self.gradParams = params, gradients
+  end
+end
+
+---@param self any
+---@return table params what `fn` gets after the input
+---@return table gradients nested alike
+local function arguments_of(self)
+  if self.params then return self.params, self.gradParams end
+  return { self.weight, self.bias }, { self.gradWeight, self.gradBias }
+end
+
+---@param fn function
+---@param input any
+---@param params table
+---@return any
+local function call(fn, input, params)
+  return fn(input, unpack(params, 1, table.maxn(params)))
+end
+
+---@return torch.Tensor[]? weights
+---@return torch.Tensor[]? gradients
+function Module:parameters()
+  if not self.params then return nn.Module.parameters(self) end
+  return (nest.flatten(self.params)), (nest.flatten(self.gradParams))
+end
+
+---Sharing `weight` or `gradWeight` shares all of `params` or of their gradients.
+---@param other any
+---@param ... string
+---@return nn.Module self
+function Module:share(other, ...)
+  for _, field in ipairs(self.params and { ... } or {}) do
+    local list = field == "weight" and "params" or field == "gradWeight" and "gradParams"
+    nest.map(function(mine, theirs)
+      mine:set(theirs)
+    end, list and self[list] or {}, other[list])
+  end
+  return nn.Module.share(self, other, ...)
 end
 
 ---@param input any
@@ -42,8 +94,8 @@ function Module:updateOutput(input)
   local fn = self.fn
   transforms.check_callable(fn, torch.type(self))
   local output, pull = transforms.vjp(function(given)
-    return fn(given[1], given[2], given[3])
-  end, { input, self.weight, self.bias })
+    return call(fn, given[1], given[2])
+  end, { nest.unshare(input), (arguments_of(self)) })
   passes[self], self.output = { pull = pull }, values.copy(self.output, output)
   return self.output
 end
@@ -51,7 +103,7 @@ end
 ---@param self any
 ---@param input any
 ---@param gradOutput any
----@return any[] gradients of the input, the weight and the bias
+---@return any[] gradients of the input and of the parameters
 local function pull_back(self, input, gradOutput)
   if not passes[self] then self:updateOutput(input) end
   return passes[self].pull(nest.map(function(output, g)
@@ -60,14 +112,6 @@ local function pull_back(self, input, gradOutput)
       and g:nElement() == output:nElement()
     return is_paired and shapes.fit(g, output) or g
   end, self.output, gradOutput))
-end
-
----@param self any
----@param gradients any[]
----@param scale? number
-local function accumulate(self, gradients, scale)
-  if self.weight then self.gradWeight:add(scale or 1, gradients[2]) end
-  if self.bias then self.gradBias:add(scale or 1, gradients[3]) end
 end
 
 ---@param input any
@@ -85,11 +129,22 @@ end
 ---@param gradOutput any
 ---@param scale? number
 function Module:accGradParameters(input, gradOutput, scale)
-  if not self.weight and not self.bias then return end
+  local sums = select(2, arguments_of(self))
+  if next(sums) == nil then return end
   local pass = passes[self] or {}
   local is_known = rawequal(pass.of, gradOutput) and pass.stamp == native.stamp(gradOutput)
-  accumulate(self, is_known and pass.gradients or pull_back(self, input, gradOutput), scale)
+  nest.map(function(sum, gradient)
+    sum:add(scale or 1, gradient)
+  end, sums, (is_known and pass.gradients or pull_back(self, input, gradOutput))[2])
   pass.of = nil
+end
+
+---@param input any
+---@param gradOutput any
+---@param lr number
+function Module:accUpdateGradParameters(input, gradOutput, lr)
+  local method = self.params and "sharedAccUpdateGradParameters" or "accUpdateGradParameters"
+  nn.Module[method](self, input, gradOutput, lr)
 end
 
 ---@return nn.Module
@@ -103,7 +158,10 @@ end
 ---@param given table
 ---@return any
 local function run_module(module, input, given)
-  return module.fn(input, given[module.weight or false], given[module.bias or false])
+  local params = nest.map(function(own)
+    return given[own]
+  end, (arguments_of(module)))
+  return call(module.fn, input, params)
 end
 
 -- Criteria

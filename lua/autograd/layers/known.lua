@@ -1,10 +1,12 @@
----Runs a module on boxes. Containers are taken apart, and the layers listed here are written in
----differentiable operations. Any other module, or one with a method replaced, is opaque.
+---Runs a module on boxes, by evaluating its graph. The layers listed here are written in
+---differentiable operations. Any other node, or one with a method replaced, is opaque.
+local Graph = require("nn.lowering.Graph")
 local box = require("autograd.core.box")
 local buffers = require("autograd.core.buffers")
 local elementwise = require("autograd.rules.elementwise")
 local native = require("autograd.native")
 local nest = require("autograd.core.nest")
+local nn = require("nn")
 local opaque = require("autograd.layers.opaque")
 local overrides = require("nn.overrides")
 local products = require("autograd.rules.products")
@@ -13,12 +15,11 @@ local shapes = require("autograd.rules.shapes")
 local torch = require("torch")
 local util = require("autograd.util")
 local windows = require("autograd.layers.windows")
-require("nn")
 
 local plain, ops = box.plain, elementwise.ops
 
 ---Returns nil to leave the call to the module itself, which also words any error. `given` maps
----each of the model's parameter tensors to the value that replaces it.
+---each tensor of the model to the value that replaces it, or else to itself.
 ---@alias autograd.LayerRule fun(module: nn.Module, input: any, given: table): any
 
 ---@type table<string, autograd.LayerRule> by the name of a class
@@ -27,16 +28,51 @@ local rules = {}
 ---@param module nn.Module
 ---@param input any
 ---@param given table<torch.Tensor, autograd.Value>
+---@param method function its forward pass, if it is opaque
 ---@return any output
-local function run(module, input, given)
+local function run_opaque(module, input, given, method)
+  local params = {}
+  for i, own in ipairs(module:parameters() or {}) do
+    params[i] = given[own]
+  end
+  return opaque.module(module, params, input, method)
+end
+
+---@param module nn.Module
+---@param input any
+---@param given table<torch.Tensor, autograd.Value>
+---@return any output
+local function run_layer(module, input, given)
   local rule = overrides.lookup(rules, module, overrides.PASSES)
   local output = rule and rule(module, input, given)
   if output ~= nil then return output end
-  local params = {}
-  for i, own in ipairs(module:parameters() or {}) do
-    params[i] = given[own] or own
+  return run_opaque(module, input, given, module.updateOutput)
+end
+
+---@param call nn.lowering.Call
+---@return nn.Lower?
+local function lowering(call)
+  local module = assert(call.module)
+  local lower = Graph.lowering_of(module, overrides.PASSES)
+  return lower and not overrides.lookup(rules, module, overrides.PASSES) and lower or nil
+end
+
+---@param model nn.Module
+---@param input any
+---@param given table<torch.Tensor, autograd.Value>
+---@return any output
+local function run(model, input, given)
+  if model.forward ~= nn.Module.forward then
+    return run_opaque(model, input, given, model.forward)
   end
-  return opaque.module(module, params, input)
+  if not lowering({ module = model }) then return run_layer(model, input, given) end
+  local graph = Graph.new({
+    lowering = lowering,
+    evaluate = function(node, x)
+      return (node.layer and opaque.linear or run_layer)(node.module, x, given)
+    end,
+  })
+  return graph:data(graph:run(model, graph:bind(graph:add_value({}), input)))
 end
 
 ---Gives the named layers, which take one tensor, a rule.
@@ -72,7 +108,7 @@ for axes, names in pairs({
   [3] = "VolumetricConvolution VolumetricDilatedConvolution VolumetricFullConvolution",
 }) do
   layers(names, function(module, x, given)
-    return windows.convolve(module, x, given[module.weight], given[module.bias or false], axes)
+    return windows.convolve(module, x, given[module.weight], given[module.bias], axes)
   end)
 end
 
@@ -85,6 +121,10 @@ for axes, names in pairs({
     return windows.pool(module, x, axes)
   end)
 end
+
+layers("SpatialMaxUnpooling VolumetricMaxUnpooling", function(module, x)
+  return opaque.linear(windows.unpooling(module, plain(x)), x)
+end)
 
 -- Activations
 
@@ -142,13 +182,15 @@ layers("GatedLinearUnit", function(module, x)
   return ops.cmul(halves[1], ops.sigmoid(halves[2]))
 end)
 
--- Each multiplies an element by a slope that its forward pass draws.
-layers("Dropout SpatialDropout VolumetricDropout RReLU", function(module, x)
+-- These multiply each element by a factor that their forward pass draws.
+
+layers("Dropout SpatialDropout VolumetricDropout", function(module, x)
+  return ops.cmul(x, module:updateOutput(buffers.like(plain(x)):fill(1)):clone())
+end)
+
+layers("RReLU", function(module, x)
   local input = plain(x):clone()
   module:updateOutput(input)
-  if module.train == false and not torch.isTypeOf(module, "nn.RReLU") then
-    return ops.cmul(x, module:updateOutput(input:fill(1)):clone())
-  end
   return ops.cmul(x, module:updateGradInput(input, buffers.like(input):fill(1)):clone())
 end)
 
@@ -162,19 +204,15 @@ layers("AddConstant", function(module, x)
   return elementwise.add(x, module:updateOutput(buffers.zeros(x)):clone())
 end)
 
+-- SelectTable and NarrowTable are not lowered, since they give what they drop a gradient of zero,
+-- to which a layer such as L1Penalty adds its own.
 for name in
   ([[SpatialAveragePooling VolumetricAveragePooling SpatialAdaptiveAveragePooling
   SpatialUpSamplingNearest SpatialUpSamplingBilinear SpatialZeroPadding SpatialReflectionPadding
   SpatialReplicationPadding Transpose Narrow Select Replicate Contiguous Sum Mean MulConstant
-  JoinTable SplitTable CAddTable CSubTable SelectTable NarrowTable FlattenTable]]):gmatch("%w+")
+  JoinTable SplitTable CAddTable CSubTable SelectTable NarrowTable]]):gmatch("%w+")
 do
-  rules["nn." .. name] = function(module, input)
-    return opaque.module(module, {}, input, true)
-  end
-end
-
-rules["nn.Identity"] = function(_, input)
-  return input
+  rules["nn." .. name] = opaque.linear
 end
 
 rules["nn.CMulTable"] = function(_, input)
@@ -183,94 +221,6 @@ rules["nn.CMulTable"] = function(_, input)
     product = ops.cmul(product, input[i])
   end
   return product
-end
-
--- Containers
-
-rules["nn.Sequential"] = function(container, input, given)
-  for _, module in ipairs(container.modules) do
-    input = run(module, input, given)
-  end
-  return input
-end
-
-rules["nn.ConcatTable"] = function(container, input, given)
-  local outputs = {}
-  for i, module in ipairs(container.modules) do
-    outputs[i] = run(module, input, given)
-  end
-  return outputs
-end
-
-rules["nn.Concat"] = function(container, input, given)
-  return shapes.join(rules["nn.ConcatTable"](container, input, given), container.dimension)
-end
-
-rules["nn.ParallelTable"] = function(container, input, given)
-  if not nest.is_branch(input) or #input < #container.modules then return nil end
-  local outputs = {}
-  for i, module in ipairs(container.modules) do
-    outputs[i] = run(module, input[i], given)
-  end
-  return outputs
-end
-
----The positions of a DAG's modules, each after its predecessors. Those on a cycle are missing.
----@param dag table an nn.DAG
----@return integer[]
-local function in_order(dag)
-  local order, waiting, successors = {}, {}, {}
-  for position, predecessors in ipairs(dag.predecessors) do
-    waiting[position], successors[position] = #predecessors, {}
-    if #predecessors == 0 then table.insert(order, position) end
-  end
-  for position, predecessors in ipairs(dag.predecessors) do
-    for _, predecessor in ipairs(predecessors) do
-      table.insert(successors[predecessor], position)
-    end
-  end
-  for _, position in ipairs(order) do
-    for _, successor in ipairs(successors[position]) do
-      waiting[successor] = waiting[successor] - 1
-      if waiting[successor] == 0 then table.insert(order, successor) end
-    end
-  end
-  return order
-end
-
-rules["nn.DAG"] = function(dag, input, given)
-  local order, inputs, outputs = in_order(dag), {}, {}
-  if not dag.inputs or not dag.outputs or #order < #dag.modules then return nil end
-  nest.map(function(position, part)
-    inputs[position] = part
-  end, dag.inputs, input)
-  for _, position in ipairs(order) do
-    local values = {}
-    for i, predecessor in ipairs(dag.predecessors[position]) do
-      values[i] = outputs[predecessor]
-    end
-    local value = #values > 1 and values or values[1] or inputs[position]
-    if value == nil then return nil end
-    outputs[position] = run(dag.modules[position], value, given)
-  end
-  return nest.fill(dag.outputs, outputs)
-end
-
-rules["nn.gModule"] = function(graph, input, given)
-  local outputs = {}
-  for _, node in ipairs(graph.forwardnodes) do
-    local data, values = node.data, {}
-    for i, source in ipairs(data.mapindex) do
-      values[i] = outputs[source]
-    end
-    local value = data == graph.innode.data and input or #values == 1 and values[1] or values
-    if data.selectindex then
-      value = nest.is_branch(value) and value[data.selectindex] or nil
-      if value == nil then return nil end
-    end
-    outputs[data] = data.module and run(data.module, value, given) or value
-  end
-  return outputs[graph.outnode.data]
 end
 
 return { run = run, rules = rules }

@@ -3,6 +3,7 @@ local box = require("autograd.core.box")
 local elementwise = require("autograd.rules.elementwise")
 local native = require("autograd.native")
 local nest = require("autograd.core.nest")
+local passes = require("nn.passes")
 local shapes = require("autograd.rules.shapes")
 local torch = require("torch")
 local zeros = require("autograd.core.buffers").zeros
@@ -36,6 +37,7 @@ end
 ---@field input any what the module was given, which it is free to change
 ---@field outputs any the places of the results, in the form of the output
 ---@field operands integer
+---@field method function its forward pass
 ---@field is_linear? boolean
 ---@field preserved? boolean `module` is that copy
 ---@field traces table[] that may yet ask for its backward pass
@@ -125,10 +127,10 @@ local function run_forward(args, call)
   local module = call.module
   call.input = nest.map(copy, nest.fill(call.places, args))
   local output = borrowing(module:parameters() or {}, args, function()
-    return module:forward(call.input)
+    return passes.forward(module, call.method, call.input)
   end)
   local results
-  call.outputs, results = nest.number(nest.map(copy, output))
+  call.outputs, results = nest.number(nest.map(copy, nest.unshare(output)))
   call.stamp = native.stamp(module.output)
   return results
 end
@@ -166,13 +168,15 @@ end
 ---@param module nn.Module
 ---@param params autograd.Value[] in the order of its `parameters`
 ---@param input any
----@param is_linear? boolean it is, in its input; it then has derivatives of every order
+---@param method function its forward pass
+---@param is_linear? boolean
 ---@return any output
-function opaque.module(module, params, input, is_linear)
-  local name = torch.type(module)
-  local call = { module = module, count = #params, traces = {}, is_linear = is_linear }
+function opaque.module(module, params, input, method, is_linear)
+  local name = module.__typename
+  local call = { module = module, count = #params, traces = {} }
   local args
-  call.places, args = nest.number(input, params)
+  call.method, call.is_linear = method, is_linear
+  call.places, args = nest.number(nest.unshare(input), params)
   call.operands = #args
 
   local forward = { name = name, compute = run_forward, linear = is_linear and math.huge or nil }
@@ -181,7 +185,10 @@ function opaque.module(module, params, input, is_linear)
     local all, pulled = table.move(operands, 1, #operands, 1, {}), {}
     for place, result in ipairs(plain(y)) do
       local given = box.is(g) and shapes.item(g, place) or not box.is(g) and g[place]
-      all[call.operands + place] = given or torch.isTensor(result) and zeros(result) or 0
+      all[call.operands + place] = given
+        or torch.isTensor(result) and zeros(result)
+        or type(result) == "number" and 0
+        or result
     end
     if is_linear then table.move(nest.map(plain, operands), 1, #operands, 1, all) end
     local gradients = apply(backward, all, call)
@@ -210,8 +217,18 @@ function opaque.module(module, params, input, is_linear)
     call.traces[#call.traces + 1], level = level._trace, level._value
   end
   return nest.map(function(place)
+    local result = plain(results)[place]
+    if not (torch.isTensor(result) or type(result) == "number") then return result end
     return shapes.item(results, place)
   end, call.outputs)
+end
+
+---For a module without parameters that is linear in its input, and so has derivatives of any order.
+---@param module nn.Module
+---@param input any
+---@return any output
+function opaque.linear(module, input)
+  return opaque.module(module, {}, input, module.updateOutput, true)
 end
 
 -- Criteria
@@ -222,7 +239,7 @@ end
 ---@return autograd.Value
 function opaque.criterion(criterion, input, target)
   local name, saved = torch.type(criterion), {}
-  local places, args = nest.number(input)
+  local places, args = nest.number(nest.unshare(input))
   local inputs, varies = #args, false
   local target_places = target ~= nil and nest.number(target, args) or nil
   for _, arg in ipairs(args) do

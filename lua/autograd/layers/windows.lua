@@ -1,5 +1,5 @@
----Convolution and max pooling, to any order. Each runs the layer's own kernels on a stand-in for
----the module, so that calls keep no state in it.
+---Convolution and max pooling, to any order. Each runs the layer's own kernels on a copy of the
+---module, so that calls keep no state in it.
 local box = require("autograd.core.box")
 local buffers = require("autograd.core.buffers")
 local indexing = require("autograd.rules.indexing")
@@ -13,17 +13,17 @@ local windows = {}
 ---@param module nn.Module
 ---@param model torch.Tensor gives the type
 ---@return nn.Module
-local function stand_in(module, model)
-  local twin = {}
+local function stateless_copy(module, model)
+  local copy = {}
   for key, field in pairs(module) do
-    if type(field) ~= "userdata" then twin[key] = field end
+    if type(field) ~= "userdata" then copy[key] = field end
   end
-  twin.output, twin.gradInput = model.new(), model.new()
-  return setmetatable(twin, getmetatable(module))
+  copy.output, copy.gradInput = model.new(), model.new()
+  return setmetatable(copy, getmetatable(module))
 end
 
 -- A convolution and its two gradients are the three derivatives of one form, which is linear in
--- each of the input, the weight and the output's gradient. So each one's pulls are the other two.
+-- each of the input, the weight and the output's gradient. So each one's vjps are the other two.
 -- Their settings are the module, and tensors with the shapes of the input and the weight.
 
 ---@type autograd.Op, autograd.Op, autograd.Op
@@ -33,7 +33,7 @@ local output, grad_input, grad_weight =
   { name = "convolution gradWeight", bilinear = true, needs = { { 2 }, { 1 } } }
 
 function output.compute(args, with)
-  local layer = stand_in(with.module, args[1])
+  local layer = stateless_copy(with.module, args[1])
   layer.weight, layer.bias = args[2], args[3]
   return layer:updateOutput(args[1])
 end
@@ -47,7 +47,7 @@ function output.pull(g, k, args, with)
 end
 
 function grad_input.compute(args, with)
-  local layer = stand_in(with.module, with.input)
+  local layer = stateless_copy(with.module, with.input)
   layer.weight = args[2]
   return layer:updateGradInput(with.input, args[1])
 end
@@ -57,7 +57,7 @@ function grad_input.pull(g, k, args, with)
 end
 
 function grad_weight.compute(args, with)
-  local layer = stand_in(with.module, with.input)
+  local layer = stateless_copy(with.module, with.input)
   layer.weight, layer.gradWeight = with.weight, buffers.zeros(with.weight)
   layer:accGradParameters(args[1], args[2], 1)
   return layer.gradWeight
@@ -78,14 +78,19 @@ function windows.convolve(module, x, weight, bias, axes)
   return apply(output, { x, weight, bias }, with)
 end
 
----Its settings are a stand-in, which keeps the positions that won, and the number of axes.
+---Its settings are a copy of the module, which keeps the indices that won, and the number of axes.
 ---@type autograd.Op, autograd.Op
 local pool, unpool =
   { name = "max pooling", needs = { {} } }, { name = "max unpooling", linear = 1 }
 
 function pool.compute(args, with)
-  with.input, with.layer = args[1], stand_in(with.module, args[1])
-  return with.layer:updateOutput(args[1])
+  with.input, with.layer = args[1], stateless_copy(with.module, args[1])
+  local y, module = with.layer:updateOutput(args[1]), with.module
+  for _, field in ipairs({ "itime", "iheight", "iwidth" }) do -- what an unpooling reads
+    module[field] = with.layer[field]
+  end
+  if module.iwidth then module.indices = with.layer.indices:clone() end
+  return y
 end
 
 function pool.pull(g, _, _, with)
@@ -98,13 +103,13 @@ function unpool.compute(args, with)
 end
 
 function unpool.pull(g, _, args, with)
-  local positions = with.layer.indices
-  if with.axes == 0 then return indexing.gather(g, positions:dim() - 1, positions) end
+  local indices = with.layer.indices
+  if with.axes == 0 then return indexing.gather(g, indices:dim() - 1, indices) end
   local planes = 1
-  for d = 1, positions:dim() - with.axes do
-    planes = planes * positions:size(d)
+  for d = 1, indices:dim() - with.axes do
+    planes = planes * indices:size(d)
   end
-  local won = indexing.gather(shapes.reshape(g, { planes, -1 }), 2, positions:view(planes, -1))
+  local won = indexing.gather(shapes.reshape(g, { planes, -1 }), 2, indices:view(planes, -1))
   return shapes.fit(won, args[1])
 end
 
@@ -114,6 +119,17 @@ end
 ---@return autograd.Value
 function windows.pool(module, x, axes)
   return apply(pool, { x }, { module = module, axes = axes })
+end
+
+---A copy of an unpooling that keeps the indices which its pooling has now.
+---@param module nn.Module
+---@param model torch.Tensor gives the type
+---@return nn.Module
+function windows.unpooling(module, model)
+  local copy, indices = stateless_copy(module, model), module.pooling.indices
+  copy.pooling = stateless_copy(module.pooling, model)
+  copy.pooling.indices = indices and indices:clone()
+  return copy
 end
 
 return windows
