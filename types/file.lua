@@ -84,8 +84,14 @@ function native.abandon(file) end
 
 ---A table that lasts until the file is closed.
 ---@param file torch.File
----@return {name: string, reader: torch.file.Reader?, writer: torch.file.Writer?}
+---@return {name: string, reader: torch.file.Reader?, writer: torch.file.Writer?, [string]: any}
 function native.notes(file) end
+
+---Gives nothing unless `file` is an open, regular file.
+---@param file torch.File
+---@return lightuserdata? stream for `torch.digests`
+---@return integer size without what is still buffered
+function native.on_disk(file) end
 
 ---@param file torch.File in memory
 ---@return string

@@ -5,11 +5,9 @@
 
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 enum { MAX_LINKS = 40, NAME_ROOM = 64 };
@@ -58,7 +56,7 @@ static rk_status give_name(rk_draft *draft, int *descriptor) {
         if (*descriptor >= 0) {
             if (linkat(AT_FDCWD, self, AT_FDCWD, draft->path, AT_SYMLINK_FOLLOW) == 0) return RK_OK;
         } else {
-            *descriptor = open(draft->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+            *descriptor = open(draft->path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
             if (*descriptor >= 0) return RK_OK;
         }
     } while (errno == EEXIST);
@@ -86,14 +84,13 @@ rk_status rk_draft_begin(rk_draft *draft, const char *target, int *descriptor) {
     struct stat old;
     const bool exists = stat(draft->target, &old) == 0;
     if (exists ? access(draft->target, W_OK) != 0 : errno != ENOENT) return rk_fail_with_errno("");
-    draft->replaces_data = exists && old.st_size > 0;
     if (exists && old.st_size > RK_DRAFT_PIECE) drop_cache(draft->target);
 
     RK_AUTO_FREE char *folder = NULL;
     RK_TRY(path_beside(&folder, draft->target, "."));
     /* Some file systems have no nameless files, and only /proc can name one. */
     const bool can_name = access("/proc/self/fd", X_OK) == 0;
-    *descriptor = can_name ? open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666) : -1;
+    *descriptor = can_name ? open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0666) : -1;
     if (*descriptor < 0) RK_TRY(give_name(draft, descriptor));
     if (exists) {
         /* Only root may give a file away, and some file systems have no permissions. */
@@ -106,18 +103,24 @@ rk_status rk_draft_begin(rk_draft *draft, const char *target, int *descriptor) {
 
 void rk_draft_grew(rk_draft *draft, int descriptor, int64_t bytes) {
     draft->unsent += bytes;
-    if (!draft->replaces_data || draft->unsent < RK_DRAFT_PIECE) return;
+    if (draft->unsent < RK_DRAFT_PIECE) return;
     sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
     draft->unsent = 0;
 }
 
-/* After a power cut, the new name must not turn out to have reached the disk before the data.
- * ext4 keeps that order by itself (its option auto_da_alloc), which spares a large file the wait.
- */
-static bool must_wait_for_disk(const rk_draft *draft, int descriptor) {
-    struct statfs system;
-    const bool is_ordered = fstatfs(descriptor, &system) == 0 && system.f_type == EXT4_SUPER_MAGIC;
-    return draft->replaces_data && !(is_ordered && lseek(descriptor, 0, SEEK_END) > RK_DRAFT_PIECE);
+/* Some file systems cannot sync, and say so with EINVAL. */
+static bool reaches_disk(int descriptor) {
+    return fsync(descriptor) == 0 || errno == EINVAL;
+}
+
+rk_status rk_sync_folder_of(const char *path) {
+    RK_AUTO_FREE char *folder = NULL;
+    RK_TRY(path_beside(&folder, path, "."));
+    const int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor < 0) return RK_OK; /* a folder that may be written but not read */
+    const rk_status status = reaches_disk(descriptor) ? RK_OK : rk_fail_with_errno("write error: ");
+    close(descriptor);
+    return status;
 }
 
 /* A network file system reports its delayed errors at each close. */
@@ -127,14 +130,15 @@ static bool survives_closing(int descriptor) {
 }
 
 rk_status rk_draft_publish(rk_draft *draft, int descriptor) {
-    if ((must_wait_for_disk(draft, descriptor) && fdatasync(descriptor) != 0 && errno != EINVAL) ||
-        !survives_closing(descriptor))
+    /* After a power cut, the new name must not turn out to have reached the disk before the data.
+     */
+    if (!reaches_disk(descriptor) || !survives_closing(descriptor))
         return rk_fail_with_errno("write error: ");
     if (!draft->path) RK_TRY(give_name(draft, &descriptor));
     if (rename(draft->path, draft->target) != 0) return rk_fail_with_errno("");
     free(draft->path);
     draft->path = NULL;
-    return RK_OK;
+    return rk_sync_folder_of(draft->target);
 }
 
 void rk_draft_end(rk_draft *draft) {

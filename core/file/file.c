@@ -9,7 +9,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { LEAST_GROWTH = 1024 };
+enum {
+    LEAST_GROWTH = 1024,
+    OBSERVED_PIECE = 1 << 20, /* small enough for the observer to find it in the cache */
+};
 
 /* Writing to a command that has exited raises SIGPIPE, which would end the process. Between these
  * two calls the write fails instead. */
@@ -53,7 +56,10 @@ rk_status rk_file_open(rk_file *file, const char *path, rk_access access) {
     static const int flags[] = {[RK_READ] = O_RDONLY,
                                 [RK_WRITE] = O_WRONLY | O_CREAT | O_TRUNC,
                                 [RK_READ_WRITE] = O_RDWR | O_CREAT};
-    const int descriptor = open(path, flags[access] | O_CLOEXEC, 0666);
+    /* What is written may have to be read back to be signed. */
+    const bool reads_back = access == RK_WRITE && rk_draft_suits(path);
+    int descriptor = reads_back ? open(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666) : -1;
+    if (descriptor < 0) descriptor = open(path, flags[access] | O_CLOEXEC, 0666);
     return descriptor < 0 ? rk_fail_with_errno("") : adopt(file, descriptor, access);
 }
 
@@ -156,12 +162,25 @@ rk_status rk_file_fail_short(const rk_file *file) {
     return rk_fail(RK_ERROR_FILE, "read error: the file ends early");
 }
 
+static int64_t read_from_stream(rk_file *file, char *bytes, int64_t size) {
+    if (!file->observer) return (int64_t)fread_unlocked(bytes, 1, (size_t)size, file->stream);
+    int64_t done = 0;
+    for (bool is_whole = true; is_whole && done < size;) {
+        const size_t piece = (size_t)rk_min(size - done, OBSERVED_PIECE);
+        const size_t got = fread_unlocked(bytes + done, 1, piece, file->stream);
+        file->observer->see(file->observer, bytes + done, got);
+        done += (int64_t)got;
+        is_whole = got == piece;
+    }
+    return done;
+}
+
 rk_status rk_file_read(rk_file *file, void *bytes, int64_t size, int64_t *done) {
     *done = 0;
     RK_TRY(rk_file_prepare(file, RK_READ));
     if (size == 0) return RK_OK;
     if (file->stream) {
-        *done = (int64_t)fread_unlocked(bytes, 1, (size_t)size, file->stream);
+        *done = read_from_stream(file, bytes, size);
     } else if (bytes_in_memory(file) > 0) {
         *done = rk_min(size, bytes_in_memory(file));
         memmove(bytes, cursor(file), (size_t)*done);
@@ -198,8 +217,11 @@ rk_status rk_file_write(rk_file *file, const void *bytes, int64_t size, int64_t 
     sigset_t before;
     hold_sigpipe(file, &before);
     for (bool is_whole = true; is_whole && *done < size;) {
-        const size_t piece = (size_t)rk_min(size - *done, RK_DRAFT_PIECE);
-        const size_t written = fwrite_unlocked((const char *)bytes + *done, 1, piece, file->stream);
+        const char *next = (const char *)bytes + *done;
+        const size_t piece =
+            (size_t)rk_min(size - *done, file->observer ? OBSERVED_PIECE : RK_DRAFT_PIECE);
+        const size_t written = fwrite_unlocked(next, 1, piece, file->stream);
+        if (file->observer) file->observer->see(file->observer, next, written);
         *done += (int64_t)written;
         is_whole = written == piece;
         if (is_whole) rk_draft_grew(&file->draft, fileno_unlocked(file->stream), (int64_t)piece);
@@ -224,6 +246,7 @@ rk_status rk_file_seek(rk_file *file, int64_t position) {
     if (position < 0 || (file->memory && position > file->length))
         return rk_fail(RK_ERROR_FILE, "cannot seek: position %" PRId64 " is outside the file",
                        position + 1);
+    file->observer = NULL;
     if (file->stream && fseeko(file->stream, position, SEEK_SET) != 0)
         return rk_fail_with_errno("cannot seek: ");
     file->position = position;
@@ -231,6 +254,7 @@ rk_status rk_file_seek(rk_file *file, int64_t position) {
 }
 
 rk_status rk_file_seek_end(rk_file *file) {
+    file->observer = NULL;
     if (file->stream && fseeko(file->stream, 0, SEEK_END) != 0)
         return rk_fail_with_errno("cannot seek: ");
     file->position = file->length;

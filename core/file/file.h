@@ -10,6 +10,11 @@
 
 typedef enum rk_access { RK_READ = 1, RK_WRITE = 2, RK_READ_WRITE = 3 } rk_access;
 
+/* Sees the bytes of each rk_file_read and rk_file_write on a stream, until the next seek. */
+typedef struct rk_file_observer {
+    void (*see)(struct rk_file_observer *self, const void *bytes, size_t size);
+} rk_file_observer;
+
 typedef struct rk_file {
     rk_access access; /* 0 when closed */
 
@@ -18,6 +23,7 @@ typedef struct rk_file {
     rk_access last_use; /* stdio wants a seek between a read and a write */
     bool is_pipe;
     rk_draft draft;
+    rk_file_observer *observer; /* optional */
 
     /* In memory: the first `length` bytes of a Char storage, which others may resize. */
     rk_storage *memory;

@@ -1,4 +1,5 @@
 -- The classes of files, and what tensors and storages have to do with files.
+local checksum = require("torch.file.checksum")
 local class = require("torch.class")
 local ffi = require("ffi")
 local native = require("torch.native")
@@ -6,16 +7,24 @@ local native = require("torch.native")
 ---@type torch.file.Native
 local files = native.file
 
+---@param path string
+---@param mode? "r"|"w"|"rw"
+---@param quiet? boolean
+---@return torch.DiskFile?
+local function open_disk(path, mode, quiet)
+  local file = files.open_disk(path, mode, quiet)
+  if file and mode == "rw" then checksum.void(file) end
+  return file
+end
+
 local File = class.declare("torch.File", {
   metatable = files.File,
   new = function()
     error("torch.File is abstract: use a DiskFile, a MemoryFile or a PipeFile", 2)
   end,
 })
-local DiskFile = class.declare(
-  "torch.DiskFile",
-  { metatable = files.DiskFile, parent = File, new = files.open_disk }
-)
+local DiskFile =
+  class.declare("torch.DiskFile", { metatable = files.DiskFile, parent = File, new = open_disk })
 class.declare(
   "torch.PipeFile",
   { metatable = files.PipeFile, parent = DiskFile, new = files.open_pipe }

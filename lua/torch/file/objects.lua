@@ -66,6 +66,14 @@ function File:safe()
   return self
 end
 
+---Makes `readObject` give working functions whoever saved them, or with false only inert ones.
+---@param is_trusted? boolean
+---@return self
+function File:trust(is_trusted)
+  reader.of(self).is_trusted = is_trusted == nil or is_trusted == true
+  return self
+end
+
 ---@return boolean
 function File:readBool()
   return self:readInt() == 1

@@ -1,8 +1,11 @@
--- Reads a graph of objects. Nothing in the file is trusted, except bytecode outside safe mode.
+-- Reads a graph of objects. Nothing in the file is trusted; trust.lua rules on its functions.
+local checksum = require("torch.file.checksum")
 local format = require("torch.file.format")
+local inert = require("torch.file.inert")
 local native = require("torch.native").file --[[@as torch.file.Native]]
 local stand_ins = require("torch.file.stand_ins")
 local torch = require("torch.package")
+local trust = require("torch.file.trust")
 local varargs = require("torch.varargs")
 
 local descend, read_head, read_text = format.descend, native.read_head, native.read_text
@@ -12,12 +15,21 @@ local descend, read_head, read_text = format.descend, native.read_head, native.r
 ---@field file torch.File
 ---@field is_referenced boolean
 ---@field is_safe? boolean
----@field objects table<integer, any> by index; false for a function that could not be loaded
----@field upvalues table<any, {closure: function, position: integer}> the first holder of each id
+---@field objects table<integer, any> by index
+---@field upvalues table<any, torch.file.Holder> by id, among working functions
+---@field inert_upvalues table<any, torch.file.Holder> apart, so that they change no working one
+---@field is_trusted? boolean the user's word on the file's functions, if any was given
+---@field start? integer on disk, the offset of the outermost object that is being read
+---@field is_intact? boolean whether that object is unchanged, once a function made it matter
 ---@field depth integer of the object whose `read` method is running, or 0
 ---@field inside? fun(token: string): any gives the object for which a token stands
 
+---The first function to hold an upvalue that others may share.
+---@alias torch.file.Holder {closure: function, position: integer}
+
 local reader = {}
+
+local MAX_UPVALUES = 60 -- LuaJIT's limit
 
 ---@type table<integer, fun(walk: torch.file.Reader, depth: integer, index: integer?): any>
 local read_body = {}
@@ -30,17 +42,16 @@ end
 
 ---@param walk torch.file.Reader
 ---@param depth integer of what holds the value
----@return any value
----@return integer tag
+---@return any
 local function read_value(walk, depth)
   local tag, payload = read_head(walk.file)
   local read = read_body[tag]
-  if not read then return payload, tag end
+  if not read then return payload end
   if walk.is_referenced then
     local known = walk.objects[payload]
-    if known ~= nil then return known or nil, tag end
+    if known ~= nil then return known end
   end
-  return descend(read, walk, depth, payload), tag
+  return descend(read, walk, depth, payload)
 end
 
 ---Objects are remembered before their contents are read, since those may lead back to them.
@@ -67,13 +78,9 @@ end
 read_body[format.TABLE] = function(walk, depth, index)
   local map = remember(walk, index, {})
   for _ = 1, native.read_length(walk.file) do
-    local key, tag = read_value(walk, depth)
-    local value = read_value(walk, depth)
-    if key ~= nil and key == key then
-      map[key] = value
-    elseif tag < format.UNINDEXED_FUNCTION then
-      refuse("a table has the key %s", key)
-    end
+    local key = read_value(walk, depth)
+    if key == nil or key ~= key then refuse("a table has the key %s", key) end
+    map[key] = read_value(walk, depth)
   end
   return map
 end
@@ -108,6 +115,7 @@ read_body[format.INSTANCE] = function(walk, depth, index)
   end
   ---@cast class string
 
+  walk.depth = depth -- the factory may read too
   local object = remember(walk, index, new_instance(class, file))
   local read = format.own_method(object, "read")
   if read then
@@ -124,35 +132,66 @@ read_body[format.INSTANCE] = function(walk, depth, index)
   return object
 end
 
+---The function for some bytecode: the real one if it may and can run, and otherwise an inert one.
+---@param walk torch.file.Reader
+---@param bytecode string
+---@param notes torch.file.FunctionNotes
+---@param upvalue_count integer
+---@return function
+local function new_function(walk, bytecode, notes, upvalue_count)
+  local closure, failure
+  if trust.allows(walk, bytecode, notes) then
+    closure, failure = loadstring(bytecode, "=bytecode")
+  end
+  if closure then
+    varargs.protect_loaded(closure)
+    return closure
+  end
+  if upvalue_count > MAX_UPVALUES then refuse("a function has %d upvalues", upvalue_count) end
+  local origin = type(notes.origin) == "string" and notes.origin or native.notes(walk.file).name
+  return inert.new(bytecode, upvalue_count, origin, failure)
+end
+
 ---Gives `closure` an upvalue, which it shares with the closures that have the same `id`.
 ---@param walk torch.file.Reader
 ---@param closure function
 ---@param position integer
----@param record {id: any, value: any}
+---@param record {name: any, id: any, value: any}
 local function restore_upvalue(walk, closure, position, record)
   if type(record) ~= "table" then refuse("a function has a damaged list of upvalues") end
-  local first = walk.upvalues[record.id]
+  local stored = inert.stored(closure)
+  local holders = stored and walk.inert_upvalues or walk.upvalues
+  local first = holders[record.id]
   if first then
     debug.upvaluejoin(closure, position, first.closure, first.position)
   elseif record.id and record.id == record.id then
-    walk.upvalues[record.id] = { closure = closure, position = position }
+    holders[record.id] = { closure = closure, position = position }
   end
   debug.setupvalue(closure, position, record.value)
+  if stored and type(record.name) == "string" then stored.names[position] = record.name end
 end
 
+---A function's table holds notes under strings, and then upvalues under numbers. The function is
+---made between the two, since the notes decide what it is and the upvalues may lead back to it.
 ---@param has_records boolean whether upvalues come as `{name, id, value}`, or bare
----@return fun(walk: torch.file.Reader, depth: integer, index: integer?): function?
+---@return fun(walk: torch.file.Reader, depth: integer, index: integer?): function
 local function function_reader(has_records)
   return function(walk, depth, index)
     if walk.is_safe then refuse("it holds a function, and safe mode refuses bytecode") end
-    local closure, failure = loadstring(read_text(walk.file), "=bytecode")
-    remember(walk, index, closure or false)
-    local upvalues = read_required_table(walk, depth, "the upvalues of a function")
-    if not closure then
-      format.warn("a function that another Lua saved is loaded as nil (%s)", failure)
-      return nil
+    local bytecode, notes, upvalues, closure = read_text(walk.file), {}, {}, nil
+    if read_head(walk.file) ~= format.TABLE then refuse("a function has no list of upvalues") end
+    for left = native.read_length(walk.file), 1, -1 do
+      local key = read_value(walk, depth)
+      if type(key) == "string" then
+        notes[key] = read_value(walk, depth)
+        if key == "seal" then trust.check_seal(walk, notes.seal) end
+      else
+        if type(key) ~= "number" or key ~= key then refuse("an upvalue has no number") end
+        closure = closure or remember(walk, index, new_function(walk, bytecode, notes, left))
+        upvalues[key] = read_value(walk, depth)
+      end
     end
-    varargs.protect_loaded(closure)
+    closure = closure or remember(walk, index, new_function(walk, bytecode, notes, 0))
     for position = 1, debug.getinfo(closure, "u").nups do
       local saved = upvalues[position]
       restore_upvalue(walk, closure, position, has_records and saved or { value = saved })
@@ -171,7 +210,14 @@ read_body[format.FUNCTION] = function_reader(true)
 function reader.of(file)
   local notes = native.notes(file)
   notes.reader = notes.reader
-    or { file = file, is_referenced = true, objects = {}, upvalues = {}, depth = 0 }
+    or {
+      file = file,
+      is_referenced = true,
+      objects = {},
+      upvalues = {},
+      inert_upvalues = {},
+      depth = 0,
+    }
   return notes.reader
 end
 
@@ -184,13 +230,21 @@ local function read_whole_value(walk, depth)
   return value
 end
 
+---@param walk torch.file.Reader
+---@return any
+local function read_outermost(walk)
+  walk.start, walk.is_intact = native.on_disk(walk.file) and walk.file:position() - 1, nil
+  if not walk.start then return read_whole_value(walk, 0) end
+  return checksum.read(walk.file, walk.start, read_whole_value, walk, 0)
+end
+
 ---Reads a value, at the top of the file or from within a `read` method.
 ---@param walk torch.file.Reader
 ---@return boolean ok
 ---@return any value or the failure
 function reader.read(walk)
   local depth = walk.depth
-  local ok, value = pcall(read_whole_value, walk, depth)
+  local ok, value = pcall(depth == 0 and read_outermost or read_whole_value, walk, depth)
   walk.depth = depth
   return ok, value
 end

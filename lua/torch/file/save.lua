@@ -1,16 +1,19 @@
 -- One object to and from a path, a string or a storage.
+local checksum = require("torch.file.checksum")
 local foreign = require("torch.file.foreign")
 local native = require("torch.native").file --[[@as torch.file.Native]]
 local replace = require("torch.file.replace")
 ---@class torch
 local torch = require("torch.package")
 local using = require("torch.file.using")
+local writer = require("torch.file.writer")
 
 ---@alias torch.Format "binary"|"ascii"|"b32"|"b64"
 
 ---@class torch.LoadOptions
 ---@field format? torch.Format
 ---@field safe? boolean refuse functions, whose bytecode can do anything
+---@field trust? boolean true lets every function run, and false none
 
 local LONG_SIZE = { binary = 8, ascii = 8, b32 = 4, b64 = 8 }
 
@@ -26,11 +29,14 @@ end
 local function checked_options(options)
   if type(options) ~= "table" then return { format = checked_format(options) } end
   for key in pairs(options) do
-    if key ~= "format" and key ~= "safe" then
-      error(("'%s' is not an option: there are 'format' and 'safe'"):format(key), 0)
+    if key ~= "format" and key ~= "safe" and key ~= "trust" then
+      error(("'%s' is not an option: there are 'format', 'safe' and 'trust'"):format(key), 0)
     end
   end
-  return { format = checked_format(options.format), safe = options.safe }
+  if options.trust ~= nil and type(options.trust) ~= "boolean" then
+    error(("'trust' must be true or false, not a %s"):format(torch.type(options.trust)), 0)
+  end
+  return { format = checked_format(options.format), safe = options.safe, trust = options.trust }
 end
 
 ---@param file torch.DiskFile|torch.MemoryFile
@@ -70,6 +76,7 @@ end
 local function read(file, options)
   set_format(file, options.format)
   if options.safe then file:safe() end
+  if options.trust ~= nil then file:trust(options.trust) end
   local head = native.head(file)
   if head:find("^[%z\1-\8]%z%z%z") then
     file:binary():littleEndianEncoding()
@@ -95,11 +102,14 @@ end
 function torch.save(path, object, format, referenced)
   format = checked_format(format)
   replace(path, function(file)
-    write(file, object, format, referenced)
+    if type(object) == "table" and format ~= "ascii" and native.on_disk(file) then
+      writer.of(file).first_index = checksum.PROMISE
+    end
+    checksum.write(file, write, object, format, referenced)
   end)
 end
 
----Loads an object. Outside safe mode, the file must be as trustworthy as a program.
+---Loads an object. Its functions are inert, unless this user saved it or gives `trust`.
 ---@param path string
 ---@param options? torch.Format|torch.LoadOptions
 ---@param _referenced? boolean not needed: files saved either way load alike
@@ -109,7 +119,7 @@ function torch.load(path, options, _referenced) -- luacheck: no unused args
   return (using(torch.DiskFile(path, "r"), read, options))
 end
 
----The bytes that `torch.save` would write.
+---The bytes that `torch.save` would write, without checksum and signatures.
 ---@param object any
 ---@param format? torch.Format
 ---@return string

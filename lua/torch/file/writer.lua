@@ -1,7 +1,9 @@
 -- Writes a graph of objects, the same graph always as the same bytes.
 local format = require("torch.file.format")
+local inert = require("torch.file.inert")
 local native = require("torch.native").file --[[@as torch.file.Native]]
 local torch = require("torch.package")
+local trust = require("torch.file.trust")
 
 local descend, write_scalar, write_int, write_text =
   format.descend, native.write_scalar, native.write_int, native.write_text
@@ -11,6 +13,7 @@ local descend, write_scalar, write_int, write_text =
 ---@field file torch.File
 ---@field is_referenced boolean
 ---@field count integer the latest index
+---@field first_index? integer what to write in the place of the index 1
 ---@field indices table<any, integer> by identity
 ---@field tags integer[] by index
 ---@field kept any[] userdata whose addresses must not be used again
@@ -18,6 +21,8 @@ local descend, write_scalar, write_int, write_text =
 ---@field open table<any, boolean> without references, the objects that are being written
 ---@field path any[] the keys that lead to the object being written, by depth
 ---@field depth integer of the object whose `write` method is running, or 0
+---@field start? integer on disk, the offset of the outermost object that is being written
+---@field seal_offset? integer where that object has room for its seal
 ---@field hook? fun(object: any): any
 ---@field outside? fun(object: any): string? gives a token to write in the place of an object
 
@@ -152,8 +157,9 @@ end
 ---@return integer index
 local function write_head(walk, tag)
   walk.count = walk.count + 1
-  write_int(walk.file, tag, walk.count)
-  return walk.count
+  local index = walk.count == 1 and walk.first_index or walk.count
+  write_int(walk.file, tag, index)
+  return index
 end
 
 ---@param walk torch.file.Writer
@@ -161,12 +167,17 @@ end
 ---@param closure function
 local function write_function(walk, depth, closure)
   local file, count = walk.file, debug.getinfo(closure, "u").nups
-  write_text(file, string.dump(closure))
+  local stored = inert.stored(closure) or { bytecode = string.dump(closure) }
+  local notes, keys = trust.notes(walk, stored)
+  write_text(file, stored.bytecode)
   write_head(walk, format.TABLE)
-  write_int(file, count)
+  write_int(file, #keys + count)
+  write_entries(walk, depth, notes, keys)
+  if notes.seal then walk.seal_offset = trust.seal_offset(file) end
   for i = 1, count do
     local name, value = debug.getupvalue(closure, i)
     local cell = debug.upvalueid(closure, i)
+    name = stored.names and stored.names[i] or name
     if not walk.upvalue_ids[cell] then
       table.insert(walk.kept, closure)
       walk.upvalue_ids[cell] = #walk.kept
@@ -263,6 +274,16 @@ function write_object(walk, depth, original, key)
   if not walk.is_referenced then walk.open[id] = nil end
 end
 
+---@param walk torch.file.Writer
+---@param depth integer
+---@param value any
+---@param key any
+local function write_outermost(walk, depth, value, key)
+  walk.start, walk.seal_offset = native.on_disk(walk.file) and walk.file:position() - 1, nil
+  write_value(walk, depth, value, key)
+  if walk.seal_offset then trust.seal(walk) end
+end
+
 ---The writer of a file, which lasts until that is closed.
 ---@param file torch.File
 ---@return torch.file.Writer
@@ -294,7 +315,8 @@ end
 function writer.write(walk, value, name, hook)
   local depth, outer_hook = walk.depth, walk.hook
   walk.hook = hook or outer_hook
-  local ok, failure = pcall(write_value, walk, depth, value, name or NO_KEY)
+  local ok, failure =
+    pcall(depth == 0 and write_outermost or write_value, walk, depth, value, name or NO_KEY)
   walk.depth, walk.hook = depth, outer_hook
   if depth == 0 then
     walk.open, walk.path = {}, {}

@@ -4,7 +4,9 @@ require("spec.fuzz.t7.classes")
 local torch = require("torch")
 
 -- Damaged bytecode may crash LuaJIT, so every function in a file loads as this one.
-rawset(_G, "loadstring", function()
+local load_source = loadstring
+rawset(_G, "loadstring", function(text, name)
+  if name ~= "=bytecode" then return load_source(text, name) end
   local first, second
   return function()
     first, second = second, first
@@ -21,8 +23,8 @@ local function use_tensors(value, seen)
   end
 end
 
-local function try(bytes, format)
-  local ok, result = pcall(torch.deserialize, bytes, format)
+local function try(bytes, options)
+  local ok, result = pcall(torch.deserialize, bytes, options)
   if ok then
     use_tensors(result, {})
     torch.deserialize(torch.serialize(result))
@@ -35,5 +37,5 @@ end
 
 return function(bytes)
   try(bytes, "binary")
-  try(bytes, "b32")
+  try(bytes, { format = "b32", trust = false })
 end

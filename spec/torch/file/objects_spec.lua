@@ -97,11 +97,11 @@ describe("serialization", function()
     assert.same({ 6, 5 }, { loaded[2](), get() })
   end)
 
-  it("warns of another Lua's bytecode, and loads the rest", function()
-    local bytes = ascii("3|1|2|1|1|8|2|5|\27LuaQ|3|3|0|1|2|1|7|")
-    local output =
-      files.run(("local t = torch.deserialize(%q) io.write(tostring(t[1]), t[2])"):format(bytes))
-    assert.matches("^Warning: a function .* nil7%[0%]$", (output:gsub("\n", " ")))
+  it("keeps another Lua's bytecode as an inert function, and loads the rest", function()
+    local loaded = torch.deserialize(ascii("3|1|2|1|1|8|2|5|\27LuaQ|3|3|0|1|2|1|7|"))
+    assert.equal(7, loaded[2])
+    refuses("another version of Lua", loaded[1])
+    assert.matches("\27LuaQ", torch.serialize(loaded))
   end)
 
   it("refuses functions of any age in safe mode", function()

@@ -6,6 +6,7 @@
 #include "file/mapping.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 /* Only their addresses matter, as keys of metatables. */
 static char disk_class, memory_class, pipe_class;
@@ -183,6 +184,16 @@ static int notes(lua_State *L) {
     return 1;
 }
 
+static int on_disk(lua_State *L) {
+    rk_file *file = &torch_check_file(L)->bytes;
+    struct stat facts;
+    if (!file->stream || fstat(fileno(file->stream), &facts) != 0 || !S_ISREG(facts.st_mode))
+        return 0;
+    lua_pushlightuserdata(L, file);
+    lua_pushnumber(L, (double)facts.st_size);
+    return 2;
+}
+
 static rk_file *check_memory_file(lua_State *L) {
     rk_file *file = &torch_check_open_file(L)->bytes;
     if (!file->memory) luaL_argerror(L, 1, "expected a torch.MemoryFile");
@@ -243,6 +254,7 @@ static void open_files(lua_State *L) {
         {"commit", commit},
         {"abandon", abandon},
         {"notes", notes},
+        {"on_disk", on_disk},
         {"to_string", to_string},
         {"to_storage", to_storage},
         {"map", map},

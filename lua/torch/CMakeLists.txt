@@ -1,0 +1,6 @@
+rk_lua_package(torch)
+
+# A module of its own, so that its libraries load only when a file on disk needs them.
+pkg_check_modules(Digests REQUIRED IMPORTED_TARGET libsodium libxxhash)
+rk_sources(sources file/native)
+rk_native_module(lua_digests torch digests SOURCES ${sources} LIBRARIES PkgConfig::Digests)
