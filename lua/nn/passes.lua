@@ -148,6 +148,14 @@ function passes.claimed(container)
   return substituted[container] or container.modules
 end
 
+---The input of a module's last forward pass, if it was the root of that.
+---@param module table
+---@return nn.Value?
+function passes.last_input(module)
+  local call = calls[module]
+  return call and call.own and call.pass == call.own and call.own.input or nil
+end
+
 ---Lets go of a module's last input, and of its replicas.
 ---@param module table
 function passes.clear(module)

@@ -4,7 +4,6 @@ local Plan = require("nn.graph.Plan")
 local Wiring = require("nn.graph.Wiring")
 local check = require("nngraph.check")
 local describe = require("nn.describe")
-local drawing = require("nn.graph.drawing")
 local failure = require("nngraph.failure")
 local lower_wiring = require("nn.lowering.wiring")
 local nn = require("nn")
@@ -129,15 +128,6 @@ local function plan_of(self)
   end
   return plans[self]
 end
-
-drawing.register("nn.gModule", function(self)
-  local modules, labels = {}, {}
-  for number, node in ipairs(self.forwardnodes) do
-    modules[number], labels[number] = node.data.module, label_of(node.data)
-  end
-  local input = plans[self] and plans[self]:input()
-  return { wiring = wire(self), modules = modules, labels = labels, input = input }
-end)
 
 ---@param graph nn.Graph
 ---@param input nn.GraphValue

@@ -1,8 +1,6 @@
 ---Printing and drawing the plan of a runner's latest pass.
+local Drawing = require("nn.lowering.Drawing")
 local Graph = require("nn.lowering.Graph")
-local Wiring = require("nn.graph.Wiring")
-local describe = require("nn.describe")
-local drawing = require("nn.graph.drawing")
 local native = require("nn.native")
 local torch = require("torch")
 
@@ -104,60 +102,25 @@ end
 
 -- Drawing
 
----@class nn.compile.Sheet
----@field runner nn.compile.Runner
----@field wiring nn.graph.Wiring
----@field captions graph.native.Caption[]
----@field nodes table<integer, integer> by slot
-
----@param sheet nn.compile.Sheet
----@param slot integer
----@param node integer
-local function place(sheet, slot, node)
-  local items = sheet.runner.partition.graph.values[slot].items
-  sheet.nodes[slot] = node
-  sheet.captions[node] = sheet.captions[node] or {}
-  sheet.captions[node].shape = describe.value(sheet.runner.data[slot])
-  local unpacked = items and sheet.wiring:unpack(node)
-  for _, key in ipairs((describe.keys(items or {}))) do
-    place(sheet, assert(items)[key], sheet.wiring:item(assert(unpacked), key))
-  end
-end
-
----@param sheet nn.compile.Sheet
----@param symbol nn.GraphValue
----@return integer node
-local function node_of(sheet, symbol)
-  if type(symbol) == "number" then return sheet.nodes[symbol] end
-  local keys, sources = describe.keys(symbol), {}
-  for i, key in ipairs(keys) do
-    sources[i] = node_of(sheet, symbol[key])
-  end
-  return sheet.wiring:pack(sources, keys)
-end
-
----@param sheet nn.compile.Sheet
+---@param drawing nn.Drawing
 ---@param stage nn.compile.Stage
-local function draw_program(sheet, stage)
-  local plan, drawn = assert(native.plan(stage.program)), {}
-  for i, slot in ipairs(stage.inputs) do
-    drawn[i] = sheet.nodes[slot]
-  end
+local function draw_program(drawing, stage)
+  local plan = assert(native.plan(stage.program))
+  local values = table.move(stage.inputs, 1, #stage.inputs, 1, {})
   for i, node in ipairs(plan.nodes) do
+    local number, sources = #stage.inputs + i, {}
+    values[number] = stage.operations[i].value
     if node.operations then
-      local sources, value = {}, #stage.inputs + i
       for k, source in ipairs(node.sources) do
-        sources[k] = drawn[source]
+        sources[k] = values[source]
       end
       local title, paths = title_of(stage, node)
-      drawn[value] = sheet.wiring:call(1, sources)
-      sheet.nodes[stage.operations[i].value] = drawn[value]
-      sheet.captions[drawn[value]] = {
+      drawing:add(sources[2] and sources or sources[1], values[number], {
         title = title,
         detail = paths,
-        shape = plan.values[value].shape,
+        shape = plan.values[number].shape,
         learns = stage.operations[node.operations[1]].fields.weight ~= nil,
-      }
+      })
     end
   end
 end
@@ -165,21 +128,18 @@ end
 ---@param runner nn.compile.Runner
 ---@param path string
 function report.draw(runner, path)
-  local wiring = Wiring.new()
-  local sheet = { runner = runner, wiring = wiring, captions = {}, nodes = {} }
-  place(sheet, runner.partition.INPUT, Wiring.INPUT)
-  for _, stage in ipairs(runner.partition.stages) do
-    if stage.program then
-      draw_program(sheet, stage)
+  local partition = runner.partition
+  local drawing = Drawing.new(partition.graph, setmetatable({}, { __index = runner.data }))
+  for _, stage in ipairs(partition.stages) do
+    local node = stage.node
+    if node then
+      local caption = { title = torch.type(node.module), detail = "opaque " .. Graph.path(node) }
+      drawing:add(node.input, stage.value, caption)
     else
-      local node = wiring:call(1, { node_of(sheet, stage.node.input) })
-      sheet.captions[node] =
-        { title = torch.type(stage.node.module), detail = "opaque " .. Graph.path(stage.node) }
-      place(sheet, stage.value, node)
+      draw_program(drawing, stage)
     end
   end
-  wiring.output = node_of(sheet, runner.partition.output)
-  drawing.write(sheet, path)
+  drawing:write(partition.output, path)
 end
 
 return report

@@ -2,7 +2,6 @@
 local Plan = require("nn.graph.Plan")
 local Wiring = require("nn.graph.Wiring")
 local describe = require("nn.describe")
-local drawing = require("nn.graph.drawing")
 local lower_wiring = require("nn.lowering.wiring")
 local one_pass = require("nn.one_pass")
 local parameters = require("nn.parameters")
@@ -414,8 +413,3 @@ end
 function DAG:print()
   print(tostring(self))
 end
-
-drawing.register("nn.DAG", function(self)
-  local input = plans[self] and plans[self]:input()
-  return { wiring = wire(self), modules = self.modules, labels = self.labels, input = input }
-end)

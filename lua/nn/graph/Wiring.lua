@@ -1,5 +1,5 @@
----The nodes of a C graph while they are being listed. nn.DAG, nn.gModule and the containers that
----are drawn all describe themselves in one of these. Adding a node returns its number.
+---The nodes of a C graph while they are being listed. nn.DAG and nn.gModule run from one of
+---these, and a drawing is written from one. Adding a node returns its number.
 local native = require("graph.native")
 
 ---@class nn.graph.Wiring

@@ -1,8 +1,7 @@
 ---nn.DAG, and saveDot for every container.
-local drawing = require("nn.graph.drawing")
+local Drawing = require("nn.lowering.Drawing")
 local torch = require("torch")
 
-require("nn.graph.outlines")
 require("nn.graph.DAG")
 
-torch.getmetatable("nn.Container").saveDot = drawing.save
+torch.getmetatable("nn.Container").saveDot = Drawing.save

@@ -50,6 +50,7 @@ local torch = require("torch")
 ---@field evaluate? fun(node: nn.lowering.Call, input: any): any computes a node's output
 ---@field visit? fun(node: nn.lowering.Call): nn.GraphValue takes the place of `evaluate`
 ---@field guards? nn.lowering.Guards records the fields that `lower` reads
+---@field is_static? boolean
 
 ---@class nn.Graph
 ---@field reader nn.lowering.Reader
@@ -64,10 +65,9 @@ Graph.__index = Graph
 local DEEPEST_NESTING = 100
 
 ---@param reader nn.lowering.Reader
----@param is_static? boolean
 ---@return nn.Graph
-function Graph.new(reader, is_static)
-  local graph = { reader = reader, is_static = is_static or false, values = {}, calls = {} }
+function Graph.new(reader)
+  local graph = { reader = reader, is_static = reader.is_static or false, values = {}, calls = {} }
   return setmetatable(graph, Graph)
 end
 

@@ -1,4 +1,4 @@
----Shapes before data. The machinery loads on first use, so that other programs never meet blanks.
+---Shapes before data. It loads on first use, so that other programs never meet meta tensors.
 local nn = require("nn.package")
 
 ---The sizes of the output for an input of these sizes, such as `{64, 3, 32, 32}`, nested like the
@@ -7,8 +7,8 @@ local nn = require("nn.package")
 ---@param shape nn.Shape
 ---@return nn.Shape
 function nn.Module:outputShape(shape)
-  local pass = require("nn.shapes.pass")("outputShape", self, shape, true)
-  return require("nn.shapes.blanks").shape_of(pass.output)
+  local pass = require("nn.shapes.pass")("outputShape", self, shape, { inherited = true })
+  return require("nn.shapes.meta").shape_of(pass.output)
 end
 
 ---Prints a table of a model's layers, with their shapes, parameters, operations and memory.

@@ -1,145 +1,151 @@
----A forward pass without data. It runs on a twin of the model, in which every tensor is a blank and
----every module's updateOutput is its shape rule, so the model itself is left as it was.
-local blanks = require("nn.shapes.blanks")
+---A forward pass without data. It evaluates the graph of a copy of the model, in which every tensor
+---is a meta tensor, so the model itself is left as it was. Each node runs its shape rule.
+local Graph = require("nn.lowering.Graph")
+local meta = require("nn.shapes.meta")
 local native = require("nn.native")
+local overrides = require("nn.overrides")
+local protect = require("nn.containers.protect")
 local rules = require("nn.shapes.rules")
 local torch = require("torch")
 local unsized = require("nn.shapes.unsized")
-
----@class nn.ShapeCall
----@field module table a twin
----@field parent? nn.ShapeCall
----@field output nn.Value
----@field operations number not counting those of the modules inside
+local values = require("nn.values")
 
 ---@class nn.ShapePass
----@field model table the twin
+---@field model table the copy
+---@field graph nn.Graph each of whose nodes notes its `operations` and its `original` module
 ---@field input nn.Value
 ---@field output nn.Value
----@field calls nn.ShapeCall[] in the order in which they began
----@field ended nn.ShapeCall[] in the order in which they ended
----@field open? nn.ShapeCall
 ---@field sized {module: table, size: integer}[] the input sizes that were found
+---@field accept? fun(module: table) may refuse a node's module before it runs
 
 ---@type nn.ShapePass the one that is running
 local current
 
----@type table<table, table?> for each twin, the module of the user's model
+---@type table<table, table?> for each copy of a module, that of the user's model
 local originals = setmetatable({}, { __mode = "k" })
 
----@param module table a twin
----@param input nn.Value
-local function settle(module, input)
-  local size = unsized.size_from(module, input)
-  table.insert(current.sized, { module = originals[module], size = size })
-  blanks.by_default(unsized.build, module, size)
-  module.__rule = getmetatable(module).updateOutput
-end
-
----The updateOutput of every twin.
+---The updateOutput of every copy. An opaque container calls it, and so adds to the same graph.
 ---@type nn.ShapeRule
-local function apply_rule(module, input)
-  local pass = current
-  local call = { module = module, parent = pass.open, operations = 0 }
-  table.insert(pass.calls, call)
-  local before = native.shapes_operations()
-  if unsized.is(module) then
-    settle(module, input)
-    call.operations = before - native.shapes_operations() -- Building is no part of the pass.
+local function run_in_graph(module, input)
+  local graph = current.graph
+  local first = #graph.calls + 1
+  local output = graph:run(module, graph:bind(graph:add_value({}), input))
+  for i = first, #graph.calls do
+    local call = graph.calls[i]
+    if call.module.__rule then call.module.output = graph:data(call.output) end
   end
-  pass.open = call
-  module.output = module.__rule(module, input)
-  pass.open = call.parent
-  local spent = native.shapes_operations() - before
-  call.output, call.operations = module.output, call.operations + spent
-  if call.parent then call.parent.operations = call.parent.operations - spent end
-  table.insert(pass.ended, call)
-  return module.output
+  return graph:data(output)
 end
 
-local twin_of
+local meta_copy
 
----The clone of every twin, for containers that copy a module as they run.
+---The clone of every copy, for containers that clone a module as they run.
 ---@param module table
 ---@param ... string
 ---@return table
 local function clone(module, ...)
-  local copy = twin_of(module)
+  local copy = meta_copy(module)
   return select("#", ...) > 0 and copy:share(module, ...) or copy
 end
 
 ---Works from a list, since the nodes of a graph are linked more deeply than Lua recurses.
 ---@param model table
 ---@return table
-function twin_of(model)
-  local twins, storages, waiting = {}, {}, {}
+function meta_copy(model)
+  local copies, storages, waiting = {}, {}, {}
   local function counterpart(value)
-    if twins[value] then return twins[value] end
+    if copies[value] then return copies[value] end
     local name = torch.type(value)
     if torch.isTensor(value) then
-      twins[value] = blanks.like(value, storages)
+      copies[value] = meta.like(value, storages)
     elseif name == "torch.LongStorage" then
-      twins[value] = torch.LongStorage(value:size()):copy(value)
+      copies[value] = torch.LongStorage(value:size()):copy(value)
     elseif type(value) == "table" and name ~= "nn.SequenceLayout" then
-      twins[value], waiting[#waiting + 1] = {}, value
+      copies[value], waiting[#waiting + 1] = {}, value
     end
-    return twins[value] or value
+    return copies[value] or value
   end
 
   counterpart(model)
   while waiting[1] do
     local original = table.remove(waiting)
-    local twin = twins[original]
+    local copy = copies[original]
     for key, value in next, original do
-      twin[counterpart(key)] = counterpart(value)
+      copy[counterpart(key)] = counterpart(value)
     end
     if torch.isTypeOf(original, "nn.Module") then
-      twin.__rule = twin.__rule or rules.of(original)
-      twin.updateOutput, twin.clone = apply_rule, clone
-      originals[twin] = originals[original] or original
+      copy.__rule = copy.__rule or rules.of(original)
+      copy.updateOutput, copy.clone = run_in_graph, clone
+      originals[copy] = originals[original] or original
     end
-    debug.setmetatable(twin, debug.getmetatable(original))
+    debug.setmetatable(copy, debug.getmetatable(original))
   end
-  return twins[model]
+  return copies[model]
 end
 
+---@param call nn.lowering.Call
+---@return nn.Lower?
+local function lowering(call)
+  local module = assert(call.module)
+  if (module.__rule or rules.of(module)) == rules.declared then return nil end
+  return Graph.lowering_of(originals[module] or module, overrides.FORWARD)
+end
+
+---@param node nn.lowering.Call
+---@param input nn.Value
+---@return nn.Value
+local function evaluate(node, input)
+  local module = assert(node.module)
+  -- A `lower` method may call a module that it has just made.
+  if not (node.layer or module.__rule) then module = meta_copy(module) end
+  node.original = originals[module] or module
+  if current.accept and not node.layer then current.accept(node.original) end
+  if unsized.is(module) then
+    local size = unsized.size_from(module, input)
+    table.insert(current.sized, { module = node.original, size = size })
+    meta.by_default(unsized.build, module, size)
+    module.__rule = getmetatable(module).updateOutput
+  end
+  local before = native.shapes_operations()
+  local output = protect(module, (module.__rule or module.updateOutput)(module, input))
+  node.operations = native.shapes_operations() - before
+  -- A module with two places resizes its output at the second.
+  return values.map_tensors(output, function(tensor)
+    return tensor.new(tensor)
+  end)
+end
+
+---@param pass nn.ShapePass
 ---@param model table
 ---@param shape nn.Shape
 ---@param inherited? boolean
----@param pass nn.ShapePass
-local function fill(model, shape, inherited, pass)
+local function fill(pass, model, shape, inherited)
   if not torch.isTypeOf(model, "nn.Module") then
     error("expected a module, got " .. torch.type(model), 0)
   end
-  pass.input, pass.model = blanks.of_shape(shape), twin_of(model)
+  pass.input, pass.model = meta.of_shape(shape), meta_copy(model)
   if inherited then pass.model.__rule = rules.of(originals[pass.model], true) end
   pass.output = pass.model:updateOutput(pass.input)
-end
-
-local HERE = debug.getinfo(1, "S").short_src:gsub("%p", "%%%0") .. ":%d+: "
-
----Drops the places in the twin's run, which the user's program does not have.
----@param message string
----@return string
-local function tidied(message)
-  return (message:gsub("\nstack traceback:.*", ""):gsub(HERE, ""))
 end
 
 ---Runs the pass. If it succeeds, layers that were waiting for their input size are built.
 ---@param caller string for messages
 ---@param model table
 ---@param shape nn.Shape
----@param inherited? boolean whether to look past a rule that the model declares itself
+---@param options? { inherited: boolean?, accept: fun(module: table)? } `inherited` looks past a
+---rule that the model declares itself
 ---@return nn.ShapePass
-return function(caller, model, shape, inherited)
-  local pass, outer, random = { calls = {}, ended = {}, sized = {} }, current, torch.getRNGState()
+return function(caller, model, shape, options)
+  local graph = Graph.new({ is_static = true, lowering = lowering, evaluate = evaluate })
+  local pass = { graph = graph, sized = {}, accept = options and options.accept }
+  local outer, random = current, torch.getRNGState()
   current = pass
-  local ok, message = pcall(fill, model, shape, inherited, pass)
+  local ok, message = pcall(fill, pass, model, shape, options and options.inherited)
   current = outer
   torch.setRNGState(random)
-  if not ok then
-    error(type(message) == "string" and caller .. ": " .. tidied(message) or message, 0)
-  end
+  if not ok and type(message) ~= "string" then error(message, 0) end
+  -- The traceback is that of the copy's run, which the user's program does not have.
+  if not ok then error(("%s: %s"):format(caller, message:gsub("\nstack traceback:.*", "")), 0) end
   for _, found in ipairs(pass.sized) do
     if outer then
       table.insert(outer.sized, found)

@@ -1,25 +1,18 @@
----How each module's output shape is found. A built-in module's rule is its own forward pass, run on
----blanks. The exceptions here are those that read values, print, plan or choose a GPU.
-local blanks = require("nn.shapes.blanks")
+---How the output shape of each node is found. A built-in module's rule is its own forward pass, run
+---on meta tensors. The exceptions here are those that read values or print.
 local check = require("nn.check")
+local meta = require("nn.shapes.meta")
 local nn = require("nn.package")
 local overrides = require("nn.overrides")
 local torch = require("torch")
 
 local rules = {}
 
----Gives the output for an input. All tensors, the module's included, are blanks.
+---Gives the output for an input. All tensors, the module's included, are meta tensors.
 ---@alias nn.ShapeRule fun(module: table, input: nn.Value): nn.Value
 
 ---@type table<string, fun(module: table, input: nn.Value, forward: nn.ShapeRule): nn.Value>
 local exceptions = {}
-
-local WRAPPERS = { "nn.NaN", "nn.Profile", "nn.GPU", "nn.DataParallelTable", "nn.Compiled" }
-for _, name in ipairs(WRAPPERS) do
-  exceptions[name] = function(module, input)
-    return module:rethrowErrors(check.module(module, module.modules[1]), 1, "updateOutput", input)
-  end
-end
 
 for _, name in ipairs({ "nn.PrintSize", "nn.Probe", "nn.L1Penalty" }) do
   exceptions[name] = function(_, input)
@@ -47,8 +40,8 @@ end
 local function after_checks(sizes)
   return function(module, input, forward)
     local ok, message = pcall(forward, module, input)
-    if not ok and not tostring(message):find(blanks.NO_VALUES, 1, true) then error(message, 0) end
-    return blanks.of_shape(sizes(module, input))
+    if not ok and not tostring(message):find(meta.NO_VALUES, 1, true) then error(message, 0) end
+    return meta.of_shape(sizes(module, input))
   end
 end
 
@@ -83,9 +76,10 @@ local function is_built_in(method)
   return overrides.is_built_in(method) and method ~= nn.Module.updateOutput
 end
 
+---The rule of a module that defines its own outputShape.
 ---@type nn.ShapeRule
-local function declared(module, input)
-  local ok, result = pcall(blanks.of_shape, module:outputShape(blanks.shape_of(input)) or false)
+function rules.declared(module, input)
+  local ok, result = pcall(meta.of_shape, module:outputShape(meta.shape_of(input)) or false)
   return ok and result or check.fail(module, "its outputShape gave no shape: %s", result)
 end
 
@@ -106,7 +100,7 @@ function rules.of(module, inherited)
   -- nn.Convert has a string of that name.
   local declares = type(module.outputShape) == "function"
     and module.outputShape ~= nn.Module.outputShape
-  if declares and not inherited then return declared end
+  if declares and not inherited then return rules.declared end
   inherited = inherited and declares
   local forward, class = module.updateOutput, getmetatable(module)
   while inherited and class and not is_built_in(forward) do

@@ -1,6 +1,5 @@
 ---nn.summary: a table of a model's layers and what each costs.
 local describe = require("nn.describe")
-local drawing = require("nn.graph.drawing")
 local run_pass = require("nn.shapes.pass")
 local torch = require("torch")
 local values = require("nn.values")
@@ -55,30 +54,46 @@ end
 ---Inner modules come first, so that a container is left with only what is its own.
 ---@param pass nn.ShapePass
 ---@param element_size integer
----@return table<nn.ShapeCall, nn.Costs>
+---@return table<nn.lowering.Call, nn.Costs?> costs without the layers that containers add
 local function costs_of(pass, element_size)
   local count_outputs, count_parameters, costs = counter(memory_of), counter(start_of), {}
-  count_outputs(pass.input)
-  for _, call in ipairs(pass.ended) do
+
+  ---@param call nn.lowering.Call
+  ---@return number operations with those of the calls inside
+  local function visit(call)
+    local inside, added = 0, 0
+    for _, inner in ipairs(call.calls) do
+      local operations = visit(inner)
+      inside, added = inside + operations, added + (inner.layer and operations or 0)
+    end
+    local output, total = pass.graph:data(call.output), call.operations or inside
+    if call.is_view then count_outputs(output) end
+    if call.layer then return total end
     local weights, gradients = call.module:parameters()
     local parameters = count_parameters(weights)
-    local elements = parameters + count_parameters(gradients) + count_outputs(call.output)
-    costs[call] =
-      { parameters = parameters, operations = call.operations, bytes = elements * element_size }
+    local elements = parameters + count_parameters(gradients) + count_outputs(output)
+    costs[call] = {
+      parameters = parameters,
+      operations = total - inside + added,
+      bytes = elements * element_size,
+    }
+    return total
   end
+
+  count_outputs(pass.input)
+  visit(pass.graph.calls[1])
   return costs
 end
 
----@param call nn.ShapeCall
----@param labels table<table, string?>
+---@param call nn.lowering.Call
 ---@return string
-local function title_of(call, labels)
-  local module, indent, outer = call.module, "", call.parent
+local function title_of(call)
+  local module, indent, outer = assert(call.module), "", call.parent
   while outer do
     indent, outer = indent .. "  ", outer.parent
   end
   local name = module.modules and torch.type(module) or tostring(module):match("[^\n]*")
-  local label = labels[module] and ('"%s" '):format(labels[module]:gsub("%c", " ")) or ""
+  local label = call.label and ('"%s" '):format(call.label:gsub("%c", " ")) or ""
   return indent .. label .. name
 end
 
@@ -135,17 +150,17 @@ return function(model, shape)
   local pass = run_pass("nn.summary", model, shape)
   local element_size =
     torch.getconstructortable(model:type() or torch.Tensor():type()).elementSize()
-  local costs, labels = costs_of(pass, element_size), {}
+  local costs = costs_of(pass, element_size)
   local totals = { parameters = 0, operations = 0, bytes = 0 }
   local rows = {
     { "Layer", "Output", "Parameters", "Operations", "Memory" },
     { "input", describe.value(pass.input) },
   }
-  for _, call in ipairs(pass.calls) do
-    drawing.collect_labels(call.module, labels)
-    table.insert(rows, row_of(title_of(call, labels), describe.value(call.output), costs[call]))
-    for name, total in pairs(totals) do
-      totals[name] = total + costs[call][name]
+  for _, call in ipairs(pass.graph.calls) do
+    local own, output = costs[call], describe.value(pass.graph:data(call.output))
+    rows[#rows + 1] = own and row_of(title_of(call), output, own)
+    for name, cost in pairs(own or {}) do
+      totals[name] = totals[name] + cost
     end
   end
   table.insert(rows, row_of("Total", describe.value(pass.output), totals))

@@ -1,36 +1,36 @@
----Blanks are tensors with sizes and no values, which take no memory. Every operation on them checks
----and sizes its results as usual, and computes nothing. One type stands for all the real ones.
+---Meta tensors have sizes and no values, and take no memory. Every operation on them checks and
+---sizes its results as usual, and computes nothing. One type stands for all floating-point ones.
 local classes = require("torch.tensor.classes")
 local native = require("nn.native")
 local torch = require("torch")
 local values = require("nn.values")
 
-local blanks = {}
+local meta = {}
 
----What reading a blank's values fails with.
-blanks.NO_VALUES = "a tensor that has only a shape"
+---What reading a meta tensor's values fails with.
+meta.NO_VALUES = "a tensor that has only a shape"
 
 local MOST_LEVELS = 100
-local IS_REAL = { Float = true, Double = true, Half = true }
+local IS_FLOATING = { Float = true, Double = true, Half = true }
 
 ---@type table<string, torch.ElementType> by element
 local types = {}
 
----The type of blanks that stands for a tensor's.
+---The type of meta tensors that stands for a tensor's.
 ---@param tensor torch.Tensor
 ---@return torch.ElementType
 local function type_for(tensor)
   local element = classes.type_of(tensor).element
-  return types[IS_REAL[element] and "Double" or element]
+  return types[IS_FLOATING[element] and "Double" or element]
 end
 
 local convert = torch.DoubleTensor.type
 
----A blank stays one, whatever it is converted to.
+---A meta tensor stays one, whatever it is converted to.
 ---@param self torch.Tensor
 ---@param name? string
 ---@return any
-local function convert_blank(self, name)
+local function convert_meta(self, name)
   local class = name and torch.getmetatable(name)
   return convert(self, class and type_for(class.new()).tensor.__typename or name)
 end
@@ -38,15 +38,15 @@ end
 for element in ("Byte Char Short Int Long Float Double"):gmatch("%a+") do
   local prefix = "Shape" .. (element == "Double" and "" or element)
   types[element] = classes.declare(prefix, native.shapes_device(), element)
-  types[element].tensor.type = convert_blank
+  types[element].tensor.type = convert_meta
   torch[prefix .. "Tensor"], torch[prefix .. "Storage"] = nil, nil
 end
 
----A blank with a tensor's sizes and strides.
+---A meta tensor with a tensor's sizes and strides.
 ---@param tensor torch.Tensor
----@param storages table keeps the blanks of tensors that share memory sharing it
+---@param storages table keeps the results for tensors that share memory sharing it
 ---@return torch.Tensor
-function blanks.like(tensor, storages)
+function meta.like(tensor, storages)
   local kind = type_for(tensor)
   if tensor:dim() == 0 then return kind.tensor.new() end
   local key = torch.pointer(tensor:storage())
@@ -54,10 +54,10 @@ function blanks.like(tensor, storages)
   return kind.tensor.new(storages[key], tensor:storageOffset(), tensor:size(), tensor:stride())
 end
 
----Calls a function while new tensors are blanks by default.
+---Calls a function while new tensors are meta tensors by default.
 ---@param action function
 ---@param ... any
-function blanks.by_default(action, ...)
+function meta.by_default(action, ...)
   local usual = torch.getdefaulttensortype()
   torch.setdefaulttensortype(types.Double.tensor.__typename)
   local ok, message = pcall(action, ...)
@@ -85,8 +85,8 @@ end
 ---@param shape nn.Shape
 ---@param level? integer
 ---@return nn.Value
-function blanks.of_shape(shape, level)
-  if torch.isTensor(shape) then return blanks.like(shape, {}) end
+function meta.of_shape(shape, level)
+  if torch.isTensor(shape) then return meta.like(shape, {}) end
   if torch.isStorage(shape) then return of_sizes(shape:totable()) end
   if torch.type(shape) == "nn.SequenceLayout" then return shape end
   if torch.type(shape) ~= "table" then
@@ -96,17 +96,17 @@ function blanks.of_shape(shape, level)
   if level == MOST_LEVELS then error(("shapes nest at most %d deep"):format(MOST_LEVELS), 0) end
   local value = {}
   for key, item in pairs(shape) do
-    value[key] = blanks.of_shape(item, (level or 0) + 1)
+    value[key] = meta.of_shape(item, (level or 0) + 1)
   end
   return value
 end
 
 ---@param value nn.Value
 ---@return nn.Shape
-function blanks.shape_of(value)
+function meta.shape_of(value)
   return values.map_tensors(value, function(tensor)
     return tensor:size():totable()
   end)
 end
 
-return blanks
+return meta
