@@ -87,6 +87,8 @@ describe("data.csv reads", function()
       .. '"4" 1.5 1250 "pear"\n"9" -2 0.25 "apple"\n"2" 3 7 "pear"\n',
     ["R's row names without quotes"] = "size\tprice\tkind\n"
       .. "1\t1.5\t1250\tpear\n2\t-2\t0.25\tapple\n3\t3\t7\tpear\n",
+    ["pandas's printed table"] = "   size  price   kind\n"
+      .. "0   1.5   1250   pear\n1  -2.0   0.25  apple\n2   3.0      7   pear\n",
     ["psql's table"] = " size | price | kind\n------+-------+-----\n"
       .. BODY:gsub(",", " | ") .. "(3 rows)\n\n",
     ["sqlcmd's table"] = HEAD .. "----,-----,----\n" .. BODY .. "\n(3 rows affected)\n",
@@ -136,6 +138,12 @@ describe("data.csv reads", function()
     end)
   end
 
+  it("the one file of a tar archive", function()
+    files.write(path .. ".plain", CLEAN)
+    files.shell("tar czPf %s %s", path, path .. ".plain")
+    assert.same(ROWS, (contents({ target = "kind" })))
+  end)
+
   for form, case in pairs({
     ["a first row that lacks a value"] = {
       "1,\n3,4\n5,6\n",
@@ -162,6 +170,14 @@ describe("data.csv reads", function()
       { 5, 3, 4, "a" },
     },
     ["a first sample of missing values"] = { "a,b\n,\n3,4\n", { missing = 0 }, { 0, 0 }, { 3, 4 } },
+    ["lines to skip"] = { '"Run 5\r\n2,2\r\n1,2\r\n3,4\r\n', { skip = 2 }, { 1, 2 }, { 3, 4 } },
+    ["a comment below a short row"] = {
+      "1\n# x\n3,4\n5,6\n",
+      { missing = 0 },
+      { 1, 0 },
+      { 3, 4 },
+      { 5, 6 },
+    },
     ["one column"] = { "Body mass\n1\n2\n", {}, { 1 }, { 2 } },
     ["one column with decimal commas"] = { "t\n21,5\n22\n", {}, { 21.5 }, { 22 } },
     ["one column, given the mark"] = { "21,5\n22,5\n", { decimal = "," }, { 21.5 }, { 22.5 } },

@@ -3,10 +3,10 @@
 local archive = {}
 
 ---@param path string
----@param is_zip boolean otherwise it is one member, compressed with bzip2, xz or Zstandard
+---@param is_archive boolean otherwise it is one member, compressed with bzip2, xz or Zstandard
 ---@return userdata? reader
 ---@return string? cause of a failure
-function archive.open(path, is_zip) end
+function archive.open(path, is_archive) end
 
 ---Moves to the next member.
 ---@param reader userdata

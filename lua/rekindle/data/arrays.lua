@@ -102,7 +102,7 @@ end
 ---@param option string by which the user names it
 ---@return rekindle.File
 local function find_array(file, name, option)
-  if not file:is_zip() then
+  if not file:is_archive() then
     return name and file:fail("it is no .npz file, so it has no array '%s'", name) or file
   end
   local names, found = {}, nil
@@ -130,7 +130,7 @@ function arrays.readNPY(path, name)
   end
   if name ~= nil then options.expect("data.readNPY", "the name", name, options.string) end
   local file = File.open(path)
-  if name or not file:is_zip() then return read(find_array(file, name, "the name")) end
+  if name or not file:is_archive() then return read(find_array(file, name, "the name")) end
   local tensors = {}
   for each, member in each_array(file, options.string.accepts) do
     tensors[each] = read(member)

@@ -1,4 +1,4 @@
----Data files, compressed or not, and the members of zip archives.
+---Data files, compressed or not, and the members of archives.
 local lfs = require("lfs")
 local native = require("rekindle.native")
 local options = require("rekindle.options")
@@ -51,10 +51,11 @@ function File:close()
   if self.spool then native.discard(self.spool) end
 end
 
+---Whether it is a zip or a tar archive.
 ---@return boolean
-function File:is_zip()
-  local signature = self:read(0, 4)
-  return signature == "PK\3\4" or signature == "PK\5\6"
+function File:is_archive()
+  local head = self:read(0, 265)
+  return (head:find("^PK\3\4") or head:find("^PK\5\6") or head:find("^ustar ? ?%z", 258)) ~= nil
 end
 
 ---Unpacks the members that `is_wanted`. Folders, and the hidden files that macOS adds, are none.
@@ -66,7 +67,7 @@ function File:members(is_wanted)
     if cause then self:fail("it is cut off, damaged or cannot be unpacked: %s", cause) end
     return result
   end
-  local reader = checked(archive.open(self.path, self:is_zip()))
+  local reader = checked(archive.open(self.path, self:is_archive()))
   local function extract(_, path)
     checked(archive.extract(reader, path))
   end
@@ -98,7 +99,7 @@ function File:only_member()
   return self:fail(message, #names, listed)
 end
 
----Opens a file, and decompresses it if it is compressed. A zip archive stays as it is.
+---Opens a file, and decompresses it if it is compressed. An archive stays as it is.
 ---@param name string
 ---@return rekindle.File
 function File.open(name)

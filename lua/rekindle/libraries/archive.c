@@ -1,4 +1,4 @@
-/* rekindle.archive: zip archives and compressed files, by libarchive. types/rekindle describes it.
+/* rekindle.archive: archives and compressed files, by libarchive. types/rekindle describes it.
  */
 #include "binding/call.h"
 #include "binding/handle.h"
@@ -27,13 +27,14 @@ static int return_cause(lua_State *L, const char *cause) {
 
 static int open_archive(lua_State *L) {
     const char *path = luaL_checkstring(L, 1);
-    const bool is_zip = lua_toboolean(L, 2);
+    const bool is_archive = lua_toboolean(L, 2);
     void **place = rkl_push_handle(L, &reader_kind, &reader_kind);
     struct archive *reader = *place = archive_read_new();
     if (!reader) return return_cause(L, "out of memory");
-    if (is_zip) {
-        /* By its directory, so that an archive that was cut between members is noticed. */
+    if (is_archive) {
+        /* By its directory, so that a zip that was cut between members is noticed. */
         archive_read_support_format_zip_seekable(reader);
+        archive_read_support_format_tar(reader);
     } else {
         archive_read_support_filter_bzip2(reader);
         archive_read_support_filter_xz(reader);

@@ -7,10 +7,11 @@ local body = {}
 
 local HASH, PERCENT, SLASH, NINE = ("#%/9"):byte(1, 4)
 local LONGEST_FOOTER = 1000 -- rows
+local LONGEST_LABEL = 32 -- bytes
 -- stylua: ignore
 local SUMMARIES = Set({
-  "total", "totals", "grand total", "sum", "average", "mean", "summe", "gesamt", "gesamtergebnis",
-  "totale", "totaal", "Итого", "合计", "合計",
+  "total", "totals", "grand total", "all", "sum", "average", "mean", "summe", "gesamt",
+  "gesamtergebnis", "totale", "totaal", "Итого", "合计", "合計",
 })
 
 ---A row with a comment mark is a sample only if its first column is text and the rest fits.
@@ -75,8 +76,8 @@ function body.summary_label(layout, row)
   end
   if row[column] and row[column]:byte() <= NINE then column = layout.first_text or column end
   local cell = row[column]
-  if not cell or (cell:byte() or 0) <= NINE then return nil end
-  return SUMMARIES[cell:lower():gsub(":$", "")] and column or nil
+  if not cell or #cell > LONGEST_LABEL or (cell:byte() or 0) <= NINE then return nil end
+  return SUMMARIES[cell:lower():gsub(" ?[:(].*", "")] and column or nil
 end
 
 ---Iterates over the rows that are neither blank, comments, nor the header again. A row of empty

@@ -1,6 +1,7 @@
 ---Working out a file's delimiter and quotes, by trying each on its first rows.
 local cells = require("rekindle.data.csv.cells")
 local rows = require("rekindle.data.csv.rows")
+local text = require("rekindle.data.csv.text")
 
 local dialect = {}
 
@@ -63,15 +64,13 @@ end
 ---@param try fun(delimiter: string): rekindle.Row[]
 ---@return string
 local function find_delimiter(file, settings, try)
-  local named = file:read(0, 16):match('^\239?\187?\191?"?sep=([^\r\n])')
-  if named then return named end
   local lines = try("\t")
   local is_possible, is_certain = is_one_column(lines)
   if is_possible and not settings.target and not settings.ignore then
     local has_name = not cells.is_number(lines[1][1])
     if settings.decimal == "," or has_name and (is_certain or settings.header) then return "\t" end
     if has_name then
-      local message = 'line %d: is \'%s\' one number or two? Set delimiter to "\\t" or ","'
+      local message = "line %d: is '%s' one number or two? Set decimal to \",\", or else delimiter"
       file:fail(message, lines[2].line, lines[2][1])
     end
   end
@@ -98,18 +97,20 @@ local function has_single_quotes(evidence)
   return count > #evidence / 2
 end
 
----@param file rekindle.File
+---Also moves the start of the text past Excel's line "sep=;", and the lines to be skipped.
+---@param file rekindle.Text
 ---@param settings table<string, any>
----@param first_line integer
 ---@return rekindle.Dialect
-function dialect.find(file, settings, first_line)
+function dialect.find(file, settings)
+  local named = file:read(file.offset, 8):match('^"?sep=([^\r\n%z])')
+  local header_line = type(settings.header) == "table" and settings.header[1] or 1
+  text.skip_to(file, math.max(named and 2 or 1, settings.skip + 1, header_line))
   local quote = settings.quote == false and "" or settings.quote or '"'
   local function try(delimiter)
-    return (
-      select(2, rows.sample(file, { delimiter = delimiter, quote = quote }, first_line, true))
-    )
+    local _, evidence = rows.sample(file, { delimiter = delimiter, quote = quote }, true)
+    return evidence
   end
-  local delimiter = settings.delimiter or find_delimiter(file, settings, try)
+  local delimiter = settings.delimiter or named or find_delimiter(file, settings, try)
   if settings.quote == nil and has_single_quotes(try(delimiter)) then quote = "'" end
   return { delimiter = delimiter, quote = quote }
 end

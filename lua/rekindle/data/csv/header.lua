@@ -36,7 +36,7 @@ end
 ---@return rekindle.Row
 local function as_names(row, width)
   local is_marked = rows.is_comment(row) or row[1]:find("^#%a") and not cells.is_missing(row[1])
-  if not is_marked or row[1] == "#" and #row == width and row.width == width then return row end
+  if not is_marked or row[1] == "#" and #row == width then return row end
   local names = tablex.copy(row)
   names[1] = row[1]:gsub("^[#%%/]+ ?", "")
   if names[1] == "" then table.remove(names, 1) end
@@ -177,77 +177,80 @@ end
 ---@param layout rekindle.Layout
 ---@param sample rekindle.Row[]
 ---@param first_full? rekindle.Row
----@return integer
+---@return integer line
+---@return rekindle.Row? title the one right above it
 local function start_of_data(layout, sample, first_full)
-  local start = tablex.find(sample, first_full) or 1
-  while start > 1 do
-    local row = sample[start - 1]
+  local start = first_full or sample[1]
+  for i = (tablex.find(sample, start) or 1) - 1, 1, -1 do
+    local row = sample[i]
     local values, words = cells.census(row, layout.kinds)
     local is_narrow = row.width < layout.raw_width
-    local is_title = values == 0 and (words > 0 or is_narrow or sample[start].follows_blank)
-      or is_narrow and (words > 0 or sample[start].follows_blank)
-    if is_title or rows.is_comment(row) then break end
-    start = start - 1
-  end
-  return start == 1 and 1 or sample[start].line
-end
-
----Judges the first full row, when no row of words is above it.
----@param file rekindle.File
----@param layout rekindle.Layout
----@param row rekindle.Row
----@param name? string
----@return boolean
-local function is_header(file, layout, row, name)
-  if name and header.columns_named(row, name)[1] then return true end
-  local words = select(2, cells.census(row, layout.kinds))
-  local is_suspect = may_be_names(layout, row)
-  if is_suspect and (words > 0 or row[1] == "") then return true end
-  for column, cell in ipairs(row) do
-    if
-      layout.kinds[column] == "text"
-      and TYPICAL_NAMES[cell:lower()]
-      and monotonic_numbers(row)
-    then
-      if is_suspect then return true end
-      is_suspect = true
+    local is_title = values == 0 and (words > 0 or is_narrow or start.follows_blank)
+      or is_narrow and (words > 0 or start.follows_blank)
+    if not rows.is_comment(row) then
+      if is_title then return start.line, not start.follows_blank and row or nil end
+      start = row
     end
   end
-  if is_suspect or words > 0 then
-    file:fail("line %d may be a header or data: set header to true or false", row.line)
+  return 1, nil
+end
+
+---@param layout rekindle.Layout
+---@param row rekindle.Row
+---@return boolean
+local function has_typical_name(layout, row)
+  for column, cell in ipairs(row) do
+    if layout.kinds[column] == "text" and TYPICAL_NAMES[cell:lower()] then return true end
   end
   return false
 end
 
----R's write.table leaves the column of row names out of the header.
----@param file rekindle.File
+---Judges the first full row, when no row of words is above it.
+---@param layout rekindle.Layout
+---@param row rekindle.Row
+---@param name? string
+---@return boolean
+local function is_header(layout, row, name)
+  if name and header.columns_named(row, name)[1] then return true end
+  local words = select(2, cells.census(row, layout.kinds))
+  local has_odd_numbers = may_be_names(layout, row)
+  local has_names = words > 0 or has_typical_name(layout, row) and monotonic_numbers(row)
+  if has_odd_numbers and (has_names or row[1] == "") then return true end
+  if has_odd_numbers or has_names then
+    layout.file:fail("line %d may be a header or data: set header to true or false", row.line)
+  end
+  return false
+end
+
 ---@param layout rekindle.Layout
 ---@param names rekindle.Row
-local function add_row_names(file, layout, names)
-  local seen = {}
+local function refuse_too_few(layout, names)
+  local message = "line %d: the header has %d names for %d columns; if it is a title, set skip"
+  layout.file:fail(message, names.line, #names, layout.width)
+end
+
+---R's write.table, and pandas at times, leave the column of row names out of the header.
+---@param layout rekindle.Layout
+---@param names rekindle.Row
+local function add_row_names(layout, names)
+  local seen, first = {}, layout.main[1][1] == "0" and 0 or 1
   for i, row in ipairs(layout.main) do
-    local is_name = layout.kinds[1] == "text"
-      or row.quoted and row.quoted[1]
-      or row[1] == tostring(i)
-    if not is_name or seen[row[1]] then
-      local message =
-        "line %d: the header has %d names for %d columns: add one, or set header to false"
-      file:fail(message, names.line, #names, layout.width)
-    end
+    local is_text = layout.kinds[1] == "text" or row.quoted and row.quoted[1]
+    local is_name = is_text or row[1] == tostring(first + i - 1)
+    if not is_name or seen[row[1]] then refuse_too_few(layout, names) end
     seen[row[1]] = true
   end
   table.insert(names, 1, "")
   names.width = #names
 end
 
----@param file rekindle.File
 ---@param layout rekindle.Layout
 ---@param sample rekindle.Row[]
 ---@param wanted? boolean|integer[] the option: whether there is a header, or its lines
 ---@param name? string of some column
 ---@return rekindle.Row? names
 ---@return integer first_line of the data
-function header.find(file, layout, sample, wanted, name)
+function header.find(layout, sample, wanted, name)
   local names, first_full = survey(layout, sample, name)
   local is_named = names and name and header.columns_named(names, name)[1]
   local is_apart = first_full and first_full.follows_blank and not is_named
@@ -257,11 +260,22 @@ function header.find(file, layout, sample, wanted, name)
     names = nil
   elseif not names or first_full and is_apart and may_be_names(layout, first_full) then
     local row = first_full or sample[1]
-    names = (wanted or is_header(file, layout, row, name)) and row or nil
+    names = (wanted or is_header(layout, row, name)) and row or nil
   end
-  if not names then return nil, start_of_data(layout, sample, first_full) end
+  if not names then
+    local line, title = start_of_data(layout, sample, first_full)
+    -- Such as names above numbers whose decimal commas were taken for delimiters.
+    local is_list = title
+      and #title > 1
+      and #title == title.width
+      and layout.dialect.delimiter ~= " "
+    if title and is_list and wanted == nil and cells.census(title, {}) == 0 then
+      refuse_too_few(layout, title)
+    end
+    return nil, line
+  end
   names = as_names(names, layout.width)
-  if names.width == layout.width - 1 then add_row_names(file, layout, names) end
+  if names.width == layout.width - 1 then add_row_names(layout, names) end
   if type(wanted) == "table" then return names, math.max(names.line, unpack(wanted)) + 1 end
 
   local last = names.line

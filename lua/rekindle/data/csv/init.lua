@@ -41,6 +41,7 @@ local RULES = {
   ignore = { COLUMNS },
   classes = { options.either(options.boolean, options.table) },
   header = { options.either(options.boolean, one_or_more(options.count)) },
+  skip = { options.whole, 0 },
   footer = { options.whole },
   missing = { options.number },
   na = { one_or_more(options.string), {} },
@@ -94,11 +95,15 @@ local function check_summary(values, records, row)
   end
 end
 
----Whether the last of many records is the sum of the others in every column, as AutoSum leaves it.
+---Whether the last record is the sum of the others in every column, as AutoSum leaves it.
+---@param layout rekindle.Layout
 ---@param records torch.Tensor
+---@param row rekindle.Row the last
 ---@return boolean
-local function ends_with_sums(records)
-  if records:size(1) <= 5 or records:size(2) < 2 then return false end
+local function ends_with_sums(layout, records, row)
+  local is_unnamed = layout.first_text and (row[layout.first_text] or "") == ""
+  local is_past_chance = records:size(1) > 5 and records:size(2) > 1
+  if not (is_past_chance or is_unnamed and records:size(1) > 2) then return false end
   local last = records[records:size(1)]
   return last:ne(0):all() and records:sum(1)[1]:cdiv(last):add(-2):abs():le(1e-9):all()
 end
@@ -107,7 +112,8 @@ end
 ---@param values rekindle.Values
 ---@return torch.Tensor records for each sample, its inputs and then its targets
 local function read_records(layout, values)
-  local settings, inputs, targets, summaries = values.settings, layout.inputs, layout.targets, nil
+  local settings, inputs, targets = values.settings, layout.inputs, layout.targets
+  local summaries, last_row
   local stored = layout.file:derive(function(spool)
     local numbers, count = {}, 0
     local keeps_empty = settings.missing ~= nil and not values.labels
@@ -123,7 +129,7 @@ local function read_records(layout, values)
       for i = 1, #targets do
         numbers[count + #inputs + i] = values:target(row, targets[i])
       end
-      count = count + #inputs + #targets
+      count, last_row = count + #inputs + #targets, row
     end)
     if count == 0 then return "it has no rows of data" end
     native.append(spool, torch.DoubleTensor(numbers))
@@ -133,7 +139,7 @@ local function read_records(layout, values)
   for _, row in ipairs(summaries) do
     check_summary(values, records, row)
   end
-  if not settings.footer and ends_with_sums(records) then
+  if not settings.footer and ends_with_sums(layout, records, last_row) then
     layout.file:fail("its last row is the sum of the others: set footer to 1, or to 0 to keep it")
   end
   return records
@@ -146,6 +152,7 @@ end
 return function(path, given)
   local settings = options.read("data.csv", given, RULES)
   settings.na = tablex.makeset(type(settings.na) == "table" and settings.na or { settings.na })
+  if type(settings.header) == "number" then settings.header = { settings.header } end
   local layout = find_layout(text.open(path, settings.encoding), settings)
   local inputs, targets = #layout.inputs, #layout.targets
   if settings.classes and targets ~= 1 then

@@ -128,7 +128,7 @@ function Layout:take_the_rest(ignored)
   for column = 1, self.width do
     local name = self.header and (self.header[column] or "")
     local is_margin = (name == "" or not name and is_at_left) and self:is_vacant(column)
-    is_at_left = is_at_left and (is_margin or name and names_index(name))
+    is_at_left = is_at_left and (is_margin or name ~= nil and names_index(name))
     if not is_taken[column] and (is_margin or not is_at_left) then
       table.insert(is_margin and self.margins or self.inputs, column)
     end
@@ -151,19 +151,12 @@ end
 ---@return rekindle.Layout
 return function(file, settings)
   local self = setmetatable({ file = file, inputs = {}, margins = {} }, Layout)
-  local wanted = type(settings.header) == "number" and { settings.header } or settings.header
-  local from = type(wanted) == "table" and wanted[1] or 1
-  self.dialect = dialect.find(file, settings, from)
-  local sample, evidence = rows.sample(file, self.dialect, from)
-  if sample[1] and sample[1][1]:find("^sep=") then
-    sample, evidence = rows.sample(file, self.dialect, sample[1].line + 1)
-    from = sample[1] and sample[1].line
-  end
+  self.dialect = dialect.find(file, settings)
+  local sample, evidence = rows.sample(file, self.dialect)
   if #sample == 0 then file:fail("it has no rows") end
   self:measure(evidence)
 
-  self.header, self.first_line = header.find(file, self, sample, wanted, some_name(settings))
-  self.first_line = math.max(self.first_line, from)
+  self.header, self.first_line = header.find(self, sample, settings.header, some_name(settings))
   if self.header then
     self.width = math.max(#self.header, math.min(self.width, self.header.width))
   end

@@ -19,7 +19,6 @@ local rows = {}
 
 local PIECE = 2 ^ 16
 local SAMPLE_ROWS, SAMPLE_CELLS, FEWEST_ROWS = 200, 20000, 16
-local BYTE_ORDER_MARK = "\239\187\191"
 
 ---@param row rekindle.Row
 local function clean(row)
@@ -33,14 +32,13 @@ local function clean(row)
 end
 
 ---Iterates over the rows from a line on, also the empty ones.
----@param file rekindle.File
+---@param file rekindle.Text
 ---@param dialect rekindle.Dialect
 ---@param first_line integer
 ---@param is_trial? boolean whether it just stops at a fault
 ---@return fun(): rekindle.Row?
 function rows.each(file, dialect, first_line, is_trial)
-  local offset = file:read(0, 3) == BYTE_ORDER_MARK and 3 or 0
-  local pending, taken, line, length = {}, 0, 1, PIECE
+  local pending, taken, offset, line, length = {}, 0, file.offset, file.line, PIECE
   local has_ended, was_blank, fault = false, false, nil
   local function read_more()
     local piece = file:read(offset, length)
@@ -76,15 +74,14 @@ function rows.is_comment(row)
 end
 
 ---The first rows that are not empty.
----@param file rekindle.File
+---@param file rekindle.Text
 ---@param dialect rekindle.Dialect
----@param first_line integer
 ---@param is_trial? boolean
 ---@return rekindle.Row[] sample
 ---@return rekindle.Row[] evidence those that are no comments, unless all are
-function rows.sample(file, dialect, first_line, is_trial)
+function rows.sample(file, dialect, is_trial)
   local sample, evidence, cells = {}, {}, 0
-  for row in rows.each(file, dialect, first_line, is_trial) do
+  for row in rows.each(file, dialect, 1, is_trial) do
     if row[1] then sample[#sample + 1] = row end
     if row[1] and not rows.is_comment(row) then
       evidence[#evidence + 1], cells = row, cells + #row

@@ -4,12 +4,16 @@ local foreign = require("torch.file.foreign")
 
 ---@class rekindle.Text: rekindle.File
 ---@field guess? string its encoding, if ICU is not sure of it
+---@field offset integer where reading starts, in bytes
+---@field line integer there
 
 local text = {}
 
 local PIECE = 2 ^ 16
 local NO_EVIDENCE, SURE = 10, 100 -- degrees of ICU's confidence
-local BEFORE = 1024 -- bytes of context that ICU gets; a multiple of any code unit
+local BLOCK = 1024 -- bytes; a multiple of any code unit
+local BYTE_ORDER_MARK, ZERO_WIDTH_SPACE = "\239\187\191", "\226\128\139"
+local INVISIBLE = { [BYTE_ORDER_MARK] = "", [ZERO_WIDTH_SPACE] = "" }
 
 ---The offset of the first byte that is not UTF-8 text.
 ---@param file rekindle.File
@@ -41,40 +45,59 @@ local function refuse_other_formats(file)
   if kind then file:fail("it is not CSV, but %s", kind) end
 end
 
----@param path string
----@param encoding? string
----@return rekindle.Text
-function text.open(path, encoding)
-  local charset, file = require("rekindle.charset"), File.open(path)
-  if file:is_zip() then file = file:only_member() end
-  refuse_other_formats(file)
-  local invalid, confidence = not encoding and first_invalid(file), SURE
-  if invalid then
-    local start = math.max(invalid - invalid % BEFORE - BEFORE, 0)
-    encoding, confidence = charset.detect(file:read(start, PIECE))
-    if not encoding or confidence <= NO_EVIDENCE then
-      encoding, confidence = "windows-1252", 0 -- ICU goes by words, and a table may have none
-    end
-  end
-  if invalid and encoding == "UTF-8" then
-    encoding = nil -- with stray bytes, which matter only in the columns that are used
-  elseif invalid then
-    file.name = ("%s (not UTF-8; taken for %s unless encoding is set)"):format(path, encoding)
-  elseif encoding then
-    file.name = ("%s (as %s)"):format(path, encoding)
-  end
-  if not encoding then
-    return file --[[@as rekindle.Text]]
-  end
-  local converted = file:derive(function(_, target)
-    return charset.convert(file.path, encoding, target)
-  end) --[[@as rekindle.Text]]
-  file:close()
-  converted.guess = confidence < SURE and encoding or nil
-  return converted
+---The encoding of a file that is not UTF-8, and whether that is certain.
+---@param file rekindle.File
+---@return string? encoding
+---@return boolean? is_certain
+local function detect(file)
+  local invalid = first_invalid(file)
+  if not invalid then return nil end
+  local start = math.max(invalid - invalid % BLOCK - BLOCK, 0)
+  local encoding, confidence = require("rekindle.charset").detect(file:read(start, PIECE))
+  if encoding == "UTF-8" then return nil end -- its stray bytes matter only in a column that is used
+  -- ICU goes by words, and a table may have none.
+  if not encoding or confidence <= NO_EVIDENCE then return "windows-1252", false end
+  return encoding, confidence == SURE
 end
 
-local INVISIBLE = { ["\239\187\191"] = "", ["\226\128\139"] = "" } -- U+FEFF, U+200B
+---@param path string
+---@param given? string the encoding
+---@return rekindle.Text
+function text.open(path, given)
+  local file = File.open(path)
+  if file:is_archive() then file = file:only_member() end
+  refuse_other_formats(file)
+  local encoding, is_certain = given, true ---@type string?, boolean?
+  if not given then
+    encoding, is_certain = detect(file)
+  end
+  if encoding then
+    local note = given and "as %s" or "not UTF-8; taken for %s unless encoding is set"
+    local raw = file
+    raw.name = ("%s (%s)"):format(path, note:format(encoding))
+    file = raw:derive(function(_, target)
+      return require("rekindle.charset").convert(raw.path, encoding, target)
+    end)
+    raw:close()
+  end
+  ---@cast file rekindle.Text
+  file.guess = not is_certain and encoding or nil
+  file.offset, file.line = file:read(0, 3) == BYTE_ORDER_MARK and 3 or 0, 1
+  return file
+end
+
+---Makes reading start at a later line, whatever the lines before it hold.
+---@param file rekindle.Text
+---@param line integer
+function text.skip_to(file, line)
+  while file.line < line and file.offset < file.size do
+    local piece = file:read(file.offset, BLOCK + 2)
+    local stop = piece:sub(1, BLOCK):find("[\r\n]")
+    local ending = stop and piece:match("^\r?\r?\n", stop) or "\r"
+    file.offset = file.offset + (stop and stop - 1 + #ending or BLOCK)
+    file.line = file.line + (stop and 1 or 0)
+  end
+end
 
 ---Text as it is compared: accents composed, white space single, and none at the ends.
 ---@param cell string

@@ -16,6 +16,23 @@ Values.__index = Values
 
 local NOT_ASCII, REPLACEMENT = "[\128-\255]", "\239\191\189"
 
+---Refuses a target that may be an amount or a class: numbers that all end alike, such as "5 kg".
+---@param layout rekindle.Layout
+---@param column integer
+local function refuse_amounts(layout, column)
+  local first, unit = nil, nil
+  for _, row in ipairs(layout.main) do
+    if row.line >= layout.first_line and not cells.is_missing(row[column] or "") then
+      local ending = row[column]:match("^%-?%d[%d.,]* ?(%D+)$")
+      if not ending or ending ~= (unit or ending) then return end
+      first, unit = first or row, ending
+    end
+  end
+  if not first then return end
+  local message = "is '%s' a number or a class? Remove the '%s', or set classes to true"
+  layout:fail(first, column, message, first[column], unit)
+end
+
 ---@param layout rekindle.Layout
 ---@param settings table<string, any>
 ---@return rekindle.Values
@@ -24,6 +41,7 @@ function Values.new(layout, settings)
   self.decimal, self.currencies, self.spellings = settings.decimal, {}, {}
   local wanted, targets = settings.classes, layout.targets
   local is_categorical = #targets == 1 and (layout.kinds[targets[1]] or "number") ~= "number"
+  if wanted == nil and is_categorical then refuse_amounts(layout, targets[1]) end
   if wanted or wanted == nil and is_categorical then self.labels = {} end
   for number, label in ipairs(type(wanted) == "table" and wanted or {}) do
     self.labels[type(label) == "string" and text.clean(label) or label] = number
@@ -92,7 +110,7 @@ function Values:number(row, column)
   elseif kind == "text" then
     advice = ": name the column in ignore"
   elseif cells.census(row, layout.kinds) == 0 then
-    advice = ": if the row is no sample, list its line in header, or count it in footer"
+    advice = ": if the row is no sample, set skip, header or footer"
   end
   return layout:fail(row, column, "'%.80s' is not a number%s", cell, advice)
 end
