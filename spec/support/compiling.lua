@@ -115,8 +115,12 @@ end
 
 local unary, binary
 
+local function make(maker, made)
+  return type(maker) == "function" and maker(made) or maker()
+end
+
 local function any_unary(made)
-  return pick(unary)(made)
+  return make(pick(unary), made)
 end
 
 -- stylua: ignore
@@ -201,7 +205,7 @@ function compiling.random_dag(size)
   unread[nodes[1]], unread[nodes[2]] = true, true
   for _ = 1, size do
     local joins = torch.random(3) == 1
-    local module = pick(joins and binary or unary)(made)
+    local module = make(pick(joins and binary or unary), made)
     for _ = 1, joins and 2 or 1 do
       local source = nodes[math.max(torch.random(#nodes), torch.random(#nodes))]
       dag:connect(source, module)
