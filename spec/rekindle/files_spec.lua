@@ -84,6 +84,12 @@ describe("rekindle.data's files:", function()
       assert.same({ { 4, 5, 6 }, 1 }, { input:totable(), target })
     end)
 
+    it("never rounds a target", function()
+      local path = npy("'<u8'", "(1,)", "\1\0\0\0\0\0\0\64")
+      local set = data.npy(path, path)
+      files.refuses("2^53 or more", set.get, set, 1)
+    end)
+
     it("says why it cannot read a file", function()
       files.refuses("of type O", data.readNPY, npy("'|O'", "(1,)", "x"))
       files.refuses("are records", data.readNPY, npy("[('a', '<f4')]", "(1,)", "abcd"))

@@ -143,12 +143,13 @@ end
 ---@param option "inputs"|"targets"
 ---@return fun(index: integer): any
 ---@return integer count
+---@return boolean is_long
 local function samples(path, settings, option)
   local file = find_array(File.open(path), settings[option], "the option " .. option)
   local array = describe(file)
   local slice = elements.slices(file, array)
   file:close()
-  return slice, array.sizes[1]
+  return slice, array.sizes[1], array.element == "Long"
 end
 
 local NPY_OPTIONS =
@@ -164,13 +165,18 @@ function arrays.npy(inputs, targets, given)
   targets = targets or settings.targets and inputs
   local input_at, count = samples(inputs, settings, "inputs")
   if not targets then return dataset.new({ count = count, get = input_at }) end
-  local target_at, target_count = samples(targets, settings, "targets")
+  local target_at, target_count, is_long = samples(targets, settings, "targets")
   if target_count ~= count then
     local message = "the inputs and targets differ in length: %d samples and %d"
     options.fail("data.npy", message, count, target_count)
   end
+  local fail = options.fail
   local function get(index)
     local target = target_at(index)
+    if is_long and type(target) == "number" and math.abs(target) >= 2 ^ 53 then
+      local message = "target %d of %s is 2^53 or more, which Lua would round: save them as Nx1"
+      fail("data.npy", message, index, targets)
+    end
     if settings.zeroBased then
       target = (type(target) == "number" and target or target:long()) + 1
     end
