@@ -4,47 +4,44 @@ local wire = require("onnx.wire")
 ---An ONNX graph being built. Its values are known by name.
 ---@class onnx.Graph
 ---@field nodes string[]
----@field constants string[]
----@field inputs string[]
----@field outputs string[]
----@field shapes integer[][] each that `sizes` was asked for
----@field other? onnx.Graph the same model's graph at another batch size
+---@field constants { name: string, tensor: torch.Tensor, sizes: integer[] }[]
+---@field log string[] each node and constant, without the elements of weights
+---@field readers table<string, integer?> how many operators read each value
+---@field indices table<string, integer?> how many of those need it to hold 64-bit integers
 local Graph = {}
 Graph.__index = Graph
 
----@param other? onnx.Graph
 ---@return onnx.Graph
-function Graph.new(other)
-  local graph =
-    { nodes = {}, constants = {}, inputs = {}, outputs = {}, shapes = {}, other = other }
-  return setmetatable(graph, Graph)
+function Graph.new()
+  return setmetatable({ nodes = {}, constants = {}, log = {}, readers = {}, indices = {} }, Graph)
 end
 
----The sizes of a tensor, with `varying` in place of each that depends on the batch.
----@param tensor torch.Tensor
----@param varying any
----@return any[]
-function Graph:sizes(tensor, varying)
-  local sizes = tensor:size():totable()
-  table.insert(self.shapes, tensor:size():totable())
-  local other = self.other and self.other.shapes[#self.shapes] or sizes
-  if #other ~= #sizes then error("the number of dimensions depends on the batch size", 0) end
-  for d, size in ipairs(other) do
-    if sizes[d] ~= size then sizes[d] = varying end
-  end
-  return sizes
+---@return integer
+function Graph:mark()
+  return #self.log
+end
+
+---What has been added since a mark, as text to compare.
+---@param mark integer
+---@return string
+function Graph:since(mark)
+  return table.concat(self.log, "\n", mark + 1)
 end
 
 ---@param value any a name, a tensor or a number (as floats), or a list of whole numbers
 ---@return string name
 function Graph:value(value)
-  if type(value) == "string" then return value end
+  if type(value) == "string" then
+    self.readers[value] = (self.readers[value] or 0) + 1
+    return value
+  end
   local name = "constant_" .. #self.constants + 1
   local tensor = type(value) == "table" and torch.LongTensor(value)
     or type(value) == "number" and torch.FloatTensor({ value })
     or value:float()
   local sizes = type(value) == "number" and {} or tensor:size():totable()
-  table.insert(self.constants, wire.tensor(name, tensor, sizes))
+  table.insert(self.constants, { name = name, tensor = tensor, sizes = sizes })
+  table.insert(self.log, table.concat(torch.isTensor(value) and sizes or tensor:totable(), " "))
   return name
 end
 
@@ -63,26 +60,19 @@ function Graph:add(op, arguments, name)
   end
   name = name or op .. "_" .. #self.nodes + 1
   table.insert(self.nodes, wire.node(op, inputs, name, attributes))
+  table.insert(self.log, self.nodes[#self.nodes])
   return name
 end
 
----Gives a value the shape of a tensor with as many elements.
----@param x string
----@param model torch.Tensor
----@return string
-function Graph:reshape(x, model)
-  return self:add("Reshape", { x, self:sizes(model, -1) })
-end
-
+---Takes slices along an axis. Positions count from 1, or from -1 at the end.
 ---@param x string
 ---@param axis integer from 0
----@param first integer from 1, or from -1 at the end
----@param length integer
+---@param first integer
+---@param last integer
 ---@return string
-function Graph:slice(x, axis, first, length)
-  local start = first < 0 and first or first - 1
-  local stop = start + length == 0 and 2 ^ 53 or start + length
-  return self:add("Slice", { x, { start }, { stop }, { axis } })
+function Graph:slice(x, axis, first, last)
+  local start, stop = first < 0 and first or first - 1, last < 0 and last + 1 or last
+  return self:add("Slice", { x, { start }, { last == -1 and 2 ^ 53 or stop }, { axis } })
 end
 
 return Graph

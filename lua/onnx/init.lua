@@ -1,9 +1,10 @@
 ---onnx: writes a model, as it evaluates, in a format that other frameworks read.
 local Graph = require("onnx.Graph")
+local convert = require("onnx.convert")
 local replace = require("torch.file.replace")
+local shape_pass = require("nn.shapes.pass")
 local sorted_keys = require("torch.support.sorted_keys")
 local torch = require("torch")
-local trace = require("onnx.trace")
 local wire = require("onnx.wire")
 
 local onnx = {}
@@ -11,19 +12,22 @@ local onnx = {}
 ---The limit of a protocol buffer and of a Lua string, less some room for the graph.
 local MOST_WEIGHTS = 500e6
 
+---The sizes that stand for "N". Many numbers divide the first two, and the others leave remainders.
+local FREE_SIZES = { 720, 1440, 1441, 1447 }
+
 ---Calls `fn` on each leaf of nested tables, in a fixed order, with a name made from its place.
 ---@param value any
 ---@param name string
 ---@param is_leaf fun(value: any): boolean
----@param fn fun(leaf: any, name: string): any, any
----@return any, any results nested like `value`
+---@param fn fun(leaf: any, name: string): any
+---@return any results nested like `value`
 local function each_leaf(value, name, is_leaf, fn)
   if is_leaf(value) then return fn(value, name) end
-  local firsts, seconds = {}, {}
+  local results = {}
   for _, key in ipairs(sorted_keys(value)) do
-    firsts[key], seconds[key] = each_leaf(value[key], name .. "_" .. key, is_leaf, fn)
+    results[key] = each_leaf(value[key], name .. "_" .. key, is_leaf, fn)
   end
-  return firsts, seconds
+  return results
 end
 
 ---@param value any
@@ -33,34 +37,75 @@ local function is_shape(value)
   return type(value[1]) == "number" or type(value[1]) == "string"
 end
 
+---@param value nn.GraphValue
+---@return boolean
+local function is_value(value)
+  return type(value) == "number"
+end
+
+---Lowers the model at each size that it takes in place of "N".
 ---@param model table
 ---@param shapes table
----@param batch integer what stands for the size that varies
----@param other? onnx.Graph
----@return onnx.Graph
-local function build(model, shapes, batch, other)
-  local graph = Graph.new(other)
-  local input, names = each_leaf(shapes, "input", is_shape, function(shape, name)
-    local sizes = torch.LongStorage(#shape)
-    for d, size in ipairs(shape) do
-      sizes[d] = size == "N" and batch or size
-    end
-    table.insert(graph.inputs, wire.value_info(name, shape))
-    return torch.FloatTensor(sizes):fill(1), name
-  end)
+---@return onnx.Probe[]
+local function probe(model, shapes)
+  local probes, is_free, failure, refusal = {}, false, nil, nil
+  local function accept(module)
+    refusal = convert.refusal(model, module)
+    if refusal then error(refusal, 0) end
+  end
+  for _, free in ipairs(FREE_SIZES) do
+    local sizes = each_leaf(shapes, "input", is_shape, function(shape)
+      local given = {}
+      for d, size in ipairs(shape) do
+        given[d], is_free = size == "N" and free or size, is_free or size == "N"
+      end
+      return given
+    end)
+    local caller = is_free and ("onnx.export, with N = %d"):format(free) or "onnx.export"
+    local ok, pass = pcall(shape_pass, caller, model, sizes, { accept = accept })
+    if refusal or not (ok or probes[1]) then error(refusal or pass, 0) end
+    failure = failure or not ok and pass
+    probes[#probes + 1] = ok and { pass = pass, graph = Graph.new(), names = {} } or nil
+    if not is_free then return probes end
+  end
+  return probes[2] and probes or error(failure, 0)
+end
 
-  local results, output = trace(graph, model, input, names)
-  local tensors = {}
-  each_leaf(output, "output", torch.isTensor, function(tensor, name)
-    tensors[name] = tensor
+---@param model table
+---@param shapes table
+---@return string bytes
+local function encode(model, shapes)
+  local probes, inputs, outputs, results = probe(model, shapes), {}, {}, {}
+  for _, each in ipairs(probes) do
+    each_leaf(each.pass.graph.calls[1].input, "input", is_value, function(value, name)
+      each.names[value] = name
+    end)
+  end
+  convert.nodes(probes)
+
+  local graph = probes[1].graph
+  for i, each in ipairs(probes) do
+    each_leaf(each.pass.graph.calls[1].output, "output", is_value, function(value, name)
+      results[name] = results[name] or {}
+      results[name][i] = each.pass.graph:data(value)
+    end)
+  end
+  each_leaf(probes[1].pass.graph.calls[1].output, "output", is_value, function(value, name)
+    graph:add("Identity", { probes[1].names[value] }, name)
+    local sizes = convert.sizes(results[name], false)
+    for d, size in ipairs(sizes) do
+      sizes[d] = size or ("%s_size%d"):format(name, d)
+    end
+    table.insert(outputs, wire.value_info(name, sizes, wire.FLOAT))
   end)
-  each_leaf(results, "output", function(value)
-    return type(value) == "string"
-  end, function(result, name)
-    graph:add("Identity", { result }, name)
-    table.insert(graph.outputs, wire.value_info(name, graph:sizes(tensors[name], name .. "_size")))
+  each_leaf(shapes, "input", is_shape, function(shape, name)
+    local indices = graph.indices[name]
+    if indices and indices < graph.readers[name] then
+      error(("cannot convert %s, which is read both as floats and as indices"):format(name), 0)
+    end
+    table.insert(inputs, wire.value_info(name, shape, indices and wire.INT64 or wire.FLOAT))
   end)
-  return graph
+  return wire.model(graph, inputs, outputs)
 end
 
 ---Writes `model` to an ONNX file, in floats.
@@ -78,8 +123,10 @@ function onnx.export(model, shapes, path)
   if count > MOST_WEIGHTS then
     error(("an ONNX file holds at most %d weights, not %d"):format(MOST_WEIGHTS, count), 0)
   end
-  -- Two passes show which sizes follow the batch.
-  local bytes = wire.model(build(model, shapes, 3, build(model, shapes, 2)))
+  local is_cloned, copy = pcall(model.clone, model) -- It may hold a method that cannot be copied.
+  if not is_cloned then error(convert.unsupported(model) or copy, 0) end
+  copy:float():evaluate()
+  local bytes = encode(copy, shapes)
   replace(path, function(file)
     file:binary():writeString(bytes)
   end)

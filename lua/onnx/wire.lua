@@ -70,32 +70,39 @@ end
 ---@param tensor torch.Tensor Float or Long
 ---@param sizes integer[]
 ---@return string
-function wire.tensor(name, tensor, sizes)
+local function initializer(name, tensor, sizes)
   local element = tensor:type() == "torch.LongTensor" and INT64 or FLOAT
   return field(1, sizes) .. field(2, element) .. field(8, name) .. field(9, raw_bytes(tensor))
 end
 
----An input or output of floats.
+---An input or output.
 ---@param name string
 ---@param sizes (integer|string)[] a string names a size that varies
+---@param element integer
 ---@return string
-function wire.value_info(name, sizes)
+function wire.value_info(name, sizes, element)
   local dims = {}
   for i, size in ipairs(sizes) do
     dims[i] = field(type(size) == "string" and 2 or 1, size)
   end
-  return field(1, name) .. field(2, field(1, field(1, FLOAT) .. field(2, field(1, dims))))
+  return field(1, name) .. field(2, field(1, field(1, element) .. field(2, field(1, dims))))
 end
 
----@param graph { nodes: string[], constants: string[], inputs: string[], outputs: string[] }
+---@param graph onnx.Graph
+---@param inputs string[]
+---@param outputs string[]
 ---@return string
-function wire.model(graph)
+function wire.model(graph, inputs, outputs)
+  local constants = {}
+  for i, constant in ipairs(graph.constants) do
+    constants[i] = initializer(constant.name, constant.tensor, constant.sizes)
+  end
   local body = table.concat({
     field(1, graph.nodes),
     field(2, "model"),
-    field(5, graph.constants),
-    field(11, graph.inputs),
-    field(12, graph.outputs),
+    field(5, constants),
+    field(11, inputs),
+    field(12, outputs),
   })
   return field(1, IR_VERSION) .. field(2, "Rekindle") .. field(7, body) .. field(8, field(2, OPSET))
 end

@@ -106,6 +106,22 @@ function models.a_gModule()
   return nn.gModule({ words }, { nn.CMulTable()({ first, second }), products }), { { "N", 5 } }, 9
 end
 
+function models.a_sequence_of_any_length()
+  local tanh = nn.Tanh()
+  local frames = chain(nn.Narrow(1, 2, -1), tanh, nn.TemporalConvolution(3, 4, 2), tanh, nn.SiLU())
+  local ends = side_by_side(nn.ConcatTable(), nn.Narrow(1, -1, 1), nn.Reduce("max", 1), nn.GELU())
+  return nn.compile(chain(frames, nn.GELU("tanh"), ends)), { { "N", 3 } }
+end
+
+function models.one_image()
+  local normalization = nn.SpatialBatchNormalization(5)
+  normalization.running_mean:uniform(-1, 1)
+  local rectifier, pooling = nn.PReLU(5), nn.SpatialDilatedMaxPooling(2, 2, 2, 2, 1, 1, 2, 3):ceil()
+  rectifier.weight:uniform()
+  local rest = chain(nn.Permute(2, 1, 3), nn.FlattenDimensions(2, 2), nn.CMul(30, 4))
+  return chain(normalization, rectifier, pooling, rest), { { 5, 8, 10 } }
+end
+
 describe("ONNX export", function()
   local folder, path
 
@@ -152,6 +168,14 @@ describe("ONNX export", function()
 
     assert.equal("", said)
     assert.equal(files.read(path), files.read(folder .. "/other.onnx"))
+  end)
+
+  it("refuses a layer that would hold for only some sizes", function()
+    for _, layer in ipairs({ nn.SplitTable(1), nn.SpatialAdaptiveMaxPooling(1, 1) }) do
+      assert.error_matches(function()
+        onnx.export(chain(nn.Tanh(), layer), { "N", "N", 2 }, path)
+      end, "cannot convert " .. torch.type(layer) .. " (model.modules[2])", 1, true)
+    end
   end)
 
   it("names each layer that it cannot convert, and its place", function()

@@ -29,8 +29,9 @@ local torch = require("torch")
 ---`readers` outside that program, and whether it `is_kept` as an output even without any.
 ---@class nn.compile.Partition
 ---@field graph nn.Graph
----@field guards nn.lowering.Guards of what the forward pass depends on
----@field backward_guards nn.lowering.Guards of what a script may change before the backward pass
+---@field guards nn.lowering.Guards of the structure, settings and parameters
+---@field backward_guards nn.lowering.Guards of the methods and fields that backward stands for
+---@field method_guards nn.lowering.Guards of the other methods, which only decide what is opaque
 ---@field stages nn.compile.Stage[]
 ---@field input nn.GraphValue
 ---@field output nn.GraphValue
@@ -153,8 +154,11 @@ end
 local function watch_modules(self)
   for _, call in ipairs(self.graph.calls) do
     if not call.layer then
+      local learns = not call.is_opaque and next(call.module:parameters() or {})
       for _, name in ipairs(overrides.PASSES) do
-        (call.is_opaque and self.guards or self.backward_guards):read(call.module, name)
+        local matters = not call.is_opaque and (learns or not name:find("^acc"))
+        local guards = matters and self.backward_guards or self.method_guards
+        guards:read(call.module, name)
       end
       if not call.is_opaque then table.insert(self.absorbed, call.module) end
     end
@@ -170,6 +174,7 @@ function Partition.new(compiled, input, refuted)
   local self = setmetatable({
     guards = Guards.new(),
     backward_guards = Guards.new(),
+    method_guards = Guards.new(),
     stages = {},
     pinned = find_pinned(model, compiled.opaque or {}),
     refuted = refuted,
@@ -224,7 +229,10 @@ end
 ---@param input any
 ---@return boolean
 function Partition:applies(input)
-  return has_nesting(self, self.input, input) and self.guards:hold() and self.backward_guards:hold()
+  return has_nesting(self, self.input, input)
+    and self.guards:hold()
+    and self.backward_guards:hold()
+    and self.method_guards:hold()
 end
 
 return Partition

@@ -261,7 +261,8 @@ end
 ---@return any gradInput
 function Runner:backward(gradient, scale)
   local partition = self.partition
-  if type(gradient) ~= "table" and not (torch.isTensor(gradient) and gradient:dim() > 0) then
+  local is_given = type(gradient) == "table" or torch.isTensor(gradient) and gradient:dim() > 0
+  if not is_given and type(self.output) ~= "number" then -- A loss needs none.
     error("nn.compile: expected a gradOutput, got " .. describe.value(gradient), 0)
   end
   for _, entry in ipairs(partition.backward_checks) do

@@ -128,6 +128,15 @@ local function fill(pass, model, shape, inherited)
   pass.output = pass.model:updateOutput(pass.input)
 end
 
+local HERE = debug.getinfo(1, "S").short_src:gsub("%p", "%%%0") .. ":%d+: "
+
+---Drops the places in the copy's run, which the user's program does not have.
+---@param message string
+---@return string
+local function tidied(message)
+  return (message:gsub("\nstack traceback:.*", ""):gsub(HERE, ""))
+end
+
 ---Runs the pass. If it succeeds, layers that were waiting for their input size are built.
 ---@param caller string for messages
 ---@param model table
@@ -143,9 +152,9 @@ return function(caller, model, shape, options)
   local ok, message = pcall(fill, pass, model, shape, options and options.inherited)
   current = outer
   torch.setRNGState(random)
-  if not ok and type(message) ~= "string" then error(message, 0) end
-  -- The traceback is that of the copy's run, which the user's program does not have.
-  if not ok then error(("%s: %s"):format(caller, message:gsub("\nstack traceback:.*", "")), 0) end
+  if not ok then
+    error(type(message) == "string" and caller .. ": " .. tidied(message) or message, 0)
+  end
   for _, found in ipairs(pass.sized) do
     if outer then
       table.insert(outer.sized, found)

@@ -32,6 +32,7 @@ end
 local function batched(converter)
   return function(call)
     local graph, x, module = call.graph, call.x, call.module
+    if not torch.isTensor(call.input) then error("it is given the size of its output", 0) end
     local temporal = module.kW and not module.kH
     local single = call.input:dim() == (temporal and 2 or module.kT and 4 or 3)
     if single then x = graph:add("Unsqueeze", { x, { 0 } }) end
@@ -87,14 +88,21 @@ local function pooling(call, x, padded)
     local dim = call.input:dim() - #sizes + a - (module.kH and 0 or 1)
     local reach = (call.output:size(dim) - 1) * steps[a] + (sizes[a] - 1) * dilation + 1
     before[a] = padded and 0 or pads[a]
-    after[a] = math.max(0, reach - call.input:size(dim) - pads[a] * (padded and 2 or 1))
+    local overhang = module.ceil_mode and reach - call.input:size(dim) - 2 * pads[a] or 0
+    after[a] = before[a] + math.max(overhang, 0)
   end
   return { x, kernel_shape = sizes, strides = steps, pads = joined(before, after) }
 end
 
+---Runtimes refuse padding as wide as the window, which a dilated one may need. It is added first.
 convert["TemporalMaxPooling SpatialMaxPooling VolumetricMaxPooling"] = batched(function(call, x)
   local arguments = pooling(call, x, false)
+  local pads, axes = arguments.pads, #arguments.kernel_shape
   arguments.dilations = setting(call.module, "dilation", 1)
+  if math.max(unpack(pads)) >= math.min(unpack(arguments.kernel_shape)) then
+    local all = joined({ 0, 0, unpack(pads, 1, axes) }, { 0, 0, unpack(pads, axes + 1) })
+    arguments[1], arguments.pads = call.graph:add("Pad", { x, all, -math.huge }), nil
+  end
   return call.graph:add("MaxPool", arguments)
 end)
 
@@ -118,9 +126,7 @@ for class, op in pairs({
   convert[class] = batched(function(call, x)
     local input, module = call.input, call.module
     local cell = { input:size(input:dim() - 1) / module.H, input:size(input:dim()) / module.W }
-    if cell[1] % 1 + cell[2] % 1 > 0 then
-      error(("cannot convert an nn.%s whose cells differ in size"):format(class), 0)
-    end
+    if cell[1] % 1 + cell[2] % 1 > 0 then error("its cells differ in size", 0) end
     return call.graph:add(op, { x, kernel_shape = cell, strides = cell })
   end)
 end

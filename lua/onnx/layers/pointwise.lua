@@ -39,15 +39,38 @@ for class, op in pairs({
       local input = call.input[i]
       local regrouped = input:nElement() == call.output:nElement()
         and not input:isSameSizeAs(call.output)
-      local term = regrouped and call.graph:reshape(x, call.output) or x
+      local term = regrouped and call.reshape(x) or x
       result = result and call.graph:add(op, { result, term }) or term
     end
     return result
   end
 end
 
-convert["Identity Contiguous Copy ZeroGrad GradientReversal L1Penalty PrintSize"] = function(call)
+convert["Contiguous ZeroGrad GradientReversal ClipGradient L1Penalty PrintSize Probe"] = function(
+  call
+)
   return call.x
+end
+
+function convert.Copy(call)
+  if call.output:type() ~= call.input:type() then error("it converts to integers", 0) end
+  return call.x
+end
+
+function convert.SiLU(call)
+  return call.graph:add("Mul", { call.x, call.graph:add("Sigmoid", { call.x }) })
+end
+
+---`x * (1 + e) / 2`, where `e` is the error function of `x / sqrt(2)` or its approximation.
+function convert.GELU(call)
+  local graph, x = call.graph, call.x
+  local e = not call.module.approximate and graph:add("Erf", { graph:add("Mul", { x, 0.5 ^ 0.5 }) })
+  if not e then
+    local cubic =
+      graph:add("Add", { x, graph:add("Mul", { graph:add("Pow", { x, 3 }), 0.044715 }) })
+    e = graph:add("Tanh", { graph:add("Mul", { cubic, (2 / math.pi) ^ 0.5 }) })
+  end
+  return graph:add("Mul", { graph:add("Mul", { x, 0.5 }), graph:add("Add", { e, 1 }) })
 end
 
 function convert.Square(call)
@@ -110,7 +133,7 @@ end
 
 convert["Dropout SpatialDropout VolumetricDropout"] = function(call)
   local module = call.module
-  if module.stochastic_inference then error("cannot convert a dropout that is always on", 0) end
+  if module.stochastic_inference then error("it drops in evaluation too", 0) end
   return module.v2 and call.x or call.graph:add("Mul", { call.x, 1 - module.p })
 end
 

@@ -19,12 +19,20 @@ end
 ---@param position integer
 ---@return string
 local function select_slice(graph, x, input, axis, position)
-  local slice = graph:slice(x, axis, position, 1)
+  local slice = graph:slice(x, axis, position, position)
   return input:dim() == 1 and slice or graph:add("Squeeze", { slice, { axis } })
 end
 
-convert["View Reshape Collapse Squeeze Unsqueeze"] = function(call)
-  return call.graph:reshape(call.x, call.output)
+convert["View Reshape Collapse Squeeze Unsqueeze ReshapeDimension"] = function(call)
+  return call.reshape(call.x)
+end
+
+function convert.Permute(call)
+  local order = {}
+  for i, dim in ipairs(call.module.order) do
+    order[i] = check.dimension(call.module, call.input, dim) - 1
+  end
+  return call.graph:add("Transpose", { call.x, perm = order })
 end
 
 function convert.Transpose(call)
@@ -45,10 +53,12 @@ end
 
 ---A negative offset with a positive length drops slices from the end.
 function convert.Narrow(call)
-  local module = call.module
-  local axis = axis_of(module, call.input)
-  local first = module.index < 0 and module.length > 0 and 1 or module.index
-  return call.graph:slice(call.x, axis, first, call.output:size(axis + 1))
+  local first, length = call.module.index, call.module.length or 1
+  local last = length < 0 and length or first + length - 1
+  if first < 0 and length > 0 then
+    first, last = 1, -1 - length
+  end
+  return call.graph:slice(call.x, axis_of(call.module, call.input), first, last)
 end
 
 function convert.Select(call)
@@ -64,59 +74,50 @@ function convert.SplitTable(call)
   return slices
 end
 
+---An input may differ from the first in trailing dimensions of size 1.
 function convert.JoinTable(call)
-  return call.graph:add("Concat", { axis = axis_of(call.module, call.input[1]), unpack(call.x) })
+  local parts, dims = { axis = axis_of(call.module, call.input[1]) }, call.output:dim()
+  for i, input in ipairs(call.input) do
+    parts[i] = call.x[i]
+    for _ = 1, math.abs(input:dim() - dims) do
+      parts[i] =
+        call.graph:add(input:dim() > dims and "Squeeze" or "Unsqueeze", { parts[i], { -1 } })
+    end
+  end
+  return call.graph:add("Concat", parts)
+end
+
+---@param call onnx.Call
+---@param op string
+---@param axes integer[]
+---@return string
+local function reduce(call, op, axes)
+  local keeps = call.output:dim() == call.input:dim()
+  local arguments = { call.x, keepdims = keeps and 1 or 0 }
+  arguments[op == "ReduceSum" and 2 or "axes"] = axes
+  local reduced = call.graph:add(op, arguments)
+  return not keeps and #axes == call.input:dim() and call.reshape(reduced) or reduced
 end
 
 function convert.Sum(call)
-  local graph, axis = call.graph, axis_of(call.module, call.input)
-  local reduced = call.module.sizeAverage and graph:add("ReduceMean", { call.x, axes = { axis } })
-    or graph:add("ReduceSum", { call.x, { axis } })
-  return graph:reshape(reduced, call.output)
+  local op = call.module.sizeAverage and "ReduceMean" or "ReduceSum"
+  return reduce(call, op, { axis_of(call.module, call.input) })
 end
 
 for class, op in pairs({ Max = "ReduceMax", Min = "ReduceMin" }) do
   convert[class] = function(call)
-    local axes = { axis_of(call.module, call.input) }
-    return call.graph:reshape(call.graph:add(op, { call.x, axes = axes }), call.output)
+    return reduce(call, op, { axis_of(call.module, call.input) })
   end
 end
 
----DepthConcat also centres each result among zeros, to the size of the largest.
-convert["Concat DepthConcat"] = function(call)
-  local parts, dims = { axis = axis_of(call.module, call.output) }, call.output:dim()
-  for i, module in ipairs(call.module.modules) do
-    local x, output = call.run(module, call.input, call.x)
-    local pads, smaller = {}, false
-    for d = 1, dims do
-      local lack = d == parts.axis + 1 and 0 or call.output:size(d) - output:size(d)
-      pads[d], pads[dims + d], smaller =
-        math.floor(lack / 2), math.ceil(lack / 2), smaller or lack > 0
-    end
-    parts[i] = smaller and call.graph:add("Pad", { x, pads }) or x
-  end
-  return call.graph:add("Concat", parts)
-end
+local REDUCTIONS = { sum = "ReduceSum", mean = "ReduceMean", max = "ReduceMax", min = "ReduceMin" }
 
-function convert.Parallel(call)
-  local module, input = call.module, call.input
-  local dim = check.dimension(module, input, module.inputDimension)
-  local parts = { axis = check.dimension(module, call.output, module.outputDimension) - 1 }
-  for i = 1, input:size(dim) do
-    local slice = input:dim() == 1 and input:narrow(1, i, 1) or input:select(dim, i)
-    parts[i] =
-      call.run(module.modules[i], slice, select_slice(call.graph, call.x, input, dim - 1, i))
+function convert.Reduce(call)
+  local axes, operation = {}, call.module.operation
+  for i, dim in ipairs(call.module.dims) do
+    axes[i] = check.dimension(call.module, call.input, dim) - 1
   end
-  return call.graph:add("Concat", parts)
-end
-
-function convert.Bottle(call)
-  local graph, sizes = call.graph, call.input:size():totable()
-  local rows = call.input:view(-1, unpack(sizes, math.max(2, #sizes - call.module.nInputDim + 2)))
-  return graph:reshape(
-    call.run(call.module.modules[1], rows, graph:reshape(call.x, rows)),
-    call.output
-  )
+  return reduce(call, REDUCTIONS[operation] or error("it takes the " .. operation, 0), axes)
 end
 
 return convert

@@ -14,46 +14,72 @@ function convert.Linear(call)
   return module.bias and graph:add("Add", { product, module.bias }) or product
 end
 
+---In evaluation it also takes one sample, whose channels then come first.
 function convert.BatchNormalization(call)
-  local module = call.module
-  local channels = module.running_mean:nElement()
-  return call.graph:add("BatchNormalization", {
-    call.x,
+  local graph, module = call.graph, call.module
+  local channels, single = module.running_mean:nElement(), call.input:dim() < module.nDim
+  local normalized = graph:add("BatchNormalization", {
+    single and graph:add("Unsqueeze", { call.x, { 0 } }) or call.x,
     module.weight or torch.ones(channels),
     module.bias or torch.zeros(channels),
     module.running_mean,
     module.running_var,
     epsilon = { real = module.eps },
   })
+  return single and graph:add("Squeeze", { normalized, { 0 } }) or normalized
 end
 
+---Channels come second, unless only the first size fits an image.
 function convert.PReLU(call)
-  local sizes = { -1 }
-  for d = 2, call.input:dim() - 1 do
+  local input, weight, sizes = call.input, call.module.weight, { -1 }
+  local is_first = input:dim() == 1 or input:dim() == 3 and input:size(2) ~= weight:nElement()
+  for d = 2, input:dim() - (is_first and 0 or 1) do
     sizes[d] = 1
   end
-  return call.graph:add("PRelu", { call.x, call.module.weight:view(unpack(sizes)) })
+  return call.graph:add("PRelu", { call.x, weight:view(unpack(sizes)) })
 end
 
----These layers pair a parameter with each sample by its count, or else broadcast it.
+---A parameter pairs up with the whole input by its count. Or else it does so with each sample,
+---unless it has as many dimensions as the input and broadcasts.
+---@param parameter torch.Tensor
+---@param input torch.Tensor
+---@return torch.Tensor view that broadcasts to the input
+local function spread(parameter, input)
+  local count, sizes = parameter:nElement(), input:size()
+  local broadcasts = parameter:dim() == #sizes
+  for d = 1, broadcasts and #sizes or 0 do
+    broadcasts = broadcasts and (parameter:size(d) == 1 or parameter:size(d) == sizes[d])
+  end
+  if count == 1 then return parameter:view(1) end
+  if count == input:nElement() then return parameter:view(sizes) end
+  if broadcasts or count ~= input:nElement() / sizes[1] then return parameter end
+  sizes[1] = 1
+  return parameter:view(sizes)
+end
+
 local forms = { ["Add CAdd"] = { "Add", "bias" }, ["Mul CMul"] = { "Mul", "weight" } }
 for classes, form in pairs(forms) do
   convert[classes] = function(call)
-    local parameter, input = call.module[form[2]], call.input
-    local fills_sample = input:dim() > 1 and parameter:nElement() == input[1]:nElement()
-    return call.graph:add(
-      form[1],
-      { call.x, fills_sample and parameter:viewAs(input[1]) or parameter }
-    )
+    return call.graph:add(form[1], { call.x, spread(call.module[form[2]], call.input) })
   end
 end
 
+---Floats hold every whole number up to this one.
+local MOST_FLOAT_INDICES = 2 ^ 24
+
+---A table with more rows takes its indices as integers, so they must be an input of the model.
 function convert.LookupTable(call)
-  local graph, module = call.graph, call.module
+  local graph, module, x = call.graph, call.module, call.x
   local weight = module.weight
   if module.maxNorm then weight = torch.renorm(weight, module.normType or 2, 1, module.maxNorm) end
-  local rows = graph:add("Cast", { graph:add("Sub", { call.x, 1 }), to = wire.INT64 })
-  return graph:add("Gather", { weight, rows })
+  if weight:size(1) <= MOST_FLOAT_INDICES then
+    x = graph:add("Cast", { x, to = wire.INT64 })
+  elseif x:find("^input") then
+    graph.indices[x] = (graph.indices[x] or 0) + 1
+  else
+    error("it has more rows than floats can count, and its indices are computed", 0)
+  end
+  return graph:add("Gather", { weight, graph:add("Sub", { x, { 1 } }) })
 end
 
 function convert.MM(call)

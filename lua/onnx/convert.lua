@@ -1,0 +1,159 @@
+---Converts the nodes of a model's graph, as the shape pass evaluates it.
+---
+---A file must hold for any size in place of "N". So the model is lowered at several sizes, and each
+---node must convert to the same operators at all of them.
+local Graph = require("nn.lowering.Graph")
+local converters = require("onnx.layers")
+local overrides = require("nn.overrides")
+local values = require("nn.values")
+
+local convert = {}
+
+---What a converter is given. It returns the name of its result, or names nested like it. It raises
+---a plain reason if it cannot convert these settings.
+---@class onnx.Call
+---@field graph onnx.Graph
+---@field module table
+---@field x any the names of the input, nested like it
+---@field input any of meta tensors, as is the output
+---@field output any
+---@field reshape fun(x: string): string gives a value with as many elements the output's sizes
+
+---@alias onnx.Converter fun(call: onnx.Call): any
+
+---The model at one size.
+---@class onnx.Probe
+---@field pass nn.ShapePass
+---@field graph onnx.Graph
+---@field names table<integer, string> by value
+
+---@param module table
+---@return onnx.Converter?
+local function converter_of(module)
+  return overrides.lookup(converters, module, overrides.FORWARD)
+end
+
+---@param module table
+---@param path string
+---@param found string[]
+---@return string[] found with each layer that cannot be converted, and its place
+local function list_unsupported(module, path, found)
+  if converter_of(module) then return found end
+  if not Graph.lowering_of(module, overrides.FORWARD) then
+    table.insert(found, ("%s (%s)"):format(module.__typename, path))
+    return found
+  end
+  for i, inner in ipairs(module.modules or {}) do
+    list_unsupported(inner, ("%s.modules[%d]"):format(path, i), found)
+  end
+  return found
+end
+
+---A message that lists the layers of a model which cannot be converted, if there are any.
+---@param model table
+---@return string?
+function convert.unsupported(model)
+  local found = list_unsupported(model, "model", {})
+  return found[1] and "cannot convert " .. table.concat(found, ", ")
+end
+
+---Why a node of a model cannot be converted, if it cannot.
+---@param model table
+---@param module table
+---@return string?
+function convert.refusal(model, module)
+  if converter_of(module) then return nil end
+  return convert.unsupported(model) or "cannot convert " .. module.__typename
+end
+
+---@param node nn.lowering.Call
+---@param reason string
+local function refuse(node, reason)
+  local path = Graph.path(node):gsub("%.?(%d+)", ".modules[%1]")
+  error(("cannot convert %s (model%s): %s"):format(node.module.__typename, path, reason), 0)
+end
+
+---The sizes of a tensor, with `free` in place of each that differs between the probes.
+---@param tensors torch.Tensor[] one for each probe
+---@param free any
+---@return any[]
+function convert.sizes(tensors, free)
+  local sizes = tensors[1]:size():totable()
+  for _, tensor in ipairs(tensors) do
+    if tensor:dim() ~= #sizes then error("its number of dimensions depends on N", 0) end
+    for d = 1, #sizes do
+      if sizes[d] ~= tensor:size(d) then sizes[d] = free end
+    end
+  end
+  return sizes
+end
+
+---The shape for a Reshape. That infers one size, given -1, and copies others, given 0.
+---@param calls onnx.Call[] one for each probe
+---@return integer[]
+local function shape_of_output(calls)
+  local outputs, unknown = {}, 0
+  for i, call in ipairs(calls) do
+    outputs[i] = call.output
+  end
+  local sizes = convert.sizes(outputs, -1)
+  for d, size in ipairs(sizes) do
+    local is_copied = size == -1
+    for _, call in ipairs(calls) do
+      local input = call.input
+      is_copied = is_copied and type(input) ~= "table" and d <= input:dim()
+      is_copied = is_copied and input:size(d) == call.output:size(d)
+    end
+    sizes[d], unknown = is_copied and 0 or size, unknown + (size == -1 and not is_copied and 1 or 0)
+  end
+  if unknown > 1 then error("several sizes of its output depend on N", 0) end
+  return sizes
+end
+
+---@param probes onnx.Probe[]
+---@param index integer of the node among the graph's calls
+local function convert_node(probes, index)
+  local calls, first = {}, nil
+  for i, probe in ipairs(probes) do
+    local lowered = probe.pass.graph
+    local node = lowered.calls[index]
+    calls[i] = {
+      graph = probe.graph,
+      module = node.original,
+      x = values.map(node.input, function(value)
+        return probe.names[value]
+      end),
+      input = lowered:data(node.input),
+      output = lowered:data(node.output),
+      reshape = function(x)
+        return probe.graph:add("Reshape", { x, shape_of_output(calls) })
+      end,
+    }
+  end
+  for i, probe in ipairs(probes) do
+    local node, mark = probe.pass.graph.calls[index], probe.graph:mark()
+    local converter = node.layer and converters[node.layer] or assert(converter_of(node.original))
+    values.map(node.output, function(value, name)
+      probe.names[value] = name
+    end, converter(calls[i]))
+    first = first or probe.graph:since(mark)
+    if probe.graph:since(mark) ~= first then error("it does not hold for every N", 0) end
+  end
+end
+
+---Adds each node to the ONNX graph of each probe.
+---@param probes onnx.Probe[]
+function convert.nodes(probes)
+  for index, call in ipairs(probes[1].pass.graph.calls) do
+    for _, probe in ipairs(probes) do
+      local other = probe.pass.graph.calls[index]
+      if #other.calls ~= #call.calls then refuse(call, "the number of its steps depends on N") end
+    end
+    if call.is_node then
+      local ok, reason = pcall(convert_node, probes, index)
+      if not ok then refuse(call, reason) end
+    end
+  end
+end
+
+return convert
