@@ -82,6 +82,17 @@ function native.commit(file) end
 ---@param file torch.File
 function native.abandon(file) end
 
+---Writes and flushes all of `text`, or takes back what it wrote.
+---@param file file*
+---@param text string
+---@param syncs boolean whether to wait for the disk
+---@return string? problem
+function native.append(file, text, syncs) end
+
+---@param path string
+---@return string? problem
+function native.sync_folder_of(path) end
+
 ---A table that lasts until the file is closed.
 ---@param file torch.File
 ---@return {name: string, reader: torch.file.Reader?, writer: torch.file.Writer?, [string]: any}

@@ -14,8 +14,9 @@ local function define(name, parent_name, layer)
   local class, parent = torch.class(name, parent_name)
   if not layer then return class, parent end
 
-  local methods, buffers, is_stateless = native.methods(layer)
+  local methods, buffers, is_stateless, makes_views = native.methods(layer)
   class.__layer, class.__stateless, class.__buffers = layer, is_stateless, {}
+  class.__makes_views = makes_views
   for _, buffer in ipairs(buffers) do
     class.__buffers[buffer] = true
   end

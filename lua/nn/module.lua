@@ -1,4 +1,5 @@
 local define = require("nn.define")
+local native = require("nn.native")
 local parameters = require("nn.parameters")
 local passes = require("nn.passes")
 local rates = require("nn.rates")
@@ -245,6 +246,21 @@ function Module:write(file)
   file:writeObject(stored(self))
 end
 
+---@param result any a tensor, or a list of them
+local function mark_as_views(result)
+  for _, item in next, type(result) == "table" and result or { result } do
+    if torch.isTensor(item) then native.mark_as_view(item) end
+  end
+end
+
+---Whether each forward or backward pass fills this field anew.
+---@param field any
+---@return boolean?
+function Module:__is_result(field)
+  local buffers = getmetatable(self).__buffers
+  return field == "output" or field == "gradInput" or buffers and buffers[field]
+end
+
 ---@param file any
 function Module:read(file)
   local fields = file:readObject()
@@ -256,6 +272,11 @@ function Module:read(file)
   end
   for key, field in pairs(fields) do
     self[key] = field
+  end
+  -- A file does not say which results are views.
+  if self.__makes_views or self.inplace then
+    mark_as_views(self.output)
+    mark_as_views(self.gradInput)
   end
   if fields.shared then parameters.follow_flattening(self) end
 end

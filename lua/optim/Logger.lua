@@ -1,5 +1,7 @@
 local chart = require("optim.chart")
+local log = require("torch.file.log")
 local paths = require("paths")
+local replace = require("torch.file.replace")
 local sorted_keys = require("torch.support.sorted_keys")
 local torch = require("torch")
 
@@ -28,25 +30,6 @@ local function fail(format, ...)
   error(("optim.Logger: " .. format):format(...), 0)
 end
 
----@param path string
----@return file*
-local function create(path)
-  local file, reason = io.open(path, "w")
-  if not file then fail("cannot write %s", reason) end
-  return file --[[@as file*]]
-end
-
----@param file file*
----@param path string
----@param text string
-local function write(file, path, text)
-  local done, reason = file:write(text)
-  if done then
-    done, reason = file:flush()
-  end
-  if not done then fail("cannot write %s: %s", path, reason) end
-end
-
 ---@param filename? string its folder is made if need be; without it, rows go to standard output
 ---@param timestamp? boolean whether to add the date and time to the name
 function Logger:__init(filename, timestamp)
@@ -54,21 +37,29 @@ function Logger:__init(filename, timestamp)
   if filename then
     paths.mkdir(paths.dirname(filename))
     self.name, self.svgfile = filename, filename .. ".svg"
-    self.file = create(filename .. (timestamp and os.date("-%Y_%m_%d_%X") or ""))
+    self.file = log.open(filename .. (timestamp and os.date("-%Y_%m_%d_%X") or ""), "w")
   end
   self.columns, self.names, self.idx, self.symbols, self.styles = {}, {}, {}, {}, {}
   self.empty, self.showPlot, self.logscale, self.defaultStyle = true, true, false, "-"
 end
 
----Control characters become spaces, so that a field stays in its row and column.
+---Control characters become spaces, so that a field stays in its row and column. An apostrophe goes
+---before text that a spreadsheet would take for a formula, or for a quotation that may hide one.
+---@param field any
+---@return string
+local function cell(field)
+  local text = tostring(field):gsub("%c", " ")
+  return text:find('^ *[=+@"-]') and not tonumber(text) and "'" .. text or text
+end
+
 ---@param self optim.Logger
 ---@param fields any[]
 local function write_row(self, fields)
   local line = {}
   for i, field in ipairs(fields) do
-    line[i] = tostring(field):gsub("%c", " ") .. "\t"
+    line[i] = cell(field) .. "\t"
   end
-  write(self.file, self.name, table.concat(line) .. "\n")
+  log.append(self.file, self.name, table.concat(line) .. "\n")
 end
 
 ---Names the columns and writes the header.
@@ -114,9 +105,11 @@ function Logger:add(symbols)
   for i, column in ipairs(self.columns) do
     local value = values[column]
     fields[i] = type(value) == "number" and ("%11.4e"):format(value) or value or ""
-    if value then table.insert(self.symbols[column], value) end
   end
   write_row(self, fields)
+  for column, value in pairs(values) do
+    table.insert(self.symbols[column], value)
+  end
 end
 
 ---Sets how columns are drawn; optim.chart lists the styles.
@@ -157,8 +150,8 @@ function Logger:plot(...)
   if not self.svgfile then return nil end
   local picture =
     chart.svg({ title = paths.basename(self.name), log = self.logscale, series = series })
-  local file = create(self.svgfile)
-  write(file, self.svgfile, picture)
-  file:close()
+  replace(self.svgfile, function(file)
+    file:writeString(picture)
+  end)
   return self.svgfile
 end

@@ -1,5 +1,6 @@
 ---A progress bar, argument handling and small additions to Lua.
 local arguments = require("xlua.arguments")
+local log = require("torch.file.log")
 local paths = require("paths")
 local printer = require("xlua.print")
 local progress = require("xlua.progress")
@@ -58,10 +59,9 @@ end
 ---@param append? boolean
 function xlua.log(path, append)
   assert(paths.mkdir(paths.dirname(path)))
-  local log, write = assert(io.open(path, append and "a" or "w")), io.write
+  local file, write = log.open(path, append and "a" or "w"), io.write
   rawset(io, "write", function(...)
-    log:write(...)
-    log:flush()
+    log.append(file, path, table.concat({ ... }))
     return write(...)
   end)
   rawset(_G, "print", function(...)

@@ -1,3 +1,4 @@
+local files = require("spec.support.files")
 local optim = require("optim")
 
 local function read(path)
@@ -45,6 +46,19 @@ describe("optim.Logger", function()
       logger:add({ {} })
     end, "only numbers and strings")
     assert.equal("loss\t\n", read(path))
+  end)
+
+  it("writes no text that a spreadsheet takes for a formula", function()
+    logger:setNames({ "=1+1", "@a", "-" }):add({ " +b", '"=2"', "-1.5" })
+    assert.equal("'=1+1\t'@a\t'-\t\n' +b\t'\"=2\"\t-1.5\t\n", read(path))
+  end)
+
+  it("reports a full disk after many rows, and keeps only whole ones", function()
+    local code = [[local logger = require("optim").Logger(%q)
+      for i = 1, 5000 do logger:add({ loss = 1 }) end]]
+    local command = "trap '' XFSZ; ulimit -f 20; /proc/$PPID/exe -e %s"
+    assert.matches("File too large", files.shell(command, code:format(path)))
+    assert.equal("loss\t\n", (read(path):gsub(" 1%.0000e%+00\t\n", "")))
   end)
 
   it("says why it cannot open a file", function()

@@ -1,5 +1,6 @@
 -- Saved data, which every later version must open. The samples are never written again.
 require("optim")
+local files = require("spec.support.files")
 local image = require("image")
 local safetensors = require("safetensors")
 local torch = require("torch")
@@ -56,6 +57,30 @@ for _, file in ipairs({ "values.t7", "values_ascii.t7" }) do
 end
 
 describe("the saved sample", function()
+  local folder
+  files.scratch(function(new)
+    folder = new
+  end)
+
+  for _, file in ipairs({ "checksum.t7", "checksum_ascii.t7" }) do
+    it(file .. " matches its checksum, until it is changed", function()
+      local saved = torch.load(SAMPLES .. file)
+      assert.same({ 3, 21 }, { saved.itself.epoch, saved.weights:sum() })
+      files.write(folder .. "/changed", (files.read(SAMPLES .. file):gsub("epoch", "Epoch")))
+      files.refuses("checksum", torch.load, folder .. "/changed")
+    end)
+  end
+
+  it("functions.t7 has a function that its author's key trusts, and an inert one", function()
+    local path = SAMPLES .. "functions.t7"
+    local code = ("t = torch.load(%q) print(t.signed(), pcall(t.inert))"):format(path)
+    files.shell("install -D -m 600 %s %s", SAMPLES .. "functions.key", folder .. "/rekindle/key")
+    local output = files.shell("XDG_CONFIG_HOME=%s /proc/$PPID/exe -e %s", folder, code)
+    assert.matches("^5%s+false%s+a function stored in <theirs.t7>", output)
+    files.refuses("{trust = true}", torch.load(path).signed)
+    assert.equal(7, torch.load(path, { trust = true }).inert())
+  end)
+
   it("types.safetensors has a tensor of each type", function()
     local tensors = safetensors.load(SAMPLES .. "types.safetensors")
     for _, element in ipairs(ELEMENTS) do

@@ -6,7 +6,12 @@ local native = {}
 ---@return table<string, function> methods
 ---@return string[] buffers
 ---@return boolean is_stateless whether backward reads nothing that forward left in the module
+---@return boolean makes_views whether its results may be views of what it is given
 function native.methods(layer) end
+
+---Declares that a result may show memory of another's, which its layer must then not reuse.
+---@param tensor torch.Tensor
+function native.mark_as_view(tensor) end
 
 ---Declares that the tensors in `value` will be read again, so that no layer overwrites them.
 ---@param value any

@@ -97,7 +97,8 @@ static int methods(lua_State *L) {
         lua_rawseti(L, -2, (int)lua_objlen(L, -2) + 1);
     }
     lua_pushboolean(L, is_stateless);
-    return 3;
+    lua_pushboolean(L, layer->lends_output || layer->lends_grad_input);
+    return 4;
 }
 
 static int loss_method(lua_State *L) {
@@ -130,6 +131,12 @@ static int keep(lua_State *L) {
     return 0;
 }
 
+static int mark_as_view(lua_State *L) {
+    rk_tensor *tensor = rkl_check(L, 1, &rkl_tensor);
+    tensor->on_loan = tensor->ndim > 0;
+    return 0;
+}
+
 static int assign(lua_State *L) {
     rk_tensor *to = rkl_check(L, 1, &rkl_tensor);
     const rk_tensor *from = rkl_check(L, 2, &rkl_tensor);
@@ -156,6 +163,7 @@ int luaopen_nn_native(lua_State *L) {
                                          {"loss_method", loss_method},
                                          {"keep", keep},
                                          {"assign", assign},
+                                         {"mark_as_view", mark_as_view},
                                          {"shapes_device", shapes_device},
                                          {"shapes_operations", shapes_operations},
                                          {NULL, NULL}};

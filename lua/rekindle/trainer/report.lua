@@ -1,6 +1,6 @@
 ---The record of a run: a line for each epoch, a CSV log, and plots.
 local chart = require("optim.chart")
-local options = require("rekindle.options")
+local log = require("torch.file.log")
 local paths = require("paths")
 local replace = require("torch.file.replace")
 local xlua = require("xlua")
@@ -103,13 +103,9 @@ end
 ---@param metrics string[]
 function report.extend_log(folder, record, metrics)
   local path = paths.concat(folder, "log.csv")
-  local file, problem = io.open(path, "a")
-  if file then
-    local _, unwritten = file:write(csv_line(record, metrics))
-    local _, unclosed = file:close()
-    problem = unwritten or unclosed
-  end
-  if problem then options.fail("trainer", "cannot add to %s: %s", path, problem) end
+  local file = log.open(path, "a")
+  log.append(file, path, csv_line(record, metrics))
+  file:close()
 end
 
 ---Writes loss.svg and, if there are metrics, metrics.svg.

@@ -3,6 +3,7 @@ local checksum = require("torch.file.checksum")
 local format = require("torch.file.format")
 local inert = require("torch.file.inert")
 local native = require("torch.native").file --[[@as torch.file.Native]]
+local sharing = require("torch.file.sharing")
 local stand_ins = require("torch.file.stand_ins")
 local torch = require("torch.package")
 local trust = require("torch.file.trust")
@@ -21,6 +22,7 @@ local descend, read_head, read_text = format.descend, native.read_head, native.r
 ---@field is_trusted? boolean the user's word on the file's functions, if any was given
 ---@field start? integer on disk, the offset of the outermost object that is being read
 ---@field is_intact? boolean whether that object is unchanged, once a function made it matter
+---@field sharing torch.file.Sharing
 ---@field depth integer of the object whose `read` method is running, or 0
 ---@field inside? fun(token: string): any gives the object for which a token stands
 
@@ -128,7 +130,10 @@ read_body[format.INSTANCE] = function(walk, depth, index)
   else
     refuse("<%s> has no read method", class)
   end
-  if type(object) == "table" then stand_ins.adapt(object, saved_class) end
+  if type(object) == "table" then
+    stand_ins.adapt(object, saved_class)
+    if walk.is_referenced then sharing.add(walk.sharing, object) end
+  end
   return object
 end
 
@@ -216,6 +221,7 @@ function reader.of(file)
       objects = {},
       upvalues = {},
       inert_upvalues = {},
+      sharing = sharing.new(),
       depth = 0,
     }
   return notes.reader
@@ -226,7 +232,10 @@ end
 ---@return any
 local function read_whole_value(walk, depth)
   local value = read_value(walk, depth)
-  if depth == 0 then native.check_line_end(walk.file) end
+  if depth > 0 then return value end
+  native.check_line_end(walk.file)
+  -- What threads send each other is shared on purpose.
+  if walk.is_referenced and not walk.inside then sharing.settle(walk.sharing, value) end
   return value
 end
 

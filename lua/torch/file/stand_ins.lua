@@ -13,22 +13,26 @@ function stand_ins.class_for(name)
   return torch.factory(host) and host or nil
 end
 
----Fields that an nn module has and its namesake in Torch7's cudnn lacks.
+---What brings the fields of an instance up to date, by the class that it was saved as. Other
+---packages add theirs.
 ---@type table<string, fun(module: table)>
-local complete = {}
+local upgrades = {}
+stand_ins.upgrades = upgrades
 
-complete["cudnn.ReLU"] = function(module)
+-- Fields that an nn module has and its namesake in Torch7's cudnn lacks.
+
+upgrades["cudnn.ReLU"] = function(module)
   module.threshold, module.val = module.threshold or 0, module.val or 0
 end
 
-complete["cudnn.SpatialAveragePooling"] = function(module)
+upgrades["cudnn.SpatialAveragePooling"] = function(module)
   if module.divide == nil then module.divide = true end
   if module.count_include_pad == nil then
     module.count_include_pad = module.mode ~= "CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING"
   end
 end
 
-complete["cudnn.VolumetricAveragePooling"] = complete["cudnn.SpatialAveragePooling"]
+upgrades["cudnn.VolumetricAveragePooling"] = upgrades["cudnn.SpatialAveragePooling"]
 
 ---Makes the fields of `object`, which was saved as `saved_class`, fit the classes it now has.
 ---@param object table
@@ -38,7 +42,7 @@ function stand_ins.adapt(object, saved_class)
   if type(tensor_type) == "string" then
     rawset(object, "_type", stand_ins.class_for(tensor_type) or tensor_type)
   end
-  if complete[saved_class] then complete[saved_class](object) end
+  if upgrades[saved_class] then upgrades[saved_class](object) end
 end
 
 return stand_ins

@@ -1,3 +1,4 @@
+local log = require("torch.file.log")
 local sorted_keys = require("torch.support.sorted_keys")
 local torch = require("torch.package")
 
@@ -218,7 +219,8 @@ local screen_print
 ---@param target string|file* a path, or an open file
 ---@param params? table<string, any>
 function CmdLine:log(target, params)
-  local log = type(target) == "string" and assert(io.open(target, "w")) or target --[[@as file*]]
+  local name = type(target) == "string" and target or "the log"
+  local file = type(target) == "string" and log.open(target, "w") or target --[[@as file*]]
   screen_print = screen_print or print
   rawset(_G, "print", function(...)
     if not self.silentio then screen_print(...) end
@@ -226,8 +228,7 @@ function CmdLine:log(target, params)
     for i = 1, select("#", ...) do
       words[#words + 1] = tostring((select(i, ...)))
     end
-    log:write(table.concat(words, " "), "\n")
-    log:flush()
+    log.append(file, name, table.concat(words, " ") .. "\n")
   end)
   print(("[program started on %s]"):format(os.date()))
   print("[command line arguments]")

@@ -26,6 +26,7 @@ void torch_file_report(lua_State *L, rk_status status);
 
 /* Each adds its functions to the table on top of the stack. */
 void torch_add_file_methods(lua_State *L);
+void torch_add_log_functions(lua_State *L);
 void torch_add_format_functions(lua_State *L);
 
 #endif

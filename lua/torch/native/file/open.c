@@ -263,6 +263,7 @@ static void open_files(lua_State *L) {
     lua_newtable(L);
     torch_set_functions(L, NULL, functions);
     torch_add_format_functions(L);
+    torch_add_log_functions(L);
     add_metatable(L, "DiskFile", &disk_class);
     add_metatable(L, "PipeFile", &pipe_class);
     add_metatable(L, "MemoryFile", &memory_class);
