@@ -1,26 +1,10 @@
 ---How messages and drawings show values and modules.
-local sorted_keys = require("torch.support.sorted_keys")
 local torch = require("torch")
+local tree = require("torch.support.tree")
 
 local describe = {}
 
 local MOST_ITEMS, MOST_LEVELS = 8, 3
-
----The keys of a table: its positions, and then the others in a fixed order.
----@param items table
----@return any[] keys
----@return integer positions
-function describe.keys(items)
-  local keys, positions = {}, 0
-  for position in ipairs(items) do
-    keys[position], positions = position, position
-  end
-  for _, key in ipairs(sorted_keys(items)) do
-    local is_position = type(key) == "number" and key <= positions and keys[key] == key
-    if not is_position then table.insert(keys, key) end
-  end
-  return keys, positions
-end
 
 ---The sizes in a value, as "{2x3, mask = 4}".
 ---@param value any
@@ -36,7 +20,7 @@ function describe.value(value, level)
     return value == nil and "nil" or "a " .. torch.type(value)
   end
   if level == MOST_LEVELS then return "{...}" end
-  local keys, positions = describe.keys(value)
+  local keys, positions = tree.keys(value)
   local parts = {}
   for i = 1, math.min(#keys, MOST_ITEMS) do
     local name = i > positions and tostring(keys[i]) .. " = " or ""

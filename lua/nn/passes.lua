@@ -12,7 +12,7 @@ local native = require("nn.native")
 local overrides = require("nn.overrides")
 local replicas = require("nn.replicas")
 local torch = require("torch")
-local values = require("nn.values")
+local tree = require("torch.support.tree")
 
 local stamp = graph_native.stamp
 
@@ -169,34 +169,23 @@ end
 
 -- Backward
 
----Whether two values have the same nesting, with tensors in the same places.
----@param a nn.Value
----@param b nn.Value
+---@param a any
+---@param b any
 ---@return boolean
-local function are_alike(a, b)
-  if torch.type(a) ~= "table" or torch.type(b) ~= "table" then
-    return torch.isTensor(a) == torch.isTensor(b) and type(a) == type(b)
-  end
-  for key, item in pairs(a) do
-    if not are_alike(item, b[key]) then return false end
-  end
-  return true
+local function differ_in_kind(a, b)
+  return torch.isTensor(a) ~= torch.isTensor(b) or type(a) ~= type(b)
 end
 
----Whether two values that are alike hold the same elements. NaN equals NaN.
----@param a nn.Value
----@param b nn.Value
+---Whether a leaf is a tensor with other elements than its match. NaN equals NaN.
+---@param a any
+---@param b any
 ---@return boolean
-local function are_equal(a, b)
-  local equal = true
-  values.map(a, function(mine, theirs)
-    if not (equal and torch.isTensor(mine)) or rawequal(mine, theirs) then return end
-    equal = mine:nElement() == theirs:nElement()
-    if not equal or mine:nElement() == 0 then return end
-    theirs = theirs:typeAs(mine):contiguous():viewAs(mine)
-    equal = mine:ne(theirs):cmul(mine:eq(mine):add(theirs:eq(theirs))):sum() == 0
-  end, b)
-  return equal
+local function differ_in_elements(a, b)
+  if not torch.isTensor(a) or rawequal(a, b) then return false end
+  if a:nElement() ~= b:nElement() then return true end
+  if a:nElement() == 0 then return false end
+  b = b:typeAs(a):contiguous():viewAs(a)
+  return a:ne(b):cmul(a:eq(a):add(b:eq(b))):sum() > 0
 end
 
 ---Whether the modules of a pass hold the results for this input.
@@ -211,13 +200,13 @@ local function holds_results(root, pass, input)
   if intruder then
     return intruder.place == place and intruder.version == version and "perhaps" or "no"
   end
-  if is_same or not are_alike(pass.input, input) then return "yes" end
+  if is_same or tree.any(differ_in_kind, pass.input, input) then return "yes" end
   -- Programs that unroll a gModule reuse the memory of its input on purpose.
   local changed = root.__reuses_input and "yes" or "perhaps"
   if place == pass.place then return pass.is_read and changed or "yes" end
   local place_now, version_now = stamp(pass.input)
   if place_now ~= pass.place or version_now ~= pass.version then return changed end
-  if are_equal(pass.input, input) then return "yes" end
+  if not tree.any(differ_in_elements, pass.input, input) then return "yes" end
   return pass.overwrote and "perhaps" or "no"
 end
 

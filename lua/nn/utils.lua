@@ -1,6 +1,7 @@
 ---nn.utils: operations on nested tables of tensors, for those who write modules.
 local nn = require("nn.package")
 local torch = require("torch")
+local tree = require("torch.support.tree")
 
 local utils = {}
 nn.utils = utils
@@ -55,49 +56,53 @@ end
 
 ---@param caller string
 ---@param value any
----@return boolean is_table false for a tensor
-local function is_table(caller, value)
-  if torch.type(value) == "table" then return true end
-  if torch.isTensor(value) then return false end
+---@return torch.Tensor
+local function check_tensor(caller, value)
+  if torch.isTensor(value) then return value end
   error(
     ("nn.utils.%s: expected tensors or tables of them, got %s"):format(caller, torch.type(value)),
     0
   )
 end
 
----Gives `to` the nesting of `from`, and calls `write` on each pair of tensors.
+---As in Torch7, a tensor that stands where a table is due becomes its first item.
+---@param to any
+---@return table
+local function as_table(to)
+  return tree.is_branch(to) and to or { to }
+end
+
+---@param to any
+---@param from table
+---@return table
+local function with_keys_of(to, from)
+  return tree.prune(as_table(to), from)
+end
+
+---@param to any
+---@param from any
 ---@param caller string
----@param to nn.Value
----@param from nn.Value
----@param write fun(to: torch.Tensor, from: torch.Tensor)
----@return nn.Value
-local function pair_up(caller, to, from, write)
-  if not is_table(caller, from) then
-    to = torch.isTensor(to) and to or from.new()
-    write(to, from)
-    return to
-  end
-  to = torch.type(to) == "table" and to or { to }
-  for key, item in pairs(from) do
-    to[key] = pair_up(caller, to[key], item, write)
-  end
-  for key in pairs(to) do
-    if from[key] == nil then to[key] = nil end
-  end
-  return to
+---@return torch.Tensor
+local function resize_tensor(to, from, caller)
+  check_tensor(caller, from)
+  return (torch.isTensor(to) and to or from.new()):resize(from:size())
 end
 
----@param to torch.Tensor
----@param from torch.Tensor
-local function resize(to, from)
-  to:resize(from:size())
-end
+local resize = tree.merger(resize_tensor, with_keys_of)
 
----@param to torch.Tensor
----@param from torch.Tensor
-local function resize_and_copy(to, from)
-  to:resize(from:size()):copy(from)
-end
+local copy = tree.merger(function(to, from)
+  return resize_tensor(to, from, "recursiveCopy"):copy(from)
+end, with_keys_of)
+
+local fill = tree.merger(function(_, leaf, number)
+  return check_tensor("recursiveFill", leaf):fill(number)
+end, as_table)
+
+local add = tree.merger(function(to, from, scale)
+  check_tensor("recursiveAdd", from)
+  if torch.isTensor(to) then return to:add(scale, from) end
+  error("nn.utils.recursiveAdd: cannot add a tensor to a " .. torch.type(to), 0)
+end, as_table)
 
 ---Resizes `to`, which may be nil, like `from`.
 ---@param to nn.Value
@@ -105,7 +110,7 @@ end
 ---@return nn.Value to
 ---@return nn.Value from
 function utils.recursiveResizeAs(to, from)
-  return pair_up("recursiveResizeAs", to, from, resize), from
+  return resize(to, from, "recursiveResizeAs"), from
 end
 
 ---Resizes `to`, which may be nil, like `from`, and copies it.
@@ -114,18 +119,14 @@ end
 ---@return nn.Value to
 ---@return nn.Value from
 function utils.recursiveCopy(to, from)
-  return pair_up("recursiveCopy", to, from, resize_and_copy), from
+  return copy(to, from), from
 end
 
 ---@param value nn.Value
 ---@param number number
 ---@return nn.Value value
 function utils.recursiveFill(value, number)
-  if not is_table("recursiveFill", value) then return value:fill(number) end
-  for _, item in pairs(value) do
-    utils.recursiveFill(item, number)
-  end
-  return value
+  return fill(value, value, number)
 end
 
 ---Adds `scale * from` to `to`. The scale may be left out.
@@ -138,17 +139,7 @@ function utils.recursiveAdd(to, scale, from)
   if from == nil then
     scale, from = 1, scale
   end
-  if is_table("recursiveAdd", from) then
-    to = torch.type(to) == "table" and to or { to }
-    for key, item in pairs(from) do
-      to[key] = utils.recursiveAdd(to[key], scale or 1, item)
-    end
-  elseif torch.isTensor(to) then
-    to:add(scale or 1, from)
-  else
-    error("nn.utils.recursiveAdd: cannot add a tensor to a " .. torch.type(to), 0)
-  end
-  return to, from
+  return add(to, from, scale or 1), from
 end
 
 ---A view with a new dimension of size 1: `addSingletonDimension([view,] tensor [, dim])`.

@@ -1,14 +1,14 @@
 local autograd = require("autograd")
 local derivatives = require("spec.support.derivatives")
 local torch = require("torch")
-local values = require("nn.values")
+local tree = require("torch.support.tree")
 
 local T = torch.Tensor
 
 local function randomized(params)
-  return values.map(params, function(tensor)
+  return tree.map(function(tensor)
     return tensor:uniform(-1, 1)
-  end)
+  end, params)
 end
 
 describe("autograd's ready-made parts", function()

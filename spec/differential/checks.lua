@@ -5,8 +5,8 @@ local exported = require("spec.differential.exported")
 local nn = require("nn")
 local routes = require("spec.differential.routes")
 local steps = require("spec.differential.steps")
+local tree = require("torch.support.tree")
 local trees = require("spec.differential.trees")
-local values = require("nn.values")
 
 local checks = {}
 
@@ -138,9 +138,9 @@ local function through_onnx(case)
   local shapes = sizes_of(input)
   if case.takes_any_batch then
     local larger = steps.input(case, { seed = 1, batch = step.batch + 1 })
-    shapes = values.map(shapes, function(size, other)
+    shapes = tree.map(function(size, other)
       return size == other and size or "N"
-    end, sizes_of(larger))
+    end, shapes, sizes_of(larger))
   end
   local outputs = exported.run(model, shapes, input)
   if not outputs then return end

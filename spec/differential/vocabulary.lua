@@ -2,6 +2,7 @@
 local modules = require("spec.support.modules")
 local nn = require("nn")
 local torch = require("torch")
+local tree = require("torch.support.tree")
 require("nngraph")
 
 local vocabulary = {}
@@ -120,9 +121,9 @@ function names.tied(module)
     local weights, gradients = model:parameters()
     return { weights or {}, gradients or {}, model:namedBuffers() }
   end
-  require("nn.values").map(state_of(copy), function(own, original)
+  tree.map(function(own, original)
     if torch.isTensor(own) then own:set(original) end
-  end, state_of(module))
+  end, state_of(copy), state_of(module))
   return modules.chain(module, nn.Tanh(), copy)
 end
 

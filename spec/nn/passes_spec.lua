@@ -1,6 +1,7 @@
 local modules = require("spec.support.modules")
 local nn = require("nn")
 local torch = require("torch")
+local tree = require("torch.support.tree")
 local values = require("nn.values")
 require("nngraph")
 
@@ -8,9 +9,9 @@ local chain, fill, refuses = modules.chain, modules.fill, modules.refuses
 local SHARED = { "weight", "bias", "gradWeight", "gradBias" }
 
 local function assert_near(expected, actual)
-  values.map(expected, function(want, got)
+  tree.map(function(want, got)
     assert.near(0, (want - got):abs():max(), 1e-12)
-  end, actual)
+  end, expected, actual)
 end
 
 local function gradients(model, gradInput)

@@ -3,7 +3,7 @@
 local assert = require("luassert")
 local autograd = require("autograd")
 local torch = require("torch")
-local values = require("nn.values")
+local tree = require("torch.support.tree")
 
 local derivatives = {}
 
@@ -11,23 +11,23 @@ local STEP = 1e-5
 
 local function dot(a, b)
   local sum = 0
-  values.map(a, function(x, y)
+  tree.map(function(x, y)
     sum = sum + (torch.isTensor(x) and torch.dot(x, y) or x * y)
-  end, b)
+  end, a, b)
   return sum
 end
 
-local function random_like(tree)
-  return values.map(tree, function(x)
+local function random_like(value)
+  return tree.map(function(x)
     return torch.isTensor(x) and torch.randn(x:size()):typeAs(x) or torch.normal()
-  end)
+  end, value)
 end
 
 local function along(fn, x, v)
   local function at(step)
-    return fn(values.map(x, function(value, direction)
+    return fn(tree.map(function(value, direction)
       return value + direction * step
-    end, v))
+    end, x, v))
   end
   return (at(STEP) - at(-STEP)) / (2 * STEP)
 end

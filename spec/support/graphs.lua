@@ -1,14 +1,14 @@
 -- What the specs of nn.DAG and nngraph share.
 local files = require("spec.support.files")
-local values = require("nn.values")
+local tree = require("torch.support.tree")
 
 local graphs = {}
 
 -- A tensor, or nested tables of them, as nested tables of numbers.
 function graphs.plain(value)
-  return values.map(value, function(tensor)
+  return tree.map(function(tensor)
     return tensor:totable()
-  end)
+  end, value)
 end
 
 -- How many allocations the C core makes, and how many bytes Lua takes, in many warm steps.

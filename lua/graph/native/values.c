@@ -2,31 +2,7 @@
 
 #include "graph/sum.h"
 
-enum { MAX_DEPTH = 100, STACK_PER_LEVEL = 12 };
-
-static bool is_plain_table(lua_State *L, int index) {
-    if (!lua_istable(L, index)) return false;
-    if (!lua_getmetatable(L, index)) return true;
-    lua_pop(L, 1);
-    return false;
-}
-
-static bool walk(lua_State *L, int value, rkl_visitor *visit, void *context, int depth) {
-    const rk_tensor *tensor = rkl_to_tensor(L, value);
-    if (tensor) visit(L, tensor, context);
-    if (tensor || !is_plain_table(L, value)) return true;
-    if (depth == MAX_DEPTH || !lua_checkstack(L, STACK_PER_LEVEL)) return false;
-    for (lua_pushnil(L); lua_next(L, value); lua_pop(L, 1)) {
-        if (walk(L, lua_gettop(L), visit, context, depth + 1)) continue;
-        lua_pop(L, 2);
-        return false;
-    }
-    return true;
-}
-
-void rkl_each_tensor(lua_State *L, int value, rkl_visitor *visit, void *context) {
-    walk(L, value, visit, context, 0);
-}
+enum { STACK_PER_LEVEL = 12 };
 
 typedef struct operands {
     int buffer, a, b;
@@ -71,8 +47,8 @@ static rk_status combine_items(lua_State *L, operands of, int table, int except)
 }
 
 static rk_status combine_tables(lua_State *L, operands of) {
-    if (of.depth == MAX_DEPTH || !lua_checkstack(L, STACK_PER_LEVEL))
-        return rk_fail(RK_ERROR_RANGE, "their tables nest more than %d deep", MAX_DEPTH);
+    if (of.depth == RKL_MAX_TREE_DEPTH || !lua_checkstack(L, STACK_PER_LEVEL))
+        return rk_fail(RK_ERROR_RANGE, "their tables nest more than %d deep", of.depth);
     if (lua_istable(L, of.buffer))
         lua_pushvalue(L, of.buffer);
     else
@@ -113,7 +89,7 @@ static rk_status combine(lua_State *L, operands of) {
         like ? rkl_to_tensor(L, other) != NULL : lua_type(L, first) == lua_type(L, other);
     if (!match && !is_absent(L, other)) return rk_fail(RK_ERROR_SHAPE, "their nestings differ");
     if (like) return combine_tensors(L, of, like);
-    if (is_plain_table(L, first)) return combine_tables(L, of);
+    if (rkl_is_branch(L, first)) return combine_tables(L, of);
     if (lua_type(L, first) == LUA_TNUMBER)
         lua_pushnumber(L, of.zero ? 0 : lua_tonumber(L, of.a) + lua_tonumber(L, of.b));
     else if (lua_istable(L, first)) /* an object, such as the layout of sequences, passes through */

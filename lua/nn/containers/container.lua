@@ -3,6 +3,7 @@ local define = require("nn.define")
 local overrides = require("nn.overrides")
 local parameters = require("nn.parameters")
 local protect = require("nn.containers.protect")
+local tree = require("torch.support.tree")
 
 ---Past this length an error gains no further context, which keeps runaway nesting cheap.
 local LONGEST_MESSAGE = 20000
@@ -128,17 +129,7 @@ function Container:share(other, ...)
   return self
 end
 
----@param list torch.Tensor[]
----@param value nn.Value
-local function collect(list, value)
-  if type(value) ~= "table" then
-    list[#list + 1] = value
-    return
-  end
-  for i = 1, #value do
-    collect(list, value[i])
-  end
-end
+local lists = tree.with({ only_lists = true })
 
 ---@return torch.Tensor[] weights
 ---@return torch.Tensor[] gradients
@@ -146,8 +137,8 @@ function Container:parameters()
   local weights, gradients = {}, {}
   for _, module in ipairs(self.modules) do
     local own, own_gradients = module:parameters()
-    collect(weights, own)
-    collect(gradients, own and own_gradients)
+    lists.flatten(own, weights)
+    lists.flatten(own and own_gradients, gradients)
   end
   return weights, gradients
 end

@@ -2,6 +2,7 @@ local check = require("nn.check")
 local define = require("nn.define")
 local lower_wrapper = require("nn.lowering.wrapper")
 local placing = require("nn.devices.placing")
+local tree = require("torch.support.tree")
 
 ---Keeps a module on one GPU and runs it there, fetching its operands from whichever GPUs hold them.
 ---@class nn.GPU: nn.Container
@@ -42,14 +43,14 @@ local function fetch(self, role, value, where)
   if not gpu_of(self) then return value end
   buffers_of[self] = buffers_of[self] or {}
   local buffers = buffers_of[self]
-  local copies = placing.map(value, function(tensor, buffer, match)
-    local from, to = placing.gpu_of(tensor), tonumber(where) or placing.gpu_of(match)
-    return from and to and from ~= to and placing.copy(buffer, tensor, to) or nil
-  end, buffers[role], where)
+  local copies = tree.zip(function(leaf, buffer, match)
+    local from, to = placing.gpu_of(leaf), tonumber(where) or placing.gpu_of(match)
+    return from and to and from ~= to and placing.copy(buffer, leaf, to) or nil
+  end, value, buffers[role], where)
   buffers[role] = copies
-  return placing.map(value, function(tensor, copy)
-    return copy or tensor
-  end, copies)
+  return tree.map(function(leaf, copy)
+    return copy or leaf
+  end, value, copies)
 end
 
 ---@param self nn.GPU

@@ -4,6 +4,8 @@ local define = require("nn.define")
 local lower_wrapper = require("nn.lowering.wrapper")
 local placing = require("nn.devices.placing")
 local torch = require("torch")
+local tree = require("torch.support.tree")
+local values = require("nn.values")
 
 ---Runs one module on several GPUs, each on its share of the batch. The input may be on the host or
 ---on any GPU. The parameters, their gradients and the results are on the first GPU.
@@ -103,7 +105,7 @@ end
 ---@return integer
 local function busy_count(self, input)
   local count = #self.gpuAssignments
-  placing.map(input, function(tensor)
+  values.any(input, function(tensor)
     if tensor:dim() == 0 then return end
     count = math.min(count, tensor:size(check.dimension(self, tensor, self.dimension)))
   end)
@@ -118,13 +120,14 @@ end
 local function scatter(self, role, value, count)
   for index = 1, count do
     local replica = replicas_of[self][index]
-    replica.buffers[role] = placing.map(value, function(tensor, buffer)
+    replica.buffers[role] = tree.map(function(tensor, buffer)
+      if not torch.isTensor(tensor) then return tensor end
       local type_name = placing.is_gpu_type(tensor:type()) and tensor:type() or self._type
       if tensor:dim() == 0 then return tensor:type(type_name) end
       local size = tensor:size(check.dimension(self, tensor, self.dimension))
       local part = tensor:narrow(self.dimension, share_of(size, index, count))
       return placing.copy(buffer, part, replica.gpu, type_name)
-    end, replica.buffers[role])
+    end, value, replica.buffers[role])
   end
 end
 
@@ -136,7 +139,8 @@ end
 local function gather(self, role, results)
   if #results <= 1 then return results[1] end
   local first, dim = replicas_of[self][1], self.dimension
-  first.buffers[role] = placing.map(results[1], function(model, buffer, ...)
+  first.buffers[role] = tree.zip(function(model, buffer, ...)
+    if not torch.isTensor(model) then return model end
     if model:dim() == 0 then return model.new() end
     local sizes, start = model:size(), 1
     sizes[check.dimension(self, model, dim)] = 0
@@ -149,7 +153,7 @@ local function gather(self, role, results)
       start = start + part:size(dim)
     end
     return joined
-  end, first.buffers[role], unpack(results))
+  end, results[1], first.buffers[role], unpack(results))
   return first.buffers[role]
 end
 

@@ -108,24 +108,4 @@ function placing.resized(buffer, sizes, gpu, type_name)
   end)
 end
 
----Applies `fn` to each tensor of a nested value, and returns the results in the same nesting.
----`fn` also gets what lies at the same place in each of the further values.
----@param value any
----@param fn fun(tensor: torch.Tensor, ...): any
----@param ... any
----@return any
-function placing.map(value, fn, ...)
-  if torch.isTensor(value) then return fn(value, ...) end
-  if torch.type(value) ~= "table" then return value end
-  local mapped, count = {}, select("#", ...)
-  for key, item in pairs(value) do
-    local others = { ... }
-    for i = 1, count do
-      others[i] = torch.type(others[i]) == "table" and others[i][key] or nil
-    end
-    mapped[key] = placing.map(item, fn, unpack(others, 1, count))
-  end
-  return mapped
-end
-
 return placing

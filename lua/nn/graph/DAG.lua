@@ -8,6 +8,7 @@ local parameters = require("nn.parameters")
 local passes = require("nn.passes")
 local protect = require("nn.containers.protect")
 local torch = require("torch")
+local tree = require("torch.support.tree")
 
 ---A module's position in `modules`, or any nesting of tables of them.
 ---@alias nn.DAG.Ends integer|table<string|number, nn.DAG.Ends>
@@ -142,12 +143,9 @@ end
 ---@param ends table
 ---@return nn.DAG.Ends
 local function enrol_ends(self, ends)
-  if torch.type(ends) ~= "table" then return enrol(self, ends) end
-  local enrolled = {}
-  for _, key in ipairs((describe.keys(ends))) do
-    enrolled[key] = enrol_ends(self, ends[key])
-  end
-  return enrolled
+  return tree.map(function(module)
+    return enrol(self, module)
+  end, ends)
 end
 
 ---Names the modules that receive the input, which has the same nesting.
@@ -213,7 +211,7 @@ local function wire_inputs(self, wiring, ends, node, parts)
     parts[ends] = node
     return
   end
-  local keys, length = describe.keys(ends --[[@as table]])
+  local keys, length = tree.keys(ends --[[@as table]])
   local unpacked = wiring:unpack(node, length == #keys and length or nil)
   for _, key in ipairs(keys) do
     wire_inputs(self, wiring, ends[key], wiring:item(unpacked, key), parts)
@@ -226,7 +224,7 @@ end
 ---@return integer node
 local function wire_outputs(wiring, ends, offset)
   if type(ends) == "number" then return offset + ends end
-  local keys, length = describe.keys(ends --[[@as table]])
+  local keys, length = tree.keys(ends --[[@as table]])
   local sources = {}
   for i, key in ipairs(keys) do
     sources[i] = wire_outputs(wiring, ends[key], offset)
@@ -385,7 +383,7 @@ end
 ---@return string
 local function ends_text(ends)
   if type(ends) ~= "table" then return ends and ("(%d)"):format(ends) or "not set" end
-  local keys, length = describe.keys(ends)
+  local keys, length = tree.keys(ends)
   local parts = {}
   for i, key in ipairs(keys) do
     parts[i] = (i > length and key .. " = " or "") .. ends_text(ends[key])

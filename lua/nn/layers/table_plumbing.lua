@@ -3,6 +3,7 @@ local check = require("nn.check")
 local define = require("nn.define")
 local nn = require("nn.package")
 local torch = require("torch")
+local tree = require("torch.support.tree")
 local values = require("nn.values")
 
 local Module = nn.Module
@@ -159,57 +160,43 @@ end
 ---@class nn.FlattenTable: nn.Module
 local FlattenTable = define_plumbing("nn.FlattenTable")
 
----Whether `places` has the nesting of `value`, and leads to its very tensors in `leaves`.
----@param value nn.Value
----@param places any
+local list_tree = tree.with({ only_lists = true })
+
+---@param index any
+---@param leaf any
 ---@param leaves any[]
 ---@return boolean
-local function is_mapped(value, places, leaves)
-  if torch.type(value) ~= "table" then
-    return type(places) == "number" and rawequal(leaves[places], value)
-  end
-  if type(places) ~= "table" or #places ~= #value then return false end
-  for i, item in ipairs(value) do
-    if not is_mapped(item, places[i], leaves) then return false end
-  end
-  return true
+local function is_at(index, leaf, leaves)
+  return index ~= nil and rawequal(leaves[index], leaf)
 end
 
 ---@param input nn.Value[]
 ---@return torch.Tensor[]
 function FlattenTable:updateOutput(input)
-  if is_mapped(check.list(self, input), self.input_map, self.output) then return self.output end
-  local leaves = {}
-  self.input_map = values.map_lists(input, function(tensor)
-    leaves[#leaves + 1] = tensor
-    return #leaves
-  end)
-  self.output = leaves
-  return leaves
+  if not list_tree.alike(is_at, self.input_map, check.list(self, input), self.output) then
+    self.output, self.input_map = list_tree.flatten(input)
+  end
+  return self.output
 end
 
 ---@param input nn.Value[]
 ---@param gradOutput torch.Tensor[]
 ---@return nn.Value[]
 function FlattenTable:updateGradInput(input, gradOutput)
-  local used = 0
-  check.list(self, gradOutput, "gradOutput")
-  self.gradInput = values.map_lists(check.list(self, input), function()
-    used = used + 1
-    return gradOutput[used]
-  end)
-  check.list(self, gradOutput, "gradOutput", used)
+  local leaves, structure = list_tree.flatten(check.list(self, input))
+  self.gradInput =
+    list_tree.unflatten(structure, check.list(self, gradOutput, "gradOutput", #leaves))
   return self.gradInput
 end
 
 ---Not while an item may yet turn out to be a table.
 ---@type nn.Lower
 function FlattenTable.lower(_, graph, input)
-  local leaves, is_known = {}, graph:length(input) ~= nil
-  values.map_lists(input, function(leaf)
-    leaves[#leaves + 1], is_known = leaf, is_known and graph.values[leaf].is_tensor ~= nil
-  end)
-  return is_known and leaves or nil
+  local is_unknown = not graph:length(input)
+    or list_tree.any(function(leaf)
+      return graph.values[leaf].is_tensor == nil
+    end, input)
+  return not is_unknown and list_tree.flatten(input) or nil
 end
 
 ---From `{{a1, a2}, {b1, b2}}` makes `{{a1, b1}, {a2, b2}}`, for any number of lists.

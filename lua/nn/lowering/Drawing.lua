@@ -6,6 +6,7 @@ local describe = require("nn.describe")
 local native = require("graph.native")
 local passes = require("nn.passes")
 local torch = require("torch")
+local tree = require("torch.support.tree")
 
 local MOST_LEVELS = 100
 
@@ -42,7 +43,7 @@ end
 function Drawing:box_of(value)
   local wiring, data = self.wiring, self.data
   if type(value) == "table" then
-    local keys, sources = describe.keys(value), {}
+    local keys, sources = tree.keys(value), {}
     for i, key in ipairs(keys) do
       sources[i] = self:box_of(value[key])
     end

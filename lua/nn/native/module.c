@@ -1,10 +1,9 @@
 /* nn.native: the methods of any layer or criterion, driven by its descriptor. */
+#include "binding/tree.h"
 #include "device/shapes.h"
 #include "nn/native/fields.h"
 #include "nn/native/program.h"
 #include "ops/copy.h"
-
-enum { DEEPEST_NESTING = 100 };
 
 /* Leaves the output on top of the stack. */
 RK_INLINE void run_forward(lua_State *L, frame *state) {
@@ -110,25 +109,16 @@ static int loss_method(lua_State *L) {
     return 1;
 }
 
-/* Keeps the value on top of the stack. Objects such as modules are not looked into. */
-static void keep_value(lua_State *L, int depth) {
-    const rk_tensor *tensor = rkl_to_tensor(L, -1);
-    if (tensor) rk_tensor_keep(tensor);
-    if (!lua_istable(L, -1)) return;
-    if (luaL_getmetafield(L, -1, "__typename")) {
-        lua_pop(L, 1);
-        return;
-    }
-    if (depth == DEEPEST_NESTING)
-        luaL_error(L, "nn: tables of tensors may be nested %d deep, and not in a cycle", depth);
-    luaL_checkstack(L, 4, "nested tables");
-    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) keep_value(L, depth + 1);
+static void keep_tensor(lua_State *L, const rk_tensor *tensor, void *context) {
+    (void)L;
+    (void)context;
+    rk_tensor_keep(tensor);
 }
 
 static int keep(lua_State *L) {
-    lua_settop(L, 1);
-    keep_value(L, 0);
-    return 0;
+    if (rkl_each_tensor(L, 1, keep_tensor, NULL)) return 0;
+    return luaL_error(L, "nn: tables may be nested %d deep, and not in a cycle",
+                      RKL_MAX_TREE_DEPTH);
 }
 
 static int mark_as_view(lua_State *L) {

@@ -2,7 +2,6 @@
 local check = require("nn.check")
 local common = require("nn.reshaping.common")
 local define = require("nn.define")
-local describe = require("nn.describe")
 local nn = require("nn.package")
 local padded = require("nn.sequences.padded")
 local parameters = require("nn.parameters")
@@ -16,15 +15,10 @@ local Module, Identity = nn.Module, nn.Identity
 ---@param model nn.Value nested like it, which holds the layouts
 ---@param visit fun(tensor: torch.Tensor, layout: nn.SequenceLayout?)
 local function each_tensor(value, model, visit)
-  local layout = padded.layout(model)
-  if layout or torch.isTensor(value) then
-    local tensor = padded.data(value)
-    if tensor:dim() > 0 then visit(tensor, layout) end
-  elseif torch.type(value) == "table" then
-    for _, key in ipairs((describe.keys(value))) do
-      each_tensor(value[key], type(model) == "table" and model[key], visit)
-    end
-  end
+  padded.tree.map(function(leaf, part)
+    local tensor = padded.data(part)
+    if torch.isTensor(tensor) and tensor:dim() > 0 then visit(tensor, padded.layout(leaf)) end
+  end, model, value)
 end
 
 ---Outputs its input, and limits the gradient that passes back.

@@ -8,6 +8,7 @@ local padded = require("nn.sequences.padded")
 local parameters = require("nn.parameters")
 local passes = require("nn.passes")
 local torch = require("torch")
+local tree = require("torch.support.tree")
 
 ---The one layout of the padded batches in a value.
 ---@param self table
@@ -15,13 +16,12 @@ local torch = require("torch")
 ---@param found? nn.SequenceLayout
 ---@return nn.SequenceLayout?
 local function find_layout(self, value, found)
-  local layout = padded.layout(value)
-  if layout and found and not layout:equals(found) then
-    check.fail(self, "the layouts disagree: %s, and %s", found, layout)
-  end
-  if layout then return found or layout end
-  for _, item in pairs(torch.type(value) == "table" and value or {}) do
-    found = find_layout(self, item, found)
+  for _, leaf in ipairs((padded.tree.flatten(value))) do
+    local layout = padded.layout(leaf)
+    if layout and found and not layout:equals(found) then
+      check.fail(self, "the layouts disagree: %s, and %s", found, layout)
+    end
+    found = found or layout
   end
   return found
 end
@@ -31,9 +31,14 @@ end
 ---@param found? nn.SequenceLayout
 ---@return nn.SequenceLayout layout that of full sequences if none was found
 local function layout_for(self, input, found)
-  if found then return found end
-  if torch.type(input) == "table" then return layout_for(self, select(2, next(input))) end
-  return padded.full_layout((padded.split_frames(self, input)))
+  return found or padded.full_layout((padded.split_frames(self, tree.flatten(input)[1])))
+end
+
+---@param name string
+---@param path any[]
+---@return string
+local function name_at(name, path)
+  return table.concat({ name, unpack(path) }, ".")
 end
 
 ---The frames of each tensor in a value.
@@ -44,20 +49,33 @@ end
 ---@param model? nn.Value nested like the value, which shows where its padded batches are
 ---@return nn.Value
 local function frames_of(self, name, value, layout, model)
-  model = model or value
-  if torch.type(value) == "table" and not padded.layout(model) then
-    local frames = {}
-    for key, item in pairs(value) do
-      frames[key] = frames_of(self, name .. "." .. key, item, layout, model[key])
-    end
-    return frames
-  end
-  local rows = padded.rows((padded.split(self, { padded.data(value), layout })))
-  if layout:isFull() then return rows end
-  return common.buffer(self, name, rows):index(rows, 1, layout:rows())
+  return padded.tree.map_with_path(function(path, _, part)
+    if part == nil then return nil end
+    local rows = padded.rows((padded.split(self, { padded.data(part), layout })))
+    if layout:isFull() then return rows end
+    return common.buffer(self, name_at(name, path), rows):index(rows, 1, layout:rows())
+  end, model or value, value)
 end
 
----Puts frames back in their places.
+---Puts the frames of one tensor back in their places.
+---@param self table
+---@param name string for a buffer
+---@param frames torch.Tensor
+---@param layout nn.SequenceLayout
+---@return torch.Tensor
+local function scatter(self, name, frames, layout)
+  if frames:size(1) ~= layout.frames then
+    local wanted = ("a result with a row for each of %d frames"):format(layout.frames)
+    check.that(self, false, wanted, frames)
+  end
+  local sizes = { layout.steps, #layout.lengths, unpack(frames:size():totable(), 2) }
+  if layout:isFull() then return frames:contiguous():view(unpack(sizes)) end
+  local data = common.buffer(self, name, frames, sizes):zero()
+  padded.rows(data):indexCopy(1, layout:rows(), frames)
+  return data
+end
+
+---The reverse of `frames_of`.
 ---@param self table
 ---@param name string for buffers
 ---@param frames nn.Value
@@ -65,32 +83,11 @@ end
 ---@param model nn.Value|boolean whether each result comes with the layout, or a value that shows it
 ---@return nn.Value
 local function batch_of(self, name, frames, layout, model)
-  if torch.type(frames) == "table" then
-    local batch = {}
-    for key, item in pairs(frames) do
-      local part = type(model) == "table" and model[key] or model
-      batch[key] = batch_of(self, name .. "." .. key, item, layout, part)
-    end
-    return batch
-  end
-  if not torch.isTensor(frames) or frames:dim() == 0 then return frames end
-  if frames:size(1) ~= layout.frames then
-    check.that(
-      self,
-      false,
-      ("a result with a row for each of %d frames"):format(layout.frames),
-      frames
-    )
-  end
-  local sizes = { layout.steps, #layout.lengths, unpack(frames:size():totable(), 2) }
-  local data
-  if layout:isFull() then
-    data = frames:contiguous():view(unpack(sizes))
-  else
-    data = common.buffer(self, name, frames, sizes):zero()
-    padded.rows(data):indexCopy(1, layout:rows(), frames)
-  end
-  return padded.join(data, (model == true or padded.layout(model)) and layout or nil)
+  return tree.map_with_path(function(path, leaf, match)
+    if not torch.isTensor(leaf) or leaf:dim() == 0 then return leaf end
+    local data = scatter(self, name_at(name, path), leaf, layout)
+    return padded.join(data, (model == true or padded.layout(match)) and layout or nil)
+  end, frames, model)
 end
 
 ---`nn.Framewise(module)` applies a module to the frames of a padded batch, or of a table of them

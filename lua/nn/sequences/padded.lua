@@ -12,6 +12,7 @@
 local check = require("nn.check")
 local nn = require("nn.package")
 local torch = require("torch")
+local tree = require("torch.support.tree")
 
 require("nn.sequences.layout")
 
@@ -24,6 +25,13 @@ function padded.layout(value)
   local second = type(value) == "table" and value[3] == nil and value[2]
   return second and torch.typename(second) == "nn.SequenceLayout" and second or nil
 end
+
+---The functions of torch.support.tree, with each padded batch as one leaf.
+padded.tree = tree.with({
+  is_branch = function(value)
+    return tree.is_branch(value) and not padded.layout(value)
+  end,
+})
 
 ---Takes an input apart, and checks that the parts agree.
 ---@param module table for messages

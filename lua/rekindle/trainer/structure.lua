@@ -1,10 +1,10 @@
 ---What a model and its criterion are made of, as plain data for a checkpoint: the class of each
 ---module, its settings and the wiring, each under a path such as `model.2.negval`.
-local describe = require("nn.describe")
 local overrides = require("nn.overrides")
 local sorted_keys = require("torch.support.sorted_keys")
 local state = require("nn.state")
 local torch = require("torch")
+local tree = require("torch.support.tree")
 
 local structure = {}
 
@@ -34,7 +34,7 @@ local function text_of(value, level)
   local kind = torch.type(value)
   if kind == "number" or kind == "string" or kind == "boolean" then return tostring(value) end
   if kind ~= "table" or level > MOST_LEVELS then return nil end
-  local keys, positions = describe.keys(value)
+  local keys, positions = tree.keys(value)
   local parts = {}
   for i, key in ipairs(keys) do
     local name = i <= positions and "" or type(key) ~= "table" and text_of(key, level)
