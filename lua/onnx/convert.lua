@@ -5,7 +5,7 @@
 local Graph = require("nn.lowering.Graph")
 local converters = require("onnx.layers")
 local overrides = require("nn.overrides")
-local values = require("nn.values")
+local tree = require("torch.support.tree")
 
 local convert = {}
 
@@ -120,9 +120,9 @@ local function convert_node(probes, index)
     calls[i] = {
       graph = probe.graph,
       module = node.original,
-      x = values.map(node.input, function(value)
+      x = tree.map(function(value)
         return probe.names[value]
-      end),
+      end, node.input),
       input = lowered:data(node.input),
       output = lowered:data(node.output),
       reshape = function(x)
@@ -133,9 +133,9 @@ local function convert_node(probes, index)
   for i, probe in ipairs(probes) do
     local node, mark = probe.pass.graph.calls[index], probe.graph:mark()
     local converter = node.layer and converters[node.layer] or assert(converter_of(node.original))
-    values.map(node.output, function(value, name)
+    tree.map(function(value, name)
       probe.names[value] = name
-    end, converter(calls[i]))
+    end, node.output, converter(calls[i]))
     first = first or probe.graph:since(mark)
     if probe.graph:since(mark) ~= first then error("it does not hold for every N", 0) end
   end
