@@ -4,7 +4,7 @@
 ---@class cutorch.Driver
 ---@field family lightuserdata the rk_device that stands for the current GPU
 ---@field count integer of GPUs
----@field most_streams integer
+---@field max_streams integer
 ---@field caching boolean
 ---@field driver_version integer
 ---@field runtime_version integer

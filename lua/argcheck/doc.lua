@@ -1,28 +1,28 @@
----Gathers the documentation that a package gives while it loads: its calls of `doc(text)`, and the
+---Records the documentation that a package gives while it loads: its calls of `doc(text)`, and the
 ---`doc` or `help` of its argcheck rules.
 ---@class argcheck.doc
 ---@overload fun(text: string)
 local doc = {}
 
 ---@type string[]? nil unless recording
-local gathered
+local recorded
 
----Starts to gather.
+---Starts recording.
 function doc.record()
-  gathered = {}
+  recorded = {}
 end
 
----Adds to what is being gathered, if anything is.
+---Adds text to the recording. Does nothing unless `doc.record` was called.
 ---@param text string
 function doc.doc(text)
-  if gathered then table.insert(gathered, text) end
+  if recorded then table.insert(recorded, text) end
 end
 
----Ends the gathering.
+---Stops recording, and returns all the text.
 ---@return string text
 function doc.stop()
-  local text = table.concat(gathered or {})
-  gathered = nil
+  local text = table.concat(recorded or {})
+  recorded = nil
   return text
 end
 

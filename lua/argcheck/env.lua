@@ -1,4 +1,4 @@
----How argcheck tells types. A program may replace either function.
+---How argcheck finds and tests the type of a value. A program may replace either function.
 local env = {}
 
 ---@param value any

@@ -31,7 +31,7 @@ local overloads_of = setmetatable({}, { __mode = "k" })
 
 ---@param rule argcheck.Rule
 ---@return boolean
-local function may_be_absent(rule)
+local function is_optional(rule)
   return rule.opt or rule.default ~= nil or rule.defaulta ~= nil or rule.defaultf ~= nil
 end
 
@@ -39,11 +39,12 @@ end
 ---@param value any
 ---@return boolean
 local function accepts(rule, value)
-  if value == nil then return may_be_absent(rule) or not rule.type end
+  if value == nil then return is_optional(rule) or not rule.type end
   return (not rule.type or env.istype(value, rule.type)) and (not rule.check or rule.check(value))
 end
 
----Gives the arguments from `at` on to the rules from `index` on, skipping optional rules as needed.
+---Matches positional arguments, from `at` on, to the rules from `index` on. It backtracks to skip
+---optional rules.
 ---@param rules argcheck.Rules
 ---@param index integer
 ---@param arguments { n: integer }
@@ -55,7 +56,7 @@ local function match_ordered(rules, index, arguments, at)
   local takes = at <= arguments.n and accepts(rule, arguments[at])
   local values = takes and match_ordered(rules, index + 1, arguments, at + 1)
   if values then values[rule.name] = arguments[at] end
-  return values or may_be_absent(rule) and match_ordered(rules, index + 1, arguments, at) or nil
+  return values or is_optional(rule) and match_ordered(rules, index + 1, arguments, at) or nil
 end
 
 ---Matches `f{...}`, or `object:f{...}` if the first rule is named self.
@@ -78,10 +79,11 @@ local function match_named(rules, arguments)
   return values
 end
 
+---Fills in the defaults, then returns the values or passes them to `rules.call`.
 ---@param rules argcheck.Rules
 ---@param values table
 ---@return any ...
-local function deliver(rules, values)
+local function finish_call(rules, values)
   local list = {}
   for _, rule in ipairs(rules) do
     if values[rule.name] == nil then values[rule.name] = rule.default end
@@ -108,7 +110,7 @@ end
 local function describe(rules)
   local lines = { "expected:" }
   for _, rule in ipairs(rules) do
-    local form = may_be_absent(rule) and "  [%s = %s]  %s" or "  %s = %s  %s"
+    local form = is_optional(rule) and "  [%s = %s]  %s" or "  %s = %s  %s"
     lines[#lines + 1] = form:format(rule.name, rule.type or "any", rule.help or rule.doc or "")
   end
   local list, help = table.concat(lines, "\n"), rules.help or rules.doc or ""
@@ -144,7 +146,7 @@ return function(rules)
     for _, candidate in ipairs(overloads) do
       local values = not candidate.noordered and match_ordered(candidate, 1, arguments, 1)
         or not candidate.nonamed and match_named(candidate, arguments)
-      if values then return deliver(candidate, values) end
+      if values then return finish_call(candidate, values) end
     end
     if rules.quiet then return false, usage(overloads, arguments) end
     error(usage(overloads, arguments), 2)

@@ -5,7 +5,7 @@ local nn = require("nn")
 local torch = require("torch")
 require("cunn")
 
----These fields live in the plug-in, for all threads.
+---These fields of `cudnn` are stored in the CUDA plug-in, so all threads share them.
 local switches = { benchmark = true, fastest = true, deterministic = true }
 
 ---@class cudnn
@@ -27,10 +27,10 @@ local cudnn = setmetatable({ version = driver.cudnn_version, verbose = false }, 
 })
 _G.cudnn = cudnn
 
-local twins = require("cudnn.modules")
+local convertible = require("cudnn.modules")
 require("nn.overrides").seal_package(cudnn)
 
----Gives each module of a network that has a twin in `backend` that twin's class, in place.
+---Changes each module of a network, in place, to the class of the same name in `backend`, if any.
 ---@param net nn.Module
 ---@param backend table nn or cudnn
 ---@param exclude? fun(module: nn.Module): any true for a module to leave as it is
@@ -45,7 +45,7 @@ function cudnn.convert(net, backend, exclude)
   end
   net:apply(function(module)
     local name = torch.type(module):gsub("ConvolutionMM$", "Convolution"):match(from)
-    if twins[name] and not (exclude and exclude(module)) then
+    if convertible[name] and not (exclude and exclude(module)) then
       torch.setmetatable(module, to .. name)
     end
   end)

@@ -1,27 +1,28 @@
----Declares cudnn's classes, and returns the set of names of those that have a twin in nn.
+---Declares cudnn's classes, and returns the set of names of those that nn has too.
 local arguments = require("nn.arguments")
 local check = require("nn.check")
 local filters = require("nn.spatial.filters")
 local define = require("nn.define")
 local torch = require("torch")
 
-local twins = {}
+local convertible = {}
 
 ---@param self nn.Module
 ---@return nn.Module self
-local function unchanged(self)
+local function no_op(self)
   return self
 end
 
----Declares the subclass of a module of nn. It holds no descriptors, so there are none to clear.
+---Declares cudnn.NAME as a subclass of nn.NAME. It holds no cuDNN descriptors, so the methods that
+---clear them do nothing.
 ---@param name string
 ---@return any class
 ---@return any parent
-local function twin(name)
+local function subclass(name)
   local class, parent = define("cudnn." .. name, "nn." .. name)
   class.__version = parent.__version
-  class.clearDesc, class.resetWeightDescriptors = unchanged, unchanged
-  twins[name] = true
+  class.clearDesc, class.resetWeightDescriptors = no_op, no_op
+  convertible[name] = true
   return class, parent
 end
 
@@ -38,7 +39,7 @@ for _, name in ipairs({
   "SpatialMaxPooling",
   "VolumetricMaxPooling",
 }) do
-  twin(name)
+  subclass(name)
 end
 
 ---`min(max(x, 0), ceiling)`
@@ -66,8 +67,8 @@ local function is_algorithm_1(mode)
   return mode == 1 or tostring(mode):find("ALGO_1$") ~= nil
 end
 
----Algorithms are always chosen for you. Asking for the deterministic ones of both backward passes,
----which is what scripts use this for, sets `cudnn.deterministic`.
+---`setMode` does not choose algorithms here. Scripts call it to get the deterministic ones (number
+---1) for both backward passes, so that request sets `cudnn.deterministic`.
 ---@param self nn.Module
 ---@param _forward any
 ---@param data any
@@ -83,14 +84,14 @@ end
 ---@param name string
 ---@param count integer of nn's arguments
 local function convolution(name, count)
-  local class, parent = twin(name)
-  class.setMode, class.resetMode, class.fastest = set_mode, unchanged, unchanged
+  local class, parent = subclass(name)
+  class.setMode, class.resetMode, class.fastest = set_mode, no_op, no_op
 
   function class:__init(...)
     local given = { ... }
     arguments.expect_end(self, "groups", select(count + 2, ...))
     if name:find("^Spatial") then given[8] = given[8] or 0 end -- padH, which nn makes padW
-    self.reset = unchanged -- the weights are drawn once, in their final shape
+    self.reset = no_op -- the weights are drawn once, in their final shape
     parent.__init(self, unpack(given, 1, count))
     self.reset = nil
     local sizes = self.weight:size()
@@ -163,9 +164,9 @@ function TemporalConvolution:accGradParameters(input, gradOutput, scale)
   unpadded.accGradParameters(self, padded(self, input), gradOutput, scale)
 end
 
--- Average pooling: the steps are the window's sizes by default, where nn's are 1.
+-- Average pooling: the default stride is the window's size, where nn's is 1.
 
-local SpatialAveragePooling, spatial = twin("SpatialAveragePooling")
+local SpatialAveragePooling, spatial = subclass("SpatialAveragePooling")
 
 ---@param kW integer
 ---@param kH integer
@@ -176,7 +177,7 @@ function SpatialAveragePooling:__init(kW, kH, dW, dH, ...)
   spatial.__init(self, kW, kH, dW or kW, dH or kH, ...)
 end
 
-local VolumetricAveragePooling, volumetric = twin("VolumetricAveragePooling")
+local VolumetricAveragePooling, volumetric = subclass("VolumetricAveragePooling")
 
 ---@param kT integer
 ---@param kW integer
@@ -191,11 +192,11 @@ end
 
 -- Softmax
 
----Makes a softmax work on reshaped operands.
+---Makes a softmax class reshape its input and gradOutput for the parent, and the results back.
 ---@param class any
 ---@param parent any
 ---@param reshape fun(self: table, x: torch.Tensor): torch.Tensor
-local function work_on(class, parent, reshape)
+local function reshape_operands(class, parent, reshape)
   ---@param input torch.Tensor
   ---@return torch.Tensor
   function class:updateOutput(input)
@@ -222,19 +223,20 @@ end
 local WHOLE_SAMPLE = "CUDNN_SOFTMAX_MODE_INSTANCE"
 
 for _, name in ipairs({ "SoftMax", "LogSoftMax" }) do
-  -- Over all of each image. One converted from nn has no mode, and keeps nn's meaning.
-  local class, parent = twin(name)
+  -- cudnn's softmax is over a whole image. A module converted from nn has no `mode`, and keeps
+  -- nn's meaning.
+  local class, parent = subclass(name)
   function class:__init()
     parent.__init(self)
     self.mode = WHOLE_SAMPLE
   end
-  work_on(class, parent, function(self, x)
+  reshape_operands(class, parent, function(self, x)
     if self.mode ~= WHOLE_SAMPLE or x:dim() <= 2 then return x end
     return x:contiguous():view(x:dim() == 3 and 1 or x:size(1), -1)
   end)
 
   -- Over the planes at each voxel.
-  work_on(define("cudnn.Volumetric" .. name, "nn." .. name), parent, function(self, x)
+  reshape_operands(define("cudnn.Volumetric" .. name, "nn." .. name), parent, function(self, x)
     check.that(self, x:dim() == 4 or x:dim() == 5, "a 4D or 5D tensor", x)
     return x:contiguous():view(x:dim() == 4 and 1 or x:size(1), x:size(x:dim() - 3), 1, -1)
   end)
@@ -246,11 +248,11 @@ end
 local SpatialCrossEntropy =
   define("cudnn.SpatialCrossEntropyCriterion", "nn.SpatialCrossEntropyCriterion")
 
----The same at each voxel.
+---LogSoftMax and ClassNLLCriterion at each voxel.
 local VolumetricCrossEntropy =
   define("cudnn.VolumetricCrossEntropyCriterion", "cudnn.SpatialCrossEntropyCriterion")
 
----Joins time and height.
+---Views volumes as images, by merging the time and height dimensions.
 ---@param self table
 ---@param input torch.Tensor
 ---@param target torch.Tensor
@@ -279,4 +281,4 @@ function VolumetricCrossEntropy:updateGradInput(input, target)
     :resize(input:size())
 end
 
-return twins
+return convertible

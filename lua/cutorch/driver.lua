@@ -8,8 +8,8 @@ if path then
   driver, reason = native.open(path)
 end
 
----Returns the driver to a module that needs a GPU. Without one it raises the reason, and unmarks
----the module: otherwise a second `require` would report only a "previous error".
+---Returns the driver, or raises the reason why there is no GPU. It first removes the calling module
+---from `package.loaded`, or a second `require` would report only a "previous error".
 ---@param name string the module being loaded
 ---@return cutorch.Driver
 return function(name)

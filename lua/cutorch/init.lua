@@ -30,21 +30,21 @@ end
 ---@param succeeded boolean
 ---@param ... any
 ---@return any ...
-local function go_back(device, succeeded, ...)
+local function restore_device(device, succeeded, ...)
   local message = ...
   cutorch.setDevice(device)
   if not succeeded then error(message, 0) end
   return ...
 end
 
----Calls `fn` with another GPU current, and goes back even if it fails.
+---Calls `fn` with another GPU current, and restores the previous one even if `fn` fails.
 ---@param device integer
 ---@param fn function
 ---@return any ...
 function cutorch.withDevice(device, fn)
   local previous = cutorch.getDevice()
   cutorch.setDevice(device)
-  return go_back(previous, pcall(fn))
+  return restore_device(previous, pcall(fn))
 end
 
 ---Waits for all work on the current GPU.
@@ -78,7 +78,7 @@ end
 ---Does nothing: the collector always counts GPU memory.
 cutorch.setHeapTracking = torch.setheaptracking
 
----Half tensors only store: arithmetic on them is done in float.
+---Always false: Half is a storage type, and arithmetic on it is done in float.
 ---@return boolean
 function cutorch.hasFastHalfInstructions()
   return false
@@ -92,7 +92,7 @@ function cutorch.getDeviceProperties(device)
   return properties
 end
 
----Lets products of float matrices round their inputs to TF32, on GPUs that have it.
+---Lets float matrix multiplications round their inputs to TF32, on GPUs that have it.
 ---@param allowed boolean
 function cutorch.setTF32(allowed)
   driver.setting("tf32", allowed)
@@ -154,10 +154,106 @@ function cutorch.setRNGState(state, device)
   driver.set_random(device or cutorch.getDevice(), bytes)
 end
 
-for _, part in ipairs({ "cutorch.streams", "cutorch.tensors" }) do
-  for name, value in pairs(require(part)) do
-    cutorch[name] = value
+-- Streams. Stream 0 always exists. The others must be reserved first, and then exist on every GPU.
+
+local reserved = 0
+
+---@param stream any
+---@return integer
+local function check_stream(stream)
+  if type(stream) == "number" and stream >= 0 and stream <= reserved then return stream end
+  local message = "cutorch: stream %s is not one of 0 to %d; cutorch.reserveStreams makes more"
+  error(message:format(tostring(stream), reserved), 0)
+end
+
+---@param count integer
+function cutorch.reserveStreams(count)
+  if type(count) ~= "number" or not (count >= 0 and count <= driver.max_streams) then
+    local message = "cutorch.reserveStreams: expected 0 to %d streams, got %s"
+    error(message:format(driver.max_streams, tostring(count)), 2)
   end
+  reserved = math.max(reserved, math.floor(count))
+end
+
+---@return integer
+function cutorch.getNumStreams()
+  return reserved
+end
+
+---@return integer
+function cutorch.getStream()
+  return (select(2, driver.get_place()))
+end
+
+---Chooses this thread's stream, on all GPUs.
+---@param stream integer
+function cutorch.setStream(stream)
+  driver.set_place(cutorch.getDevice(), check_stream(stream))
+end
+
+function cutorch.setDefaultStream()
+  cutorch.setStream(0)
+end
+
+---@param stream integer
+function cutorch.streamSynchronize(stream)
+  driver.synchronize(cutorch.getDevice(), check_stream(stream))
+end
+
+---@alias cutorch.Streams table<integer, integer[]> lists of streams, by GPU
+
+---@param awaited cutorch.Streams
+---@param visit fun(gpu: integer, stream: integer)
+local function each_stream(awaited, visit)
+  for gpu, list in pairs(awaited) do
+    for _, stream in ipairs(list) do
+      visit(gpu, check_stream(stream))
+    end
+  end
+end
+
+---Makes a stream wait for the work already queued in other streams. The host does not wait.
+---@param gpu integer
+---@param stream integer
+---@param awaited cutorch.Streams
+function cutorch.streamWaitForMultiDevice(gpu, stream, awaited)
+  each_stream(awaited, function(other_gpu, other_stream)
+    driver.order(gpu, check_stream(stream), other_gpu, other_stream)
+  end)
+end
+
+---@param stream integer
+---@param awaited integer[]
+function cutorch.streamWaitFor(stream, awaited)
+  cutorch.streamWaitForMultiDevice(cutorch.getDevice(), stream, { [cutorch.getDevice()] = awaited })
+end
+
+---Makes each of the streams wait for all the others.
+---@param members cutorch.Streams
+function cutorch.streamBarrierMultiDevice(members)
+  each_stream(members, function(gpu, stream)
+    cutorch.streamWaitForMultiDevice(gpu, stream, members)
+  end)
+end
+
+---@param members integer[]
+function cutorch.streamBarrier(members)
+  cutorch.streamBarrierMultiDevice({ [cutorch.getDevice()] = members })
+end
+
+---Records an event in the current stream.
+---@return { waitOn: fun() } event `waitOn` makes the caller's current stream wait for it
+function cutorch.Event()
+  local gpu, stream = driver.get_place()
+  return {
+    waitOn = function()
+      driver.order(cutorch.getDevice(), cutorch.getStream(), gpu, stream)
+    end,
+  }
+end
+
+for name, create in pairs(require("cutorch.tensors")) do
+  cutorch[name] = create
 end
 
 _G.cutorch = cutorch

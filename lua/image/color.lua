@@ -1,5 +1,5 @@
 ---Colour spaces and colour maps.
-local forms = require("image.forms")
+local args = require("image.args")
 local native = require("image.native")
 local torch = require("torch")
 
@@ -10,7 +10,7 @@ local CONVERSIONS = "rgb2y rgb2yuv yuv2rgb rgb2hsv hsv2rgb rgb2hsl hsl2rgb rgb2l
 
 for name in CONVERSIONS:gmatch("%S+") do
   image[name] = function(...)
-    local dst, src = forms.split(name, 1, ...)
+    local dst, src = args.split(name, 1, ...)
     local ok, result = pcall(native.convert, dst or src.new(), src, name)
     return ok and result or error(tostring(result):gsub("image%.convert", "image." .. name), 0)
   end
@@ -35,12 +35,12 @@ function image.colormap(count)
   return as_map(image.hsl2rgb(hsl):view(3, count))
 end
 
----@param shares torch.Tensor from 0 to 1
+---@param fractions torch.Tensor from 0 to 1
 ---@return torch.Tensor colors with a new first dimension of 3
-local function jet(shares)
-  local colors = torch.DoubleTensor(3, unpack(shares:size():totable()))
+local function jet(fractions)
+  local colors = torch.DoubleTensor(3, unpack(fractions:size():totable()))
   for channel = 1, 3 do
-    colors[channel]:mul(shares, 4):add(channel - 4):abs():neg():add(1.5):clamp(0, 1)
+    colors[channel]:mul(fractions, 4):add(channel - 4):abs():neg():add(1.5):clamp(0, 1)
   end
   return colors
 end
@@ -56,9 +56,9 @@ end
 ---@param ... any
 ---@return torch.Tensor
 function image.y2jet(...)
-  local dst, src = forms.split("y2jet", 1, ...)
+  local dst, src = args.split("y2jet", 1, ...)
   local grey = src:dim() < 3 or src:dim() == 3 and src:size(1) == 1
-  forms.expect("y2jet", grey and src:min() >= 1, "a grey image with levels from 1 up", src)
+  args.expect("y2jet", grey and src:min() >= 1, "a grey image with levels from 1 up", src)
   local levels = torch.floor(src:double()):view(-1, src:size(src:dim()))
   local colors = jet(levels:div(src:max()))
   if torch.type(src) == "torch.ByteTensor" then colors:mul(255):round() end

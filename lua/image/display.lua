@@ -1,5 +1,5 @@
 ---Preparing tensors to be looked at.
-local forms = require("image.forms")
+local args = require("image.args")
 local paths = require("paths")
 local sys = require("sys")
 local torch = require("torch")
@@ -18,7 +18,7 @@ local DISPLAY = sys.split(
 ---@field min? number what becomes 0; the least value by default
 ---@field max? number what becomes 1; the greatest by default
 ---@field symm? boolean whether the defaults are instead symmetric about 0
----@field saturate? boolean whether to hold the result to 0 to 1
+---@field saturate? boolean whether to clamp the result to 0 to 1
 ---@field inplace? boolean
 ---@field tensorOut? torch.Tensor where to put the result
 
@@ -27,7 +27,7 @@ local DISPLAY = sys.split(
 ---@return torch.Tensor
 function image.minmax(range)
   local tensor = type(range) == "table" and range.tensor
-  forms.expect("minmax", torch.isTensor(tensor), "a table with the field tensor", range)
+  args.expect("minmax", torch.isTensor(tensor), "a table with the field tensor", range)
   ---@cast tensor torch.Tensor
   local result = range.tensorOut or range.inplace and tensor or torch.Tensor()
   if not rawequal(result, tensor) then result:resize(tensor:size()):copy(tensor) end
@@ -46,12 +46,12 @@ end
 ---@return torch.Tensor copy of the default type
 local function gather(input)
   if torch.isTensor(input) then return torch.Tensor(input:size()):copy(input) end
-  forms.expect("toDisplayTensor", type(input) == "table", "a tensor or a list of them", input)
-  local height, width = forms.extent("toDisplayTensor", input[1])
+  args.expect("toDisplayTensor", type(input) == "table", "a tensor or a list of them", input)
+  local height, width = args.image_size("toDisplayTensor", input[1])
   local batch = torch.Tensor(#input, input[1]:nElement() / (height * width), height, width)
   for i, picture in ipairs(input) do
     local fits = torch.isTensor(picture) and picture:nElement() == input[1]:nElement()
-    forms.expect("toDisplayTensor", fits, "images of one size", picture)
+    args.expect("toDisplayTensor", fits, "images of one size", picture)
     batch[i]:copy(picture)
   end
   return batch
@@ -79,7 +79,7 @@ end
 ---@param ... any
 ---@return torch.Tensor
 function image.toDisplayTensor(...)
-  local given = forms.named(GRID, ...)
+  local given = args.named(GRID, ...)
   local range = { min = given.min, max = given.max, symm = given.symmetric, inplace = true }
   range.saturate = given.saturate ~= false
 
@@ -95,16 +95,16 @@ function image.toDisplayTensor(...)
   local channels = dims > 2 and batch:size(dims - 2)
   local is_picture = dims == 2 or channels == 1 or channels == 3
   local is_displayable = dims == 3 or is_picture and dims <= 4
-  forms.expect("toDisplayTensor", is_displayable, "images of 1 or 3 channels", batch)
+  args.expect("toDisplayTensor", is_displayable, "images of 1 or 3 channels", batch)
   if is_picture and dims < 4 then return stretch(batch) end
   if dims == 3 then batch = batch:view(batch:size(1), 1, batch:size(2), batch:size(3)) end
   for i = 1, given.scaleeach and batch:size(1) or 0 do
     stretch(batch[i])
   end
   local per_row, padding = given.nrow or 6, given.padding or 0
-  forms.expect_numbers("toDisplayTensor", per_row, padding)
-  forms.expect("toDisplayTensor", per_row >= 1, "an nrow from 1", per_row)
-  forms.expect("toDisplayTensor", padding >= 0, "a padding from 0", padding)
+  args.expect_numbers("toDisplayTensor", per_row, padding)
+  args.expect("toDisplayTensor", per_row >= 1, "an nrow from 1", per_row)
+  args.expect("toDisplayTensor", padding >= 0, "a padding from 0", padding)
   local grid = tile(batch, math.floor(per_row), math.floor(padding))
   if not given.scaleeach then stretch(grid) end
   return dims == 3 and grid[1] or grid
@@ -116,12 +116,12 @@ end
 ---@param ... any
 ---@return { path: string } win
 function image.display(...)
-  local given = forms.named(DISPLAY, ...)
+  local given = args.named(DISPLAY, ...)
   given.input = given.image
   local picture, win = image.toDisplayTensor(given), given.win
   if given.zoom then picture = image.scale(picture, "*" .. given.zoom, "simple") end
   if type(win) ~= "table" or not win.path then
-    win = { path = paths.tmpname() .. ".png" } -- unlike the name itself, this outlasts the program
+    win = { path = paths.tmpname() .. ".png" } -- the extension saves it from removal at exit
     io.stderr:write(("%s: %s\n"):format(given.legend or "image.display", win.path))
   end
   image.save(win.path, picture)

@@ -1,6 +1,6 @@
 ---Reading and writing image files. image.vips is slow to load, so it is required where used.
 local formats = require("image.formats")
-local forms = require("image.forms")
+local args = require("image.args")
 local paths = require("paths")
 local replace = require("torch.file.replace")
 local tablex = require("pl.tablex")
@@ -18,7 +18,7 @@ local DEPTHS = { true, true, true, true }
 local TYPES = { byte = "ByteTensor", float = "FloatTensor", double = "DoubleTensor" }
 local DEFAULT_QUALITY = 75
 
----What some programs recognise a JPEG by. libvips leaves it out along with the metadata.
+---Some programs recognise a JPEG only by this header, which libvips strips with the metadata.
 local JFIF_HEADER = "\255\224\0\16JFIF\0\1\1\0\0\1\0\1\0\0"
 
 ---For each EXIF orientation, the dimensions to reverse. From 5 on, rows and columns swap first.
@@ -29,13 +29,13 @@ local FIRST_SIDEWAYS = 5
 ---@param path any
 ---@return string
 local function read(name, path)
-  forms.expect(name, type(path) == "string", "a file name", path)
+  args.expect(name, type(path) == "string", "a file name", path)
   local file, cause = io.open(path, "rb")
-  if not file then forms.fail(name, "cannot open %s", cause) end
+  if not file then args.fail(name, "cannot open %s", cause) end
   ---@cast file file*
   local bytes, read_cause = file:read("*a")
   file:close()
-  return bytes or forms.fail(name, "cannot read %s: %s", path, read_cause)
+  return bytes or args.fail(name, "cannot read %s: %s", path, read_cause)
 end
 
 ---@param picture torch.Tensor
@@ -49,7 +49,7 @@ local function with_depth(picture, depth)
   return depth == 1 and grey or grey:repeatTensor(3, 1, 1)
 end
 
----Calls `load` with the name of a file's loader and its contents, and words any failure.
+---Detects the format, and calls `load` with libvips's loader for it. Raises any failure.
 ---@param name string
 ---@param origin string what to call the bytes in a message
 ---@param bytes string
@@ -58,7 +58,7 @@ end
 ---@return any result
 local function with_loader(name, origin, bytes, load)
   local format, cause = formats.recognise(bytes)
-  if not format then return forms.fail(name, "cannot read %s: %s", origin, cause) end
+  if not format then return args.fail(name, "cannot read %s: %s", origin, cause) end
   ---@type string?, integer?, any, boolean?
   local prepared, orientation, result, is_invalid = bytes, nil, nil, true
   if format.prepare then
@@ -71,7 +71,7 @@ local function with_loader(name, origin, bytes, load)
   if is_invalid then
     result = ("the data is cut off, or is no readable %s (%s)"):format(format.name, result)
   end
-  return forms.fail(name, "cannot read %s: %s", origin, result)
+  return args.fail(name, "cannot read %s: %s", origin, result)
 end
 
 ---@param picture torch.Tensor as it is stored
@@ -92,8 +92,8 @@ end
 ---@param element? image.Type
 ---@return torch.Tensor
 local function decode(name, origin, bytes, depth, element)
-  forms.expect(name, not depth or DEPTHS[depth], "a depth of 1 or 3", depth)
-  local picture = torch[element and forms.choose(name, element, TYPES) or "Tensor"]()
+  args.expect(name, not depth or DEPTHS[depth], "a depth of 1 or 3", depth)
+  local picture = torch[element and args.choose(name, element, TYPES) or "Tensor"]()
   local orientation = with_loader(name, origin, bytes, function(loader, prepared)
     return require("image.vips").decode(picture, loader, prepared)
   end)
@@ -117,7 +117,7 @@ end
 ---@return torch.Tensor
 function image.decompress(bytes, depth, element)
   local kind = torch.type(bytes)
-  forms.expect("decompress", kind == "torch.ByteTensor", "a ByteTensor", kind)
+  args.expect("decompress", kind == "torch.ByteTensor", "a ByteTensor", kind)
   local text = bytes:dim() > 0 and bytes:clone():storage():string() or ""
   return decode("decompress", "the data", text, depth, element)
 end
@@ -140,16 +140,16 @@ end
 ---@param quality? number
 ---@return string
 local function encode(name, picture, extension, quality)
-  forms.extent(name, picture)
-  local saver = forms.choose(name, extension:lower(), formats.savers)
+  args.image_size(name, picture)
+  local saver = args.choose(name, extension:lower(), formats.savers)
   local channels = picture:dim() == 3 and picture:size(1) or 1
   if not tablex.find(saver.channels, channels) then
     local held = table.concat(saver.channels, " or ")
-    forms.fail(name, "%s holds %s channels, not %d", saver.name, held, channels)
+    args.fail(name, "%s holds %s channels, not %d", saver.name, held, channels)
   end
   local suffix = saver.suffix:format(math.min(math.max(quality or DEFAULT_QUALITY, 1), 100))
   local bytes, cause = require("image.vips").encode(picture, suffix)
-  if not bytes then return forms.fail(name, "cannot encode it as %s: %s", saver.name, cause) end
+  if not bytes then return args.fail(name, "cannot encode it as %s: %s", saver.name, cause) end
   return (bytes:gsub("^\255\216\255\219", "\255\216" .. JFIF_HEADER .. "\255\219"))
 end
 
@@ -157,16 +157,16 @@ end
 ---@param picture torch.Tensor
 ---@param extension? string
 local function save(path, picture, extension)
-  forms.expect("save", type(path) == "string", "a file name", path)
+  args.expect("save", type(path) == "string", "a file name", path)
   local bytes = encode("save", picture, extension or paths.extname(path) or path)
   local ok, cause = pcall(replace, path, function(file)
     file:writeString(bytes)
   end)
-  if not ok then forms.fail("save", "%s", (tostring(cause):gsub("^%S+%.lua:%d+: ", ""))) end
+  if not ok then args.fail("save", "%s", (tostring(cause):gsub("^%S+%.lua:%d+: ", ""))) end
 end
 
 ---Writes an image in the format of its extension: png, jpg, jpeg, webp, bmp, gif, tif, tiff, ppm or
----pgm. Values are held to 0 to 1, or are bytes. If that fails, an older file stays as it was.
+---pgm. Values are clamped to 0 to 1, or are bytes. If saving fails, an older file stays as it was.
 ---@param path string
 ---@param picture torch.Tensor
 function image.save(path, picture)
@@ -184,7 +184,7 @@ end
 ---@param quality? number 1 to 100; 75 by default
 ---@return torch.Tensor
 function image.compressJPG(picture, quality)
-  if quality then forms.expect_numbers("compressJPG", quality) end
+  if quality then args.expect_numbers("compressJPG", quality) end
   return as_tensor(encode("compressJPG", picture, "jpg", quality))
 end
 

@@ -1,5 +1,5 @@
 ---Kernels, and filtering with them.
-local forms = require("image.forms")
+local args = require("image.args")
 local sys = require("sys")
 local torch = require("torch")
 
@@ -14,7 +14,7 @@ local PLANE = sys.split(
 
 ---Half the squared distance of each cell from the mean, in deviations.
 ---@param size integer
----@param sigma number as a share of the size
+---@param sigma number as a fraction of the size
 ---@param mean? number the same
 ---@return torch.Tensor
 local function exponents(size, sigma, mean)
@@ -29,7 +29,7 @@ local function plane_exponents(given, default_sigma)
   local size, sigma = given.size or 3, given.sigma or default_sigma
   local height, width = given.height or size, given.width or size
   if given.tensor then
-    height, width = forms.extent("gaussian", given.tensor)
+    height, width = args.image_size("gaussian", given.tensor)
   end
   local down = exponents(height, given.sigma_vert or sigma, given.mean_vert)
   local across = exponents(width, given.sigma_horz or sigma, given.mean_horz)
@@ -47,11 +47,11 @@ end
 
 ---A Gaussian kernel. The arguments, in order or by name: size (3), sigma (0.25), amplitude (1),
 ---normalize, width, height, sigma_horz, sigma_vert, mean_horz (0.5), mean_vert (0.5), and a tensor
----to fill. Deviations and means are shares of the size.
+---to fill. Deviations and means are fractions of the size.
 ---@param ... any
 ---@return torch.Tensor
 function image.gaussian(...)
-  local given = forms.named(PLANE, ...)
+  local given = args.named(PLANE, ...)
   return finish_kernel(given, plane_exponents(given, 0.25):neg():exp())
 end
 
@@ -59,7 +59,7 @@ end
 ---@param ... any
 ---@return torch.Tensor
 function image.gaussian1D(...)
-  local given = forms.named(LINE, ...)
+  local given = args.named(LINE, ...)
   local size = given.tensor and given.tensor:nElement() or given.size or 3
   return finish_kernel(given, exponents(size, given.sigma or 0.25, given.mean):neg():exp())
 end
@@ -68,17 +68,17 @@ end
 ---@param ... any
 ---@return torch.Tensor
 function image.laplacian(...)
-  local given = forms.named(PLANE, ...)
+  local given = args.named(PLANE, ...)
   local power = plane_exponents(given, 0.1):neg()
   return finish_kernel(given, torch.exp(power):cmul(power:add(1)))
 end
 
----The middle of `larger` that has the height and width of `smaller`.
+---The centre crop of `larger` that has the height and width of `smaller`.
 ---@param larger torch.Tensor
 ---@param smaller torch.Tensor
----@param round? fun(x: number): number which way to lean; towards the top left by default
+---@param round? fun(x: number): number rounds the offset; `math.floor` by default
 ---@return torch.Tensor view
-local function middle(larger, smaller, round)
+local function centre_crop(larger, smaller, round)
   for back = 0, 1 do
     local dim, size = larger:dim() - back, smaller:size(smaller:dim() - back)
     larger = larger:narrow(dim, (round or math.floor)((larger:size(dim) - size) / 2) + 1, size)
@@ -91,11 +91,11 @@ end
 ---@param ... any
 ---@return torch.Tensor
 function image.convolve(...)
-  local dst, src, kernel, mode = forms.split("convolve", 2, ...)
-  local extent = forms.choose("convolve", mode or "valid", { valid = "V", full = "F", same = "F" })
+  local dst, src, kernel, mode = args.split("convolve", 2, ...)
+  local extent = args.choose("convolve", mode or "valid", { valid = "V", full = "F", same = "F" })
   if src:dim() == 3 and kernel:dim() == 2 then kernel = kernel:repeatTensor(src:size(1), 1, 1) end
   local result = torch.conv2(src, kernel:typeAs(src), extent)
-  if mode == "same" then result = middle(result, src) end
+  if mode == "same" then result = centre_crop(result, src) end
   return (dst or src.new()):resize(result:size()):copy(result)
 end
 
@@ -108,8 +108,8 @@ function image.gaussianpyramid(...)
   if torch.isTensor(levels) then
     levels, src, scales = {}, levels, src
   end
-  local height, width = forms.extent("gaussianpyramid", src)
-  forms.expect("gaussianpyramid", type(scales) == "table", "a list of scales", scales)
+  local height, width = args.image_size("gaussianpyramid", src)
+  args.expect("gaussianpyramid", type(scales) == "table", "a list of scales", scales)
   local blur, previous = image.gaussian({ normalize = true }), src
   for i, scale in ipairs(scales) do
     local level = image.scale(previous, width * scale, height * scale, "simple")
@@ -124,14 +124,14 @@ end
 ---@param kernel? torch.Tensor a 9x9 Gaussian by default
 ---@return torch.Tensor double
 function image.lcn(src, kernel)
-  local height, width = forms.extent("lcn", src)
-  forms.expect("lcn", src:nElement() == height * width, "a grey image", src)
+  local height, width = args.image_size("lcn", src)
+  args.expect("lcn", src:nElement() == height * width, "a grey image", src)
   kernel = kernel or image.gaussian({ size = 9, sigma = 1.591 / 9, normalize = true })
   local standard = torch.DoubleTensor(height, width):copy(src)
   standard:add(-standard:mean()):div(standard:std())
   local mean = image.convolve(standard, kernel)
   local variance = image.convolve(torch.pow(standard, 2), kernel):addcmul(-1, mean, mean)
-  return (middle(standard, mean, math.ceil) - mean):cdiv(variance:cmax(1):sqrt())
+  return (centre_crop(standard, mean, math.ceil) - mean):cdiv(variance:cmax(1):sqrt())
 end
 
 ---For each pixel of a binary image, how many ones the kernel covers there.
@@ -139,16 +139,16 @@ end
 ---@param src torch.Tensor
 ---@param kernel torch.Tensor
 ---@param outside number
----@param product function torch.conv2 or torch.xcorr2
+---@param filter function torch.conv2 or torch.xcorr2
 ---@return torch.Tensor
-local function count_covered(name, src, kernel, outside, product)
-  forms.expect(name, torch.isTensor(src) and src:dim() == 2, "an image of 2 dimensions", src)
+local function count_covered(name, src, kernel, outside, filter)
+  args.expect(name, torch.isTensor(src) and src:dim() == 2, "an image of 2 dimensions", src)
   local odd = kernel:dim() == 2 and kernel:nElement() % 2 == 1
-  forms.expect(name, odd, "a kernel of odd height and width", kernel)
+  args.expect(name, odd, "a kernel of odd height and width", kernel)
   local padded =
     torch.DoubleTensor(src:size(1) + kernel:size(1) - 1, src:size(2) + kernel:size(2) - 1)
-  middle(padded:fill(outside), src):copy(src)
-  return product(padded, kernel:double())
+  centre_crop(padded:fill(outside), src):copy(src)
+  return filter(padded, kernel:double())
 end
 
 ---Erodes an image of zeros and ones.

@@ -8,7 +8,7 @@ local formats = {}
 ---@field loader string libvips's operation
 ---@field prepare? fun(bytes: string): string?, string? gives what the loader reads, or nil and why
 
----Skips blanks and comments, and reads a whole number.
+---Skips whitespace and comments, and reads a whole number.
 ---@param bytes string
 ---@param at integer
 ---@return integer? number
@@ -22,7 +22,7 @@ local function header_number(bytes, at)
 end
 
 ---libvips takes missing samples of a PNM file as 0, and part of a Windows line end as a sample.
----This checks the samples against the header, and lays the file out plainly.
+---This checks the samples against the header, and rewrites the header without comments.
 ---@param bytes string
 ---@return string? bytes
 ---@return string? cause

@@ -1,5 +1,5 @@
 ---Scaling, cropping, shifting and flipping. Coordinates count from 0, at the top left.
-local forms = require("image.forms")
+local args = require("image.args")
 local native = require("image.native")
 local torch = require("torch")
 
@@ -8,7 +8,7 @@ local image = require("image.package")
 
 local FILTERS = { simple = 0, bilinear = 1, bicubic = 2 }
 
----Where a crop lies, as shares of the room to spare across and down.
+---Where a crop lies, as fractions of the spare width and height.
 local ANCHORS = { c = { 0.5, 0.5 }, tl = { 0, 0 }, tr = { 1, 0 }, bl = { 0, 1 }, br = { 1, 1 } }
 
 ---@param size number|string
@@ -24,7 +24,7 @@ local function parse_size(size, height, width)
   local sides = { [""] = math.max(height, width), ["^"] = math.min(height, width), ["*"] = 1 }
   local wanted = tonumber(size) or tonumber(top)
   local present = bottom == "" and sides[sign] or tonumber(bottom)
-  forms.expect("scale", wanted and present, 'a size such as 64, "^64", "64x48" or "*0.5"', size)
+  args.expect("scale", wanted and present, 'a size such as 64, "^64", "64x48" or "*0.5"', size)
   return width * wanted / present, height * wanted / present
 end
 
@@ -34,24 +34,24 @@ end
 ---@param ... any
 ---@return torch.Tensor
 function image.scale(...)
-  local dst, src, width, height, mode = forms.split("scale", 1, ...)
-  local old_height, old_width = forms.extent("scale", src)
+  local dst, src, width, height, mode = args.split("scale", 1, ...)
+  local old_height, old_width = args.image_size("scale", src)
   if dst then
-    mode, height, width = width, forms.extent("scale", dst)
+    mode, height, width = width, args.image_size("scale", dst)
     local alike = dst:dim() == src:dim() and (src:dim() == 2 or dst:size(1) == src:size(1))
-    forms.expect("scale", alike, "a result with the source's channels", dst)
+    args.expect("scale", alike, "a result with the source's channels", dst)
   elseif tonumber(height) then
     width, height = tonumber(width), tonumber(height)
   else
     mode, width, height = height, parse_size(width, old_height, old_width)
   end
-  forms.expect_numbers("scale", width, height)
+  args.expect_numbers("scale", width, height)
   ---@cast width number
   ---@cast height number
   if width < 0 or height < 0 then
-    forms.fail("scale", "the size %sx%s is negative", width, height)
+    args.fail("scale", "the size %sx%s is negative", width, height)
   end
-  local filter = forms.choose("scale", mode or "bilinear", FILTERS)
+  local filter = args.choose("scale", mode or "bilinear", FILTERS)
   return native.scale(dst or src.new(), src, filter, math.max(height, 1), math.max(width, 1))
 end
 
@@ -67,7 +67,7 @@ end
 
 ---@param x number
 ---@return integer
-local function whole(x)
+local function truncate(x)
   return (math.modf(x))
 end
 
@@ -77,26 +77,26 @@ end
 ---@param ... any
 ---@return torch.Tensor
 function image.crop(...)
-  local dst, src, x, y, right, bottom = forms.split("crop", 1, ...)
-  local full_height, full_width = forms.extent("crop", src)
+  local dst, src, x, y, right, bottom = args.split("crop", 1, ...)
+  local full_height, full_width = args.image_size("crop", src)
   local width, height
   if type(x) == "string" then
-    local anchor = forms.choose("crop", x, ANCHORS)
+    local anchor = args.choose("crop", x, ANCHORS)
     width, height = y, right
-    forms.expect_numbers("crop", width, height)
+    args.expect_numbers("crop", width, height)
     x, y = anchor[1] * (full_width - width), anchor[2] * (full_height - height)
   elseif dst and right == nil then
-    forms.expect_numbers("crop", x, y)
-    height, width = forms.extent("crop", dst)
+    args.expect_numbers("crop", x, y)
+    height, width = args.image_size("crop", dst)
   else
-    forms.expect_numbers("crop", x, y, right, bottom)
+    args.expect_numbers("crop", x, y, right, bottom)
     width, height = right - x, bottom - y
   end
-  x, y, width, height = whole(x), whole(y), whole(width), whole(height)
+  x, y, width, height = truncate(x), truncate(y), truncate(width), truncate(height)
   local is_inside = x >= 0 and y >= 0 and x + width <= full_width and y + height <= full_height
   if not is_inside or width < 1 or height < 1 then
     local message = "a rectangle of %dx%d at (%d, %d) does not lie in an image of %dx%d"
-    forms.fail("crop", message, width, height, x, y, full_width, full_height)
+    args.fail("crop", message, width, height, x, y, full_width, full_height)
   end
   local part = window(src, x, y, width, height)
   if dst and dst:dim() > 0 then return image.scale(dst, part) end
@@ -107,10 +107,10 @@ end
 ---@param ... any
 ---@return torch.Tensor
 function image.translate(...)
-  local dst, src, x, y = forms.split("translate", 1, ...)
-  local height, width = forms.extent("translate", src)
-  forms.expect_numbers("translate", x, y)
-  x, y = whole(x), whole(y)
+  local dst, src, x, y = args.split("translate", 1, ...)
+  local height, width = args.image_size("translate", src)
+  args.expect_numbers("translate", x, y)
+  x, y = truncate(x), truncate(y)
   height, width = height - math.abs(y), width - math.abs(x)
   local moved = src.new():resizeAs(src):zero()
   if height > 0 and width > 0 then
@@ -124,9 +124,9 @@ end
 ---@param ... any
 ---@return torch.Tensor
 function image.flip(...)
-  local dst, src, dim = forms.split("flip", 1, ...)
+  local dst, src, dim = args.split("flip", 1, ...)
   local valid = type(dim) == "number" and dim >= 1 and dim <= src:dim()
-  forms.expect("flip", valid, "a dimension from 1 to " .. src:dim(), dim)
+  args.expect("flip", valid, "a dimension from 1 to " .. src:dim(), dim)
   local flipped = src:index(dim, torch.LongTensor():range(src:size(dim), 1, -1))
   return dst and dst:resize(src:size()):copy(flipped) or flipped
 end
@@ -135,7 +135,7 @@ end
 ---@param ... any
 ---@return torch.Tensor
 function image.hflip(...)
-  local dst, src = forms.split("hflip", 1, ...)
+  local dst, src = args.split("hflip", 1, ...)
   return image.flip(dst, src, src:dim())
 end
 
@@ -143,6 +143,6 @@ end
 ---@param ... any
 ---@return torch.Tensor
 function image.vflip(...)
-  local dst, src = forms.split("vflip", 1, ...)
+  local dst, src = args.split("vflip", 1, ...)
   return image.flip(dst, src, src:dim() - 1)
 end

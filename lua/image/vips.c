@@ -9,18 +9,19 @@
 #include <string.h>
 #include <vips/vips.h>
 
-/* libvips collects the complaints of all threads in one buffer. So threads work side by side, and
- * give up at any warning. One that has given up repeats its work alone, to learn what is wrong. */
-static pthread_rwlock_t complaints_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
-static _Thread_local bool is_alone, jpeg_has_warned;
+/* libvips collects the error messages of all threads in one buffer. So a job first runs under the
+ * read lock, in parallel with others, and stops at any warning. A job that stopped runs again under
+ * the write lock, where every message in the buffer is its own. */
+static pthread_rwlock_t errors_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+static _Thread_local bool is_exclusive, jpeg_has_warned;
 
-/* Takes the place of printing. libpng's reason for failing arrives here, and so does the count of
+/* Replaces GLib's log printer. libpng's reason for failing arrives here, and so does the count of
  * libjpeg's warnings, which is the only sign of one in an image's last rows. */
 static void on_warning(const char *domain, GLogLevelFlags level, const char *text, void *unused) {
     (void)level, (void)unused;
     if (g_str_has_prefix(text, "read gave"))
         jpeg_has_warned = true;
-    else if (is_alone)
+    else if (is_exclusive)
         vips_error(domain, "%s", text);
 }
 
@@ -34,10 +35,11 @@ static void start(void) {
     vips_concurrency_set(1);
 }
 
-/* After these, libjpeg makes pixels up and reports success. Its other warnings are harmless. */
-static bool tells_of_damage(const char *complaints) {
-    return strstr(complaints, "premature end of data") || strstr(complaints, "bad Huffman code") ||
-           strstr(complaints, "instead of RST");
+/* After these warnings, libjpeg invents pixels and reports success. Its other warnings are
+ * harmless. */
+static bool reports_corruption(const char *messages) {
+    return strstr(messages, "premature end of data") || strstr(messages, "bad Huffman code") ||
+           strstr(messages, "instead of RST");
 }
 
 typedef struct job {
@@ -49,25 +51,25 @@ typedef struct job {
 } job;
 
 /* What a job returns when libvips fails. run() supplies the message. */
-#define REFUSED RK_ERROR_FILE
+#define VIPS_FAILED RK_ERROR_FILE
 
 static rk_status run(rk_status (*work)(job *), job *j) {
-    pthread_rwlock_rdlock(&complaints_lock);
+    pthread_rwlock_rdlock(&errors_lock);
     jpeg_has_warned = false;
     rk_status status = work(j);
-    pthread_rwlock_unlock(&complaints_lock);
-    if (status != REFUSED && !jpeg_has_warned) return status;
+    pthread_rwlock_unlock(&errors_lock);
+    if (status != VIPS_FAILED && !jpeg_has_warned) return status;
 
-    pthread_rwlock_wrlock(&complaints_lock);
+    pthread_rwlock_wrlock(&errors_lock);
     vips_error_clear();
-    is_alone = true;
+    is_exclusive = true;
     status = work(j);
-    is_alone = false;
-    g_autofree char *complaints = vips_error_buffer_copy();
-    pthread_rwlock_unlock(&complaints_lock);
-    if (status != REFUSED && !tells_of_damage(complaints)) return status;
-    const char *colon = strstr(complaints, ": "), *first = colon ? colon + 2 : complaints;
-    return rk_fail(REFUSED, "%.*s", (int)strcspn(first, "\n"), first);
+    is_exclusive = false;
+    g_autofree char *messages = vips_error_buffer_copy();
+    pthread_rwlock_unlock(&errors_lock);
+    if (status != VIPS_FAILED && !reports_corruption(messages)) return status;
+    const char *colon = strstr(messages, ": "), *first = colon ? colon + 2 : messages;
+    return rk_fail(VIPS_FAILED, "%.*s", (int)strcspn(first, "\n"), first);
 }
 
 static void release(VipsImage **image) {
@@ -86,13 +88,13 @@ static bool open_image(VipsImage **image, const rkl_args *args) {
     VipsBlob *buffer = vips_blob_new(NULL, bytes, length);
     void *input = g_str_has_suffix(loader, "_source") ? (void *)source : buffer;
     const int failed = vips_call(loader, input, image, "access", VIPS_ACCESS_SEQUENTIAL, "fail_on",
-                                 is_alone ? VIPS_FAIL_ON_ERROR : VIPS_FAIL_ON_WARNING, NULL);
+                                 is_exclusive ? VIPS_FAIL_ON_ERROR : VIPS_FAIL_ON_WARNING, NULL);
     vips_area_unref(VIPS_AREA(buffer));
     g_object_unref(source);
     return !failed;
 }
 
-/* Makes `image` the result of an operation on it. Its other arguments are `value` alone. */
+/* Replaces `image` by the result of a libvips operation that takes one integer argument. */
 static bool apply(VipsImage **image, const char *operation, int value) {
     VipsImage *result = NULL;
     if (vips_call(operation, *image, &result, value, NULL)) return false;
@@ -103,14 +105,14 @@ static bool apply(VipsImage **image, const char *operation, int value) {
 
 /* Opens the image in a form that a raster can hold, and describes it in the job. */
 static rk_status describe(VipsImage **image, job *j) {
-    if (!open_image(image, j->args)) return REFUSED;
+    if (!open_image(image, j->args)) return VIPS_FAILED;
     const VipsInterpretation space = vips_image_get_interpretation(*image);
     const bool is_lab = space == VIPS_INTERPRETATION_LAB || space == VIPS_INTERPRETATION_LABQ ||
                         space == VIPS_INTERPRETATION_LABS;
-    if (is_lab && !apply(image, "colourspace", VIPS_INTERPRETATION_sRGB)) return REFUSED;
+    if (is_lab && !apply(image, "colourspace", VIPS_INTERPRETATION_sRGB)) return VIPS_FAILED;
     const VipsBandFormat format = vips_image_get_format(*image);
     double white = format == VIPS_FORMAT_UCHAR ? 255 : format == VIPS_FORMAT_USHORT ? 65535 : 0;
-    if (white == 0 && !apply(image, "cast", VIPS_FORMAT_FLOAT)) return REFUSED;
+    if (white == 0 && !apply(image, "cast", VIPS_FORMAT_FLOAT)) return VIPS_FAILED;
     double stated = 0;
     if (vips_image_get_typeof(*image, "ppm-max-value"))
         vips_image_get_double(*image, "ppm-max-value", &stated);
@@ -130,7 +132,7 @@ static rk_status read_header(job *j) {
     return describe(&image, j);
 }
 
-/* Pulling strips through a region keeps the work on this thread. */
+/* Reading strips through a VipsRegion keeps the decoding on this thread. */
 static rk_status read_pixels(job *j) {
     enum { STRIP_ROWS = 16 };
     AUTO_IMAGE image = NULL;
@@ -139,16 +141,16 @@ static rk_status read_pixels(job *j) {
     const int width = (int)j->raster.width, height = (int)j->raster.height;
     const int64_t row_bytes = rk_raster_row_bytes(&j->raster);
     VipsRegion *region = vips_region_new(image);
-    if (!region) return REFUSED;
+    if (!region) return VIPS_FAILED;
     int y = 0;
     for (; y < height; y++) {
         const VipsRect strip = {0, y, width, VIPS_MIN(STRIP_ROWS, height - y)};
         if (y % STRIP_ROWS == 0 && vips_region_prepare(region, &strip)) break;
-        if (is_alone && tells_of_damage(vips_error_buffer())) break;
+        if (is_exclusive && reports_corruption(vips_error_buffer())) break;
         memcpy(j->raster.samples + y * row_bytes, VIPS_REGION_ADDR(region, 0, y), row_bytes);
     }
     g_object_unref(region);
-    return y == height ? RK_OK : REFUSED;
+    return y == height ? RK_OK : VIPS_FAILED;
 }
 
 static rk_status write_file(job *j) {
@@ -156,19 +158,19 @@ static rk_status write_file(job *j) {
     AUTO_IMAGE image = vips_image_new_from_memory(
         raster->samples, rk_raster_row_bytes(raster) * raster->height, (int)raster->width,
         (int)raster->height, (int)raster->channels, VIPS_FORMAT_UCHAR);
-    if (!image) return REFUSED;
+    if (!image) return VIPS_FAILED;
     image->Type = raster->channels < 3 ? VIPS_INTERPRETATION_B_W : VIPS_INTERPRETATION_sRGB;
     g_clear_pointer(&j->file, g_free);
     const int failed =
         vips_image_write_to_buffer(image, j->args->text[0], &j->file, &j->file_length, NULL);
-    return failed ? REFUSED : RK_OK;
+    return failed ? VIPS_FAILED : RK_OK;
 }
 
 static rk_status return_failure(const rkl_args *args, rk_status status) {
     if (status == RK_ERROR_MEMORY) return status;
     lua_pushnil(args->L);
     lua_pushstring(args->L, rk_last_error());
-    lua_pushboolean(args->L, status == REFUSED);
+    lua_pushboolean(args->L, status == VIPS_FAILED);
     return RK_OK;
 }
 

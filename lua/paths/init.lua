@@ -8,7 +8,7 @@ local paths = { uname = native.uname, home = os.getenv("HOME") or "." }
 ---@param path any
 ---@param caller string the function to name in the error
 ---@return string
-local function checked(path, caller)
+local function check_path(path, caller)
   if type(path) == "string" then return path end
   if type(path) == "number" then return tostring(path) end
   error(("paths.%s: expected a path, got %s"):format(caller, type(path)), 3)
@@ -18,7 +18,7 @@ end
 ---@param path string
 ---@return boolean
 function paths.filep(path)
-  local mode = lfs.attributes(checked(path, "filep"), "mode")
+  local mode = lfs.attributes(check_path(path, "filep"), "mode")
   return mode ~= nil and mode ~= "directory"
 end
 
@@ -26,7 +26,7 @@ end
 ---@param path string
 ---@return boolean
 function paths.dirp(path)
-  return lfs.attributes(checked(path, "dirp"), "mode") == "directory"
+  return lfs.attributes(check_path(path, "dirp"), "mode") == "directory"
 end
 
 ---The last part of `path`, without the extension `suffix` ("png" or ".png") if it has that one.
@@ -34,7 +34,7 @@ end
 ---@param suffix? string
 ---@return string
 function paths.basename(path, suffix)
-  local name = ("/" .. checked(path, "basename")):match("^.*/([^/]+)") or ""
+  local name = ("/" .. check_path(path, "basename")):match("^.*/([^/]+)") or ""
   local ending = "." .. (suffix or ""):gsub("^%.", "")
   if #ending > 1 and name:sub(-#ending) == ending then return name:sub(1, -#ending - 1) end
   return name
@@ -44,7 +44,7 @@ end
 ---@param path string
 ---@return string
 function paths.dirname(path)
-  path = checked(path, "dirname")
+  path = check_path(path, "dirname")
   return path:match("^(.*[^/])/+[^/]") or path:match("^/") or "."
 end
 
@@ -52,7 +52,7 @@ end
 ---@param path string
 ---@return string?
 function paths.extname(path)
-  return checked(path, "extname"):match("%.([^./]*)$")
+  return check_path(path, "extname"):match("%.([^./]*)$")
 end
 
 ---The current folder.
@@ -67,7 +67,7 @@ end
 function paths.concat(...)
   local joined = "."
   for i = 1, select("#", ...) do
-    local step = checked(select(i, ...), "concat")
+    local step = check_path(select(i, ...), "concat")
     joined = step:find("^/") and step or joined .. "/" .. step
   end
   if not joined:find("^/") then joined = paths.cwd() .. "/" .. joined end
@@ -86,7 +86,7 @@ end
 ---@param folder string
 ---@return string[]?
 function paths.dir(folder)
-  local ok, next_name, listing = pcall(lfs.dir, checked(folder, "dir"))
+  local ok, next_name, listing = pcall(lfs.dir, check_path(folder, "dir"))
   if not ok then return nil end
   local names = {}
   for name in next_name, listing do
@@ -105,7 +105,7 @@ function paths.files(folder, wanted)
   if wanted and kind ~= "string" and kind ~= "function" then
     error("paths.files: expected a pattern or a function, got " .. kind, 2)
   end
-  local names, at = paths.dir(checked(folder, "files")) or {}, 0
+  local names, at = paths.dir(check_path(folder, "files")) or {}, 0
   local test = type(wanted) == "function" and wanted
     or function(name)
       return name:find(wanted or "")
@@ -136,6 +136,7 @@ function paths.iterfiles(folder)
   end)
 end
 
+---Adds the path to the error message of a LuaFileSystem call.
 ---@param path string
 ---@param ok boolean?
 ---@param cause? string
@@ -152,7 +153,7 @@ end
 ---@return string? cause
 ---@return integer? code
 function paths.mkdir(path)
-  local parent = paths.dirname(checked(path, "mkdir"))
+  local parent = paths.dirname(check_path(path, "mkdir"))
   if parent ~= path and not paths.dirp(parent) then paths.mkdir(parent) end
   local ok, cause, code = lfs.mkdir(path)
   return outcome(path, ok or paths.dirp(path), cause, code)
@@ -164,7 +165,7 @@ end
 ---@return string? cause
 ---@return integer? code
 function paths.rmdir(path)
-  return outcome(path, lfs.rmdir(checked(path, "rmdir")))
+  return outcome(path, lfs.rmdir(check_path(path, "rmdir")))
 end
 
 ---Removes a file, or a folder with all that it holds. A link is removed, never followed.
@@ -174,7 +175,7 @@ end
 ---@return string? cause
 function paths.rmall(path, confirmation)
   if confirmation ~= "yes" then return nil, 'paths.rmall: the second argument must be "yes"' end
-  path = checked(path, "rmall"):gsub("([^/])/+$", "%1")
+  path = check_path(path, "rmall"):gsub("([^/])/+$", "%1")
   if lfs.symlinkattributes(path, "mode") == "directory" then
     for name in paths.files(path) do
       if name ~= "." and name ~= ".." then
@@ -186,7 +187,7 @@ function paths.rmall(path, confirmation)
   return os.remove(path)
 end
 
----Each of these removes its file when the Lua state is closed.
+---One object for each `paths.tmpname` file. Its finaliser removes the file when Lua's state closes.
 ---@type userdata[]
 local temporaries = {}
 
@@ -251,7 +252,7 @@ end
 ---@param depth? integer the stack level of the caller, 2 by default
 ---@return any ...
 function paths.dofile(name, depth)
-  return dofile(paths.thisfile(checked(name, "dofile"), (depth or 2) + 1))
+  return dofile(paths.thisfile(check_path(name, "dofile"), (depth or 2) + 1))
 end
 
 local prefix = paths.thisfile("../../../..")

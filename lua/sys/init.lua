@@ -40,7 +40,7 @@ function sys.uname()
   return sys.OS
 end
 
----Runs a shell command. Returns its output and errors, without blank space at either end.
+---Runs a shell command. Returns its output and errors, without whitespace at either end.
 ---@param command string
 ---@param format? string how much to return, as for `file:read`; all by default
 ---@return string

@@ -14,7 +14,7 @@ Runs SCRIPT ("-" is the standard input). With nothing to run, starts an interact
 ]]
 
 ---A script also gets its arguments as `...`, and LuaJIT passes a little under 8,000 values.
-local MOST_ARGUMENTS = 7900
+local MAX_ARGUMENTS = 7900
 
 local STDIN = 0
 local FAILED, MISUSED, INTERRUPTED = 1, 2, 130
@@ -42,7 +42,7 @@ local SWITCHES = {
 
 ---@param words string[]
 ---@return th.Request? request
----@return string? mistake
+---@return string? problem
 local function parse(words)
   local request, at = { switches = {}, steps = {} }, 1
   while words[at] and words[at]:find("^%-.") and words[at] ~= "--" do
@@ -83,14 +83,14 @@ local function set_arg(words, last)
   rawset(_G, "arg", arguments)
 end
 
----What there is to run, in order. Each action gives a function to call with the arguments, or nil
----and the reason why there is none.
+---A loader for each `-e`, each `-l` and the script, in order. Like `loadfile`, a loader returns a
+---chunk, or nil and an error message.
 ---@param request th.Request
 ---@return (fun(): function?, string?)[]
-local function plan(request)
-  local actions = {}
+local function chunk_loaders(request)
+  local loaders = {}
   for i, step in ipairs(request.steps) do
-    actions[i] = function()
+    loaders[i] = function()
       if step.letter == "e" then return loadstring(step.value, "=(command line)") end
       return function()
         require(step.value)
@@ -98,13 +98,13 @@ local function plan(request)
     end
   end
   if request.script then
-    table.insert(actions, function()
+    table.insert(loaders, function()
       if request.script == "-" then return loadfile() end
       require("trepl.require").search(require("paths").concat(request.script, ".."))
       return loadfile(request.script)
     end)
   end
-  return actions
+  return loaders
 end
 
 ---@param message? string
@@ -134,11 +134,11 @@ end
 ---@param request th.Request
 ---@return integer status
 local function run(request)
-  for _, action in ipairs(plan(request)) do
-    local chunk, message = action()
+  for _, loader in ipairs(chunk_loaders(request)) do
+    local chunk, message = loader()
     if not chunk then return report(tostring(message)) end
-    if #arg > MOST_ARGUMENTS then
-      return report(("a script takes up to %d arguments, not %d"):format(MOST_ARGUMENTS, #arg))
+    if #arg > MAX_ARGUMENTS then
+      return report(("a script takes up to %d arguments, not %d"):format(MAX_ARGUMENTS, #arg))
     end
     local ok, problem = xpcall(chunk, require("trepl.traceback"), unpack(arg))
     if not ok then return report(problem) end
@@ -150,9 +150,9 @@ end
 ---@param version string
 ---@return integer status
 return function(words, version)
-  local request, mistake = parse(words)
+  local request, problem = parse(words)
   if not request then
-    io.stderr:write("th: ", mistake, "\n", USAGE)
+    io.stderr:write("th: ", problem, "\n", USAGE)
     return MISUSED
   end
   local switches, title = request.switches, ("Rekindle %s on %s"):format(version, jit.version)

@@ -7,8 +7,8 @@
 
 enum { INTERRUPTED = 128 + SIGINT };
 
-/* LUA_CPATH may replace a native module, such as the GPU's. LUA_PATH comes after the install's
- * packages, since in a Torch7 user's shell it leads to Torch7's. */
+/* LUA_CPATH is searched before the install, so that it can replace a native module such as the GPU
+ * plug-in. LUA_PATH is searched after, because in a Torch7 user's shell it points to Torch7. */
 static const char start[] =
     "local prefix, words = ...\n"
     "local lua = prefix .. '/" RK_LUA_DIR "/?'\n"

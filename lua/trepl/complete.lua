@@ -36,7 +36,7 @@ end
 
 ---@param line string
 ---@return string start what has been typed of the word
----@return string[] words that may stand there
+---@return string[] words that could complete it
 local function candidates(line)
   local path = open_string(line) or line:match("^%s*%$.-(%S*)$")
   if path then
@@ -69,9 +69,9 @@ local function in_columns(words)
   return table.concat(cells)
 end
 
----May raise an error if the line names a field of nothing.
+---Completes the word at the end of `line`. Raises an error if that is a field of a nil value.
 ---@param line string the text before the cursor
----@return string? insertion what all the choices go on with
+---@return string? insertion the continuation that all the choices have in common
 ---@return string? choices to show, if they have nothing more in common
 return function(line)
   local start, words = candidates(line)

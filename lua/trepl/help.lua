@@ -20,7 +20,7 @@ Ctrl-D, exit   leave]]
 local HIDDEN_TAGS =
   tablex.makeset({ "class", "diagnostic", "operator", "package", "private", "type" })
 
----The pages of the manual in which a package's names stand without it.
+---The pages of the manual that list a package's functions without the package's name.
 local PAGES = { torch = { "tensors.md", "files.md" } }
 
 local SHARE = paths.install_lua_path .. "/rekindle-manual"
@@ -46,7 +46,7 @@ local function files_under(folder, extension, found)
   return found
 end
 
----The run of `---` lines around line `at`, for reading.
+---The doc comment (the run of `---` lines) around line `at`, formatted for display.
 ---@param lines string[]
 ---@param at integer
 ---@return string?
@@ -78,9 +78,10 @@ local function from_definition(fn, name)
   return comment and name .. parameters .. "\n" .. comment
 end
 
----The first comment at a line under `folder` that is `opening`, and then `pattern`.
+---The doc comment of the first line, in any Lua file under `folder`, that starts with `opening`
+---followed by `pattern`.
 ---@param folder string
----@param opening string literal, so that most files are passed over at once
+---@param opening string literal, so that a plain search can skip most files
 ---@param pattern string
 ---@return string?
 local function from_declaration(folder, opening, pattern)

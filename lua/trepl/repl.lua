@@ -12,16 +12,16 @@ local HISTORY = os.getenv("TH_HISTORY") or paths.concat(paths.home, ".th_history
 ---Compiles an expression or, failing that, statements.
 ---@param text string
 ---@return function? chunk
----@return string? mistake
+---@return string? problem
 local function compile(text)
   local source = text:gsub("^%s*=", "")
-  local expression, mistake = loadstring("return " .. source, "=stdin")
+  local expression, problem = loadstring("return " .. source, "=stdin")
   if expression then -- Passing the values on avoids a tail call, which hides the caller.
     local passed_on = "return (function(...) return ... end)(%s\n)"
     return loadstring(passed_on:format((source:gsub(";%s*$", ""))), "=stdin") or expression
   end
-  local statements, other_mistake = loadstring(source, "=stdin")
-  return statements, tostring(mistake):find("'<eof>'$") and mistake or other_mistake
+  local statements, other_problem = loadstring(source, "=stdin")
+  return statements, tostring(problem):find("'<eof>'$") and problem or other_problem
 end
 
 ---@param prompt string
@@ -38,8 +38,8 @@ end
 local function read_command()
   local text = read_line("th> ")
   while text and not text:find("^%s*[?$]") do
-    local chunk, mistake = compile(text)
-    if chunk or not tostring(mistake):find("'<eof>'$") then break end
+    local chunk, problem = compile(text)
+    if chunk or not tostring(problem):find("'<eof>'$") then break end
     local more = read_line("..> ")
     if not more then break end
     text = text .. "\n" .. more
@@ -50,7 +50,7 @@ end
 ---Keeps a command's results in `_LAST` and `_RESULTS`, and prints them.
 ---@param quiet boolean
 ---@param ... any
-local function deliver(quiet, ...)
+local function show_results(quiet, ...)
   local first = ...
   if select("#", ...) == 0 then return end
   rawset(_G, "_LAST", first)
@@ -62,15 +62,15 @@ end
 local function execute(text)
   local sign, rest = text:match("^%s*([?$]?)%s*(.-)%s*$")
   if sign == "?" then return print(help(rest)) end
-  if sign == "$" then return deliver(false, sys.execute(rest)) end
+  if sign == "$" then return show_results(false, sys.execute(rest)) end
   if rest == "" then return end
-  local chunk, mistake = compile(text)
-  if not chunk then return print(colorize.red(tostring(mistake))) end
+  local chunk, problem = compile(text)
+  if not chunk then return print(colorize.red(tostring(problem))) end
   local started = sys.clock()
   local results = require("pl.utils").pack(xpcall(chunk, traceback))
   local seconds = sys.clock() - started
   if not results[1] then return print(colorize.red(results[2] or "error")) end
-  deliver(rest:sub(-1) == ";", unpack(results, 2, results.n))
+  show_results(rest:sub(-1) == ";", unpack(results, 2, results.n))
   print(colorize.Black(("[%.4fs]"):format(seconds)))
 end
 

@@ -1,6 +1,6 @@
 ---An error handler for `xpcall`: the message, and the stack down to that `xpcall`.
 ---@param problem any
----@return string? text nil for `error()`, with which programs fail without a word
+---@return string? text nil for `error()`, which programs call to exit with no message
 return function(problem)
   if problem == nil then return nil end
   local message = require("xlua.print").format(problem)

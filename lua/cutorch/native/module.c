@@ -12,7 +12,7 @@ static rk_cuda *cuda_of(lua_State *L) {
 }
 
 /* These errors point at the script that called cutorch's function, if that was not a tail call. */
-static int check_whole(lua_State *L, int at, const char *what, int first, int last) {
+static int check_integer(lua_State *L, int at, const char *what, int first, int last) {
     const double value = lua_isnumber(L, at) ? lua_tonumber(L, at) : NAN;
     if (!(value >= first && value <= last && value == floor(value)))
         luaL_error(L, "cutorch: expected a %s from %d to %d, got %s", what, first, last,
@@ -21,12 +21,12 @@ static int check_whole(lua_State *L, int at, const char *what, int first, int la
 }
 
 static int check_gpu(lua_State *L, int at) {
-    return check_whole(L, at, "device", 1, cuda_of(L)->count) - 1;
+    return check_integer(L, at, "device", 1, cuda_of(L)->count) - 1;
 }
 
 static rk_cuda_place check_place(lua_State *L, int at) {
     const int gpu = check_gpu(L, at);
-    return (rk_cuda_place){gpu, check_whole(L, at + 1, "stream", 0, RK_CUDA_STREAMS - 1)};
+    return (rk_cuda_place){gpu, check_integer(L, at + 1, "stream", 0, RK_CUDA_STREAMS - 1)};
 }
 
 static void set_number(lua_State *L, const char *name, double value) {
@@ -137,7 +137,8 @@ static bool is_plain_memory(const rk_tensor *tensor) {
     return tensor->ndim > 0 && rk_is_contiguous(tensor) && rk_check_bounds(tensor) == RK_OK;
 }
 
-/* Starts a copy between a GPU and pinned memory. Returns false for one that is anything more. */
+/* Starts a copy between a GPU and pinned memory. Returns false, and copies nothing, unless the
+ * two tensors are contiguous and have the same type and count. */
 static int start_copy(lua_State *L) {
     const rk_cuda *cuda = cuda_of(L);
     const rk_tensor *to = rkl_check(L, 1, &rkl_tensor), *from = rkl_check(L, 2, &rkl_tensor);
@@ -165,7 +166,7 @@ static rk_status load(rk_cuda **cuda, const char *path) {
     return rk_fail(RK_ERROR_DEVICE, "%s is from another version of Rekindle", path);
 }
 
-/* open(path) returns the plug-in's functions and facts, or nil and the reason. */
+/* open(path) returns the plug-in's functions and constants, or nil and the reason. */
 static int open_plugin(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"get_place", get_place},     {"set_place", set_place},
@@ -190,7 +191,7 @@ static int open_plugin(lua_State *L) {
     lua_pushboolean(L, cuda->caching);
     lua_setfield(L, -2, "caching");
     set_number(L, "count", cuda->count);
-    set_number(L, "most_streams", RK_CUDA_STREAMS - 1);
+    set_number(L, "max_streams", RK_CUDA_STREAMS - 1);
     set_number(L, "driver_version", cuda->driver_version);
     set_number(L, "runtime_version", cuda->runtime_version);
     set_number(L, "cudnn_version", cuda->cudnn_version);

@@ -1,4 +1,4 @@
-/* image.native. The package's Lua code has sorted out the calling forms. */
+/* image.native. The package's Lua code has already parsed the optional arguments. */
 #include "binding/signature.h"
 #include "image/image.h"
 

@@ -1,4 +1,4 @@
-/* paths.native: what LuaFileSystem does not tell. */
+/* paths.native: uname, which LuaFileSystem lacks. */
 #include <lauxlib.h>
 #include <sys/utsname.h>
 

@@ -1,9 +1,9 @@
 /* th.native: turns Ctrl-C into the Lua error "interrupted!".
  *
- * A debug hook raises the error, but compiled code never looks at hooks. A script that has not
- * noticed within a second is therefore ended. A session must survive, and compiled code does look
- * at the flag of LuaJIT's line profiler: so that is started with its timer stopped, and Ctrl-C
- * sends its signal. Scripts go without, since it slows tight loops up to threefold. */
+ * A debug hook raises the error, but JIT-compiled code never calls hooks. So a script is killed if
+ * the hook has not run within a second. An interactive session must survive instead. Compiled code
+ * does poll the flag of LuaJIT's line profiler, so a session starts that profiler with its timer
+ * off, and Ctrl-C sends SIGPROF. Scripts do not, since polling slows tight loops up to 3 times. */
 #include <errno.h>
 #include <lauxlib.h>
 #include <luajit.h>
@@ -27,7 +27,7 @@ static void raise_error(lua_State *L, lua_Debug *where) {
     lua_error(L);
 }
 
-static void give_up(int number) {
+static void kill_process(int number) {
     (void)number;
     static const char message[] = "th: interrupted!\n";
     (void)!write(STDERR_FILENO, message, sizeof message - 1);
@@ -45,7 +45,7 @@ static void on_interrupt(int number) {
         if (is_session) {
             raise(SIGPROF);
         } else {
-            sigaction(SIGALRM, &(struct sigaction){.sa_handler = give_up}, NULL);
+            sigaction(SIGALRM, &(struct sigaction){.sa_handler = kill_process}, NULL);
             alarm(1);
         }
     }
@@ -71,7 +71,8 @@ static int watch(lua_State *L) {
     sigaction(SIGINT, NULL, &before);
     if (watched || before.sa_handler == SIG_IGN) return 0; /* ignored in a background job */
 
-    /* A thread that is never collected, with a finaliser that ends the watch before the state. */
+    /* The hook is set through a coroutine that is never collected. A userdata on its stack has a
+     * finaliser that removes the signal handler before the Lua state closes. */
     watched = lua_newthread(L);
     watched_thread = pthread_self();
     luaL_ref(L, LUA_REGISTRYINDEX);

@@ -1,14 +1,14 @@
----Which of some names a misspelt word stands for.
+---Finds the names that a misspelt word may stand for, for "did you mean" messages.
 local sorted_keys = require("torch.support.sorted_keys")
 
 local spelling = {}
 
 -- Shorter names differ by one letter on purpose, as `beta` and `beta1` do.
-local LEAST_LENGTH_FOR_TYPO = 7
+local MIN_LENGTH_FOR_TYPO = 7
 
 ---@param word string
 ---@return string
-local function plain(word)
+local function normalize(word)
   return (word:lower():gsub("[_%- ]", ""))
 end
 
@@ -34,9 +34,9 @@ end
 function spelling.near(word, names)
   local same, close = {}, {}
   for _, name in ipairs(sorted_keys(names)) do
-    if plain(name) == plain(word) then
+    if normalize(name) == normalize(word) then
       table.insert(same, name)
-    elseif #name >= LEAST_LENGTH_FOR_TYPO and is_one_typo(plain(word), plain(name)) then
+    elseif #name >= MIN_LENGTH_FOR_TYPO and is_one_typo(normalize(word), normalize(name)) then
       table.insert(close, name)
     end
   end

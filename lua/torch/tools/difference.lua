@@ -45,7 +45,7 @@ local function as_tensor(storage)
   return torch.getconstructortable((torch.type(storage):gsub("Storage$", "Tensor")))(storage)
 end
 
----For anything but two tables.
+---Says how two values differ, unless both are tables.
 ---@param a any
 ---@param b any
 ---@param tolerance number
@@ -72,13 +72,13 @@ end
 
 ---@param pair torch.tools.Pair
 ---@return string
-local function place_of(pair)
-  local place = ""
+local function path_of(pair)
+  local path = ""
   while pair.parent do
-    place = ("[%s]%s"):format(tostring(pair.key), place)
+    path = ("[%s]%s"):format(tostring(pair.key), path)
     pair = assert(pair.parent)
   end
-  return place == "" and "" or ("at %s: "):format(place)
+  return path == "" and "" or ("at %s: "):format(path)
 end
 
 ---Says where and how two values differ, or returns nil. Tables may be deep or cyclic.
@@ -92,7 +92,7 @@ function difference.between(a, b, tolerance)
     local x, y = pair.a, pair.b
     if type(x) ~= "table" or type(y) ~= "table" then
       local found = between_leaves(x, y, tolerance)
-      if found then return place_of(pair) .. found end
+      if found then return path_of(pair) .. found end
     elseif not (compared[x] and compared[x][y]) then
       compared[x] = compared[x] or {}
       compared[x][y] = true

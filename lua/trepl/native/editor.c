@@ -10,7 +10,7 @@ enum { HISTORY_LINES = 1000 };
 enum { PROMPT = 1, COMPLETE }; /* the arguments of read_line */
 
 static EditLine *editor;
-static History *past;
+static History *saved_lines;
 static const char *prompt;
 static lua_State *reader;
 
@@ -50,27 +50,27 @@ static int read_line(lua_State *L) {
 
 static int load_history(lua_State *L) {
     HistEvent event;
-    history(past, &event, H_CLEAR);
-    history(past, &event, H_LOAD, luaL_checkstring(L, 1));
+    history(saved_lines, &event, H_CLEAR);
+    history(saved_lines, &event, H_LOAD, luaL_checkstring(L, 1));
     return 0;
 }
 
 static int remember(lua_State *L) {
     HistEvent event;
-    history(past, &event, H_ENTER, luaL_checkstring(L, 1));
-    history(past, &event, H_SAVE, luaL_checkstring(L, 2));
+    history(saved_lines, &event, H_ENTER, luaL_checkstring(L, 1));
+    history(saved_lines, &event, H_SAVE, luaL_checkstring(L, 2));
     return 0;
 }
 
 static void start_editor(lua_State *L) {
     setlocale(LC_CTYPE, "");
-    past = history_init();
-    editor = past ? el_init("th", stdin, stdout, stderr) : NULL;
+    saved_lines = history_init();
+    editor = saved_lines ? el_init("th", stdin, stdout, stderr) : NULL;
     if (!editor) luaL_error(L, "cannot start the line editor: %s", strerror(errno));
     HistEvent event;
-    history(past, &event, H_SETSIZE, HISTORY_LINES);
-    history(past, &event, H_SETUNIQUE, 1);
-    el_set(editor, EL_HIST, history, past);
+    history(saved_lines, &event, H_SETSIZE, HISTORY_LINES);
+    history(saved_lines, &event, H_SETUNIQUE, 1);
+    el_set(editor, EL_HIST, history, saved_lines);
     el_set(editor, EL_PROMPT, current_prompt);
     el_set(editor, EL_EDITOR, "emacs");
     el_set(editor, EL_SIGNAL, 1);

@@ -1,4 +1,4 @@
----The class of generators, and the alias method's state as one table.
+---torch.Generator, and sampling by the alias method.
 local class = require("torch.class")
 local native = require("torch.native")
 local torch = require("torch.package")
@@ -32,7 +32,7 @@ end
 
 ---Prepares for drawing from `probabilities` in constant time.
 ---@param probabilities torch.Tensor
----@param state? torch.Tensor[] one to use again
+---@param state? torch.Tensor[] an earlier state whose tensors are reused
 ---@return torch.Tensor[] state
 function torch.multinomialAliasSetup(probabilities, state)
   if not torch.isTensor(probabilities) then

@@ -37,8 +37,10 @@ local function style_for(values)
   if values:equal(torch.floor(values)) then
     return most > 9 and new_style(11, ".4e") or new_style(most + 1, "d")
   end
-  local farthest = math.max(math.abs(least), math.abs(most))
-  if most - least > 4 or farthest > 300 then return new_style(farthest > 99 and 12 or 11, ".4e") end
+  local max_exponent = math.max(math.abs(least), math.abs(most))
+  if most - least > 4 or max_exponent > 300 then
+    return new_style(max_exponent > 99 and 12 or 11, ".4e")
+  end
   if most > 5 or most < 0 then return new_style(7, ".4f", 10 ^ (most - 1)) end
   return new_style(math.max(most, 1) + 6, ".4f")
 end
