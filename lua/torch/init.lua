@@ -1,6 +1,7 @@
 ---torch: tensors, classes and files.
 local torch = require("torch.package")
 
+require("torch.next_guard")
 require("torch.varargs")
 require("torch.objects")
 require("torch.tensor")
