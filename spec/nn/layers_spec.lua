@@ -213,21 +213,26 @@ end)
 describe("a layer refuses", function()
   local refuses = require("spec.support.modules").refuses
 
-  it("a negative lambda to shrink by", function()
-    for _, class in ipairs({ nn.HardShrink, nn.SoftShrink }) do
+  for _, case in ipairs({
+    { "HardShrink", { -1 }, "a lambda of at least 0" },
+    { "SoftShrink", { -1 }, "a lambda of at least 0" },
+    { "ELU", { -1 }, "an alpha of at least 0" },
+    { "PairwiseDistance", { -1 }, "a number above 0 as p" },
+    { "NarrowTable", { -1, 2 }, "an offset of at least 1" },
+    { "SpatialCrossMapLRN", { 0.5 }, "a whole size of at least 1" },
+    { "Bottle", { nn.Tanh(), 2, -2 }, "at least 1 dimension" },
+  }) do
+    it(("anything but %s, as nn.%s"):format(case[3], case[1]), function()
       refuses(function()
-        class(-1)
-      end, "a lambda of at least 0")
-    end
-  end)
+        nn[case[1]](unpack(case[2]))
+      end, case[3])
+    end)
+  end
 
-  it("a norm or an offset that is not positive", function()
+  it("to add a tensor to larger ones, as nn.CAddTensorTable", function()
     refuses(function()
-      nn.PairwiseDistance(-1)
-    end, "a number above 0 as p")
-    refuses(function()
-      nn.NarrowTable(-1, 2)
-    end, "an offset of at least 1")
+      nn.CAddTensorTable():forward({ torch.ones(2), { torch.ones(3, 2) } })
+    end, "items with as many elements as input 1")
   end)
 
   it("lists whose zip would have holes", function()

@@ -84,6 +84,8 @@ function Bottle:__init(module, nInputDim, nOutputDim)
   Decorator.__init(self, module)
   self.nInputDim = nInputDim or 2
   self.nOutputDim = nOutputDim or self.nInputDim
+  local fewest = math.min(self.nInputDim, self.nOutputDim)
+  check.that(self, fewest >= 1, "at least 1 dimension", fewest)
   self.dimDelta = self.nInputDim - self.nOutputDim
 end
 

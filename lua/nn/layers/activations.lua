@@ -194,6 +194,8 @@ local ELU = define("nn.ELU", "nn.Module", "ELU")
 function ELU:__init(alpha, inplace)
   Module.__init(self)
   self.alpha = check.number(self, "alpha", alpha or 1)
+  -- Backward tells the two sides of 0 apart by the sign of the output.
+  check.that(self, self.alpha >= 0, "an alpha of at least 0", alpha)
   self.inplace = check.flag(self, "inplace", inplace)
 end
 

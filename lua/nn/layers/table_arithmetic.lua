@@ -72,6 +72,8 @@ function CAddTensorTable:updateOutput(input)
   local common = check.tensor(self, check.list(self, input, nil, 2)[1], "input 1")
   self.output = values.copy(self.output, check.list(self, input[2], "input 2"))
   for _, sum in ipairs(self.output) do
+    local fits = check.tensor(self, sum, "each item of input 2"):nElement() == common:nElement()
+    check.that(self, fits, "items with as many elements as input 1", sum)
     sum:add(common)
   end
   return self.output

@@ -28,6 +28,8 @@ local CrossMap, Module = define("nn.SpatialCrossMapLRN", "nn.Module")
 ---@param k? number
 function CrossMap:__init(size, alpha, beta, k)
   Module.__init(self)
+  local is_count = check.size(self, "size", size) >= 1 and size % 1 == 0
+  check.that(self, is_count, "a whole size of at least 1", size)
   self.size, self.alpha, self.beta, self.k = size, alpha or 1e-4, beta or 0.75, k or 1
 end
 
