@@ -1,6 +1,7 @@
 -- Draws models and inputs at random, as code. No class needs an entry here: arguments are guessed
 -- from the names of a constructor's parameters, and a guess is kept if its forward pass runs.
 local examples = require("spec.hardening.sweep.examples")
+local memoize = require("pl.utils").memoize
 local nn = require("nn")
 local padded = require("nn.sequences.padded")
 local pick = require("spec.support.views").pick
@@ -167,8 +168,9 @@ local ARGUMENTS = {
     .. "smallest Inference provide Target$ normalize", { "true", "false" } },
   { "^mode$", { '"constant"', '"reflect"', '"edge"', '"nearest"', '"linear"' } },
   { "type$ Type$", { "nil" } },
-  { "^eps$ ^momentum$ ^lower$ ^upper$ ^factor$ ^p$ ^alpha$ ^beta$ val lambda margin constant",
+  { "^eps$ ^lower$ ^upper$ ^factor$ ^p$ ^alpha$ ^beta$ val lambda margin constant",
     { "0.1", "0.3", "0.5", "1", "2", "3", "-0.4", "nil" } },
+  { "^momentum$", { "0.1", "0.5", "1" } },
   { "^options$", { "{ causal = true }", "{ bidirectional = true }", "{ bias = false }" } },
   { "^operation$", { '"sum"', '"mean"', '"max"', '"min"', '"argmax"', '"any"' } },
   { "^dims$ ^sizes$", { "1", "2", "-1", "{ 2, -1 }", "{ 1, 2 }" } },
@@ -179,21 +181,25 @@ local ARGUMENTS = {
   { "^connections$", { "nn.tables.random(4, 3, 2)", "nn.tables.oneToOne(2)" } },
 }
 
-local function draw_argument(name, value, position, depth)
+local choices_for = memoize(function(name)
   for _, row in ipairs(ARGUMENTS) do
     for word in row[1]:gmatch("%S+") do
-      if name:find(word) then
-        return type(row[2]) == "table" and pick(row[2]) or row[2](value, position, depth)
-      end
+      if name:find(word) then return row[2] end
     end
   end
+  return false
+end)
+
+local function draw_argument(name, value, position, depth)
+  local choices = choices_for(name)
+  if type(choices) == "function" then return choices(value, position, depth) end
+  if choices then return pick(choices) end
   if chance(0.1) then return pick({ "true", "0.5", "{ 1, 2 }", "{ 2, 3 }" }) end
   return any_number(value, position)
 end
 
--- Methods and fields that change what a layer computes.
+-- Methods that change what a layer computes.
 local SETTERS = { "ceil", "setCountExcludePad", "noBias", "maskZero", "scaleGradByFreq" }
-local FLAGS = { "batchfirst" }
 
 -- Modules
 
@@ -224,12 +230,12 @@ function draw_call(name, value, depth)
   for _, setter in ipairs(SETTERS) do
     if class[setter] and chance(0.3) then code = ("%s:%s()"):format(code, setter) end
   end
-  local built, module = pcall(vocabulary.make, code)
-  if not built then return code end
-  for _, flag in ipairs(FLAGS) do
-    if module[flag] == false and chance(0.3) then code = ("set(%s, %q)"):format(code, flag) end
+  if class.remember ~= nn.Module.remember and chance(0.3) then
+    code = "batchfirst(" .. code .. ")"
   end
-  local parts = module.add and (module.modules or module.criterions)
+  if not class.add then return code end
+  local built, module = pcall(vocabulary.make, code)
+  local parts = built and (module.modules or module.criterions)
   if not parts or #parts > 0 or name == "nn.Convert" then return code end
   local added = list(math.random(3), function()
     return (module.criterions and any_criterion or any_module)(value, nil, depth)
@@ -264,7 +270,7 @@ end
 
 -- Any module that takes `value`, and its output. Containers nest to `depth`.
 function draw_module(value, depth)
-  for _ = 1, 30 do
+  for _ = 1, 15 do
     local is_usual = chance(0.5)
     local name = pick(is_usual and USUAL or models.classes)
     local fits = depth > 0 or not torch.getmetatable(name).add

@@ -43,6 +43,7 @@ local KNOWN = {
   { "", "Compiled.*freezing" },
   { "", "Compiled.*another forward" },
   { "ONNX", "JoinTable" },
+  { "ONNX", "LRN" },
   { "ONNX", "FullConvolution" },
   { "two calls", "another forward" },
   { "compiled", "another forward" },

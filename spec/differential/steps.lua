@@ -80,7 +80,8 @@ steps.twists = {
   ["another forward"] = function(model, _, _, remake)
     local other = remake()
     trees.each(other, function(tensor)
-      if trees.is_real(tensor) then tensor:mul(0.9) end
+      -- Whole numbers, which may be positions, stay as they are.
+      if trees.is_real(tensor) then tensor:add(-0.1, torch.frac(tensor)) end
     end)
     model:forward(other)
     return remake()

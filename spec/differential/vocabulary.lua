@@ -57,9 +57,9 @@ end
 
 names.fill = modules.fill
 
-function names.set(module, field)
-  module[field] = true
-  return module
+function names.batchfirst(layer)
+  layer.batchfirst = true
+  return layer
 end
 
 -- A node is a module and the numbers of the nodes that it reads. The first takes the input, and
