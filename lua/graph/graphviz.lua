@@ -1,5 +1,6 @@
 ---Pictures of a graph.Graph, by way of Graphviz's `dot` command.
 local graph = require("graph.package")
+local replace = require("torch.file.replace")
 local torch = require("torch")
 
 local KEYWORDS = { node = 1, edge = 1, graph = 1, digraph = 1, subgraph = 1, strict = 1 }
@@ -51,10 +52,9 @@ end
 ---@param path string
 ---@param text string
 local function write_file(path, text)
-  local file, reason = io.open(path, "wb")
-  if not file then error("graph: cannot write " .. reason, 0) end
-  local written, closed = file:write(text), file:close()
-  if not (written and closed) then error("graph: cannot write " .. path, 0) end
+  replace(path, function(file)
+    file:writeString(text)
+  end)
 end
 
 ---@param dot string

@@ -1,6 +1,7 @@
 ---A tape as text: a listing, or a graph in DOT.
 local Tape = require("autograd.core.tape")
 local box = require("autograd.core.box")
+local replace = require("torch.file.replace")
 local torch = require("torch")
 
 local drawing = {}
@@ -57,12 +58,9 @@ end
 ---@param path string
 function drawing.save(tape, path)
   local text = drawing.dot(tape)
-  local file, problem = io.open(path, "w")
-  if file then
-    local _, unwritten = file:write(text)
-    problem = select(2, file:close()) or unwritten
-  end
-  if problem then box.refuse("cannot write the graph: %s", problem) end
+  replace(path, function(file)
+    file:writeString(text)
+  end)
 end
 
 return drawing
