@@ -77,7 +77,7 @@ __attribute__((noinline)) static rk_status run_on_host(rk_kernel kernel, const r
 
 RK_INLINE rk_status run(rk_device *device, rk_kernel kernel, const rk_task *task) {
     for (int i = 0; i < RK_MAX_RESULTS; i++)
-        if (task->out[i]) rk_storage_touch(task->out[i]->storage);
+        if (task->out[i]) RK_TRY(rk_storage_prepare_write(task->out[i]->storage));
     if (device->is_host) return device->kernel[kernel](task);
     const bool in_order = layouts[kernel] == POINTWISE && rk_overlaps_itself(task->out[0]);
     if (in_order || !device->kernel[kernel]) return run_on_host(kernel, task);

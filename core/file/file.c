@@ -195,7 +195,7 @@ static rk_status write_to_memory(rk_file *file, const void *bytes, int64_t size)
     const int64_t end = file->position + size;
     if (end >= file->memory->size)
         RK_TRY(rk_storage_resize(file->memory, end + rk_max(end / 2, LEAST_GROWTH)));
-    rk_storage_touch(file->memory);
+    RK_TRY(rk_storage_prepare_write(file->memory));
     memmove(cursor(file), bytes, (size_t)size);
     file->position = end;
     if (end > file->length) {

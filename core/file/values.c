@@ -126,7 +126,7 @@ static rk_status read_rest(rk_file *file, rk_storage *storage, int64_t *done) {
     RK_AUTO_FREE void *stage = NULL;
     if (!storage->device->is_host)
         RK_TRY(rk_heap_aligned(&stage, (size_t)rk_min(storage->size * size, STAGE_BYTES)));
-    rk_storage_touch(storage);
+    RK_TRY(rk_storage_prepare_write(storage));
     while (*done < storage->size) {
         const int64_t first = *done, left = storage->size - first;
         char *place = (char *)storage->data + first * size;

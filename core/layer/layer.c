@@ -1,6 +1,8 @@
 /* The register of layers, and what their methods share. */
 #include "layer/layer.h"
 
+#include "tensor/link.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -72,6 +74,7 @@ rk_shape rk_shape_squeezed(const rk_shape *shape) {
 rk_status rk_lend(rk_tensor *result, const rk_tensor *view) {
     RK_TRY(rk_tensor_set(result, view));
     result->on_loan = true;
+    rk_tensor_publish(result);
     return RK_OK;
 }
 

@@ -50,7 +50,7 @@ static rk_status copy_within_device(rk_tensor *to, const rk_tensor *from) {
 static rk_status transfer(rk_tensor *to, const rk_tensor *from) {
     RK_TRY(rk_check_bounds(to));
     RK_TRY(rk_check_bounds(from));
-    rk_storage_touch(to->storage);
+    RK_TRY(rk_storage_prepare_write(to->storage));
     return rk_device_transfer(rk_device_of(to), rk_data(to), rk_device_of(from), rk_data(from),
                               (size_t)(rk_count(from) * rk_dtype_size(from->dtype)));
 }

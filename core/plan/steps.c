@@ -48,7 +48,7 @@ static rk_status run_chain(const rk_step *first) {
     for (const rk_step *step = first; step <= first + first->chained; step++) {
         for (int i = 0; i < RK_MAP_OPERANDS; i++)
             if (step->tensors[i]) RK_TRY(rk_check_bounds(step->tensors[i]));
-        rk_storage_touch(step->tensors[RK_MAP_RESULT]->storage);
+        RK_TRY(rk_storage_prepare_write(step->tensors[RK_MAP_RESULT]->storage));
     }
     const rk_tensor *result = first->tensors[RK_MAP_RESULT];
     if (!rk_device_of(result)->is_host) return launch_chain(first);

@@ -4,9 +4,13 @@
 #include "device/memory.h"
 
 #include <inttypes.h>
+#include <pthread.h>
 
 /* A few elements on the host share one allocation with the struct, rounded up to align them. */
 enum { HEADER = (sizeof(rk_storage) + 15) / 16 * 16, LARGEST_ANNEX = 256 };
+
+/* Held while a shared storage changes its size or its memory. */
+static pthread_mutex_t moving = PTHREAD_MUTEX_INITIALIZER;
 
 static rk_status byte_count(size_t *bytes, rk_dtype dtype, int64_t size) {
     int64_t product = 0;
@@ -19,7 +23,7 @@ static rk_status byte_count(size_t *bytes, rk_dtype dtype, int64_t size) {
 }
 
 static size_t bytes_held(const rk_storage *storage) {
-    return (size_t)(storage->size * rk_dtype_size(storage->dtype));
+    return (size_t)((storage->size + storage->spare) * rk_dtype_size(storage->dtype));
 }
 
 static void *element_at(const rk_storage *storage, int64_t index) {
@@ -35,7 +39,7 @@ static rk_status make_empty(rk_storage **storage, rk_device *device, rk_dtype dt
     RK_TRY(rk_pool_take((void **)storage, HEADER + annex));
     **storage = (rk_storage){
         .dtype = dtype,
-        .annex = (int)annex,
+        .annex = (int16_t)annex,
         .device = device->is_host ? device->family : device,
         .allocator = device,
         .references = 1,
@@ -48,9 +52,13 @@ static void *annex_of(rk_storage *storage) {
     return (char *)storage + HEADER;
 }
 
+static bool owns_data(rk_storage *storage) {
+    return !storage->copies_on_write && !(storage->annex > 0 && storage->data == annex_of(storage));
+}
+
 static void release_data(rk_storage *storage) {
-    if (storage->annex > 0 && storage->data == annex_of(storage)) return;
-    rk_device_release(storage->allocator, storage->data, bytes_held(storage));
+    if (owns_data(storage))
+        rk_device_release(storage->allocator, storage->data, bytes_held(storage));
 }
 
 rk_status rk_storage_wrap(rk_storage **storage, rk_device *device, rk_dtype dtype, void *data,
@@ -94,6 +102,7 @@ rk_status rk_storage_part(rk_storage **part, rk_storage *whole, int64_t start, i
                        "%" PRId64 " elements from position %" PRId64
                        " are out of range for a storage of %" PRId64,
                        size, start + 1, whole->size);
+    RK_TRY(rk_storage_materialize(whole));
     void *data = size > 0 ? element_at(whole, start) : NULL;
     /* Borrowing from the first owner keeps chains of parts one link long. */
     if (whole->release_owner == release_whole) whole = whole->owner;
@@ -113,7 +122,87 @@ void rk_storage_release(rk_storage *storage) {
         storage->release_owner(storage);
     else
         release_data(storage);
+    if (storage->retired) rk_storage_release(storage->retired);
     rk_pool_give(storage, HEADER + (size_t)storage->annex);
+}
+
+/* Until it is written, a lazy copy holds its source as it would hold its own earlier memory. */
+rk_status rk_storage_lazy_copy(rk_storage **copy, rk_storage *source) {
+    rk_storage_share(source);
+    RK_TRY(make_empty(copy, source->allocator, source->dtype, 0));
+    pthread_mutex_lock(&moving);
+    (*copy)->data = source->data;
+    (*copy)->size = source->size;
+    pthread_mutex_unlock(&moving);
+    (*copy)->copies_on_write = true;
+    (*copy)->retired = source;
+    rk_storage_retain(source);
+    return RK_OK;
+}
+
+/* Hands the present memory to a storage of its own, which lives as long as this one. */
+static rk_status retire_data(rk_storage *storage) {
+    if (!owns_data(storage)) return RK_OK;
+    rk_storage *holder = NULL;
+    RK_TRY(make_empty(&holder, storage->allocator, storage->dtype, 0));
+    holder->data = storage->data;
+    holder->size = storage->size + storage->spare;
+    holder->retired = storage->retired;
+    storage->retired = holder;
+    return RK_OK;
+}
+
+/* Moves the elements to new memory, with room for `spare` more than `size`. */
+static rk_status move(rk_storage *storage, int64_t size, int64_t spare, bool keeps_old) {
+    size_t bytes = 0;
+    RK_TRY(byte_count(&bytes, storage->dtype, size + spare));
+    rk_device *device = storage->data ? storage->allocator : rk_device_current(storage->allocator);
+    const size_t common = (size_t)(rk_min(size, storage->size) * rk_dtype_size(storage->dtype));
+    void *data = NULL;
+    RK_TRY(rk_device_allocate(device, &data, bytes));
+    rk_status status = rk_device_transfer(device, data, device, storage->data, common);
+    if (status == RK_OK && keeps_old) status = retire_data(storage);
+    if (status != RK_OK) {
+        rk_device_release(device, data, bytes);
+        return status;
+    }
+    if (!keeps_old) {
+        release_data(storage);
+        rk_storage_release(storage->retired);
+        storage->retired = NULL;
+    }
+    storage->data = data;
+    storage->copies_on_write = false;
+    storage->spare = spare;
+    storage->allocator = device;
+    storage->device = device->is_host ? device->family : device;
+    __atomic_store_n(&storage->size, size, __ATOMIC_RELEASE); /* never before the room is there */
+    return RK_OK;
+}
+
+/* Another thread may be within an operation that has checked the old size, and has read either
+ * address. So the old memory stays, and the new is never smaller. */
+static rk_status resize_shared(rk_storage *storage, int64_t size) {
+    const int64_t room = storage->size + storage->spare;
+    if (size > room) return move(storage, size, rk_max(0, room + room / 2 - size), true);
+    if (storage->copies_on_write) return move(storage, size, room - size, true);
+    storage->spare = room - size;
+    __atomic_store_n(&storage->size, size, __ATOMIC_RELEASE);
+    return RK_OK;
+}
+
+static rk_status reallocate(rk_storage *storage, int64_t size) {
+    if (!__atomic_load_n(&storage->is_shared, __ATOMIC_RELAXED) ||
+        __atomic_load_n(&storage->references, __ATOMIC_ACQUIRE) == 1)
+        return move(storage, size, 0, false);
+    pthread_mutex_lock(&moving);
+    const rk_status status = resize_shared(storage, size);
+    pthread_mutex_unlock(&moving);
+    return status;
+}
+
+rk_status rk_storage_materialize(rk_storage *storage) {
+    return storage->copies_on_write ? reallocate(storage, storage->size) : RK_OK;
 }
 
 rk_status rk_storage_resize(rk_storage *storage, int64_t size) {
@@ -125,22 +214,7 @@ rk_status rk_storage_resize(rk_storage *storage, int64_t size) {
                        "cannot resize a storage of %" PRId64 " elements to %" PRId64
                        ": its memory is mapped, or shared with another storage",
                        storage->size, size);
-    rk_device *device = storage->data ? storage->allocator : rk_device_current(storage->allocator);
-    const size_t held = bytes_held(storage);
-    void *data = NULL;
-    RK_TRY(rk_device_allocate(device, &data, bytes));
-    const rk_status status =
-        rk_device_transfer(device, data, device, storage->data, held < bytes ? held : bytes);
-    if (status != RK_OK) {
-        rk_device_release(device, data, bytes);
-        return status;
-    }
-    release_data(storage);
-    storage->data = data;
-    storage->size = size;
-    storage->allocator = device;
-    storage->device = device->is_host ? device->family : device;
-    return RK_OK;
+    return reallocate(storage, size);
 }
 
 static rk_status check_index(const rk_storage *storage, int64_t index) {
@@ -164,7 +238,7 @@ rk_status rk_storage_get(const rk_storage *storage, int64_t index, double *value
 
 rk_status rk_storage_put(rk_storage *storage, int64_t index, double value) {
     RK_TRY(check_index(storage, index));
-    rk_storage_touch(storage);
+    RK_TRY(rk_storage_prepare_write(storage));
     void *element = element_at(storage, index);
     max_align_t copy;
     rk_element_store(storage->device->is_host ? element : &copy, storage->dtype, value);

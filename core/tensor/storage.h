@@ -10,13 +10,18 @@ typedef struct rk_storage {
     void *data;
     int64_t size; /* in elements */
     rk_dtype dtype;
-    int annex; /* bytes that were allocated with the struct, for its first elements */
+    int16_t annex;        /* bytes that were allocated with the struct, for its first elements */
+    bool is_shared;       /* see rk_storage_share */
+    bool copies_on_write; /* see rk_storage_lazy_copy */
     rk_device *device;
     rk_device *allocator; /* the device, or for the host one of its family, such as pinned memory */
     int references;
     int borrowers;    /* storages that point into `data`, which therefore cannot move */
     uint64_t version; /* grows with each write; see rk_storage_touch */
     uint64_t kept;    /* the version that is still to be read; see rk_tensor_keep */
+
+    int64_t spare;              /* elements that were allocated beyond `size` */
+    struct rk_storage *retired; /* keeps alive the memory that `data` pointed to earlier */
 
     /* Memory from elsewhere has an owner, which is told when it is no longer used. */
     void *owner;
@@ -31,6 +36,20 @@ rk_status rk_storage_wrap(rk_storage **storage, rk_device *device, rk_dtype dtyp
 
 /* A storage for `size` elements of `whole` from `start`, which it retains. */
 rk_status rk_storage_part(rk_storage **part, rk_storage *whole, int64_t start, int64_t size);
+
+/* A storage that acts as a copy of `source`, but shows its memory until the first write or resize.
+ * Until then it also shows what is written to `source`. */
+rk_status rk_storage_lazy_copy(rk_storage **copy, rk_storage *source);
+
+/* Gives a lazy copy memory of its own. */
+rk_status rk_storage_materialize(rk_storage *storage);
+
+/* Declares that other threads may use the storage at any time. From then on, resizing it frees no
+ * memory while it has other holders, and allocates ahead so that what it keeps stays in proportion.
+ */
+static inline void rk_storage_share(rk_storage *storage) {
+    __atomic_store_n(&storage->is_shared, true, __ATOMIC_RELAXED);
+}
 
 /* Whether it was the last. A sole holder, whom no other can race, skips the locked instruction. */
 static inline bool rk_drop_reference(int *references) {
@@ -55,6 +74,13 @@ static inline uint64_t rk_storage_version(const rk_storage *storage) {
 /* Records a write. Threads that write at once may count as one, which still shows a change. */
 static inline void rk_storage_touch(rk_storage *storage) {
     __atomic_store_n(&storage->version, rk_storage_version(storage) + 1, __ATOMIC_RELAXED);
+}
+
+/* Must come before a write, and before `data` is read for it. It records the write too. */
+static inline rk_status rk_storage_prepare_write(rk_storage *storage) {
+    if (storage->copies_on_write) RK_TRY(rk_storage_materialize(storage));
+    rk_storage_touch(storage);
+    return RK_OK;
 }
 
 /* Records that a script has the address, and may write. Caches see a change; the low half of the

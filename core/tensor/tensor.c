@@ -3,6 +3,7 @@
 
 #include "base/pool.h"
 #include "device/device.h"
+#include "tensor/link.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -72,7 +73,10 @@ void rk_tensor_release(rk_tensor *tensor) {
     if (!tensor || !rk_drop_reference(&((counted *)tensor)->references)) return;
     fetch_elders(((counted *)tensor)->before);
     rk_storage_release(tensor->storage);
-    rk_pool_give(tensor, sizeof(counted));
+    if (tensor->link)
+        rk_link_free(tensor, sizeof(counted));
+    else
+        rk_pool_give(tensor, sizeof(counted));
 }
 
 rk_dtype rk_tensor_dtype(const rk_tensor *tensor) {
@@ -99,11 +103,12 @@ static void adopt_storage(rk_tensor *tensor, rk_storage *storage, int64_t offset
     }
     tensor->offset = offset;
     tensor->on_loan = false;
+    rk_tensor_publish(tensor);
 }
 
 void rk_tensor_clear(rk_tensor *tensor) {
-    adopt_storage(tensor, NULL, 0);
     tensor->ndim = 0;
+    adopt_storage(tensor, NULL, 0);
 }
 
 rk_status rk_tensor_set(rk_tensor *view, const rk_tensor *source) {
@@ -165,6 +170,7 @@ rk_status rk_tensor_resize(rk_tensor *tensor, const rk_shape *shape) {
         count /= shape->size[d];
         tensor->stride[d] = count;
     }
+    rk_tensor_publish(tensor);
     return RK_OK;
 }
 

@@ -26,7 +26,8 @@ struct rk_tensor {
     int64_t stride[RK_MAX_DIMS];
     int64_t offset;
     rk_storage *storage;
-    rk_device *home; /* where its first storage will go; rk_device_of says where it is */
+    struct rk_link *link; /* to its counterparts in other threads, if any; see link.h */
+    rk_device *home;      /* where its first storage will go; rk_device_of says where it is */
     rk_dtype dtype;
     bool on_loan; /* a layer made it show a tensor of its caller's; see layer/run.c */
 };

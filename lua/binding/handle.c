@@ -1,9 +1,10 @@
 #include "binding/handle.h"
 
 #include "binding/call.h"
+#include "binding/objects.h"
 
 void *rkl_check(lua_State *L, int index, const rkl_kind *kind) {
-    void *object = rkl_to(L, index, kind);
+    void *object = kind == &rkl_tensor ? rkl_to_tensor(L, index) : rkl_to(L, index, kind);
     if (object) return object;
     luaL_argerror(L, index,
                   lua_pushfstring(L, "expected a %s, got %s", kind->name, RKL_VALUE(L, index)));

@@ -47,6 +47,7 @@ static unsigned sorts_of_handle(const rkl_handle *handle) {
 
 static argument classify(lua_State *L, int index) {
     const rkl_handle *handle = rkl_to_handle(L, index);
+    if (handle && handle->kind == &rkl_tensor) rk_tensor_refresh(handle->object);
     if (handle) return (argument){SORT(ANY) | sorts_of_handle(handle), {handle->object}};
     int is_number = 0;
     argument found = {SORT(ANY), .number = lua_tonumberx(L, index, &is_number)};

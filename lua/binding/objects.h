@@ -4,11 +4,12 @@
 
 #include "binding/handle.h"
 #include "device/device.h"
+#include "tensor/link.h"
 
 extern const rkl_kind rkl_tensor, rkl_storage, rkl_generator;
 
 static inline rk_tensor *rkl_to_tensor(lua_State *L, int index) {
-    return (rk_tensor *)rkl_to(L, index, &rkl_tensor);
+    return rk_tensor_refresh((rk_tensor *)rkl_to(L, index, &rkl_tensor));
 }
 
 static inline rk_storage *rkl_to_storage(lua_State *L, int index) {

@@ -12,6 +12,9 @@ local paths = require("paths")
 ---@field decode fun(message: string): any
 ---@field discard fun(message: string) frees what a message that will never be read holds
 
+---What becomes of tensors and storages.
+---@alias threads.Mode "copy"|"share"|"copy on write"
+
 local transfer = {}
 
 local INSTALLED = ("%s/?.lua;%s/?/init.lua"):format(paths.install_lua_path, paths.install_lua_path)
@@ -74,21 +77,22 @@ local function claim_all(message)
 end
 
 ---@param value any
----@param share boolean whether tensors and storages are lent and not copied
+---@param mode threads.Mode
 ---@return string
-local function encode(value, share)
+local function encode(value, mode)
   local loans, modules = {}, module_names()
   local bytes = exchange.encode(value, function(item)
     if modules[item] and is_library(modules[item]) then return modules[item] end
     if is_native_function(item) then return locate(item, modules) end
     if type(item) ~= "userdata" then return nil end
-    local is_data = torch.isTensor(item) or torch.isStorage(item)
-    if not (is_data and share or native.is_shared(item)) then return nil end
+    local is_lent = mode == "share" and torch.isTensor(item)
+      or mode ~= "copy" and torch.isStorage(item)
+    if not (is_lent or native.is_shared(item)) then return nil end
     loans[#loans + 1] = item
     return "#" .. #loans
   end)
   for i, item in ipairs(loans) do
-    loans[i] = ("%d"):format(native.lend(item))
+    loans[i] = ("%d"):format(native.lend(item, mode == "copy on write"))
   end
   return table.concat(loans, " ") .. "\n" .. bytes
 end
@@ -104,14 +108,26 @@ local function decode(message)
   end)
 end
 
-local SHARING = { ["threads.serialize"] = false, ["threads.sharedserialize"] = true }
+transfer.encode, transfer.decode = encode, decode
+
+---@return table<table, string> libraries the modules that cross by name, and those names
+function transfer.libraries()
+  local names = module_names()
+  for module, name in pairs(names) do
+    if not is_library(name) then names[module] = nil end
+  end
+  return names
+end
+
+---@type table<string, threads.Mode>
+local MODES = { ["threads.serialize"] = "copy", ["threads.sharedserialize"] = "share" }
 
 ---@param name string a module with `save` and `load`
 ---@return threads.Codec
 function transfer.codec(name)
-  if SHARING[name] ~= nil then
+  if MODES[name] then
     local function encode_value(value)
-      return encode(value, SHARING[name])
+      return encode(value, MODES[name])
     end
     return { encode = encode_value, decode = decode, discard = claim_all }
   end
@@ -136,7 +152,7 @@ end
 function transfer.scheme(name)
   return {
     save = function(value)
-      return torch.CharStorage():string(encode(value, SHARING[name]))
+      return torch.CharStorage():string(encode(value, MODES[name]))
     end,
     load = function(storage)
       return decode(storage:string())

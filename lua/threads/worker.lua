@@ -18,6 +18,8 @@ end
 ---@param serialization string
 return function(thread, jobs, replies, serialization)
   rawset(_G, "__threadid", thread)
+  -- Every new state starts math.random at the same place. No other pool has this channel's id.
+  math.randomseed(jobs:id() + 1 / (thread + 1))
   local codec = transfer.codec(serialization)
 
   ---@param message string

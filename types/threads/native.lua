@@ -52,8 +52,13 @@ function threads.open_channel(id) end
 function threads.is_shared(value) end
 
 ---@param value torch.Tensor|torch.Storage|threads.Shared
+---@param copies? boolean lends a storage as a copy, which takes memory only once it is written
 ---@return number ticket
-function threads.lend(value) end
+function threads.lend(value, copies) end
+
+---@param value torch.Tensor|torch.Storage
+---@return string stamp which changes when the value is written, resized or pointed elsewhere
+function threads.stamp(value) end
 
 ---@param ticket number?
 ---@return any

@@ -148,7 +148,7 @@ static int start_copy(lua_State *L) {
                        rk_device_of(other)->family == cuda->family;
     if (plain) {
         const size_t bytes = (size_t)(rk_count(to) * rk_dtype_size(to->dtype));
-        rk_storage_touch(to->storage);
+        RKL_RUN(L, "Tensor:copyAsync", rk_storage_prepare_write(to->storage));
         RKL_RUN(L, "Tensor:copyAsync",
                 cuda->transfer_later(rk_device_of(to), rk_data(to), rk_device_of(from),
                                      rk_data(from), bytes));

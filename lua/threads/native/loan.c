@@ -2,7 +2,7 @@
  * can travel in a message; `claim` trades the ticket, once, for the object. */
 #include "binding/call.h"
 #include "binding/objects.h"
-#include "tensor/tensor.h"
+#include "tensor/link.h"
 #include "threads/native/monitor.h"
 
 typedef struct loan {
@@ -30,17 +30,38 @@ static void take_from_handle(lua_State *L) {
     lua_pop(L, 1);
 }
 
+/* lend(object, [copies]): with `copies`, what is lent of a storage is a lazy copy. */
 int rkt_lend(lua_State *L) {
+    const bool copies = lua_toboolean(L, 2);
     rk_tensor *tensor = rkl_to_tensor(L, 1);
     rk_storage *storage = rkl_to_storage(L, 1);
     rkt_object *shared = rkt_to_object(L, 1);
     luaL_argcheck(L, tensor || storage || shared, 1, "cannot be shared");
     loan *self = rkt_new(L, &loan_class);
-    if ((self->tensor = tensor)) rk_tensor_retain(tensor);
-    if ((self->storage = storage)) rk_storage_retain(storage);
+    if (tensor) RKL_RUN(L, "threads", rk_tensor_link(&self->tensor, tensor));
+    if (storage && copies) {
+        RKL_RUN(L, "threads", rk_storage_lazy_copy(&self->storage, storage));
+    } else if (storage) {
+        rk_storage_share(storage);
+        rk_storage_retain(self->storage = storage);
+    }
     if ((self->shared = shared)) rkt_retain(shared);
     take_from_handle(L);
     lua_pushnumber(L, (double)self->object.id);
+    return 1;
+}
+
+/* A string that changes whenever a tensor or a storage is written, resized or pointed elsewhere. */
+int rkt_stamp(lua_State *L) {
+    const rk_tensor *tensor = rkl_to_tensor(L, 1);
+    const rk_storage *storage = tensor ? tensor->storage : rkl_check(L, 1, &rkl_storage);
+    int64_t facts[4 + 2 * RK_MAX_DIMS] = {(intptr_t)storage, tensor ? tensor->offset : 0};
+    int count = 2;
+    if (storage)
+        facts[count++] = storage->size, facts[count++] = (int64_t)rk_storage_version(storage);
+    for (int d = 0; tensor && d < tensor->ndim; d++)
+        facts[count++] = tensor->size[d], facts[count++] = tensor->stride[d];
+    lua_pushlstring(L, (const char *)facts, (size_t)count * sizeof *facts);
     return 1;
 }
 

@@ -205,6 +205,7 @@ int luaopen_threads_native(lua_State *L) {
                                          {"Thread", rkt_thread},
                                          {"lend", rkt_lend},
                                          {"claim", rkt_claim},
+                                         {"stamp", rkt_stamp},
                                          {"is_shared", is_shared},
                                          {NULL}};
     luaL_newlib(L, functions);

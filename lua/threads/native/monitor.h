@@ -70,5 +70,6 @@ int rkt_open_channel(lua_State *L);
 int rkt_thread(lua_State *L);
 int rkt_lend(lua_State *L);
 int rkt_claim(lua_State *L);
+int rkt_stamp(lua_State *L);
 
 #endif

@@ -21,14 +21,14 @@ static rk_status core_count(const rkl_args *args) {
     return rkl_return_number(args, known ? CPU_COUNT(&allowed) : rk_thread_count());
 }
 
-/* Two handles of one tensor, or of one storage, have one address. */
+/* Two handles of one tensor, or of one storage, have one address, in any thread. */
 static rk_status pointer(const rkl_args *args) {
     lua_State *L = args->L;
     const int at = args->slot[0], type = lua_type(L, at);
     if (type == LUA_TNUMBER || type == LUA_TBOOLEAN)
         return rk_fail(RK_ERROR_ARGUMENT, "%s has no address", RKL_VALUE(L, at));
-    const void *address = rkl_to_tensor(L, at);
-    if (!address) address = rkl_to_storage(L, at);
+    const rk_tensor *tensor = rkl_to_tensor(L, at);
+    const void *address = tensor ? rk_tensor_identity(tensor) : rkl_to_storage(L, at);
     if (!address) address = type == LUA_TSTRING ? lua_tostring(L, at) : lua_topointer(L, at);
     /* Of a cdata, which is past the types of plain Lua, it is the pointer that it holds. */
     if (type > LUA_TTHREAD) address = *(void *const *)address;

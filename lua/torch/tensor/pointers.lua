@@ -20,7 +20,7 @@ end
 ---@return any
 function torch.cdata(object, asNumber)
   classes.type_of(object)
-  return ffi.cast(asNumber and "intptr_t" or "void*", torch.pointer(object))
+  return ffi.cast(asNumber and "intptr_t" or "void*", native.object_address(object))
 end
 
 ---@type table<number, table> the objects that scripts have retained, by address

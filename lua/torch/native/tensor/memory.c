@@ -4,8 +4,16 @@
 static rk_status address(const rkl_args *args) {
     const rk_tensor *x = args->tensor[0];
     RK_TRY(rk_check_bounds(x));
+    if (x->storage) RK_TRY(rk_storage_materialize(x->storage));
     if (x->storage) rk_storage_expose(x->storage);
     lua_pushlightuserdata(args->L, rk_data(x));
+    return RK_OK;
+}
+
+/* The C object itself, which for a tensor that threads share is this thread's own. */
+static rk_status object_address(const rkl_args *args) {
+    void *tensor = rkl_to_tensor(args->L, 1);
+    lua_pushlightuserdata(args->L, tensor ? tensor : rkl_to_storage(args->L, 1));
     return RK_OK;
 }
 
@@ -23,7 +31,10 @@ static int borrow(lua_State *L) {
     return failed ? lua_error(L) : 0;
 }
 
-static const rkl_row rows[] = {{"address", "tensor", address, .place = RKL_PRIVATE}};
+static const rkl_row rows[] = {
+    {"address", "tensor", address, .place = RKL_PRIVATE},
+    {"object_address", "any", object_address, .place = RKL_PRIVATE},
+};
 TORCH_ROWS(rows)
 
 static void open_borrow(lua_State *L) {

@@ -121,7 +121,7 @@ static rk_status string(const rkl_args *args) {
     }
     const size_t length = lua_objlen(args->L, 2);
     RK_TRY(rk_storage_resize(storage, (int64_t)length));
-    rk_storage_touch(storage);
+    RK_TRY(rk_storage_prepare_write(storage));
     RK_TRY(rk_device_transfer(storage->device, storage->data, rk_cpu(), args->text[0], length));
     return return_self(args);
 }
