@@ -78,6 +78,20 @@ describe("rekindle.data's batches", function()
     assert.equal(2 ^ 24 + 1, select(2, set:batches():epoch()())[1][1])
   end)
 
+  it("keep whole numbers that their type would round, and round only fractions", function()
+    local function target_of(set)
+      return select(2, set:batches({ type = "torch.FloatTensor" }):epoch()())
+    end
+    local ids, inputs = torch.LongTensor({ { 3 }, { 2 ^ 24 + 1 } }), torch.ones(2)
+    assert.same(ids:totable(), target_of(data.tensors(inputs, ids)):totable())
+    assert.same(ids:totable(), target_of(data.tensors(inputs, ids):map(jitter)):totable())
+    assert.same({ 3, 2 ^ 24 + 1 }, target_of(data.tensors(inputs, { ids:view(2) }))[1]:totable())
+    local measured = data.tensors(inputs, torch.Tensor({ 0.5, 2 ^ 24 + 1 }))
+    assert.same({ 0.5, 2 ^ 24 }, target_of(measured):totable())
+    local hashes = data.tensors(inputs, torch.LongTensor(2):fill(2 ^ 60):add(1))
+    files.refuses("past 2^53", target_of, hashes)
+  end)
+
   it("keep the nesting of samples, in the type that is asked for", function()
     local set = data.generate(2, function(i)
       return { torch.ByteTensor({ i, i }), mask = i * 2 }
@@ -125,6 +139,52 @@ describe("rekindle.data", function()
     local normalize = data.normalize({ 1, 3 }, { 2, 4 })
     assert.same({ { 2, 2 }, { 0.5, 0.5 } }, normalize(torch.Tensor(2, 2):fill(5)):totable())
     files.refuses("2 numbers for 1 channels", normalize, picture)
+  end)
+
+  it("moves each map of a target with its image, and leaves other targets alone", function()
+    local image = torch.range(1, 24):view(1, 4, 6)
+    local set = data.generate(1, function()
+      return image, { mask = image[1] * 10, boxes = torch.Tensor({ { 1, 2, 3, 4 } }), class = 7 }
+    end)
+    for _, transform in ipairs({ data.flip(1), data.centerCrop(2), data.crop(8, 9, 2) }) do
+      local input, target = set:map(transform):get(1)
+      assert.same((input[1] * 10):totable(), target.mask:totable())
+      assert.same({ { { 1, 2, 3, 4 } }, 7 }, { target.boxes:totable(), target.class })
+    end
+  end)
+
+  it("scales a map without inventing labels, and cuts one of another resolution", function()
+    local image, mask = torch.ones(1, 2, 2), torch.Tensor({ { 1, 9 }, { 1, 9 } })
+    assert.same({ 1, 1, 9, 9 }, select(2, data.scale(4)(image, mask))[3]:totable())
+    assert.same({ 0.5, 2.5, 4.5 }, select(2, data.scale(3)(image, mask / 2))[3]:totable())
+    local fine = torch.range(1, 36):view(6, 6)
+    local _, middle = data.centerCrop(1)(torch.ones(3, 3), fine)
+    assert.same({ { 15, 16 }, { 21, 22 } }, middle:totable())
+    files.refuses(
+      "splits the pixels of a target of 3x3",
+      data.centerCrop(3),
+      fine,
+      torch.ones(3, 3)
+    )
+  end)
+
+  it("numbers classes and orders columns as another set does, below any transform", function()
+    local function read(text)
+      local path = os.tmpname()
+      require("pl.utils").writefile(path, text)
+      local set = data.csv(path, { target = "kind" })
+      os.remove(path)
+      return set
+    end
+    local train = read("a,b,kind\n1,2,ant\n3,4,bee\n5,6,cow\n")
+    train.classes = { "renamed", "by a", "script" }
+    local test = read("b,a,kind\n8,7,bee\n6,5,cow\n"):map(function(input, class)
+      return input, 10 * class
+    end)
+    local input, target =
+      data.concat(test, test):subset({ 1, 4 }):alignedWith(train):batches():epoch()()
+    assert.same({ { { 7, 8 }, { 5, 6 } }, { 20, 30 } }, { input:totable(), target:totable() })
+    files.refuses("the class 'ant' is not among", train.alignedWith, train, test)
   end)
 
   it("leaves a program its own data.lua, datasets/ and trainer.lua", function()

@@ -1,4 +1,5 @@
 ---Stacking samples into one batch, on any thread.
+local math_random = require("rekindle.data.math_random")
 local random = require("rekindle.data.random")
 local torch = require("torch")
 
@@ -57,30 +58,65 @@ local function make_room(recipe, spare, sample, count)
     local message = "expected numbers, tensors with elements or tables of them, got %s"
     error(message:format(torch.type(sample)), 0)
   end
-  if not torch.isTensor(spare) then
-    local name = recipe.element .. "Tensor"
+  local name = recipe.element .. "Tensor"
+  if torch.type(spare) ~= "torch." .. name then
     spare = recipe.pinned and require("cutorch")["createCudaHost" .. name]() or torch[name]()
   end
   return spare:resize(count, unpack(type(sample) == "number" and {} or sample:size():totable()))
 end
 
+---For each tensor of a batch, the samples of whole numbers that its type cannot hold, by place.
+---@alias rekindle.Misfits table<torch.Tensor, table<integer, number|torch.Tensor>>
+
+local WIDE_INTEGERS = { ["torch.LongTensor"] = true, ["torch.IntTensor"] = true }
+
 ---@param room nn.Value
 ---@param place integer
 ---@param sample any
-local function store(room, place, sample)
+---@param misfits rekindle.Misfits
+local function store(room, place, sample, misfits)
+  local misfit
   if type(sample) == "number" then
     room[place] = sample
+    misfit = sample % 1 == 0 and math.abs(sample) < 2 ^ 63 and room[place] ~= sample and sample
   elseif type(sample) == "table" then
     for key, item in pairs(sample) do
-      store(room[key], place, item)
+      store(room[key], place, item, misfits)
     end
   elseif sample then
-    room:select(1, place):copy(sample)
+    local stored = room:select(1, place):copy(sample)
+    misfit = WIDE_INTEGERS[torch.type(sample)]
+      and not stored:typeAs(sample):equal(sample)
+      and sample:clone()
   end
+  if not misfit then return end
+  misfits[room] = misfits[room] or {}
+  misfits[room][place] = misfit
 end
 
----Each sample has a random stream of its own, so it is the same whoever reads it, in any batch.
----The thread's own stream is left as it was.
+---Replaces each tensor that has changed whole numbers, and holds no fractions, by a LongTensor.
+---@param room any
+---@param misfits rekindle.Misfits
+---@return any
+local function widen(room, misfits)
+  for key, item in pairs(type(room) == "table" and room or {}) do
+    room[key] = widen(item, misfits)
+  end
+  if not misfits[room] then return room end
+  local others = room:double():clone()
+  for place in pairs(misfits[room]) do
+    others[place] = 0
+  end
+  local wide = others:long()
+  if not wide:double():equal(others) then return room end
+  for place, sample in pairs(misfits[room]) do
+    wide[place] = sample
+  end
+  return wide
+end
+
+---Each sample has random streams of its own, so it is the same whoever reads it, in any batch.
+---The thread's own streams are left as they were.
 ---@param recipe rekindle.Recipe
 ---@param epoch integer
 ---@param indices torch.Tensor
@@ -88,8 +124,8 @@ end
 ---@return rekindle.Batch
 function batch.assemble(recipe, epoch, indices, spare)
   local source, count, result = recipe.source, indices:size(1), spare or {}
-  local stream = source.draws and torch.getRNGState()
-  local index, first_input, first_target
+  local streams = source.draws and { torch = torch.getRNGState(), math = math_random.get() }
+  local misfits, index, first_input, first_target = {}, nil, nil, nil
 
   local function check(role, sample, first)
     if alike(sample, first) then return end
@@ -100,7 +136,11 @@ function batch.assemble(recipe, epoch, indices, spare)
   local ok, problem = pcall(function()
     for place = 1, count do
       index = indices[place]
-      if stream then torch.manualSeed(random.mix(recipe.seed, epoch, index)) end
+      if streams then
+        local seed = random.mix(recipe.seed, epoch, index)
+        torch.manualSeed(seed)
+        math.randomseed(seed + random.mix(seed, index) / 2 ^ 32)
+      end
       local input, target = source.get(index)
       if input == nil then error("it has no input", 0) end
       if place == 1 then
@@ -110,27 +150,16 @@ function batch.assemble(recipe, epoch, indices, spare)
       end
       check("input", input, first_input)
       check("target", target, first_target)
-      store(result.input, place, input)
-      store(result.target, place, target)
+      store(result.input, place, input, misfits)
+      store(result.target, place, target, misfits)
     end
   end)
-  if stream then torch.setRNGState(stream) end
-  if ok then return result end
+  if streams then
+    torch.setRNGState(streams.torch)
+    math_random.set(streams.math)
+  end
+  if ok then return next(misfits) and widen(result, misfits) or result end
   return { problem = ("%s: %s"):format(source.name(index), problem) }
-end
-
----@type rekindle.Recipe the one that this worker thread follows
-local adopted
-
----@param recipe rekindle.Recipe
-function batch.adopt(recipe)
-  adopted = recipe
-end
-
----@param ... any as for `assemble`, after the recipe
----@return rekindle.Batch
-function batch.assemble_adopted(...)
-  return batch.assemble(adopted, ...)
 end
 
 return batch

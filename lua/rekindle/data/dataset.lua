@@ -1,7 +1,9 @@
 ---Datasets, and the ways to make one from others.
 local Loader = require("rekindle.data.loader")
+local alignment = require("rekindle.data.alignment")
 local options = require("rekindle.options")
 local random = require("rekindle.data.random")
+local tablex = require("pl.tablex")
 local torch = require("torch")
 
 ---What a loader needs of a dataset. It travels to worker threads, so its functions never have a
@@ -14,10 +16,14 @@ local torch = require("torch")
 
 ---@alias rekindle.Transform fun(input: any, target: any): any, any
 
+---@alias rekindle.Names { classes: any[]?, columns: string[]?, own_classes: any[]? }
+
 ---@class rekindle.Dataset
 ---@field classes? any[] the name of each class
 ---@field columns? string[] the name of each input of a CSV file
 ---@field source rekindle.Source
+---@field package own_classes? any[] `classes` as its files have them, whatever a script renames
+---@field package rebuild? fun(names: rekindle.Names): rekindle.Dataset from its aligned parts
 local Dataset = {}
 Dataset.__index = Dataset
 
@@ -28,17 +34,21 @@ dataset.kind = options.kind("a dataset of rekindle.data", function(value)
 end)
 
 ---@param source rekindle.Source
----@param model? { classes: any[]?, columns: string[]? } whose names it takes
+---@param model? rekindle.Names whose names it takes
+---@param rebuild? fun(names: rekindle.Names): rekindle.Dataset for one that is made of others
 ---@return rekindle.Dataset
-function dataset.new(source, model)
+function dataset.new(source, model, rebuild)
   source.name = source.name or function(index)
     return "sample " .. index
   end
   model = model or {}
-  return setmetatable(
-    { source = source, classes = model.classes, columns = model.columns },
-    Dataset
-  )
+  return setmetatable({
+    source = source,
+    classes = model.classes,
+    columns = model.columns,
+    own_classes = model.own_classes or model.classes,
+    rebuild = rebuild,
+  }, Dataset)
 end
 
 ---@param caller string
@@ -66,11 +76,27 @@ end
 local WIDE =
   { ["torch.DoubleTensor"] = true, ["torch.LongTensor"] = true, ["torch.IntTensor"] = true }
 
+---A Lua number, like a Double, holds every whole number below this.
+local EXACT = 2 ^ 53
+
+---@param largest number the magnitude of a Long, as a Lua number
+local function check_exact(largest)
+  if largest < EXACT then return end
+  error(("the whole number %.0f is past 2^53, and would not stay exact"):format(largest), 0)
+end
+
+---@param tensor torch.Tensor
+---@return number
+local function magnitude(tensor)
+  return tensor:dim() > 0 and math.max(tensor:max(), -tensor:min()) or 0
+end
+
 ---A copy that a transform may overwrite, in Float or Double.
 ---@param value any
 ---@return any
 local function own(value)
   if torch.isTensor(value) then
+    if torch.type(value) == "torch.LongTensor" then check_exact(magnitude(value)) end
     local class = WIDE[torch.type(value)] and torch.DoubleTensor or torch.FloatTensor
     return class(value:size()):copy(value)
   end
@@ -82,6 +108,23 @@ local function own(value)
   return copy
 end
 
+---Makes a transformed Long or Int a Long again, if it is still whole and a float would round it.
+---@param value any
+---@param original any
+---@return any
+local function restore_whole(value, original)
+  if torch.type(value) == "table" and type(original) == "table" then
+    local restored = {}
+    for key, item in pairs(value) do
+      restored[key] = restore_whole(item, original[key])
+    end
+    return restored
+  end
+  local was_whole = WIDE[torch.type(original)] and torch.type(original) ~= "torch.DoubleTensor"
+  if not was_whole or torch.type(value) ~= "torch.DoubleTensor" then return value end
+  return magnitude(value) > 2 ^ 24 and value:long():double():equal(value) and value:long() or value
+end
+
 ---The dataset with each sample passed through these functions in turn, whenever it is read.
 ---@param ... rekindle.Transform
 ---@return rekindle.Dataset
@@ -91,16 +134,19 @@ function Dataset:map(...)
     options.expect("dataset:map", "transform " .. i, transforms[i], options.callback)
   end
   local function get(index)
-    local input, target = source.get(index)
-    input, target = own(input), own(target)
+    local first_input, first_target = source.get(index)
+    local input, target = own(first_input), own(first_target)
     for i, transform in ipairs(transforms) do
       local new_input, new_target = transform(input, target)
       if new_input == nil then error(("transform %d returned nothing"):format(i), 0) end
       input, target = new_input, new_target or target
     end
-    return input, target
+    return restore_whole(input, first_input), restore_whole(target, first_target)
   end
-  return dataset.new({ count = source.count, get = get, name = source.name, draws = true }, self)
+  local mapped = { count = source.count, get = get, name = source.name, draws = true }
+  return dataset.new(mapped, self, function(names)
+    return self:alignedWith(names):map(unpack(transforms))
+  end)
 end
 
 ---@param indices integer[]|torch.Tensor
@@ -114,7 +160,7 @@ function Dataset:subset(indices)
   local chosen = indices:long():clone()
   check_index("dataset:subset", chosen:min(), source.count)
   check_index("dataset:subset", chosen:max(), source.count)
-  return dataset.new({
+  local subset = {
     count = chosen:size(1),
     draws = source.draws,
     get = function(index)
@@ -123,7 +169,34 @@ function Dataset:subset(indices)
     name = function(index)
       return source.name(chosen[index])
     end,
-  }, self)
+  }
+  return dataset.new(subset, self, function(names)
+    return self:alignedWith(names):subset(chosen)
+  end)
+end
+
+---The names that `alignedWith` goes by, in a plain table that can be saved.
+---@return rekindle.Names
+function Dataset:names()
+  return { classes = self.own_classes or self.classes, columns = self.columns }
+end
+
+---The same samples, with the classes numbered and the columns ordered as in another dataset. Its
+---transforms get those numbers too.
+---@param names rekindle.Names such as the training set
+---@return rekindle.Dataset
+function Dataset:alignedWith(names)
+  options.expect("dataset:alignedWith", "the argument", names, options.table)
+  local source, convert, new_names =
+    self.source, alignment.converter(self:names(), Dataset.names(names))
+  if not convert then return self end
+  -- Unless a script has named the classes only here, above its transforms.
+  if self.rebuild and (self.own_classes or not self.classes) then return self.rebuild(names) end
+  local function get(index)
+    return convert(source.get(index))
+  end
+  local aligned = { count = source.count, get = get, name = source.name, draws = source.draws }
+  return dataset.new(aligned, new_names)
 end
 
 ---Divides the samples at random, in the same way for the same seed.
@@ -163,6 +236,7 @@ function dataset.concat(...)
         options.fail("data.concat", "datasets 1 and %d have different classes", i)
       end
     end
+    part = part:alignedWith({ columns = parts[1].columns })
     sources[i], count, draws = part.source, count + part:size(), draws or part.source.draws or false
   end
   local function route(field)
@@ -174,14 +248,21 @@ function dataset.concat(...)
     end
   end
   local source = { count = count, get = route("get"), name = route("name"), draws = draws }
-  return dataset.new(source, parts[1])
+  return dataset.new(source, parts[1], function(names)
+    return dataset.concat(unpack(tablex.imap(Dataset.alignedWith, parts, names)))
+  end)
 end
 
 ---@param value any a tensor, or any nesting of tables of them
 ---@param index integer
 ---@return any
 local function slice(value, index)
-  if type(value) ~= "table" then return value and value[index] end
+  if type(value) ~= "table" then
+    local sample = value and value[index]
+    local is_long = type(sample) == "number" and torch.type(value) == "torch.LongTensor"
+    if is_long then check_exact(math.abs(sample)) end
+    return sample
+  end
   local slices = {}
   for key, item in pairs(value) do
     slices[key] = slice(item, index)

@@ -9,12 +9,10 @@ local world = require("rekindle.distributed.world")
 ---@class rekindle.Loader
 ---@field package settings table<string, any>
 ---@field package recipe rekindle.Recipe
----@field package pool? threads.Threads
+---@field package workers? rekindle.Workers
 ---@field package spares rekindle.Batch[] pinned memory, which is slow to allocate
 local Loader = {}
 Loader.__index = Loader
-
-local AHEAD_PER_WORKER = 2
 
 local RULES = {
   size = { options.count, 32 },
@@ -79,55 +77,40 @@ local function share(self, order, number)
   return order and order:sub(first, last) or torch.LongTensor():range(first, last), count, total
 end
 
----@param self rekindle.Loader
----@return threads.Threads
-local function start_workers(self)
-  local Threads = require("threads").Threads --[[@as any]]
-  local recipe, default_type = self.recipe, torch.getdefaulttensortype()
-  local serialization = Threads.serialization()
-  Threads.serialization("threads.sharedserialize")
-  local ok, pool = pcall(Threads.new, self.settings.workers, function()
-    torch.setnumthreads(1)
-    if recipe.pinned then require("cutorch") end
-    torch.setdefaulttensortype(default_type)
-    batch.adopt(recipe)
-  end)
-  Threads.serialization(serialization)
-  if not ok then options.fail("rekindle.data", "cannot start the workers: %s", pool) end
-  return pool
-end
-
----A function that returns batch `number`, to be called with each number from `first` on.
+---A function that returns batch `number`, to be called with rising numbers.
 ---@param self rekindle.Loader
 ---@param epoch integer
 ---@param order? torch.Tensor
----@param first integer
 ---@return fun(number: integer): rekindle.Batch
-local function supplier(self, epoch, order, first)
-  local workers, spares = self.settings.workers, self.spares
-  if workers == 0 then
+local function supplier(self, epoch, order)
+  local function arguments(number)
+    return epoch, (share(self, order, number)), (table.remove(self.spares))
+  end
+  if self.settings.workers == 0 then
     return function(number)
-      return batch.assemble(self.recipe, epoch, (share(self, order, number)), table.remove(spares))
+      return batch.assemble(self.recipe, arguments(number))
     end
   end
-  local pool, ready, ordered = self.pool or start_workers(self), {}, first - 1
-  self.pool = pool
-  return function(number)
-    for later = ordered + 1, math.min(number + AHEAD_PER_WORKER * workers - 1, self:size()) do
-      pool:addjob(function(...)
-        return batch.assemble_adopted(...)
-      end, function(result)
-        ready[later] = result
-      end, epoch, (share(self, order, later)), table.remove(spares))
-      ordered = later
-    end
-    while not ready[number] do
-      pool:dojob()
-    end
-    local result = ready[number]
-    ready[number] = nil
-    return result
+  self.workers = self.workers
+    or require("rekindle.data.workers").new(self.recipe, self.settings.workers)
+  return self.workers:supplier(arguments, self:size())
+end
+
+---Copies a batch to the GPU, into the tensors of the one before.
+---@param buffer any
+---@param value any
+---@param tensor_type string
+---@return any
+local function upload(buffer, value, tensor_type)
+  if torch.isTensor(value) then
+    local wanted = torch.type(value) == "torch.LongTensor" and "torch.CudaLongTensor" or tensor_type
+    return require("nn.values").copy(buffer, value, wanted)
   end
+  local copy = {}
+  for key, item in pairs(value) do
+    copy[key] = upload(type(buffer) == "table" and buffer[key] or nil, item, tensor_type)
+  end
+  return copy
 end
 
 ---An iterator over one epoch. It yields the input, the target, the number of samples in them, and
@@ -141,14 +124,14 @@ function Loader:epoch(epoch, skip)
   local number = options.expect("loader:epoch", "skip", skip or 0, options.whole)
   local seed = random.mix(settings.seed, epoch)
   local order = settings.shuffle and random.permutation(recipe.source.count, seed) or nil
-  local supply, on_device = supplier(self, epoch, order, number + 1), nil
+  local supply, on_device = supplier(self, epoch, order), nil
   return function()
     if number >= self:size() then return nil end
     number = number + 1
     local result = supply(number)
     if result.problem then options.fail("rekindle.data", "%s", result.problem) end
     if recipe.pinned then
-      on_device = require("nn.values").copy(on_device, result, settings.type)
+      on_device = upload(on_device, result, settings.type)
       table.insert(self.spares, result)
       result = on_device
     end
@@ -158,9 +141,9 @@ end
 
 ---Ends the worker threads now, rather than when the loader is collected.
 function Loader:close()
-  local pool = self.pool
-  self.pool = nil
-  if pool then pool:terminate() end
+  local workers = self.workers
+  self.workers = nil
+  if workers then workers:close() end
 end
 
 return Loader

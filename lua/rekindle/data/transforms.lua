@@ -1,9 +1,14 @@
 ---Transforms for `dataset:map`. Images are channels x height x width, or height x width.
+---
+---Those that move pixels do the same to each map in the target, such as a mask.
 local image = require("image")
 local options = require("rekindle.options")
 local torch = require("torch")
 
 local transforms = {}
+
+---A target that is smaller still is more likely a list of boxes or points than a map.
+local COARSEST_MAP = 8
 
 ---@param caller string
 ---@param picture any
@@ -18,6 +23,72 @@ local function extent(caller, picture)
   return picture:size(dims - 1), picture:size(dims)
 end
 
+---Replaces each map in a target by what `move` returns. A map's last two sizes are the image's, or
+---both a whole multiple or a whole fraction of them.
+---@param target any
+---@param height integer of the image
+---@param width integer
+---@param move fun(map: torch.Tensor, dim: integer): torch.Tensor `dim` is that of its rows
+---@return any target
+---@return boolean has_map
+local function move_maps(target, height, width, move)
+  if torch.type(target) == "table" then
+    local moved, has_map = {}, false
+    for key, item in pairs(target) do
+      local new_item, found = move_maps(item, height, width, move)
+      moved[key], has_map = new_item, has_map or found
+    end
+    return moved, has_map
+  end
+  if not torch.isTensor(target) or target:dim() < 2 then return target, false end
+  local dim = target:dim() - 1
+  local rows, columns = target:size(dim), target:size(dim + 1)
+  local divides = rows % height == 0 or height % rows == 0 and rows * COARSEST_MAP >= height
+  if not divides or rows * width ~= columns * height then return target, false end
+  return move(target, dim), true
+end
+
+---The slices at `position(0)` to `position(count - 1)`, which count from 0.
+---@param tensor torch.Tensor
+---@param dim integer
+---@param count integer
+---@param position fun(i: integer): number
+---@return torch.Tensor
+local function pick(tensor, dim, count, position)
+  local indices = {}
+  for i = 1, count do
+    indices[i] = math.floor(position(i - 1)) + 1
+  end
+  return tensor:index(dim, torch.LongTensor(indices))
+end
+
+---`count` slices from `start`, which counts from 0. Beyond its edges the tensor is mirrored.
+---@param tensor torch.Tensor
+---@param dim integer
+---@param start integer
+---@param count integer
+---@return torch.Tensor
+local function cut_mirrored(tensor, dim, start, count)
+  local size = tensor:size(dim)
+  if start >= 0 and start + count <= size then return tensor:narrow(dim, start + 1, count) end
+  return pick(tensor, dim, count, function(i)
+    local place = (start + i) % (2 * size)
+    return math.min(place, 2 * size - 1 - place)
+  end)
+end
+
+---@param picture torch.Tensor
+---@param pad integer
+---@return torch.Tensor
+local function with_zeros(picture, pad)
+  local dim, sizes = picture:dim() - 1, picture:size()
+  local height, width = sizes[dim], sizes[dim + 1]
+  sizes[dim], sizes[dim + 1] = height + 2 * pad, width + 2 * pad
+  local padded = picture.new():resize(sizes):zero()
+  padded:narrow(dim, pad + 1, height):narrow(dim + 1, pad + 1, width):copy(picture)
+  return padded
+end
+
 ---@param caller string
 ---@param height integer
 ---@param width? integer
@@ -28,22 +99,31 @@ local function cropper(caller, height, width, pad, place)
   options.expect(caller, "the height", height, options.count)
   local columns = options.expect(caller, "the width", width or height, options.count)
   options.expect(caller, "the padding", pad, options.whole)
-  return function(picture)
+  return function(picture, target)
     local full_height, full_width = extent(caller, picture)
-    local dim = picture:dim() - 1
-    if math.min(full_height - height, full_width - columns) + 2 * pad < 0 then
+    local slack_height, slack_width = full_height + 2 * pad - height, full_width + 2 * pad - columns
+    if math.min(slack_height, slack_width) < 0 then
       local message = "cannot cut %dx%d from an image of %dx%d"
       options.fail(caller, message, height, columns, full_height, full_width)
     end
-    if pad > 0 then
-      local sizes = picture:size()
-      sizes[dim], sizes[dim + 1] = full_height + 2 * pad, full_width + 2 * pad
-      local padded = picture.new():resize(sizes):zero()
-      padded:narrow(dim, pad + 1, full_height):narrow(dim + 1, pad + 1, full_width):copy(picture)
-      picture = padded
+    local top, left = place(slack_height) - pad, place(slack_width) - pad
+
+    local function cut(tensor, dim)
+      local function scaled(pixels)
+        local length = pixels * tensor:size(dim) / full_height
+        if length % 1 == 0 then return length end
+        local message = "the window splits the pixels of a target of %dx%d: scale it to the image's"
+        return options.fail(caller, message .. " size", tensor:size(dim), tensor:size(dim + 1))
+      end
+      local rows = cut_mirrored(tensor, dim, scaled(top), scaled(height))
+      return cut_mirrored(rows, dim + 1, scaled(left), scaled(columns))
     end
-    local top, left = place(picture:size(dim) - height), place(picture:size(dim + 1) - columns)
-    return picture:narrow(dim, top + 1, height):narrow(dim + 1, left + 1, columns)
+    -- Nothing says which label belongs to zeros, so an image that has a map is mirrored with it.
+    local moved, has_map = move_maps(target, full_height, full_width, cut)
+    local dim = picture:dim() - 1
+    if has_map or pad == 0 then return cut(picture, dim), moved end
+    local rows = with_zeros(picture, pad):narrow(dim, pad + top + 1, height)
+    return rows:narrow(dim + 1, pad + left + 1, columns), moved
   end
 end
 
@@ -68,6 +148,19 @@ function transforms.centerCrop(height, width)
   end)
 end
 
+---Takes the pixel nearest to where image.scale samples: it enlarges with the corners aligned, and
+---shrinks by averaging areas.
+---@param tensor torch.Tensor
+---@param dim integer
+---@param size integer
+---@return torch.Tensor
+local function scale_nearest(tensor, dim, size)
+  local old = tensor:size(dim)
+  return pick(tensor, dim, size, function(i)
+    return size > old and i * (old - 1) / (size - 1) + 0.5 or (i + 0.5) * old / size
+  end)
+end
+
 ---Scales to a height and a width, or with one number, so that the shorter side has that length.
 ---@param height integer
 ---@param width? integer
@@ -75,10 +168,31 @@ end
 function transforms.scale(height, width)
   options.expect("data.scale", "the height", height, options.count)
   options.expect("data.scale", "the width", width or height, options.count)
-  return function(picture)
-    if width then return image.scale(picture, width, height) end
-    return image.scale(picture, "^" .. height)
+  return function(picture, target)
+    local old_height, old_width = extent("data.scale", picture)
+    local scaled = width and image.scale(picture, width, height)
+      or image.scale(picture, "^" .. height)
+    local new_height, new_width = extent("data.scale", scaled)
+    local moved = move_maps(target, old_height, old_width, function(map, dim)
+      local rows = math.ceil(new_height * map:size(dim) / old_height)
+      local columns = math.ceil(new_width * map:size(dim) / old_height)
+      -- Whole numbers are labels, which a blend would turn into other labels.
+      if map:long():typeAs(map):equal(map) then
+        return scale_nearest(scale_nearest(map, dim, rows), dim + 1, columns)
+      end
+      local planes, sizes = map:contiguous():view(-1, map:size(dim), map:size(dim + 1)), map:size()
+      sizes[dim], sizes[dim + 1] = rows, columns
+      return image.scale(planes, columns, rows):view(sizes)
+    end)
+    return scaled, moved
   end
+end
+
+---@param tensor torch.Tensor
+---@param dim integer that of its rows
+---@return torch.Tensor
+local function mirrored(tensor, dim)
+  return tensor:index(dim + 1, torch.LongTensor():range(tensor:size(dim + 1), 1, -1))
 end
 
 ---Mirrors left and right, at random.
@@ -86,8 +200,11 @@ end
 ---@return rekindle.Transform
 function transforms.flip(probability)
   local chance = options.expect("data.flip", "the probability", probability or 0.5, options.amount)
-  return function(picture)
-    return torch.uniform() < chance and image.hflip(picture) or picture
+  return function(picture, target)
+    if torch.uniform() >= chance then return picture, target end
+    local flipped = image.hflip(picture)
+    local height, width = picture:size(picture:dim() - 1), picture:size(picture:dim())
+    return flipped, (move_maps(target, height, width, mirrored))
   end
 end
 

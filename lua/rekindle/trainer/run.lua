@@ -108,8 +108,9 @@ function Run.new(settings)
     position = { step = 0, batch = 0, loss = {}, samples = 0, seconds = 0 },
     history = {},
     train = settings.train:batches(tablex.union(common, order)),
-    validation = settings.validation
-      and settings.validation:batches(tablex.union(common, { seed = evaluation.SEED })),
+    validation = settings.validation and settings.validation
+      :alignedWith(settings.train)
+      :batches(tablex.union(common, { seed = evaluation.SEED })),
     metrics = sorted_keys(settings.metrics),
     path = settings.folder and paths.concat(settings.folder, "checkpoint.t7"),
   }, Run)
