@@ -103,4 +103,11 @@ function native.share_memory(value, other) end
 ---@param path string
 function native.save_dot(graph, captions, clusters, key_names, path) end
 
+---Any graph as DOT; nothing if memory runs out.
+---@param title string?
+---@param attributes { [1]: integer, [2]: string, [3]: string }[] a node, a name and its value
+---@param edges integer[][] pairs of nodes
+---@return string?
+function native.to_dot(title, attributes, edges) end
+
 return native

@@ -4,20 +4,18 @@
 #include "file/file.h"
 #include "graph/phrase.h"
 
-#include <stdio.h>
-
 static const char PREAMBLE[] =
     "digraph {\n"
     "  graph [fontname=\"Helvetica\", fontsize=10, fontcolor=\"#64748b\", labeljust=l,\n"
     "         nodesep=0.35, ranksep=0.25, pad=0.2];\n"
     "  node [fontname=\"Helvetica\", fontsize=11, fontcolor=\"#0f172a\", shape=box,\n"
-    "        style=\"rounded,filled\", height=0.34, margin=\"0.14,0.05\"];\n"
+    "        style=\"rounded,filled\", height=0.34, margin=\"0.14,0.05\",\n"
+    "        fillcolor=\"#ffffff\", color=\"#94a3b8\"];\n"
     "  edge [fontname=\"Helvetica\", fontsize=9, fontcolor=\"#64748b\", color=\"#94a3b8\",\n"
     "        arrowsize=0.65, penwidth=1.2];\n";
 
-static const char LEARNING_BOX[] = "fillcolor=\"#dbeafe\", color=\"#3b82f6\"";
-static const char MERGING_BOX[] = "fillcolor=\"#fef3c7\", color=\"#f59e0b\"";
-static const char PLAIN_BOX[] = "fillcolor=\"#ffffff\", color=\"#94a3b8\"";
+static const char LEARNING_BOX[] = ", fillcolor=\"#dbeafe\", color=\"#3b82f6\"";
+static const char MERGING_BOX[] = ", fillcolor=\"#fef3c7\", color=\"#f59e0b\"";
 static const char INPUT_PILL[] = "fillcolor=\"#0f766e\", color=\"#0f766e\", fontcolor=white";
 static const char OUTPUT_PILL[] = "fillcolor=\"#6d28d9\", color=\"#6d28d9\", fontcolor=white";
 static const char FRAME[] = "style=\"rounded,filled\"; color=\"#cbd5e1\"; fillcolor=\"#64748b10\"";
@@ -50,25 +48,27 @@ static int character_length(const unsigned char *text) {
     return code < least[length] || code > 0x10ffff || is_reserved ? 0 : length;
 }
 
-static const char *escape_of(char character) {
+typedef enum syntax { QUOTED, HTML } syntax;
+
+static const char *escape_of(char character, syntax within) {
     switch (character) {
     case '&': return "&amp;";
-    case '<': return "&lt;";
-    case '>': return "&gt;";
-    case '"': return "&quot;";
+    case '<': return within == HTML ? "&lt;" : NULL;
+    case '>': return within == HTML ? "&gt;" : NULL;
+    case '"': return within == HTML ? "&quot;" : "\\\"";
     case '\\': return "\\\\";
-    case '\n': return "<br/>";
+    case '\n': return within == HTML ? "<br/>" : "\\n";
     case '\t':
     case '\r': return " ";
     default: return NULL;
     }
 }
 
-/* Writes part of an HTML-like label. */
-static void write_text(FILE *file, const char *text) {
+/* Writes the inside of a quoted string, or part of an HTML-like label. */
+static void write_text(FILE *file, const char *text, syntax within) {
     const char *at = text;
     while (*at && at - text < MAX_TEXT) {
-        const char *escape = escape_of(*at);
+        const char *escape = escape_of(*at, within);
         const int length = escape ? 0 : character_length((const unsigned char *)at);
         if (length > 0)
             fwrite(at, 1, length, file);
@@ -87,7 +87,7 @@ static bool is_blank(const char *text) {
 static void write_between(FILE *file, const char *open, const char *text, const char *close) {
     if (is_blank(text)) return;
     fputs(open, file);
-    write_text(file, text);
+    write_text(file, text, HTML);
     fputs(close, file);
 }
 
@@ -97,6 +97,34 @@ static void add_key(const pen *self, rk_phrase *phrase, int key) {
         rk_phrase_add(phrase, "[%d]", key);
     else
         rk_phrase_add(phrase, ".%s", self->drawing->key_names[-key - 1]);
+}
+
+/* ---- Statements */
+
+static void write_setting(FILE *file, const char *name, const char *value) {
+    fprintf(file, "%s=\"", name);
+    write_text(file, value, QUOTED);
+    fputs("\"];\n", file);
+}
+
+void rk_dot_begin(FILE *file, const char *title) {
+    fputs(PREAMBLE, file);
+    if (is_blank(title)) return;
+    fputs("  graph [labelloc=t, labeljust=c, fontsize=14, ", file);
+    write_setting(file, "label", title);
+}
+
+void rk_dot_attribute(FILE *file, int node, const char *name, const char *value) {
+    fprintf(file, "  n%d [", node);
+    write_setting(file, name, value);
+}
+
+void rk_dot_edge(FILE *file, int from, int to) {
+    fprintf(file, "  n%d -> n%d;\n", from, to);
+}
+
+void rk_dot_end(FILE *file) {
+    fputs("}\n", file);
 }
 
 /* ---- Boxes */
@@ -130,8 +158,8 @@ static void write_box(const pen *self, int at) {
                   "</td></tr>");
     write_between(self->file, "<tr><td><font point-size=\"9\" color=\"#475569\">", caption->detail,
                   "</font></td></tr>");
-    fprintf(self->file, "</table>>, %s];\n",
-            caption->learns ? LEARNING_BOX : (merges ? MERGING_BOX : PLAIN_BOX));
+    fprintf(self->file, "</table>>%s];\n",
+            caption->learns ? LEARNING_BOX : (merges ? MERGING_BOX : ""));
 }
 
 static bool encloses(const rk_drawing *drawing, int outer, int cluster) {
@@ -144,7 +172,7 @@ static void open_frames(const pen *self, int from, int to) {
     const rk_cluster *cluster = &self->drawing->clusters[to - 1];
     open_frames(self, from, cluster->parent);
     fprintf(self->file, "  subgraph cluster_%d { %s; label=<", to, FRAME);
-    write_text(self->file, is_blank(cluster->title) ? " " : cluster->title);
+    write_text(self->file, is_blank(cluster->title) ? " " : cluster->title, HTML);
     fputs(">;\n", self->file);
 }
 
@@ -243,7 +271,7 @@ static void write_drawing(pen *self, bool *is_read) {
     const rk_phrase nowhere = {0};
     rk_phrase output = {0};
     rk_phrase_add(&output, "output");
-    fputs(PREAMBLE, self->file);
+    rk_dot_begin(self->file, NULL);
     write_inputs(self, is_read);
     write_boxes(self);
     for (int step = 0; step < graph->node_count; step++) {
@@ -251,7 +279,7 @@ static void write_drawing(pen *self, bool *is_read) {
         if (graph->nodes[at].kind == RK_NODE_CALL) write_arguments(self, at, at, &nowhere);
     }
     write_outputs(self, graph->output, &output);
-    fputs("}\n", self->file);
+    rk_dot_end(self->file);
 }
 
 static rk_status save(const rk_drawing *drawing, const char *path) {

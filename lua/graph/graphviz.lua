@@ -1,73 +1,39 @@
 ---Pictures of a graph.Graph, by way of Graphviz's `dot` command.
+local dot = require("graph.dot")
 local graph = require("graph.package")
-local replace = require("torch.file.replace")
 local torch = require("torch")
-
-local KEYWORDS = { node = 1, edge = 1, graph = 1, digraph = 1, subgraph = 1, strict = 1 }
-local ESCAPES = { ['"'] = '\\"', ["\\"] = "\\\\", ["\n"] = "\\n", ["&"] = "&amp;" }
-
----Any text as one word of DOT.
----@param text string
----@return string
-function graph._dotEscape(text)
-  if text:find("^%a+$") and not KEYWORDS[text:lower()] then return text end
-  return '"' .. text:gsub('["\\\n&]', ESCAPES):gsub("[%z%c]", " ") .. '"'
-end
-
----@param node table
----@return string
-local function attributes_of(node)
-  local name = node.graphNodeName and node:graphNodeName() or "Node" .. node.id
-  local attributes, words = { label = name .. "\n" .. node:label() }, {}
-  for key, value in pairs(node.graphNodeAttributes and node:graphNodeAttributes() or {}) do
-    attributes[key] = value
-  end
-  for key, value in pairs(attributes) do
-    words[#words + 1] = graph._dotEscape(tostring(key)) .. "=" .. graph._dotEscape(tostring(value))
-  end
-  table.sort(words)
-  return table.concat(words, ", ")
-end
 
 ---@class graph.Graph
 local Graph = torch.getmetatable("graph.Graph")
 
 ---@param title? string
----@return string dot
+---@return string
 function Graph:todot(title)
-  local lines = {
-    "digraph G {",
-    ("graph [fontname=Helvetica, labelloc=t, label=%s];"):format(graph._dotEscape(title or "")),
-    "node [fontname=Helvetica, fontsize=11, shape=box, style=rounded];",
-  }
+  local nodes, edges = {}, {}
   for position, node in ipairs(self.nodes) do
-    lines[#lines + 1] = ("n%d [%s];"):format(position, attributes_of(node))
+    local name = node.graphNodeName and node:graphNodeName() or "Node" .. node.id
+    nodes[position] = { label = name .. "\n" .. node:label() }
+    for key, value in pairs(node.graphNodeAttributes and node:graphNodeAttributes() or {}) do
+      nodes[position][key] = value
+    end
   end
-  for _, edge in ipairs(self.edges) do
-    lines[#lines + 1] = ("n%d -> n%d;"):format(self.nodes[edge.from], self.nodes[edge.to])
+  for i, edge in ipairs(self.edges) do
+    edges[i] = { self.nodes[edge.from], self.nodes[edge.to] }
   end
-  return table.concat(lines, "\n  ") .. "\n}\n"
+  return dot.text(nodes, edges, title)
 end
 
----@param path string
 ---@param text string
-local function write_file(path, text)
-  replace(path, function(file)
-    file:writeString(text)
-  end)
-end
-
----@param dot string
 ---@param algorithm? string
 ---@param format string
 ---@return string picture
-local function render(dot, algorithm, format)
+local function render(text, algorithm, format)
   algorithm = algorithm or "dot"
   for _, word in ipairs({ algorithm, format }) do
     if not word:find("^%w+$") then error(("graph: Graphviz has no %q"):format(word), 0) end
   end
   local source = os.tmpname()
-  write_file(source, dot)
+  dot.save(source, text)
   local pipe = assert(io.popen(("dot -K%s -T%s '%s'"):format(algorithm, format, source)))
   local picture = pipe:read("*a")
   pipe:close()
@@ -82,7 +48,7 @@ end
 ---@param path string
 function graph.graphvizFile(g, algorithm, path)
   local format = path:match("%.(%w+)$") or error("graph: " .. path .. " has no extension", 2)
-  write_file(path, render(g:todot(), algorithm, format:lower()))
+  dot.save(path, render(g:todot(), algorithm, format:lower()))
 end
 
 ---@param g graph.Graph
@@ -103,10 +69,10 @@ end
 ---@param name? string
 ---@return string svg the path of the picture
 function graph.dot(g, title, name)
-  local stem, dot = name or os.tmpname(), g:todot(title)
+  local stem, text = name or os.tmpname(), g:todot(title)
   if not name then os.remove(stem) end
-  write_file(stem .. ".dot", dot)
-  write_file(stem .. ".svg", render(dot, "dot", "svg"))
+  dot.save(stem .. ".dot", text)
+  dot.save(stem .. ".svg", render(text, "dot", "svg"))
   if not name then io.stderr:write("graph.dot: the picture is in ", stem, ".svg\n") end
   return stem .. ".svg"
 end

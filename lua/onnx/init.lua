@@ -61,7 +61,7 @@ local function probe(model, shapes)
       end
       return given
     end)
-    local caller = is_free and ("onnx.export, with N = %d"):format(free) or "onnx.export"
+    local caller = is_free and ("cannot convert the model for N = %d"):format(free) or "onnx.export"
     local ok, pass = pcall(shape_pass, caller, model, sizes, { accept = accept })
     if refusal or not (ok or probes[1]) then error(refusal or pass, 0) end
     failure = failure or not ok and pass

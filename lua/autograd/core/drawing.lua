@@ -1,7 +1,7 @@
 ---A tape as text: a listing, or a graph in DOT.
 local Tape = require("autograd.core.tape")
 local box = require("autograd.core.box")
-local replace = require("torch.file.replace")
+local dot = require("graph.dot")
 local torch = require("torch")
 
 local drawing = {}
@@ -38,29 +38,21 @@ end
 ---@param tape autograd.Tape
 ---@return string
 function drawing.dot(tape)
-  local quote, lines = require("graph")._dotEscape, { "digraph tape {" }
+  local nodes, edges = {}, {}
   for id = 1, tape.count do
     local name, sources, form = summary(tape, id)
-    local shape = #sources > 0 and "box" or "ellipse"
-    lines[#lines + 1] = ("  v%d [shape=%s, label=%s];"):format(
-      id,
-      shape,
-      quote(name .. "\n" .. form)
-    )
+    nodes[id] = { shape = #sources > 0 and "box" or "ellipse", label = name .. "\n" .. form }
     for _, source in ipairs(sources) do
-      lines[#lines + 1] = ("  v%d -> v%d;"):format(source, id)
+      edges[#edges + 1] = { source, id }
     end
   end
-  return table.concat(lines, "\n") .. "\n}\n"
+  return dot.text(nodes, edges)
 end
 
 ---@param tape autograd.Tape
 ---@param path string
 function drawing.save(tape, path)
-  local text = drawing.dot(tape)
-  replace(path, function(file)
-    file:writeString(text)
-  end)
+  dot.save(path, drawing.dot(tape))
 end
 
 return drawing

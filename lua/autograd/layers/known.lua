@@ -223,4 +223,9 @@ rules["nn.CMulTable"] = function(_, input)
   return product
 end
 
+-- A plan holds the results of only one call, and has no second derivative.
+rules["nn.Compiled"] = function(compiled, input, given)
+  return run(compiled.modules[1], input, given)
+end
+
 return { run = run, rules = rules }

@@ -301,6 +301,44 @@ static int save_dot(lua_State *L) {
     return 0;
 }
 
+/* An item of the row on top of the stack, which the row keeps alive. */
+static const char *text_at(lua_State *L, int position) {
+    lua_rawgeti(L, -1, position);
+    const char *text = pop_text(L);
+    return text ? text : "";
+}
+
+/* Nothing raises an error while the stream is open. */
+static int to_dot(lua_State *L) {
+    enum { TITLE = 1, ATTRIBUTES, EDGES };
+    const char *title = luaL_optstring(L, TITLE, NULL);
+    for (int list = ATTRIBUTES; list <= EDGES; list++) {
+        luaL_checktype(L, list, LUA_TTABLE);
+        for (int i = 1; i <= (int)lua_objlen(L, list); i++, lua_pop(L, 1)) {
+            lua_rawgeti(L, list, i);
+            luaL_argcheck(L, lua_istable(L, -1), list, "expected a list of lists");
+        }
+    }
+    RK_AUTO_FREE char *text = NULL;
+    size_t length = 0;
+    FILE *stream = open_memstream(&text, &length);
+    if (!stream) return 0;
+    rk_dot_begin(stream, title);
+    for (int i = 1; i <= (int)lua_objlen(L, ATTRIBUTES); i++, lua_pop(L, 1)) {
+        lua_rawgeti(L, ATTRIBUTES, i);
+        rk_dot_attribute(stream, integer_at(L, -1, 1, 0), text_at(L, 2), text_at(L, 3));
+    }
+    for (int i = 1; i <= (int)lua_objlen(L, EDGES); i++, lua_pop(L, 1)) {
+        lua_rawgeti(L, EDGES, i);
+        rk_dot_edge(stream, integer_at(L, -1, 1, 0), integer_at(L, -1, 2, 0));
+    }
+    rk_dot_end(stream);
+    const bool is_whole = !ferror(stream);
+    if (fclose(stream) != 0 || !is_whole) return 0;
+    lua_pushlstring(L, text, length);
+    return 1;
+}
+
 int luaopen_graph_native(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"new", new_graph},
@@ -314,6 +352,7 @@ int luaopen_graph_native(lua_State *L) {
         {"stamp", stamp},
         {"share_memory", share_memory},
         {"save_dot", save_dot},
+        {"to_dot", to_dot},
         {NULL, NULL},
     };
     lua_newtable(L);

@@ -133,6 +133,7 @@ end
 
 convert.SpatialCrossMapLRN = batched(function(call, x)
   local module = call.module
+  if module.size % 2 == 0 then error("runtimes take only an odd size", 0) end
   local alpha, beta, bias = { real = module.alpha }, { real = module.beta }, { real = module.k }
   return call.graph:add("LRN", { x, size = module.size, alpha = alpha, beta = beta, bias = bias })
 end)

@@ -1,0 +1,40 @@
+---DOT for graphs other than models, from the writer in core/graph.
+local native = require("graph.native")
+local replace = require("torch.file.replace")
+local sorted_keys = require("torch.support.sorted_keys")
+
+local dot = {}
+
+---@param value any
+---@return string
+local function text_of(value)
+  return (tostring(value):gsub("%z", " "))
+end
+
+---@param nodes table<string, any>[] the attributes of each
+---@param edges integer[][] pairs of positions in `nodes`
+---@param title? string
+---@return string
+function dot.text(nodes, edges, title)
+  local rows = {}
+  for node, attributes in ipairs(nodes) do
+    for _, name in ipairs(sorted_keys(attributes)) do
+      if not tostring(name):find("^[%a_][%w_]*$") then
+        error(("graph: %q is not the name of an attribute"):format(tostring(name)), 0)
+      end
+      rows[#rows + 1] = { node, name, text_of(attributes[name]) }
+    end
+  end
+  return native.to_dot(title and text_of(title), rows, edges) or error("not enough memory", 0)
+end
+
+---Writes DOT, or a picture made from it.
+---@param path string
+---@param bytes string
+function dot.save(path, bytes)
+  replace(path, function(file)
+    file:binary():writeString(bytes)
+  end)
+end
+
+return dot
