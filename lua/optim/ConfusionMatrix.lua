@@ -1,13 +1,13 @@
 local torch = require("torch")
 
----Counts how often each class was taken for each other. `mat[target][prediction]` holds the count.
+---Counts the predictions for each true class, in `mat[target][prediction]`.
 ---@class optim.ConfusionMatrix
 ---@field mat torch.Tensor
 ---@field nclasses integer
 ---@field classes any[] their names
----@field valids torch.Tensor the share of each class that was recognised; NaN if it never occurred
+---@field valids torch.Tensor each class's recall; NaN if it never occurred
 ---@field unionvalids torch.Tensor each class's intersection over union
----@field totalValid number the share of all samples that were recognised
+---@field totalValid number the accuracy over all samples
 ---@field averageValid number the mean of `valids` over the classes that occurred
 ---@field averageUnionValid number the same of `unionvalids`
 local ConfusionMatrix = torch.class("optim.ConfusionMatrix")
@@ -76,7 +76,7 @@ function ConfusionMatrix:add(prediction, target)
   counts[column] = counts[column] + 1
 end
 
----A new vector on the host of the class of each sample. Scores are ranked where they are.
+---The class of each sample, as a new vector on the host. The argmax runs on the batch's device.
 ---@param batch torch.Tensor
 ---@param role string
 ---@return torch.Tensor
@@ -99,7 +99,7 @@ local function check_classes(classes, role, count)
   end
 end
 
----Counts a batch, but for the samples whose target is 0 or less. A bad batch counts for nothing.
+---Counts a batch, except samples whose target is 0 or less. An invalid batch changes no count.
 ---@param predictions torch.Tensor a vector of classes, or a row of scores for each sample
 ---@param targets torch.Tensor the same
 function ConfusionMatrix:batchAdd(predictions, targets)
@@ -131,10 +131,10 @@ function ConfusionMatrix:updateValids()
   self.averageUnionValid = self.unionvalids:double():maskedFill(absent, 0):sum() / present
 end
 
----The counts as shares of their rows, and the rows' sums.
+---The counts as fractions of their rows, and the rows' sums.
 ---@param mat torch.Tensor
----@return torch.Tensor shares, torch.Tensor occurrences
-local function row_shares(mat)
+---@return torch.Tensor fractions, torch.Tensor occurrences
+local function row_fractions(mat)
   local counts = mat:double()
   local occurrences = counts:sum(2)
   return torch.cdiv(counts, torch.cmax(occurrences, 1):expandAs(counts)), occurrences:view(-1)
@@ -144,28 +144,28 @@ end
 ---never occurred, and then of only the others.
 ---@return torch.Tensor classFrrs, torch.Tensor classFars, torch.Tensor frrs, torch.Tensor fars
 function ConfusionMatrix:farFrr()
-  local shares, occurrences = row_shares(self.mat)
-  local present, hits = occurrences:gt(0), shares:diag()
+  local fractions, occurrences = row_fractions(self.mat)
+  local present, hits = occurrences:gt(0), fractions:diag()
   local rejected = torch.mul(hits, -1):add(1):type(torch.getdefaulttensortype())
-  local accepted = (shares:sum(1):view(-1) - hits):div(present:sum() - 1):typeAs(rejected)
+  local accepted = (fractions:sum(1):view(-1) - hits):div(present:sum() - 1):typeAs(rejected)
   local absent = present:eq(0)
   rejected:maskedFill(absent, -1)
   accepted:maskedFill(absent, -1)
   return rejected, accepted, rejected[present], accepted[present]
 end
 
----Draws the matrix as a grey RGB image, in which a cell's brightness is its share of the row.
+---Draws the matrix as a grey RGB image, in which a cell's brightness is its fraction of the row.
 ---@param sortmode? "score"|"occurrence" what orders the classes; by default "score"
 ---@param _ any Torch7's `display`; there is no window
 ---@param block? integer the side of a cell in pixels; by default 25
 ---@return torch.Tensor
 function ConfusionMatrix:render(sortmode, _, block)
-  local shares, occurrences = row_shares(self.mat)
-  local key = ({ score = shares:diag(), occurrence = occurrences })[sortmode or "score"]
+  local fractions, occurrences = row_fractions(self.mat)
+  local key = ({ score = fractions:diag(), occurrence = occurrences })[sortmode or "score"]
   if not key then fail('sortmode is "score" or "occurrence", not %q', tostring(sortmode)) end
   local order, count = select(2, key:sort(1, true)), self.nclasses
   block = block or 25
-  local cells = shares:index(1, order):index(2, order):view(1, count, 1, count, 1)
+  local cells = fractions:index(1, order):index(2, order):view(1, count, 1, count, 1)
   local picture = torch.Tensor(3, count, block, count, block)
   picture:copy(cells:expandAs(picture))
   picture:select(3, block):fill(0.1)

@@ -130,7 +130,7 @@ function Logger:setlogscale(state)
   self.logscale = state
 end
 
----Records the wish for a window. None is ever opened.
+---Only sets `showPlot`: no window is ever opened.
 ---@param state boolean
 function Logger:display(state)
   self.showPlot = state

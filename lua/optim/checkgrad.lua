@@ -1,7 +1,7 @@
 local method = require("optim.method")
 local torch = require("torch")
 
-local begin = method.beginning("checkgrad", {})
+local start_call = method.starter("checkgrad", {})
 
 -- A step that double precision resolves vanishes in single precision.
 local DOUBLE_STEP, SINGLE_STEP = 1e-7, 1e-3
@@ -10,30 +10,30 @@ local DOUBLE_STEP, SINGLE_STEP = 1e-7, 1e-3
 ---@param opfunc optim.Objective its value may also be a tensor of one element
 ---@param x torch.Tensor changed during the call, and restored
 ---@param eps? number the step
----@return number gap the norm of their difference over the norm of their sum
+---@return number relative_error the norm of their difference over the norm of their sum
 ---@return torch.Tensor gradient
 ---@return torch.Tensor estimate
 return function(opfunc, x, eps)
-  local _, returned = begin(opfunc, x):evaluate()
+  local _, returned = start_call(opfunc, x):evaluate()
   local gradient = x.new(x:size()):copy(returned)
   eps = eps or (x:elementSize() == 8 and DOUBLE_STEP or SINGLE_STEP)
 
-  ---@param position integer[]
+  ---@param index integer[]
   ---@param coordinate number
   ---@return number
-  local function value_with(position, coordinate)
-    x[position] = coordinate
+  local function value_with(index, coordinate)
+    x[index] = coordinate
     local value = opfunc(x) --[[@as any]]
     return torch.isTensor(value) and value:sum() or value
   end
 
   local estimate = x.new(x:size())
-  for _, position in ipairs(torch.ByteTensor(x:size()):fill(1):nonzero():totable()) do
-    local centre = x[position]
-    local rise = value_with(position, centre + eps) - value_with(position, centre - eps)
-    x[position] = centre
-    estimate[position] = rise / (2 * eps)
+  for _, index in ipairs(torch.ByteTensor(x:size()):fill(1):nonzero():totable()) do
+    local centre = x[index]
+    local difference = value_with(index, centre + eps) - value_with(index, centre - eps)
+    x[index] = centre
+    estimate[index] = difference / (2 * eps)
   end
-  local gap = gradient:dist(estimate)
-  return gap == 0 and 0 or gap / (gradient + estimate):norm(), gradient, estimate
+  local distance = gradient:dist(estimate)
+  return distance == 0 and 0 or distance / (gradient + estimate):norm(), gradient, estimate
 end

@@ -6,27 +6,25 @@ require("xlua") -- scripts use this global, and `sys`, without asking for them
 local optim = {}
 rawset(_G, "optim", optim)
 
-local momentum = require("optim.methods.momentum")
-optim.sgd = momentum.sgd
-optim.nag = momentum.nag
-optim.asgd = momentum.asgd
-
-local adaptive = require("optim.methods.adaptive")
-optim.adagrad = adaptive.adagrad
-optim.adadelta = adaptive.adadelta
-optim.rmsprop = adaptive.rmsprop
-optim.adam = adaptive.adam
-optim.adamw = adaptive.adamw
-optim.adamax = adaptive.adamax
-optim.rprop = adaptive.rprop
+local first_order = require("optim.methods.first_order")
+optim.sgd = first_order.sgd
+optim.nag = first_order.nag
+optim.asgd = first_order.asgd
+optim.adagrad = first_order.adagrad
+optim.adadelta = first_order.adadelta
+optim.rmsprop = first_order.rmsprop
+optim.adam = first_order.adam
+optim.adamw = first_order.adamw
+optim.adamax = first_order.adamax
+optim.rprop = first_order.rprop
 
 optim.lbfgs = require("optim.methods.lbfgs")
 optim.cg = require("optim.methods.cg")
 optim.lswolfe = require("optim.methods.wolfe")
 optim.polyinterp = require("optim.methods.interpolation").polyinterp
 optim.FistaLS = require("optim.methods.fista")
-optim.de = require("optim.methods.de")
-optim.cmaes = require("optim.methods.cmaes")
+optim.de = require("optim.methods.evolution").de
+optim.cmaes = require("optim.methods.evolution").cmaes
 
 optim.checkgrad = require("optim.checkgrad")
 require("optim.ConfusionMatrix")

@@ -1,11 +1,11 @@
--- Finds the keys of a config that were meant as settings, but that the method would never read.
--- Not every unknown key is one: a config is often the state too, and scripts add keys of their own.
+-- Finds the keys of a config that look like settings, but that the method would never read.
+-- Other unknown keys pass: a config is often the state too, and scripts add keys of their own.
 local sorted_keys = require("torch.support.sorted_keys")
 local spelling = require("torch.support.spelling")
 
 local keys = {}
 
----Names that PyTorch or habit gives to a setting, and ours. False stands for one that we lack.
+---Maps PyTorch's names and common abbreviations to our settings, or to false if we have none.
 ---@type table<string, string|false>
 local FOREIGN = {
   lr = "learningRate",
@@ -29,42 +29,42 @@ local FOREIGN = {
 keys.SYNONYMS = { eps = "epsilon", epsilon = "eps" }
 
 ---@type table<string, boolean>
-local of_any_method = {}
+local all_settings = {}
 
----@class optim.Doubt
----@field meant string[] the method's own settings that the key resembles
----@field told? boolean
+---@class optim.SuspectKey
+---@field similar string[] the method's own settings that the key resembles
+---@field has_warned? boolean
 
----What there is to say against a key, if anything.
+---Returns false if a key is one of this method's settings, or resembles no setting at all.
 ---@param key any
 ---@param defaults optim.Defaults
----@return optim.Doubt|false
-local function doubt_of(key, defaults)
+---@return optim.SuspectKey|false
+local function classify(key, defaults)
   if type(key) ~= "string" or defaults[key] or defaults[keys.SYNONYMS[key]] then return false end
-  local meant = defaults[FOREIGN[key]] and { FOREIGN[key] } or spelling.near(key, defaults)
-  local is_setting = of_any_method[key] and key ~= "verbose" or FOREIGN[key] ~= nil
-  return (meant[1] or is_setting) and { meant = meant } or false
+  local similar = defaults[FOREIGN[key]] and { FOREIGN[key] } or spelling.near(key, defaults)
+  local is_setting = all_settings[key] and key ~= "verbose" or FOREIGN[key] ~= nil
+  return (similar[1] or is_setting) and { similar = similar } or false
 end
 
 ---@param call optim.Call
 ---@param key string
 ---@param value any
----@param doubt optim.Doubt
+---@param suspect optim.SuspectKey
 ---@param strict? boolean
-local function judge(call, key, value, doubt, strict)
-  for _, name in ipairs(doubt.meant) do
-    -- Beside the real setting, a similar key is the script's own.
+local function report(call, key, value, suspect, strict)
+  for _, name in ipairs(suspect.similar) do
+    -- If the real setting is given too, the similar key belongs to the script.
     if call:setting(name) ~= nil or value == call.defaults[name] then return end
   end
-  if doubt.meant[1] then
-    call:fail("there is no setting '%s'; did you mean '%s'?", key, doubt.meant[1])
+  if suspect.similar[1] then
+    call:fail("there is no setting '%s'; did you mean '%s'?", key, suspect.similar[1])
   end
-  if doubt.told or not value or value == 0 then return end
+  if suspect.has_warned or not value or value == 0 then return end
   if strict or FOREIGN[key] == false then
     local names = table.concat(sorted_keys(call.defaults), ", ")
     call:fail("there is no setting '%s'; there are %s", key, names)
   end
-  doubt.told = true
+  suspect.has_warned = true
   local note = "optim.%s has no setting '%s', which is left for other methods\n"
   io.stderr:write(note:format(call.name, key))
 end
@@ -76,13 +76,13 @@ end
 ---@return fun(call: optim.Call)
 function keys.checker(defaults, strict)
   for name in pairs(defaults) do
-    of_any_method[name] = true
+    all_settings[name] = true
   end
-  local doubts = {}
+  local suspects = {}
   return function(call)
     for key, value in pairs(call.config) do
-      if doubts[key] == nil then doubts[key] = doubt_of(key, defaults) end
-      if doubts[key] then judge(call, key, value, doubts[key], strict) end
+      if suspects[key] == nil then suspects[key] = classify(key, defaults) end
+      if suspects[key] then report(call, key, value, suspects[key], strict) end
     end
   end
 end

@@ -6,7 +6,7 @@ local torch = require("torch")
 ---Returns the value at `x` and the gradient there. It may return the same tensor each time.
 ---@alias optim.Objective fun(x: torch.Tensor): number, torch.Tensor
 
----A method takes `config` for `state` when there is none, and moves `x` in place.
+---A method updates `x` in place. Without a `state`, it keeps its state in `config`.
 ---@alias optim.Method fun(f: function, x: torch.Tensor, config?: table, state?: table): ...
 
 ---One call of a method.
@@ -108,8 +108,8 @@ function Call:factors(key)
   return factors
 end
 
----Reads `weightDecays`. Beside a `weightDecay` it may hold factors of that one, or the decays
----themselves. The entry of an ordinary parameter tells which.
+---Reads the tensor `weightDecays`. If `weightDecay` is set too, the tensor holds multipliers of it
+---(recognised by an entry of 1) or the decays themselves (an entry equal to `weightDecay`).
 function Call:read_decays()
   local decays, common = self:factors("weightDecays"), self:number("weightDecay", 0)
   if not decays then return end
@@ -121,21 +121,21 @@ function Call:read_decays()
   self.decays, self.settings.weightDecay = decays, 0
 end
 
----Adds `weightDecays` times the parameters, without changing the caller's gradient. A fused step
----sees to `weightDecay` itself.
+---The gradient plus `weightDecays` times the parameters, without changing the caller's tensor. This
+---is for the fused steps, which apply the scalar `weightDecay` themselves.
 ---@param gradient torch.Tensor
 ---@return torch.Tensor
-function Call:decayed_singly(gradient)
+function Call:add_decay_tensor(gradient)
   if not self.decays then return gradient end
   return self:buffer("decayParameters"):addcmul(gradient, 1, self.decays, self.x)
 end
 
----Adds either kind of weight decay, without changing the caller's gradient.
+---The gradient plus either kind of weight decay, without changing the caller's tensor.
 ---@param gradient torch.Tensor
 ---@return torch.Tensor
-function Call:decayed(gradient)
+function Call:add_decay(gradient)
   local decay = self.settings.weightDecay
-  if decay == 0 then return self:decayed_singly(gradient) end
+  if decay == 0 then return self:add_decay_tensor(gradient) end
   return self:buffer("decayParameters"):add(gradient, decay, self.x)
 end
 
@@ -165,8 +165,8 @@ end
 
 local method = {}
 
----The default of a setting that is not one fixed number, and which the method reads itself.
-method.OWN = {}
+---Marks a setting that the method reads itself, because its default is not a fixed number.
+method.MANUAL = {}
 
 ---@alias optim.Defaults table<string, number|table>
 
@@ -175,17 +175,17 @@ method.OWN = {}
 method.settings_of = {}
 
 ---@class optim.Traits
----@field steps? boolean it takes steps at a rate, and so `learningRates`, where others search
+---@field steps? boolean it takes gradient steps instead of searching, so accepts `learningRates`
 ---@field strict? boolean it refuses the settings of other methods
 
----@alias optim.Begin fun(f: function, x: torch.Tensor, config?: table, state?: table): optim.Call
+---@alias optim.Start fun(f: function, x: torch.Tensor, config?: table, state?: table): optim.Call
 
 ---Makes the function that starts a call of one method, and checks its arguments.
 ---@param name string
 ---@param defaults optim.Defaults
 ---@param strict? boolean
----@return optim.Begin
-function method.beginning(name, defaults, strict)
+---@return optim.Start
+function method.starter(name, defaults, strict)
   local check_keys = keys.checker(defaults, strict)
   return function(opfunc, x, config, state)
     config = config or {}
@@ -210,7 +210,7 @@ function method.beginning(name, defaults, strict)
     end
     check_keys(call)
     for key, default in pairs(defaults) do
-      if default ~= method.OWN then settings[key] = call:number(key, default) end
+      if default ~= method.MANUAL then settings[key] = call:number(key, default) end
     end
     if defaults.weightDecays then call:read_decays() end
     return call
@@ -218,7 +218,7 @@ function method.beginning(name, defaults, strict)
 end
 
 ---Gives `run` the signature that all methods have, and makes it respect frozen parameters and
----their factors. A method with `weightDecay` also takes `weightDecays`.
+---learning rate factors. A method with `weightDecay` also takes `weightDecays`.
 ---@param name string
 ---@param defaults optim.Defaults
 ---@param run fun(call: optim.Call, x: torch.Tensor, settings: table<string, number>): ...
@@ -227,11 +227,11 @@ end
 function method.define(name, defaults, run, traits)
   traits = traits or {}
   local scales = traits.steps and not defaults.learningRates -- unless `run` applies them itself
-  if scales then defaults.learningRates = method.OWN end
-  if defaults.weightDecay then defaults.weightDecays = method.OWN end
-  local begin = method.beginning(name, defaults, traits.strict)
+  if scales then defaults.learningRates = method.MANUAL end
+  if defaults.weightDecay then defaults.weightDecays = method.MANUAL end
+  local start_call = method.starter(name, defaults, traits.strict)
   local function defined(opfunc, x, config, state)
-    local call = begin(opfunc, x, config, state)
+    local call = start_call(opfunc, x, config, state)
     local scaling = Scaling.of(x, scales and call:factors("learningRates") or nil)
     if not scaling then return run(call, x, call.settings) end
     call.scaling, call.opfunc = scaling, scaling:objective(opfunc, not traits.steps)
@@ -250,15 +250,15 @@ function method.define_step(name, defaults, run)
   return method.define(name, defaults, run, { steps = true })
 end
 
----Makes a script's own method respect frozen parameters and their factors, as ours do.
----@param own optim.Method
+---Makes a script's own method respect frozen parameters and learning rate factors, as ours do.
+---@param custom optim.Method
 ---@return optim.Method
-function method.respecting_rates(own)
-  if method.settings_of[own] then return own end
+function method.with_rate_factors(custom)
+  if method.settings_of[custom] then return custom end
   return function(opfunc, x, ...)
     local scaling = Scaling.of(x)
-    if not scaling then return own(opfunc, x, ...) end
-    return scaling:finish(own(scaling:objective(opfunc, false), x, ...))
+    if not scaling then return custom(opfunc, x, ...) end
+    return scaling:finish(custom(scaling:objective(opfunc, false), x, ...))
   end
 end
 

@@ -1,5 +1,5 @@
--- Rates for single parameters, under any method. The method moves `x` as if all had the same rate,
--- and each move is then multiplied by that parameter's factor, so a factor of 0 undoes it.
+-- Per-parameter learning rates for any method. The method updates `x` as if all had the same rate,
+-- and each update is then multiplied by that parameter's factor, so a factor of 0 undoes it.
 -- Scaling the gradient would not do: Adam cancels that, and weight decay and momentum ignore it.
 local rates = require("nn.rates")
 local torch = require("torch")
@@ -9,7 +9,7 @@ local torch = require("torch")
 ---@field last integer
 ---@field factor number|torch.Tensor
 ---@field idle? torch.Tensor a gradient that freezes the part, if the objective leaves it at zero
----@field start torch.Tensor the values from which moves are measured
+---@field start torch.Tensor the values from which updates are measured
 
 ---@class optim.Scaling
 ---@field x torch.Tensor
@@ -39,7 +39,7 @@ function Scaling.of(x, factors)
   return setmetatable({ x = x, parts = parts }, Scaling)
 end
 
----Turns a point that the method chose into the one that the factors allow, in place.
+---Scales the update from `start` to `point` by each part's factor, in place.
 ---@param point torch.Tensor
 function Scaling:apply(point)
   for _, part in ipairs(self.parts) do
@@ -54,7 +54,7 @@ function Scaling:apply(point)
   end
 end
 
----Applies the factors to `x` for good. Later moves are measured from there.
+---Applies the factors to `x`, and measures later updates from there.
 function Scaling:commit()
   self:apply(self.x)
   for _, part in ipairs(self.parts) do
@@ -62,8 +62,8 @@ function Scaling:commit()
   end
 end
 
----Freezes the idle parts that got no gradient. A layer may have an empty `accGradParameters`
----because it does that work in another method.
+---Freezes the parts whose layer has an empty `accGradParameters` and got a gradient of zero. The
+---empty method alone is not enough, since the layer may accumulate in another method.
 function Scaling:freeze_idle()
   for _, part in ipairs(self.parts) do
     if part.idle and part.idle:norm(1) == 0 then part.factor = 0 end
@@ -71,9 +71,9 @@ function Scaling:freeze_idle()
   end
 end
 
----The gradient that a method needs. One that takes steps needs the true one, without the factors
----that nn.LearningRateFactor has put in. One that searches needs the derivative by its own,
----unscaled moves, which has those factors, and is zero where nothing can move.
+---The gradient to give the method. nn.LearningRateFactor has multiplied it by the factors. A method
+---that takes gradient steps needs them divided out. One that searches needs the derivative with
+---respect to its unscaled update, which keeps the factors and is zero for frozen parameters.
 ---@param gradient torch.Tensor
 ---@param searches boolean
 ---@return torch.Tensor
@@ -93,7 +93,7 @@ function Scaling:gradient(gradient, searches)
   return copy or gradient
 end
 
----Evaluates an objective where the factors put a trial point, and leaves that point as it was.
+---Evaluates the objective at a trial point with the factors applied, then restores the point.
 ---@param opfunc optim.Objective
 ---@param point torch.Tensor
 ---@param ... any
@@ -111,7 +111,7 @@ function Scaling:try(opfunc, point, ...)
   return value, gradient
 end
 
----Wraps an objective so that it sees only points that the factors allow.
+---Wraps an objective so that the factors are applied to every point that it sees.
 ---@param opfunc optim.Objective
 ---@param searches boolean whether the method chooses its steps by comparing values
 ---@return optim.Objective

@@ -114,12 +114,12 @@ end
 ---@param merge? fun(later: any, earlier: any): any by default, the later one stays
 ---@return any[]
 local function prune(list, key_of, merge)
-  local distinct, places = {}, {}
+  local distinct, slots = {}, {}
   for _, item in ipairs(list) do
     local key = key_of and key_of(item) or item
-    local place = places[key] or #distinct + 1
-    distinct[place] = places[key] and merge and merge(item, distinct[place]) or item
-    places[key] = place
+    local slot = slots[key] or #distinct + 1
+    distinct[slot] = slots[key] and merge and merge(item, distinct[slot]) or item
+    slots[key] = slot
   end
   return distinct
 end

@@ -25,10 +25,10 @@ end
 ---@param lines string[] receives the text
 ---@param fields table
 ---@param depth integer how many tables it lies within
----@param open table<table, boolean> those tables
-local function list_fields(lines, fields, depth, open)
+---@param ancestors table<table, boolean> those tables
+local function list_fields(lines, fields, depth, ancestors)
   local margin = ("    "):rep(depth)
-  open[fields] = true
+  ancestors[fields] = true
   lines[#lines + 1] = margin .. "{"
   for _, key in ipairs(sorted_keys(fields)) do
     local value, label = rawget(fields, key), ("%s  %s : "):format(margin, tostring(key))
@@ -36,15 +36,15 @@ local function list_fields(lines, fields, depth, open)
       lines[#lines + 1] = label .. printer.summary(value)
     elseif next(value) == nil then
       lines[#lines + 1] = label .. "{}"
-    elseif open[value] or depth + 1 >= printer.depth then
+    elseif ancestors[value] or depth + 1 >= printer.depth then
       lines[#lines + 1] = label .. "{...}"
     else
       lines[#lines + 1] = label
-      list_fields(lines, value, depth + 1, open)
+      list_fields(lines, value, depth + 1, ancestors)
     end
   end
   lines[#lines + 1] = margin .. "}"
-  open[fields] = nil
+  ancestors[fields] = nil
 end
 
 ---@param value any
@@ -60,7 +60,7 @@ local function show(value)
   return table.concat(lines, "\n")
 end
 
----The text that `print` shows: values apart by tabs, with a new line after one of several lines.
+---The text that `print` shows: values separated by tabs, or by a newline after a multi-line one.
 ---@param ... any
 ---@return string
 function printer.format(...)

@@ -4,8 +4,8 @@ local terminal = require("sys.terminal")
 
 local REDRAW_SECONDS = 0.1
 local RATE_SAMPLES = 100 -- one for each redraw: the rate is that of the last ten seconds or more
-local WIDEST, SHORTEST_TRACK = 120, 5
-local FIGURES_WIDTH = 30 -- but for the two counts and the note
+local MAX_WIDTH, MIN_TRACK_WIDTH = 120, 5
+local STATISTICS_WIDTH = 30 -- without the two counts and the note
 local UNITS = { { "D", 86400e3 }, { "h", 3600e3 }, { "m", 60e3 }, { "s", 1e3 }, { "ms", 1 } }
 
 local progress = {}
@@ -33,7 +33,7 @@ end
 
 ---@param bar xlua.Bar
 ---@return string
-local function figures(bar)
+local function statistics(bar)
   local oldest, newest = bar.samples[1], bar.samples[#bar.samples]
   local rate = (newest.count - oldest.count) / (newest.time - oldest.time)
   local parts = { bar.current .. "/" .. bar.goal }
@@ -52,11 +52,14 @@ end
 ---@param width integer
 ---@return string
 local function render(bar, width)
-  local room = width - 2 * #tostring(bar.goal) - FIGURES_WIDTH - (bar.note and #bar.note + 2 or 0)
-  local line = figures(bar)
-  if room >= SHORTEST_TRACK then
-    local share = bar.current < bar.goal and math.max(bar.current, 0) / bar.goal or 1
-    local track = ("="):rep(math.floor(share * room)) .. ">" .. ("."):rep(room)
+  local room = width
+    - 2 * #tostring(bar.goal)
+    - STATISTICS_WIDTH
+    - (bar.note and #bar.note + 2 or 0)
+  local line = statistics(bar)
+  if room >= MIN_TRACK_WIDTH then
+    local fraction = bar.current < bar.goal and math.max(bar.current, 0) / bar.goal or 1
+    local track = ("="):rep(math.floor(fraction * room)) .. ">" .. ("."):rep(room)
     line = (" [%s] %s"):format(track:sub(1, room), line)
   end
   return line:sub(1, width - 1)
@@ -69,7 +72,7 @@ local bar
 ---nothing unless the output is a terminal, and redraws at most ten times a second.
 ---@param current number
 ---@param goal number
----@param note? string shown after the figures
+---@param note? string shown after the statistics
 function progress.show(current, goal, note)
   if type(current) ~= "number" or type(goal) ~= "number" then
     local message = "xlua.progress: expected two numbers, got %s and %s"
@@ -90,7 +93,7 @@ function progress.show(current, goal, note)
   table.insert(samples, { time = now, count = current })
   local width = terminal.width()
   if not width then return end
-  local line = render(bar, math.min(width, WIDEST))
+  local line = render(bar, math.min(width, MAX_WIDTH))
   io.stdout:write("\r", line, "\27[K", current < goal and "\r" or "\n")
   io.stdout:flush()
 end

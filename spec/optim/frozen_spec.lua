@@ -117,7 +117,7 @@ describe("a frozen module", function()
 
   it("stays put under a script's own method", function()
     local before = values(body)
-    local method = require("optim.method").respecting_rates(function(opfunc, x)
+    local method = require("optim.method").with_rate_factors(function(opfunc, x)
       return x:mul(0.5):add(-0.1, select(2, opfunc(x)))
     end)
     loop(around(nn.LearningRateFactor(body, 0)), method)(2)

@@ -4,13 +4,13 @@ local interpolation = require("optim.methods.interpolation")
 local method = require("optim.method")
 
 local DEFAULTS = {
-  rho = 0.01, -- the share of the promised decrease that a step must achieve
-  sig = 0.5, -- the share of the slope that may remain
+  rho = 0.01, -- the fraction of the promised decrease that a step must achieve
+  sig = 0.5, -- the fraction of the derivative that may remain
   int = 0.1, -- how close to an end of the bracket a probe may come
-  ext = 3, -- the most by which a step is multiplied
-  ratio = 100, -- the most by which a search's first step exceeds the last search's
+  ext = 3, -- the largest factor by which a step grows
+  ratio = 100, -- the largest ratio of a search's first step to the previous search's step
   maxIter = 20, -- probes in one search
-  maxEval = method.OWN,
+  maxEval = method.MANUAL,
 }
 local EVALUATIONS_PER_ITERATION = 1.25
 
@@ -26,13 +26,13 @@ end
 ---@param far optim.Sample
 ---@param settings table<string, number>
 ---@return number
-local function retreat(start, near, far, settings)
+local function interpolate(start, near, far, settings)
   local width = far.at - near.at
   local step
   if far.value > start.value then
-    -- So high up, the slope says little: fit a parabola without it.
-    local excess = far.value - near.value - near.slope * width
-    step = near.at - near.slope * width * width / (2 * excess)
+    -- Above the starting value, the derivative at `far` is unreliable: fit a parabola without it.
+    local excess = far.value - near.value - near.derivative * width
+    step = near.at - near.derivative * width * width / (2 * excess)
   else
     step = interpolation.cubic_minimum(near, far)
   end
@@ -47,7 +47,7 @@ end
 ---@param limit? number a step known to overshoot
 ---@param settings table<string, number>
 ---@return number
-local function advance(near, far, limit, settings)
+local function extrapolate(near, far, limit, settings)
   local step = interpolation.cubic_minimum(near, far)
   local furthest = limit or settings.ext * far.at
   if not (step >= far.at and step <= furthest) then
@@ -67,16 +67,16 @@ end
 ---@return optim.Sample?
 local function search(probe, start, step, retries, settings)
   local near, far, limit = start, probe(step), nil
-  local flat = -settings.sig * start.slope
+  local flat = -settings.sig * start.derivative
   while true do
-    local fell = far.value <= start.value + settings.rho * far.at * start.slope
-    local overshot = not (fell and far.slope <= flat)
-    if not overshot and far.slope > -flat then return far end
+    local fell = far.value <= start.value + settings.rho * far.at * start.derivative
+    local overshot = not (fell and far.derivative <= flat)
+    if not overshot and far.derivative > -flat then return far end
     if retries <= 0 then return nil end
     if overshot then
-      limit, step = far.at, retreat(start, near, far, settings)
+      limit, step = far.at, interpolate(start, near, far, settings)
     else
-      near, step = far, advance(near, far, limit, settings)
+      near, step = far, extrapolate(near, far, limit, settings)
     end
     far, retries = probe(step), retries - 1
   end
@@ -90,8 +90,8 @@ return method.define("cg", DEFAULTS, function(call, x, settings)
   local values, evaluations = { value }, 1
   local origin, old_gradient = call:buffer("x0"), call:buffer("df1")
   local direction = call:buffer("s"):mul(gradient, -1)
-  local slope = gradient:dot(direction)
-  local step = 1 / (1 - slope)
+  local derivative = gradient:dot(direction)
+  local step = 1 / (1 - derivative)
 
   ---@param at number
   ---@return optim.Sample
@@ -99,14 +99,15 @@ return method.define("cg", DEFAULTS, function(call, x, settings)
     x:add(origin, at, direction)
     evaluations = evaluations + 1
     value, gradient = call:evaluate()
-    return { at = at, value = value, slope = gradient:dot(direction) }
+    return { at = at, value = value, derivative = gradient:dot(direction) }
   end
 
-  while evaluations < budget and slope < 0 do
+  while evaluations < budget and derivative < 0 do
     origin:copy(x)
     old_gradient:copy(gradient)
     local retries = math.min(settings.maxIter, budget - evaluations - 1)
-    local found = search(probe, { at = 0, value = value, slope = slope }, step, retries, settings)
+    local found =
+      search(probe, { at = 0, value = value, derivative = derivative }, step, retries, settings)
     if not found then
       x:copy(origin)
       break
@@ -115,9 +116,10 @@ return method.define("cg", DEFAULTS, function(call, x, settings)
 
     local gain = gradient:dot(gradient) - gradient:dot(old_gradient)
     direction:mul(gain / old_gradient:dot(old_gradient)):add(-1, gradient)
-    local new_slope = gradient:dot(direction)
-    if new_slope > 0 then new_slope = gradient:dot(direction:mul(gradient, -1)) end
-    step, slope = found.at * math.min(settings.ratio, slope / new_slope), new_slope
+    local new_derivative = gradient:dot(direction)
+    if new_derivative > 0 then new_derivative = gradient:dot(direction:mul(gradient, -1)) end
+    step, derivative =
+      found.at * math.min(settings.ratio, derivative / new_derivative), new_derivative
   end
   return x, values, evaluations
 end)

@@ -7,10 +7,10 @@ local DEFAULTS = {
   maxiter = 50,
   maxline = 20,
   errthres = 1e-4,
-  doFistaUpdate = method.OWN,
-  verbose = method.OWN,
+  doFistaUpdate = method.MANUAL,
+  verbose = method.MANUAL,
 }
-local begin = method.beginning("FistaLS", DEFAULTS)
+local start_call = method.starter("FistaLS", DEFAULTS)
 
 ---Takes a proximal step from `y` into `call.x`, and raises `settings.L` until the quadratic model
 ---bounds the function there. If `maxline` raises are not enough, `call.x` becomes `fallback`.
@@ -47,17 +47,17 @@ end
 ---@param params? table
 ---@return torch.Tensor solution, table[] history
 return function(f, g, pl, xinit, params)
-  local call = begin(f, xinit, params)
+  local call = start_call(f, xinit, params)
   local x, settings, config = xinit, call.settings, call.config
   local y, previous = call:buffer("y"):zero(), call:buffer("xkm"):zero()
-  local history, pace = {}, 1
+  local history, t = {}, 1
   for iteration = 1, settings.maxiter do
     local tries, bound = backtrack(call, pl, y, previous)
-    local next_pace = (1 + math.sqrt(1 + 4 * pace * pace)) / 2
-    local overshoot = call:flag("doFistaUpdate") and (pace - 1) / next_pace or 0
-    y:add(x, -1, previous):mul(overshoot):add(x)
+    local next_t = (1 + math.sqrt(1 + 4 * t * t)) / 2
+    local momentum = call:flag("doFistaUpdate") and (t - 1) / next_t or 0
+    y:add(x, -1, previous):mul(momentum):add(x)
     previous:copy(x)
-    pace, config.L = next_pace, settings.L
+    t, config.L = next_t, settings.L
 
     local entry = { nline = tries, L = settings.L, Q = bound, Fply = f(y), Gply = g(y) }
     entry.F = entry.Fply + entry.Gply

@@ -1,10 +1,11 @@
--- Guessing where a function of one variable is lowest, from its values and slopes at a few points.
+-- Polynomial interpolation for line searches: estimates the minimum of a function of one variable
+-- from its values and derivatives at a few points.
 local torch = require("torch")
 
 ---@class optim.Sample
 ---@field at number
 ---@field value number
----@field slope number
+---@field derivative number
 
 ---Coefficients, from the constant term up.
 ---@alias optim.Polynomial number[]
@@ -17,12 +18,12 @@ local interpolation = {}
 ---@return number
 function interpolation.cubic_minimum(a, b)
   local width = b.at - a.at
-  local bend = a.slope + b.slope - 3 * (b.value - a.value) / width
-  local root = math.sqrt(bend * bend - a.slope * b.slope) * (width < 0 and -1 or 1)
-  return b.at - width * (b.slope + root - bend) / (b.slope - a.slope + 2 * root)
+  local d1 = a.derivative + b.derivative - 3 * (b.value - a.value) / width
+  local d2 = math.sqrt(d1 * d1 - a.derivative * b.derivative) * (width < 0 and -1 or 1)
+  return b.at - width * (b.derivative + d2 - d1) / (b.derivative - a.derivative + 2 * d2)
 end
 
----The same, held between the samples; their midpoint if there is none.
+---The same, clamped between the samples; their midpoint if there is none.
 ---@param a optim.Sample
 ---@param b optim.Sample
 ---@return number
@@ -32,7 +33,7 @@ function interpolation.between(a, b)
   return math.min(math.max(at, math.min(a.at, b.at)), math.max(a.at, b.at))
 end
 
----The polynomial of least degree that has the samples' values and slopes.
+---The polynomial of least degree that has the samples' values and derivatives.
 ---@param samples optim.Sample[]
 ---@return optim.Polynomial
 local function hermite(samples)
@@ -44,7 +45,7 @@ local function hermite(samples)
   end
   for order = 1, #nodes - 1 do
     for i = #nodes, order + 1, -1 do
-      differences[i] = order == 1 and i % 2 == 0 and samples[i / 2].slope
+      differences[i] = order == 1 and i % 2 == 0 and samples[i / 2].derivative
         or (differences[i] - differences[i - 1]) / (nodes[i] - nodes[i - order])
     end
   end
@@ -127,17 +128,17 @@ end
 
 ---Minimises the polynomial through `points`, between bounds that default to the outermost two.
 ---For two points and no bounds, it returns only the position of the cubic's local minimum.
----@param points torch.Tensor a row (position, value, slope) for each point
+---@param points torch.Tensor a row (position, value, derivative) for each point
 ---@param xminBound? number
 ---@param xmaxBound? number
 ---@return number position, number? value
 function interpolation.polyinterp(points, xminBound, xmaxBound)
   if not torch.isTensor(points) or points:dim() ~= 2 or points:size(2) ~= 3 then
-    error("optim.polyinterp: expected a matrix with a row (position, value, slope) per point", 2)
+    error("optim.polyinterp: expected a matrix with rows of (position, value, derivative)", 2)
   end
   local samples = {}
   for i, row in ipairs(points:totable()) do
-    samples[i] = { at = row[1], value = row[2], slope = row[3] }
+    samples[i] = { at = row[1], value = row[2], derivative = row[3] }
   end
   if #samples == 2 and not (xminBound or xmaxBound) then
     return interpolation.between(samples[1], samples[2])

@@ -11,29 +11,29 @@ local DEFAULTS = {
   tolX = 1e-9,
   nCorrection = 100,
   learningRate = 1,
-  maxEval = method.OWN,
-  lineSearch = method.OWN,
-  lineSearchOptions = method.OWN,
-  verbose = method.OWN,
+  maxEval = method.MANUAL,
+  lineSearch = method.MANUAL,
+  lineSearchOptions = method.MANUAL,
+  verbose = method.MANUAL,
 }
 local EVALUATIONS_PER_ITERATION = 1.25
 
 -- A move along which the function curves less than this would spoil the estimate.
-local LEAST_CURVATURE = 1e-10
+local MIN_CURVATURE = 1e-10
 
 -- The curvature along each remembered move. Those of a loaded state are found on first use.
 ---@type table<torch.Tensor, number>
 local curvatures = setmetatable({}, { __mode = "k" })
 
----Adds the last step to the history. The pair that drops out lends its memory to the next.
+---Adds the last step to the history. The tensors of the pair that drops out are reused.
 ---@param call optim.Call
 ---@param gradient torch.Tensor
-local function remember(call, gradient)
+local function update_history(call, gradient)
   local state = call.state
   local move = call:buffer("spare_dir"):mul(state.d, state.t)
   local change = call:buffer("spare_stp"):add(gradient, -1, state.g_old)
   local curvature = move:dot(change)
-  if curvature <= LEAST_CURVATURE or curvature ~= curvature then return end
+  if curvature <= MIN_CURVATURE or curvature ~= curvature then return end
   curvatures[move] = curvature
   state.Hdiag = curvature / change:dot(change)
   table.insert(state.old_dirs, move)
@@ -45,22 +45,22 @@ local function remember(call, gradient)
   end
 end
 
----Sets `state.d` to minus the estimated inverse Hessian times the gradient.
+---Sets `state.d` to minus the estimated inverse Hessian times the gradient (two-loop recursion).
 ---@param call optim.Call
 ---@param gradient torch.Tensor
 ---@return torch.Tensor
-local function aim(call, gradient)
+local function find_direction(call, gradient)
   local moves, changes = call.state.old_dirs, call.state.old_stps
-  local direction, shares = call:buffer("d"):mul(gradient, -1), {}
+  local direction, alphas = call:buffer("d"):mul(gradient, -1), {}
   for i = #moves, 1, -1 do
     local move = moves[i]
     curvatures[move] = curvatures[move] or move:dot(changes[i])
-    shares[i] = move:dot(direction) / curvatures[move]
-    direction:add(-shares[i], changes[i])
+    alphas[i] = move:dot(direction) / curvatures[move]
+    direction:add(-alphas[i], changes[i])
   end
   direction:mul(call.state.Hdiag)
   for i, move in ipairs(moves) do
-    direction:add(shares[i] - changes[i]:dot(direction) / curvatures[move], move)
+    direction:add(alphas[i] - changes[i]:dot(direction) / curvatures[move], move)
   end
   return direction
 end
@@ -101,19 +101,19 @@ return method.define("lbfgs", DEFAULTS, function(call, x, settings)
       state.old_dirs, state.old_stps, state.Hdiag = {}, {}, 1
       step = step * math.min(1, 1 / gradient:norm(1))
     else
-      remember(call, gradient)
+      update_history(call, gradient)
     end
-    local direction = aim(call, gradient)
-    local slope = gradient:dot(direction)
+    local direction = find_direction(call, gradient)
+    local derivative = gradient:dot(direction)
     call:buffer("g_old"):copy(gradient)
     state.f_old, state.t = value, 0
-    if slope > -settings.tolX then break end
+    if derivative > -settings.tolX then break end
 
     local last, spent = iteration == settings.maxIter, 0
     if search then
       local options = call:setting("lineSearchOptions")
       value, gradient, x, step, spent =
-        search(call.opfunc, x, step, direction, value, gradient, slope, options)
+        search(call.opfunc, x, step, direction, value, gradient, derivative, options)
       call.x = x
     else
       x:add(step, direction)

@@ -31,8 +31,6 @@ static const rkl_row rows[] = {
     {"rmsprop", "tensor tensor tensor number number number number number", rmsprop},
 };
 
-int luaopen_optim_native(lua_State *L);
-
 int luaopen_optim_native(lua_State *L) {
     lua_newtable(L);
     rkl_set_rows(L, rows, RK_LENGTH(rows), RKL_FUNCTION, "optim.");

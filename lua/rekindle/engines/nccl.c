@@ -75,8 +75,6 @@ static int finish(lua_State *L) {
     return 0;
 }
 
-int luaopen_rekindle_nccl(lua_State *L);
-
 int luaopen_rekindle_nccl(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"new_id", new_id}, {"start", start}, {"sum", sum}, {"finish", finish}, {NULL}};

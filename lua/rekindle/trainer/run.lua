@@ -100,7 +100,7 @@ function Run.new(settings)
     parallel = parallel,
     weights = weights,
     gradients = parallel.gradients,
-    method = method.respecting_rates(settings.method),
+    method = method.with_rate_factors(settings.method),
     config = tablex.copy(settings.config),
     state = {},
     setup = setup,
