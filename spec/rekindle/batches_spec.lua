@@ -199,6 +199,13 @@ describe("rekindle.data", function()
 end)
 
 gpu.describe("rekindle.data's batches", function()
+  it("keep large whole numbers on the GPU", function()
+    local set = data.tensors(torch.ones(2), torch.LongTensor({ 2 ^ 24 + 1, 5 }))
+    local next_batch = set:batches({ size = 1, type = "torch.CudaTensor" }):epoch()
+    assert.same({ 2 ^ 24 + 1 }, select(2, next_batch()):long():totable())
+    assert.equal("torch.CudaTensor", select(2, next_batch()):type())
+  end)
+
   it("reach the GPU by way of pinned memory", function()
     local set = counting(11):map(jitter)
     local loader = set:batches({ size = 2, type = "torch.CudaTensor", workers = 2 })

@@ -36,6 +36,23 @@ describe("trainer.fit", function()
     assert.same({ 1.5, 4, 1 }, { weight, history[1].loss, history[2].loss })
   end)
 
+  it("numbers the classes of validation and test sets as in training", function()
+    local train = data.tensors(torch.eye(3), torch.range(1, 3))
+    local test = data.tensors(torch.eye(3):sub(2, 3), torch.range(1, 2))
+    train.classes, test.classes = { "a", "b", "c" }, { "b", "c" }
+    local model = nn.Linear(3, 3):noBias()
+    model.weight:eye(3)
+    local common = {
+      model = model,
+      criterion = nn.CrossEntropyCriterion(),
+      metrics = { accuracy = trainer.accuracy },
+    }
+    local history =
+      trainer.fit(tablex.union(common, { train = train, validation = test, quiet = true }))
+    common.model, common.data = torch.deserialize(torch.serialize(model)), test
+    assert.same({ 1, 1 }, { history[1].accuracy, trainer.evaluate(common).accuracy })
+  end)
+
   it("clips the gradient by its norm or by its values", function()
     assert.equal(0.25 * 2, (fitted({ clipNorm = 2 })))
     assert.equal(0.25 * 3, (fitted({ clipValue = 3 })))

@@ -45,7 +45,9 @@ describe("rekindle.data's workers", function()
     read(function()
       return function()
         a[1], b:data()[0] = 1, 1
-        return c:apply(math.cos):sum()
+        return c:apply(function()
+          return 1
+        end):sum()
       end
     end, 2)
     assert.equal(0, a:sum() + b:sum() + c:sum())
@@ -120,10 +122,11 @@ describe("rekindle.data's workers", function()
   it("leave to the script's thread what has state or cannot be copied, and say so", function()
     local program = [[
       local data = require("rekindle.data")
-      local count, generator, file = 0, torch.Generator(), io.tmpfile()
+      local count, total, generator, file = 0, torch.zeros(1), torch.Generator(), io.tmpfile()
       local gets = {
         function(index) if index > 4 then count = count + 1 end return count end,
         function() return torch.random(generator) end,
+        function(index) return total:add(index):sum() end,
         function(index) return file:seek("set", index) end,
       }
       for _, get in ipairs(gets) do
@@ -131,6 +134,7 @@ describe("rekindle.data's workers", function()
         for workers = 0, 2, 2 do
           count, seen[workers] = 0, ""
           torch.manualSeed(generator, 1)
+          total:zero()
           for batch in data.generate(12, get):batches({ size = 2, workers = workers }):epoch() do
             seen[workers] = seen[workers] .. tostring(batch)
           end
@@ -139,6 +143,7 @@ describe("rekindle.data's workers", function()
       end
     ]]
     local output = shell.run("main.lua 2>&1", { ["main.lua"] = program })
-    assert.matches("'count'\nsame\n.*torch.Generator\nsame\n.*cannot copy.*\nsame\n$", output)
+    local causes = { "'count'", "torch.Generator", "functions write", "cannot copy" }
+    assert.matches("^[^\n]*" .. table.concat(causes, "\nsame\n[^\n]*") .. ".*\nsame\n$", output)
   end)
 end)

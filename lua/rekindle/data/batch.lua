@@ -2,6 +2,7 @@
 local math_random = require("rekindle.data.math_random")
 local random = require("rekindle.data.random")
 local torch = require("torch")
+local tree = require("torch.support.tree")
 
 ---@class rekindle.Recipe
 ---@field source rekindle.Source
@@ -94,22 +95,18 @@ local function store(room, place, sample, misfits)
   misfits[room][place] = misfit
 end
 
----Replaces each tensor that has changed whole numbers, and holds no fractions, by a LongTensor.
----@param room any
----@param misfits rekindle.Misfits
----@return any
+---A LongTensor with the samples' own values, unless the other samples hold fractions.
+---@param room torch.Tensor
+---@param misfits table<integer, number|torch.Tensor>
+---@return torch.Tensor
 local function widen(room, misfits)
-  for key, item in pairs(type(room) == "table" and room or {}) do
-    room[key] = widen(item, misfits)
-  end
-  if not misfits[room] then return room end
   local others = room:double():clone()
-  for place in pairs(misfits[room]) do
+  for place in pairs(misfits) do
     others[place] = 0
   end
   local wide = others:long()
   if not wide:double():equal(others) then return room end
-  for place, sample in pairs(misfits[room]) do
+  for place, sample in pairs(misfits) do
     wide[place] = sample
   end
   return wide
@@ -158,8 +155,11 @@ function batch.assemble(recipe, epoch, indices, spare)
     torch.setRNGState(streams.torch)
     math_random.set(streams.math)
   end
-  if ok then return next(misfits) and widen(result, misfits) or result end
-  return { problem = ("%s: %s"):format(source.name(index), problem) }
+  if not ok then return { problem = ("%s: %s"):format(source.name(index), problem) } end
+  if not next(misfits) then return result end
+  return tree.map(function(room)
+    return misfits[room] and widen(room, misfits[room]) or room
+  end, result)
 end
 
 return batch

@@ -5,6 +5,7 @@ local options = require("rekindle.options")
 local random = require("rekindle.data.random")
 local tablex = require("pl.tablex")
 local torch = require("torch")
+local tree = require("torch.support.tree")
 
 ---What a loader needs of a dataset. It travels to worker threads, so its functions never have a
 ---dataset as an upvalue.
@@ -113,13 +114,6 @@ end
 ---@param original any
 ---@return any
 local function restore_whole(value, original)
-  if torch.type(value) == "table" and type(original) == "table" then
-    local restored = {}
-    for key, item in pairs(value) do
-      restored[key] = restore_whole(item, original[key])
-    end
-    return restored
-  end
   local was_whole = WIDE[torch.type(original)] and torch.type(original) ~= "torch.DoubleTensor"
   if not was_whole or torch.type(value) ~= "torch.DoubleTensor" then return value end
   return magnitude(value) > 2 ^ 24 and value:long():double():equal(value) and value:long() or value
@@ -141,7 +135,8 @@ function Dataset:map(...)
       if new_input == nil then error(("transform %d returned nothing"):format(i), 0) end
       input, target = new_input, new_target or target
     end
-    return restore_whole(input, first_input), restore_whole(target, first_target)
+    return tree.map(restore_whole, input, first_input),
+      tree.map(restore_whole, target, first_target)
   end
   local mapped = { count = source.count, get = get, name = source.name, draws = true }
   return dataset.new(mapped, self, function(names)

@@ -4,6 +4,7 @@ local options = require("rekindle.options")
 local random = require("rekindle.data.random")
 local tensor_classes = require("torch.tensor.classes")
 local torch = require("torch")
+local tree = require("torch.support.tree")
 local world = require("rekindle.distributed.world")
 
 ---@class rekindle.Loader
@@ -102,15 +103,10 @@ end
 ---@param tensor_type string
 ---@return any
 local function upload(buffer, value, tensor_type)
-  if torch.isTensor(value) then
-    local wanted = torch.type(value) == "torch.LongTensor" and "torch.CudaLongTensor" or tensor_type
-    return require("nn.values").copy(buffer, value, wanted)
-  end
-  local copy = {}
-  for key, item in pairs(value) do
-    copy[key] = upload(type(buffer) == "table" and buffer[key] or nil, item, tensor_type)
-  end
-  return copy
+  return tree.map(function(tensor, old)
+    local is_long = torch.type(tensor) == "torch.LongTensor"
+    return require("nn.values").copy(old, tensor, is_long and "torch.CudaLongTensor" or tensor_type)
+  end, value, buffer)
 end
 
 ---An iterator over one epoch. It yields the input, the target, the number of samples in them, and

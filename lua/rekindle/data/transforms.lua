@@ -4,6 +4,7 @@
 local image = require("image")
 local options = require("rekindle.options")
 local torch = require("torch")
+local tree = require("torch.support.tree")
 
 local transforms = {}
 
@@ -32,20 +33,17 @@ end
 ---@return any target
 ---@return boolean has_map
 local function move_maps(target, height, width, move)
-  if torch.type(target) == "table" then
-    local moved, has_map = {}, false
-    for key, item in pairs(target) do
-      local new_item, found = move_maps(item, height, width, move)
-      moved[key], has_map = new_item, has_map or found
-    end
-    return moved, has_map
-  end
-  if not torch.isTensor(target) or target:dim() < 2 then return target, false end
-  local dim = target:dim() - 1
-  local rows, columns = target:size(dim), target:size(dim + 1)
-  local divides = rows % height == 0 or height % rows == 0 and rows * COARSEST_MAP >= height
-  if not divides or rows * width ~= columns * height then return target, false end
-  return move(target, dim), true
+  local has_map = false
+  local moved = tree.map(function(leaf)
+    if not torch.isTensor(leaf) or leaf:dim() < 2 then return leaf end
+    local dim = leaf:dim() - 1
+    local rows, columns = leaf:size(dim), leaf:size(dim + 1)
+    local divides = rows % height == 0 or height % rows == 0 and rows * COARSEST_MAP >= height
+    if not divides or rows * width ~= columns * height then return leaf end
+    has_map = true
+    return move(leaf, dim)
+  end, target)
+  return moved, has_map
 end
 
 ---The slices at `position(0)` to `position(count - 1)`, which count from 0.

@@ -8,6 +8,7 @@ local Threads = require("threads").Threads --[[@as any]]
 local batch = require("rekindle.data.batch")
 local torch = require("torch")
 local transfer = require("threads.transfer")
+local tree = require("torch.support.tree")
 
 ---@class rekindle.Workers
 ---@field package recipe rekindle.Recipe
@@ -22,7 +23,7 @@ Workers.__index = Workers
 local AHEAD_PER_WORKER = 2
 
 ---In a worker thread: its copy, and how that was when it came.
----@type { recipe: rekindle.Recipe, snapshot: rekindle.Snapshot }
+---@type { recipe: rekindle.Recipe, snapshot: rekindle.Snapshot, is_proven: boolean? }
 local adopted
 
 ---Runs in a worker thread.
@@ -50,13 +51,29 @@ function Workers.adopt(message, packages, builtin)
   adopted = { recipe = copy.recipe, snapshot = Snapshot.take(copy.recipe, builtin, false) }
 end
 
+---@param a torch.Tensor
+---@param b torch.Tensor
+---@return boolean
+local function same_values(a, b)
+  a, b = a:double(), b:double()
+  return a:isSameSizeAs(b) and a:ne(b):equal(a:ne(a)) -- a NaN differs from itself too
+end
+
 ---Runs in a worker thread.
----@param ... any as for `batch.assemble`, after the recipe
+---@param epoch integer
+---@param indices torch.Tensor
+---@param spare? rekindle.Batch
 ---@return rekindle.Batch
----@return string? moving_state
-function Workers.assemble(...)
-  local result = batch.assemble(adopted.recipe, ...)
-  return result, adopted.snapshot:find_moving_state()
+---@return string? moving_state what makes a sample depend on those before it
+function Workers.assemble(epoch, indices, spare)
+  local result = batch.assemble(adopted.recipe, epoch, indices, spare)
+  local moving_state = adopted.snapshot:find_moving_state()
+  if moving_state or result.problem or adopted.is_proven then return result, moving_state end
+  if not adopted.snapshot:has_changed(false) then return result end
+  -- Something was written. If it is only scratch or a cache, the same batch comes out again.
+  local again = batch.assemble(adopted.recipe, epoch, indices)
+  adopted.is_proven = not again.problem and tree.alike(same_values, result, again)
+  return result, not adopted.is_proven and "what its functions write" or nil
 end
 
 ---@param recipe rekindle.Recipe

@@ -99,6 +99,8 @@ function trainer.fit(given)
   elseif not (is_loss or settings.metrics[watched]) then
     options.fail(caller, "the run measures no '%s'", watched)
   end
+  local names = settings.train:names()
+  settings.model.trainedOn = next(names) and names or nil
   return Run.new(settings):complete()
 end
 
@@ -110,7 +112,7 @@ function trainer.evaluate(given)
   check_metrics("trainer.evaluate", settings.metrics)
   local model = settings.model
   local first = (model:parameters() or {})[1]
-  local loader = settings.data:batches({
+  local loader = settings.data:alignedWith(model.trainedOn or {}):batches({
     size = settings.batchSize,
     workers = settings.workers,
     seed = evaluation.SEED,

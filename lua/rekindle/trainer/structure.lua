@@ -20,7 +20,7 @@ local MOST_LEVELS = 8
 local PASSING = {}
 for field in
   ([[output gradInput loss train forwarded continues carries counted shared inplace
-  name labels verbose oldSizeAverage]]):gmatch("%S+")
+  name labels verbose oldSizeAverage trainedOn]]):gmatch("%S+")
 do
   PASSING[field] = true
 end
@@ -94,7 +94,9 @@ local function has_scratch(object)
   for field, value in pairs(object) do
     local is_buffer = field == "_buffers" or object._buffers and object._buffers[field]
     local holds_data = type(value) == "table" or type(value) == "userdata"
-    if holds_data and not (USUAL_TENSORS[field] or is_buffer) then return true end
+    if holds_data and not (USUAL_TENSORS[field] or is_buffer or field == "trainedOn") then
+      return true
+    end
   end
   return false
 end
