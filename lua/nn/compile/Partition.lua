@@ -29,21 +29,26 @@ local torch = require("torch")
 ---`readers` outside that program, and whether it `is_kept` as an output even without any.
 ---@class nn.compile.Partition
 ---@field graph nn.Graph
----@field guards nn.lowering.Guards of the structure, settings and parameters
----@field backward_guards nn.lowering.Guards of the methods and fields that backward stands for
----@field method_guards nn.lowering.Guards of the other methods, which only decide what is opaque
+---@field guards nn.lowering.Guards of all that it stands for, which each forward pass checks
+---@field backward_guards nn.lowering.Guards of the part that each backward pass checks again
+---@field mode_guards nn.lowering.Guards of each module's `train`
 ---@field stages nn.compile.Stage[]
 ---@field input nn.GraphValue
 ---@field output nn.GraphValue
 ---@field pinned table<table, boolean> the modules that stay opaque
 ---@field refuted table<string, boolean> the keys of the calls that do because they guessed wrong
 ---@field absorbed table[] the modules that never run by themselves
+---@field innermost table[] those that hold no others: any ordinary pass leaves an output in one
 ---@field backward_checks { check: fun(module: table), module: table }[]
 ---@field marked table<table, boolean> for recomputation
 ---@field regions integer
 ---@field own_forward boolean whether the model replaces `forward`, which containers never call
 local Partition = { INPUT = 1 }
 Partition.__index = Partition
+
+---The backward methods that matter in a module without parameters, and in one with.
+local PROPAGATING = { "updateGradInput", "backward" }
+local LEARNING = { "updateGradInput", "backward", "accGradParameters", "accUpdateGradParameters" }
 
 ---@param list any[]
 ---@return table<any, boolean>
@@ -76,6 +81,14 @@ end
 ---@param fields nn.lowering.Value
 local function count_reader(fields)
   fields.readers = (fields.readers or 0) + 1
+end
+
+---Whether a module wants the gradient of its input. A script may change that before either pass.
+---@param module table
+---@return boolean
+function Partition:propagates(module)
+  self.backward_guards:read_presence(module, "gradInput")
+  return self.guards:read_presence(module, "gradInput")
 end
 
 ---Adds a layer to the latest program.
@@ -149,18 +162,29 @@ local function find_pinned(model, listed)
   return pinned
 end
 
----Watches the methods of each module, and lists those that the programs stand for.
+---@param self nn.compile.Partition
+---@param call nn.lowering.Call of a module that the programs stand for
+local function absorb(self, call)
+  local module, is_innermost = assert(call.module), true
+  for _, name in ipairs(next(module:parameters() or {}) and LEARNING or PROPAGATING) do
+    self.backward_guards:read(module, name)
+  end
+  for _, inner in ipairs(call.calls) do
+    is_innermost = is_innermost and (inner.is_opaque or inner.layer ~= nil)
+  end
+  table.insert(self.absorbed, module)
+  if is_innermost then table.insert(self.innermost, module) end
+end
+
 ---@param self nn.compile.Partition
 local function watch_modules(self)
   for _, call in ipairs(self.graph.calls) do
     if not call.layer then
-      local learns = not call.is_opaque and next(call.module:parameters() or {})
       for _, name in ipairs(overrides.PASSES) do
-        local matters = not call.is_opaque and (learns or not name:find("^acc"))
-        local guards = matters and self.backward_guards or self.method_guards
-        guards:read(call.module, name)
+        self.guards:read(call.module, name)
       end
-      if not call.is_opaque then table.insert(self.absorbed, call.module) end
+      self.mode_guards:read(call.module, "train")
+      if not call.is_opaque then absorb(self, call) end
     end
   end
 end
@@ -174,11 +198,12 @@ function Partition.new(compiled, input, refuted)
   local self = setmetatable({
     guards = Guards.new(),
     backward_guards = Guards.new(),
-    method_guards = Guards.new(),
+    mode_guards = Guards.new(),
     stages = {},
     pinned = find_pinned(model, compiled.opaque or {}),
     refuted = refuted,
     absorbed = {},
+    innermost = {},
     backward_checks = {},
     marked = set_of(compiled.recompute),
     regions = 0,
@@ -229,10 +254,7 @@ end
 ---@param input any
 ---@return boolean
 function Partition:applies(input)
-  return has_nesting(self, self.input, input)
-    and self.guards:hold()
-    and self.backward_guards:hold()
-    and self.method_guards:hold()
+  return has_nesting(self, self.input, input) and self.guards:hold()
 end
 
 return Partition

@@ -206,7 +206,7 @@ function Runner:forward(compiled, input, finished)
     if refuted then return refuted, i end
   end
   self.output = self:get(self.partition.output)
-  if native.any_output(self.partition.absorbed) then
+  if native.any_output(self.partition.innermost) then
     drop_results(compiled, self.partition.absorbed)
   end
 end

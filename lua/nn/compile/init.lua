@@ -170,7 +170,7 @@ local function backward_runner(self)
   local runner = latest_runner(self, "backward")
   if runner.partition.backward_guards:hold() then return runner end
   local input = runner.data[Partition.INPUT]
-  if not (runner.partition.guards:hold() and passes.try_repeat(self, input)) then
+  if not (runner.partition.mode_guards:hold() and passes.try_repeat(self, input)) then
     check.fail(self, "a module's methods have changed since the forward pass: run that again")
   end
   return latest_runner(self, "backward")

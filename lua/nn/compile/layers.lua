@@ -44,7 +44,7 @@ local function emit(to, module, input)
   for _, field in ipairs(to.graph.scope.layer and {} or lists) do
     to.guards:read_deep(module, field)
   end
-  local propagates = not learns or to.backward_guards:read_presence(module, "gradInput")
+  local propagates = not learns or to:propagates(module)
   return to:emit({ add = add, fields = module, sources = sources, propagates = propagates })
 end
 
@@ -77,7 +77,7 @@ rules["nn.VolumetricFullConvolution"] = rules["nn.SpatialFullConvolution"]
 rules["nn.SplitTable"] = function(to, module, input)
   local graph, count = to.graph, to.graph.scope.length
   if not (count and count > 0 and graph:is_tensor(input)) then return nil end
-  if not to.backward_guards:read_presence(module, "gradInput") then return nil end
+  if not to:propagates(module) then return nil end
   return graph:slices(
     input,
     count,
