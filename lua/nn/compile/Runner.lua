@@ -301,7 +301,9 @@ function Runner:revisit(scale, method, factor)
   for i = #stages, 1, -1 do
     local stage = stages[i]
     if stage.program then
-      check(stage, native.backward(stage.program, stage.grad_outputs, stage.grad_inputs, scale))
+      -- Not into `grad_inputs`, which a layer before this model may since have changed in place.
+      stage.spares = stage.spares or {}
+      check(stage, native.backward(stage.program, stage.grad_outputs, stage.spares, scale))
     elseif not stage.node.dead then
       self:call(stage, method, stage.given, stage.grad_output, factor)
     end

@@ -136,6 +136,12 @@ describe("nn.compile", function()
     end
   end)
 
+  it("keeps the gradient that a layer before it has changed in place", function()
+    local model, x = chain(nn.MulConstant(3, true), nn.compile(nn.AddConstant(1))), torch.ones(1)
+    model:forward(x)
+    assert.equal(3, model:backwardUpdate(x, torch.ones(1), 0.1)[1])
+  end)
+
   it("accumulates for the gradOutput that it is given", function()
     check(nn.Linear(4, 3), batches(1, 5, 4), {
       pass = function(model, input, gradient)
