@@ -65,15 +65,15 @@ function native.open_pipe(command, mode, quiet) end
 ---@return torch.MemoryFile
 function native.open_memory(storage, mode) end
 
----Reads the bytes where they lie.
+---Opens the bytes for reading, without copying them.
 ---@param bytes string|torch.Storage
 ---@return torch.MemoryFile
 function native.open_bytes(bytes) end
 
----A file that takes the place of `path` at `commit`, and never otherwise.
+---A temporary file, which replaces `path` only at `commit`.
 ---@param path string
 ---@return torch.DiskFile
-function native.open_draft(path) end
+function native.open_atomic(path) end
 
 ---@param file torch.File
 function native.commit(file) end
@@ -93,10 +93,10 @@ function native.append(file, text, syncs) end
 ---@return string? problem
 function native.sync_folder_of(path) end
 
----A table that lasts until the file is closed.
+---A table for the Lua state of a file, which lasts until the file is closed.
 ---@param file torch.File
 ---@return {name: string, reader: torch.file.Reader?, writer: torch.file.Writer?, [string]: any}
-function native.notes(file) end
+function native.attributes(file) end
 
 ---Gives nothing unless `file` is an open, regular file.
 ---@param file torch.File

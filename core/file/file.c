@@ -10,13 +10,13 @@
 #include <unistd.h>
 
 enum {
-    LEAST_GROWTH = 1024,
-    OBSERVED_PIECE = 1 << 20, /* small enough for the observer to find it in the cache */
+    MIN_GROWTH = 1024,
+    OBSERVER_CHUNK = 1 << 20, /* small enough for the observer to find it in the cache */
 };
 
 /* Writing to a command that has exited raises SIGPIPE, which would end the process. Between these
  * two calls the write fails instead. */
-static void hold_sigpipe(const rk_file *file, sigset_t *before) {
+static void block_sigpipe(const rk_file *file, sigset_t *before) {
     if (!file->is_pipe) return;
     sigset_t held;
     sigemptyset(&held);
@@ -24,7 +24,7 @@ static void hold_sigpipe(const rk_file *file, sigset_t *before) {
     pthread_sigmask(SIG_BLOCK, &held, before);
 }
 
-static void drop_sigpipe(const rk_file *file, const sigset_t *before) {
+static void unblock_sigpipe(const rk_file *file, const sigset_t *before) {
     if (!file->is_pipe) return;
     const int cause = errno;
     sigset_t held;
@@ -38,8 +38,8 @@ static void drop_sigpipe(const rk_file *file, const sigset_t *before) {
 /* Takes `descriptor` over, also on failure. */
 static rk_status adopt(rk_file *file, int descriptor, rk_access access) {
     static const char *const modes[] = {[RK_READ] = "r", [RK_WRITE] = "w", [RK_READ_WRITE] = "r+"};
-    struct stat facts;
-    if (fstat(descriptor, &facts) == 0 && S_ISDIR(facts.st_mode))
+    struct stat info;
+    if (fstat(descriptor, &info) == 0 && S_ISDIR(info.st_mode))
         errno = EISDIR;
     else
         file->stream = fdopen(descriptor, modes[access]);
@@ -57,18 +57,18 @@ rk_status rk_file_open(rk_file *file, const char *path, rk_access access) {
                                 [RK_WRITE] = O_WRONLY | O_CREAT | O_TRUNC,
                                 [RK_READ_WRITE] = O_RDWR | O_CREAT};
     /* What is written may have to be read back to be signed. */
-    const bool reads_back = access == RK_WRITE && rk_draft_suits(path);
+    const bool reads_back = access == RK_WRITE && rk_is_replaceable(path);
     int descriptor = reads_back ? open(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666) : -1;
     if (descriptor < 0) descriptor = open(path, flags[access] | O_CLOEXEC, 0666);
     return descriptor < 0 ? rk_fail_with_errno("") : adopt(file, descriptor, access);
 }
 
-rk_status rk_file_open_draft(rk_file *file, const char *path) {
-    if (!rk_draft_suits(path)) return rk_file_open(file, path, RK_WRITE);
+rk_status rk_file_open_atomic(rk_file *file, const char *path) {
+    if (!rk_is_replaceable(path)) return rk_file_open(file, path, RK_WRITE);
     int descriptor = -1;
-    rk_status status = rk_draft_begin(&file->draft, path, &descriptor);
+    rk_status status = rk_tempfile_open(&file->temp, path, &descriptor);
     if (status == RK_OK) status = adopt(file, descriptor, RK_WRITE);
-    if (status != RK_OK) rk_draft_end(&file->draft);
+    if (status != RK_OK) rk_tempfile_close(&file->temp);
     return status;
 }
 
@@ -91,9 +91,9 @@ void rk_file_open_memory(rk_file *file, rk_storage *memory, int64_t length, rk_a
 rk_status rk_file_flush(rk_file *file) {
     if (!file->stream || file->access == RK_READ || file->last_use == RK_READ) return RK_OK;
     sigset_t before;
-    hold_sigpipe(file, &before);
+    block_sigpipe(file, &before);
     const bool failed = fflush(file->stream) != 0;
-    drop_sigpipe(file, &before);
+    unblock_sigpipe(file, &before);
     return failed ? rk_fail_with_errno("write error: ") : RK_OK;
 }
 
@@ -103,7 +103,7 @@ rk_status rk_file_close(rk_file *file) {
         pclose(file->stream);
     else if (file->stream && fclose(file->stream) != 0 && status == RK_OK)
         status = rk_fail_with_errno("write error: ");
-    rk_draft_end(&file->draft);
+    rk_tempfile_close(&file->temp);
     rk_storage_release(file->memory);
     *file = (rk_file){0};
     return status;
@@ -111,9 +111,9 @@ rk_status rk_file_close(rk_file *file) {
 
 rk_status rk_file_commit(rk_file *file) {
     rk_status status = rk_file_flush(file);
-    if (status == RK_OK && file->draft.target) {
+    if (status == RK_OK && file->temp.target) {
         status = ferror(file->stream) ? rk_fail(RK_ERROR_FILE, "write error: a write has failed")
-                                      : rk_draft_publish(&file->draft, fileno(file->stream));
+                                      : rk_tempfile_commit(&file->temp, fileno(file->stream));
     }
     const rk_status closed = rk_file_close(file);
     return status == RK_OK ? closed : status;
@@ -166,7 +166,7 @@ static int64_t read_from_stream(rk_file *file, char *bytes, int64_t size) {
     if (!file->observer) return (int64_t)fread_unlocked(bytes, 1, (size_t)size, file->stream);
     int64_t done = 0;
     for (bool is_whole = true; is_whole && done < size;) {
-        const size_t piece = (size_t)rk_min(size - done, OBSERVED_PIECE);
+        const size_t piece = (size_t)rk_min(size - done, OBSERVER_CHUNK);
         const size_t got = fread_unlocked(bytes + done, 1, piece, file->stream);
         file->observer->see(file->observer, bytes + done, got);
         done += (int64_t)got;
@@ -194,7 +194,7 @@ static rk_status write_to_memory(rk_file *file, const void *bytes, int64_t size)
     bytes_in_memory(file);
     const int64_t end = file->position + size;
     if (end >= file->memory->size)
-        RK_TRY(rk_storage_resize(file->memory, end + rk_max(end / 2, LEAST_GROWTH)));
+        RK_TRY(rk_storage_resize(file->memory, end + rk_max(end / 2, MIN_GROWTH)));
     RK_TRY(rk_storage_prepare_write(file->memory));
     memmove(cursor(file), bytes, (size_t)size);
     file->position = end;
@@ -215,26 +215,26 @@ rk_status rk_file_write(rk_file *file, const void *bytes, int64_t size, int64_t 
         return RK_OK;
     }
     sigset_t before;
-    hold_sigpipe(file, &before);
+    block_sigpipe(file, &before);
     for (bool is_whole = true; is_whole && *done < size;) {
         const char *next = (const char *)bytes + *done;
         const size_t piece =
-            (size_t)rk_min(size - *done, file->observer ? OBSERVED_PIECE : RK_DRAFT_PIECE);
+            (size_t)rk_min(size - *done, file->observer ? OBSERVER_CHUNK : RK_WRITEBACK_BYTES);
         const size_t written = fwrite_unlocked(next, 1, piece, file->stream);
         if (file->observer) file->observer->see(file->observer, next, written);
         *done += (int64_t)written;
         is_whole = written == piece;
-        if (is_whole) rk_draft_grew(&file->draft, fileno_unlocked(file->stream), (int64_t)piece);
+        if (is_whole) rk_tempfile_wrote(&file->temp, fileno_unlocked(file->stream), (int64_t)piece);
     }
-    drop_sigpipe(file, &before);
+    unblock_sigpipe(file, &before);
     return *done == size ? RK_OK : rk_fail_with_errno("write error: ");
 }
 
 int64_t rk_file_remaining(rk_file *file) {
     if (file->memory) return bytes_in_memory(file);
-    struct stat facts;
-    if (fstat(fileno(file->stream), &facts) != 0 || !S_ISREG(facts.st_mode)) return 0;
-    return rk_max(0, facts.st_size - ftello(file->stream));
+    struct stat info;
+    if (fstat(fileno(file->stream), &info) != 0 || !S_ISREG(info.st_mode)) return 0;
+    return rk_max(0, info.st_size - ftello(file->stream));
 }
 
 rk_status rk_file_tell(rk_file *file, int64_t *position) {

@@ -1,9 +1,9 @@
-/* A file of bytes on disk, in memory or behind a pipe, and the way numbers are spelled in it.
+/* A file of bytes on disk, in memory or behind a pipe, and the encoding of numbers in it.
  * A zeroed rk_file is closed. Messages leave the file's name to the caller. */
 #ifndef RK_FILE_FILE_H
 #define RK_FILE_FILE_H
 
-#include "file/draft.h"
+#include "file/tempfile.h"
 #include "tensor/storage.h"
 
 #include <stdio.h>
@@ -22,14 +22,14 @@ typedef struct rk_file {
     FILE *stream;
     rk_access last_use; /* stdio wants a seek between a read and a write */
     bool is_pipe;
-    rk_draft draft;
+    rk_tempfile temp;
     rk_file_observer *observer; /* optional */
 
     /* In memory: the first `length` bytes of a Char storage, which others may resize. */
     rk_storage *memory;
     int64_t length, position;
 
-    /* The spelling; see values.h. */
+    /* The encoding; see values.h. */
     bool is_binary;
     bool is_unspaced;     /* ASCII without spaces between values and a line end after them */
     bool swaps_bytes;     /* binary in the other byte order than this machine's */
@@ -38,11 +38,11 @@ typedef struct rk_file {
     bool has_crlf;        /* whether one of those was CR LF */
 } rk_file;
 
-/* Reading and writing creates the file if need be, and keeps what it holds. */
+/* RK_READ_WRITE creates the file if it is missing, and does not truncate it. */
 rk_status rk_file_open(rk_file *file, const char *path, rk_access access);
 
-/* For writing a file that takes the place of `path` at rk_file_commit, and never otherwise. */
-rk_status rk_file_open_draft(rk_file *file, const char *path);
+/* Opens a temporary file for writing, which replaces `path` only at rk_file_commit. */
+rk_status rk_file_open_atomic(rk_file *file, const char *path);
 
 /* Runs a shell command, to read its output or write its input. */
 rk_status rk_file_open_pipe(rk_file *file, const char *command, rk_access access);
@@ -58,14 +58,14 @@ rk_status rk_file_commit(rk_file *file);
 rk_status rk_file_read(rk_file *file, void *bytes, int64_t size, int64_t *done);
 rk_status rk_file_write(rk_file *file, const void *bytes, int64_t size, int64_t *done);
 
-/* Fails unless the file is open for `use`, which must precede the three functions below. */
+/* Fails unless the file is open for `use`. Call it before the three functions below. */
 rk_status rk_file_prepare(rk_file *file, rk_access use);
 
 /* The next byte, or EOF. Peeking leaves it to be read. */
 int rk_file_next(rk_file *file);
 int rk_file_peek(rk_file *file);
 
-/* Says why a read came up short. */
+/* Returns the error for a short read: an I/O error, or the end of the file. */
 rk_status rk_file_fail_short(const rk_file *file);
 
 /* How many bytes are left to read, or 0 where that cannot be known. */
@@ -78,7 +78,7 @@ rk_status rk_file_seek_end(rk_file *file);
 
 rk_status rk_file_flush(rk_file *file);
 
-/* Fits the storage of a file in memory to its bytes, and to a zero after them if asked. */
+/* Shrinks a memory file's storage to its contents, plus a zero byte if `terminated`. */
 rk_status rk_file_trim(rk_file *file, bool terminated);
 
 #endif

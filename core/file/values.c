@@ -75,9 +75,9 @@ static rk_status write_binary(rk_file *file, const void *values, rk_dtype dtype,
     return RK_OK;
 }
 
-/* A run is part of a line. These add what they move to `*done`. */
-static rk_status read_run(rk_file *file, void *values, rk_dtype dtype, int64_t count,
-                          int64_t *done) {
+/* These move one chunk of the values of a call, without the line end, and add to `*done`. */
+static rk_status read_chunk(rk_file *file, void *values, rk_dtype dtype, int64_t count,
+                            int64_t *done) {
     int64_t moved = 0;
     const rk_status status =
         (file->is_binary ? read_binary : rk_ascii_read)(file, values, dtype, count, &moved);
@@ -85,8 +85,8 @@ static rk_status read_run(rk_file *file, void *values, rk_dtype dtype, int64_t c
     return status;
 }
 
-static rk_status write_run(rk_file *file, const void *values, rk_dtype dtype, int64_t count,
-                           int64_t *done) {
+static rk_status write_chunk(rk_file *file, const void *values, rk_dtype dtype, int64_t count,
+                             int64_t *done) {
     int64_t moved = 0;
     const rk_status status = file->is_binary
                                  ? write_binary(file, values, dtype, count, &moved)
@@ -108,7 +108,7 @@ rk_status rk_file_read_values(rk_file *file, void *values, rk_dtype dtype, int64
                               int64_t *done) {
     *done = 0;
     RK_TRY(rk_file_prepare(file, RK_READ));
-    RK_TRY(read_run(file, values, dtype, count, done));
+    RK_TRY(read_chunk(file, values, dtype, count, done));
     return end_read(file, count);
 }
 
@@ -116,7 +116,7 @@ rk_status rk_file_write_values(rk_file *file, const void *values, rk_dtype dtype
                                int64_t *done) {
     *done = 0;
     RK_TRY(rk_file_prepare(file, RK_WRITE));
-    RK_TRY(write_run(file, values, dtype, count, done));
+    RK_TRY(write_chunk(file, values, dtype, count, done));
     return end_write(file, count);
 }
 
@@ -130,9 +130,9 @@ static rk_status read_rest(rk_file *file, rk_storage *storage, int64_t *done) {
     while (*done < storage->size) {
         const int64_t first = *done, left = storage->size - first;
         char *place = (char *)storage->data + first * size;
-        if (!stage) return read_run(file, place, storage->dtype, left, done);
+        if (!stage) return read_chunk(file, place, storage->dtype, left, done);
         const rk_status status =
-            read_run(file, stage, storage->dtype, rk_min(left, STAGE_BYTES / size), done);
+            read_chunk(file, stage, storage->dtype, rk_min(left, STAGE_BYTES / size), done);
         RK_TRY(rk_device_transfer(storage->device, place, rk_cpu(), stage,
                                   (size_t)((*done - first) * size)));
         RK_TRY(status);
@@ -148,7 +148,7 @@ rk_status rk_file_read_storage(rk_file *file, rk_storage *storage, int64_t *done
 }
 
 rk_status rk_file_write_storage(rk_file *file, rk_storage *storage, int64_t *done) {
-    /* A file in memory moves its storage as it grows, so that too goes through the stage. */
+    /* A file in memory moves its storage as it grows, so that too is staged. */
     if (storage->device->is_host && storage != file->memory)
         return rk_file_write_values(file, storage->data, storage->dtype, storage->size, done);
     *done = 0;
@@ -161,7 +161,7 @@ rk_status rk_file_write_storage(rk_file *file, rk_storage *storage, int64_t *don
         const int64_t length = rk_min(count - *done, room);
         RK_TRY(rk_device_transfer(rk_cpu(), stage, storage->device,
                                   (char *)storage->data + *done * size, (size_t)(length * size)));
-        RK_TRY(write_run(file, stage, storage->dtype, length, done));
+        RK_TRY(write_chunk(file, stage, storage->dtype, length, done));
     }
     return end_write(file, count);
 }

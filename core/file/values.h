@@ -1,4 +1,4 @@
-/* Numbers in a file, in its spelling.
+/* Numbers in a file, in the file's encoding.
  *
  * Binary values are unpadded. ASCII ones are decimal, with spaces between those of one call and a
  * line end after them, but Byte and Char values stay raw. Each function moves all the values or

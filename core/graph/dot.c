@@ -286,7 +286,7 @@ static rk_status save(const rk_drawing *drawing, const char *path) {
     RK_AUTO_FREE bool *is_read = NULL;
     RK_TRY(RK_NEW(&is_read, drawing->graph->node_count));
     rk_file file = {0};
-    RK_TRY(rk_file_open_draft(&file, path));
+    RK_TRY(rk_file_open_atomic(&file, path));
     write_drawing(&(pen){.drawing = drawing, .file = file.stream}, is_read);
     return rk_file_commit(&file);
 }

@@ -32,9 +32,7 @@ end
 ---@param path string
 ---@param bytes string
 function dot.save(path, bytes)
-  replace(path, function(file)
-    file:binary():writeString(bytes)
-  end)
+  replace(path, bytes)
 end
 
 return dot

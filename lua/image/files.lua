@@ -159,9 +159,7 @@ end
 local function save(path, picture, extension)
   args.expect("save", type(path) == "string", "a file name", path)
   local bytes = encode("save", picture, extension or paths.extname(path) or path)
-  local ok, cause = pcall(replace, path, function(file)
-    file:writeString(bytes)
-  end)
+  local ok, cause = pcall(replace, path, bytes)
   if not ok then args.fail("save", "%s", (tostring(cause):gsub("^%S+%.lua:%d+: ", ""))) end
 end
 

@@ -1,7 +1,7 @@
 ---Modules as earlier versions of Torch7 saved them, which must compute what its last version makes
 ---of them. This applies to exactly these classes: their namesakes in cudnn had other fields.
 local torch = require("torch")
-local upgrades = require("torch.file.stand_ins").upgrades
+local upgrades = require("torch.file.compat").upgrades
 
 ---Settings that are on by default here, and off in a file that lacks them.
 local OFF_IF_MISSING = {

@@ -127,9 +127,7 @@ function onnx.export(model, shapes, path)
   if not is_cloned then error(convert.unsupported(model) or copy, 0) end
   copy:float():evaluate()
   local bytes = encode(copy, shapes)
-  replace(path, function(file)
-    file:binary():writeString(bytes)
-  end)
+  replace(path, bytes)
 end
 
 return onnx

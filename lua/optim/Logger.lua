@@ -150,8 +150,6 @@ function Logger:plot(...)
   if not self.svgfile then return nil end
   local picture =
     chart.svg({ title = paths.basename(self.name), log = self.logscale, series = series })
-  replace(self.svgfile, function(file)
-    file:writeString(picture)
-  end)
+  replace(self.svgfile, picture)
   return self.svgfile
 end

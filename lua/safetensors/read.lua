@@ -22,7 +22,7 @@ local MOST_DIMENSIONS = 16
 ---@param cause string
 ---@param ... any
 local function refuse(file, cause, ...)
-  error(("cannot read %s: %s"):format(native.notes(file).name, cause:format(...)), 0)
+  error(("cannot read %s: %s"):format(native.attributes(file).name, cause:format(...)), 0)
 end
 
 ---@param value any

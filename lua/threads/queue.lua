@@ -1,6 +1,5 @@
 local native = require("threads.native")
 local transfer = require("threads.transfer")
-local values = require("threads.values")
 
 local home = {}
 
@@ -25,13 +24,13 @@ end
 ---@param job function
 ---@param ... any
 function Queue:addjob(job, ...)
-  self.channel:put(transfer.codec(self.serialization).encode(values.pack(job, ...)))
+  self.channel:put(transfer.codec(self.serialization).encode(transfer.pack(job, ...)))
 end
 
 ---Waits for a job, and runs it.
 ---@return any ... its results
 function Queue:dojob()
-  return values.call(transfer.codec(self.serialization).decode(assert(self.channel:take())))
+  return transfer.run(transfer.codec(self.serialization).decode(assert(self.channel:take())))
 end
 
 return home.Queue

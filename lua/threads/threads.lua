@@ -1,6 +1,5 @@
 local native = require("threads.native")
 local transfer = require("threads.transfer")
-local values = require("threads.values")
 
 ---A pool of threads, each with a Lua state of its own. `threads.Threads(count, ...)` runs each
 ---of the functions `...` in every thread, and also returns what the last one returned in each.
@@ -11,7 +10,7 @@ local values = require("threads.values")
 ---@field package replies threads.Channel
 ---@field package codec threads.Codec
 ---@field package threads threads.Thread[]
----@field package endings table<integer, function|false> of the unfinished jobs, by number
+---@field package endcallbacks table<integer, function|false> of the unfinished jobs, by number
 ---@field package last_job integer
 ---@field package is_specific boolean
 ---@field package is_running boolean
@@ -19,9 +18,10 @@ local values = require("threads.values")
 local Threads = {}
 Threads.__index = Threads
 
-local MOST_THREADS = 1024
+local MAX_THREADS = 1024
 
----The collector cannot see what abandoned pools hold, so each new thread counts as this much.
+---The collector cannot see the memory of threads. So that abandoned pools are collected, each new
+---thread advances it as if this much had been allocated.
 local KILOBYTES_PER_THREAD = 256
 
 ---The thread opens the channels first, so that even a failure to load the package is a reply.
@@ -64,7 +64,7 @@ end
 ---Lets the threads end once they have run the jobs that are queued.
 ---@param jobs threads.Channel
 ---@param replies threads.Channel
-local function dismiss(jobs, replies)
+local function close_channels(jobs, replies)
   replies:close()
   jobs:close()
 end
@@ -75,7 +75,7 @@ local function start(count)
   local jobs, replies = native.new_channel(count, count), native.new_channel(count)
   local guard = newproxy(true)
   getmetatable(guard).__gc = function()
-    dismiss(jobs, replies)
+    close_channels(jobs, replies)
   end
   local threads = {}
   for thread = 1, count do
@@ -88,7 +88,7 @@ local function start(count)
     replies = replies,
     codec = transfer.codec(serialization),
     threads = threads,
-    endings = {},
+    endcallbacks = {},
     last_job = 0,
     is_specific = true,
     is_running = true,
@@ -101,8 +101,8 @@ end
 ---@return threads.Threads
 ---@return any[][] results of the last function, by thread
 function Threads.new(count, ...)
-  if type(count) ~= "number" or not (count >= 1 and count <= MOST_THREADS) then
-    error(("threads.Threads: expected 1 to %d threads, got %s"):format(MOST_THREADS, count), 2)
+  if type(count) ~= "number" or not (count >= 1 and count <= MAX_THREADS) then
+    error(("threads.Threads: expected 1 to %d threads, got %s"):format(MAX_THREADS, count), 2)
   end
   collectgarbage("step", KILOBYTES_PER_THREAD * count)
   local pool, results = start(math.floor(count)), {}
@@ -139,46 +139,47 @@ function Threads:acceptsjob(thread)
   return self.jobs:has_room(address_of(self, thread))
 end
 
----`addjob([thread,] job, [ending], ...)` queues `job(...)`, with copies of its upvalues. Later,
----within a call of this pool's methods, `ending` gets its results in the calling thread. While the
----queue is full, this finishes other jobs.
+---`addjob([thread,] job, [endcallback], ...)` queues `job(...)`, with copies of its upvalues.
+---`endcallback` gets its results in the calling thread, within a later call of this pool's methods.
+---While the queue is full, this finishes other jobs.
 ---@param ... any
 function Threads:addjob(...)
   local thread = ...
   check_running(self)
   local address = address_of(self, thread)
   local first = address and 2 or 1
-  local job, ending = select(first, ...)
-  if type(job) ~= "function" or (ending ~= nil and type(ending) ~= "function") then
-    local message = "threads: expected a job and an ending, got %s and %s"
-    error(message:format(type(job), type(ending)), 2)
+  local job, endcallback = select(first, ...)
+  if type(job) ~= "function" or (endcallback ~= nil and type(endcallback) ~= "function") then
+    local message = "threads: expected a job and an endcallback, got %s and %s"
+    error(message:format(type(job), type(endcallback)), 2)
   end
   while not self.jobs:has_room(address) do
     self:dojob()
   end
-  local message = self.codec.encode(values.pack(job, select(first + 2, ...)))
+  local message = self.codec.encode(transfer.pack(job, select(first + 2, ...)))
   self.last_job = self.last_job + 1
   self.jobs:put(("%d "):format(self.last_job) .. message, address)
-  self.endings[self.last_job] = ending or false
+  self.endcallbacks[self.last_job] = endcallback or false
 end
 
----Whether there is a job whose ending has not run.
+---Whether there is a job whose endcallback has not run.
 ---@return boolean
 function Threads:hasjob()
   check_running(self)
-  return next(self.endings) ~= nil
+  return next(self.endcallbacks) ~= nil
 end
 
----Waits for a job to finish, and runs its ending. An error in either is raised here.
+---Waits for a job to finish, and runs its endcallback. An error in either is raised here.
 function Threads:dojob()
   if not self:hasjob() then error("threads: dojob would wait for ever, as there is no job", 2) end
   local number, thread, outcome, message =
     assert(self.replies:take()):match("^(%d+) (%d+) (%a+) (.*)")
-  local ending = self.endings[tonumber(number)]
-  self.endings[tonumber(number)] = nil
+  local endcallback = self.endcallbacks[tonumber(number)]
+  self.endcallbacks[tonumber(number)] = nil
   if outcome ~= "ok" then error(("[thread %d callback] %s"):format(thread, message), 0) end
-  if not ending then return self.codec.discard(message) end
-  local ok, problem = xpcall(ending, debug.traceback, values.unpack(self.codec.decode(message)))
+  if not endcallback then return self.codec.discard(message) end
+  local results = self.codec.decode(message)
+  local ok, problem = xpcall(endcallback, debug.traceback, unpack(results, 1, results.n))
   if ok then return end
   if type(problem) ~= "string" then error(problem, 0) end
   error(("[thread %d endcallback] %s"):format(thread, problem), 0)
@@ -195,7 +196,7 @@ end
 function Threads:terminate()
   local ok, problem = pcall(self.synchronize, self)
   self.is_running = false
-  dismiss(self.jobs, self.replies)
+  close_channels(self.jobs, self.replies)
   if not ok then error(problem, 0) end
   for _, thread in ipairs(self.threads) do
     thread:free()
@@ -213,7 +214,7 @@ function Threads:haserror()
   return false
 end
 
----The constructor, which shows the class's functions too.
+---A callable proxy of the class: `Threads(...)` is `Threads.new(...)`.
 return setmetatable({}, {
   __index = Threads,
   __newindex = Threads,

@@ -1,9 +1,9 @@
----Serialisation for one trip to another Lua state. Mutexes, conditions and queues cross as
----themselves, and so may tensors and storages. Libraries, and their native functions, cross by
----name. A message starts with a line of the tickets of what it lends; see native/loan.c.
+---Serialising values for another Lua state. Mutexes, conditions and queues are passed by reference,
+---as tensors and storages may be. Libraries and their native functions are passed by name. The
+---first line of a message lists a ticket for each reference; see native/loan.c.
 local torch = require("torch")
 
-local exchange = require("torch.file.exchange")
+local messages = require("torch.file.save")
 local native = require("threads.native")
 local paths = require("paths")
 
@@ -12,7 +12,7 @@ local paths = require("paths")
 ---@field decode fun(message: string): any
 ---@field discard fun(message: string) frees what a message that will never be read holds
 
----What becomes of tensors and storages.
+---How tensors and storages are passed.
 ---@alias threads.Mode "copy"|"share"|"copy on write"
 
 local transfer = {}
@@ -26,24 +26,25 @@ local function is_native_function(value)
 end
 
 ---@type table<string, boolean>
-local verdicts = {}
+local library_cache = {}
 
 ---Whether a loaded module is installed with Rekindle or has native functions. The others are the
 ---user's, and are copied like any table.
 ---@param name string
 ---@return boolean
 local function is_library(name)
-  if verdicts[name] == nil then
-    verdicts[name] = package.searchpath(name, INSTALLED) ~= nil
+  if library_cache[name] == nil then
+    library_cache[name] = package.searchpath(name, INSTALLED) ~= nil
     for _, field in pairs(package.loaded[name]) do
-      verdicts[name] = verdicts[name] or is_native_function(field)
+      library_cache[name] = library_cache[name] or is_native_function(field)
     end
   end
-  return verdicts[name]
+  return library_cache[name]
 end
 
----A package is also its own NAME.package, which alone would load it empty.
----@return table<table, string> names the shortest of each loaded module
+---Prefers a module's shortest name: `torch` is also loaded as `torch.package`, and requiring only
+---that would give an empty table.
+---@return table<table, string> names of the loaded modules
 local function module_names()
   local names = {}
   for name, module in pairs(package.loaded) do
@@ -81,7 +82,7 @@ end
 ---@return string
 local function encode(value, mode)
   local loans, modules = {}, module_names()
-  local bytes = exchange.encode(value, function(item)
+  local bytes = messages.encode(value, function(item)
     if modules[item] and is_library(modules[item]) then return modules[item] end
     if is_native_function(item) then return locate(item, modules) end
     if type(item) ~= "userdata" then return nil end
@@ -101,7 +102,7 @@ end
 ---@return any
 local function decode(message)
   local loans, start = claim_all(message)
-  return exchange.decode(message:sub(start), function(token)
+  return messages.decode(message:sub(start), function(token)
     if token:find("^#") then return loans[tonumber(token:sub(2))] end
     local name, field = token:match("^(%S+) ?(.*)")
     return field == "" and require(name) or require(name)[field]
@@ -110,7 +111,7 @@ end
 
 transfer.encode, transfer.decode = encode, decode
 
----@return table<table, string> libraries the modules that cross by name, and those names
+---@return table<table, string> libraries the modules that are passed by name, and those names
 function transfer.libraries()
   local names = module_names()
   for module, name in pairs(names) do
@@ -158,6 +159,20 @@ function transfer.scheme(name)
       return decode(storage:string())
     end,
   }
+end
+
+---Like `table.pack` of Lua 5.2.
+---@param ... any
+---@return { n: integer, [integer]: any }
+function transfer.pack(...)
+  return { n = select("#", ...), ... }
+end
+
+---Runs a packed job: a function, followed by its arguments.
+---@param job { n: integer, [integer]: any }
+---@return any ...
+function transfer.run(job)
+  return job[1](unpack(job, 2, job.n))
 end
 
 return transfer

@@ -3,7 +3,6 @@
 require("pl.compat") -- table.pack and table.unpack, which Torch7's LuaJIT had
 require("threads.queue") -- so that a job can hold one
 local transfer = require("threads.transfer")
-local values = require("threads.values")
 
 ---@param problem any
 ---@return string
@@ -25,7 +24,7 @@ return function(thread, jobs, replies, serialization)
   ---@param message string
   ---@return string
   local function perform(message)
-    return codec.encode(values.pack(values.call(codec.decode(message))))
+    return codec.encode(transfer.pack(transfer.run(codec.decode(message))))
   end
 
   ---@param reply string

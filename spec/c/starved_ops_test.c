@@ -245,7 +245,7 @@ static rk_status read_back(scene *s, rk_file *file) {
 static rk_status save(scene *s, bool is_binary) {
     CLOSING rk_file file = {.is_binary = is_binary};
     int64_t done = 0;
-    RK_TRY(rk_file_open_draft(&file, s->path));
+    RK_TRY(rk_file_open_atomic(&file, s->path));
     RK_TRY(rk_file_write_storage(&file, s->a->storage, &done));
     return rk_file_commit(&file);
 }

@@ -76,15 +76,6 @@ local function as_svg(history, title, fields)
   return chart.svg({ title = title, x_label = "epoch", series = series })
 end
 
----@param folder string
----@param name string
----@param text string
-local function write(folder, name, text)
-  replace(paths.concat(folder, name), function(file)
-    file:writeString(text)
-  end)
-end
-
 ---Writes log.csv anew.
 ---@param folder string
 ---@param history rekindle.Record[]
@@ -94,7 +85,7 @@ function report.write_log(folder, history, metrics)
   for i, record in ipairs(history) do
     lines[i + 1] = csv_line(record, metrics)
   end
-  write(folder, "log.csv", table.concat(lines))
+  replace(paths.concat(folder, "log.csv"), table.concat(lines))
 end
 
 ---Adds an epoch to log.csv. A line that a kill cuts short is mended when the run resumes.
@@ -113,8 +104,10 @@ end
 ---@param history rekindle.Record[]
 ---@param metrics string[]
 function report.write_plots(folder, history, metrics)
-  write(folder, "loss.svg", as_svg(history, "Loss", { "loss", "validation" }))
-  if #metrics > 0 then write(folder, "metrics.svg", as_svg(history, "Validation", metrics)) end
+  replace(paths.concat(folder, "loss.svg"), as_svg(history, "Loss", { "loss", "validation" }))
+  if #metrics > 0 then
+    replace(paths.concat(folder, "metrics.svg"), as_svg(history, "Validation", metrics))
+  end
 end
 
 return report

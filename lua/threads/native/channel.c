@@ -28,22 +28,22 @@ typedef struct channel {
 
 static const rkt_class channel_class;
 
-static void append(mailbox *box, message *letter) {
+static void append(mailbox *box, message *item) {
     if (box->first)
-        box->last->next = letter;
+        box->last->next = item;
     else
-        box->first = letter;
-    box->last = letter;
+        box->first = item;
+    box->last = item;
     box->count++;
 }
 
 /* NULL if there is none. */
 static message *remove_first(mailbox *box) {
-    message *letter = box->first;
-    if (!letter) return NULL;
-    box->first = letter->next;
+    message *item = box->first;
+    if (!item) return NULL;
+    box->first = item->next;
     box->count--;
-    return letter;
+    return item;
 }
 
 static bool is_full(const channel *self, const mailbox *box) {
@@ -62,20 +62,20 @@ static int put(lua_State *L) {
     size_t length;
     const char *bytes = luaL_checklstring(L, 2, &length);
     mailbox *box = check_address(L, self, 3);
-    message *letter = malloc(sizeof *letter + length);
-    if (!letter) return luaL_error(L, "threads: out of memory");
-    *letter = (message){.length = length};
-    memcpy(letter->bytes, bytes, length);
+    message *item = malloc(sizeof *item + length);
+    if (!item) return luaL_error(L, "threads: out of memory");
+    *item = (message){.length = length};
+    memcpy(item->bytes, bytes, length);
 
     rkt_lock();
     bool ok = true;
     while (ok && !self->closed && is_full(self, box)) ok = rkt_wait(L, &self->object);
     const bool accepted = ok && !self->closed;
     if (accepted) {
-        append(box, letter);
+        append(box, item);
         rkt_notify(&self->object);
     } else {
-        free(letter);
+        free(item);
     }
     rkt_unlock_or_raise(L, ok);
     lua_pushboolean(L, accepted);
@@ -88,12 +88,12 @@ static int take(lua_State *L) {
     rkt_lock();
     bool ok = true;
     while (ok && !self->closed && !own->first && !common->first) ok = rkt_wait(L, &self->object);
-    message *letter = ok ? remove_first(own->first ? own : common) : NULL;
-    if (letter) rkt_notify(&self->object);
+    message *item = ok ? remove_first(own->first ? own : common) : NULL;
+    if (item) rkt_notify(&self->object);
     rkt_unlock_or_raise(L, ok);
-    if (!letter) return 0;
-    lua_pushlstring(L, letter->bytes, letter->length);
-    free(letter);
+    if (!item) return 0;
+    lua_pushlstring(L, item->bytes, item->length);
+    free(item);
     return 1;
 }
 

@@ -1,5 +1,5 @@
-/* Handing an object itself to another state. `lend` takes a reference and gives a ticket, which
- * can travel in a message; `claim` trades the ticket, once, for the object. */
+/* Passing an object to another state by reference. `lend` takes a reference and gives a ticket,
+ * which can travel in a message; `claim` trades the ticket, once, for the object. */
 #include "binding/call.h"
 #include "binding/objects.h"
 #include "tensor/link.h"
@@ -55,13 +55,13 @@ int rkt_lend(lua_State *L) {
 int rkt_stamp(lua_State *L) {
     const rk_tensor *tensor = rkl_to_tensor(L, 1);
     const rk_storage *storage = tensor ? tensor->storage : rkl_check(L, 1, &rkl_storage);
-    int64_t facts[4 + 2 * RK_MAX_DIMS] = {(intptr_t)storage, tensor ? tensor->offset : 0};
+    int64_t fields[4 + 2 * RK_MAX_DIMS] = {(intptr_t)storage, tensor ? tensor->offset : 0};
     int count = 2;
     if (storage)
-        facts[count++] = storage->size, facts[count++] = (int64_t)rk_storage_version(storage);
+        fields[count++] = storage->size, fields[count++] = (int64_t)rk_storage_version(storage);
     for (int d = 0; tensor && d < tensor->ndim; d++)
-        facts[count++] = tensor->size[d], facts[count++] = tensor->stride[d];
-    lua_pushlstring(L, (const char *)facts, (size_t)count * sizeof *facts);
+        fields[count++] = tensor->size[d], fields[count++] = tensor->stride[d];
+    lua_pushlstring(L, (const char *)fields, (size_t)count * sizeof *fields);
     return 1;
 }
 

@@ -28,7 +28,7 @@ static bool acquire(lua_State *L, mutex *self) {
     return true;
 }
 
-static void let_go(mutex *self) {
+static void release_mutex(mutex *self) {
     self->locked = false;
     rkt_notify(&self->object);
 }
@@ -50,7 +50,7 @@ static int unlock_mutex(lua_State *L) {
     mutex *self = rkl_check(L, 1, &mutex_class.kind);
     rkt_lock();
     if (!self->locked) return refuse(L, "Mutex:unlock: the mutex is not locked");
-    let_go(self);
+    release_mutex(self);
     rkt_unlock();
     return 0;
 }
@@ -60,7 +60,7 @@ static int wait_for_signal(lua_State *L) {
     mutex *guard = rkl_check(L, 2, &mutex_class.kind);
     rkt_lock();
     if (!is_mine(guard)) return refuse(L, "Condition:wait: this thread must hold the mutex");
-    let_go(guard);
+    release_mutex(guard);
     const int64_t ticket = self->issued++;
     bool ok = true;
     while (ok && self->released <= ticket) ok = rkt_wait(L, &self->object);

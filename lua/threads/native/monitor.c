@@ -23,7 +23,7 @@ void rkt_unlock(void) {
 }
 
 void rkt_notify(rkt_object *object) {
-    object->notices++;
+    object->notifications++;
     busy_workers += object->sleeping_workers;
     object->sleeping_workers = 0;
     pthread_cond_broadcast(&object->changed);
@@ -45,13 +45,13 @@ static int do_nothing(lua_State *L) {
 }
 
 static void sleep_until_notified(rkt_object *object) {
-    const int64_t before = object->notices;
+    const int64_t before = object->notifications;
     busy_workers--;
     object->sleeping_workers++;
-    while (object->notices == before) pthread_cond_wait(&object->changed, &lock);
+    while (object->notifications == before) pthread_cond_wait(&object->changed, &lock);
 }
 
-/* Ctrl-C sets a hook in the main state, which any call sets off. */
+/* Ctrl-C sets a debug hook in the main state. Calling an empty function lets that hook run. */
 bool rkt_wait(lua_State *L, rkt_object *object) {
     if (is_worker) {
         sleep_until_notified(object);
@@ -159,18 +159,18 @@ void rkt_push(lua_State *L, rkt_object *object) {
 }
 
 /* Gives the object its id. Returns false if there is no memory for that. */
-static bool enrol(rkt_object *object, const rkt_class *class) {
+static bool assign_id(rkt_object *object, const rkt_class *class) {
     rkt_lock();
     *object = (rkt_object){class, ++last_id, .references = 1, .changed = PTHREAD_COND_INITIALIZER};
-    const bool enrolled = tsearch(object, &objects, compare_ids) != NULL;
+    const bool is_listed = tsearch(object, &objects, compare_ids) != NULL;
     rkt_unlock();
-    return enrolled;
+    return is_listed;
 }
 
 void *rkt_new(lua_State *L, const rkt_class *class) {
     void **place = push_handle(L, class);
     rkt_object *object = calloc(1, class->size);
-    if (object && enrol(object, class)) return *place = object;
+    if (object && assign_id(object, class)) return *place = object;
     free(object);
     luaL_error(L, "%s: out of memory", class->kind.name);
     return NULL;

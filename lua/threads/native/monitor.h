@@ -17,8 +17,8 @@ typedef struct rkt_object {
     int64_t id;
     int references;
     pthread_cond_t changed;
-    int64_t notices;      /* how often rkt_notify has been called */
-    int sleeping_workers; /* in rkt_wait since the latest notice */
+    int64_t notifications; /* how often rkt_notify has been called */
+    int sleeping_workers;  /* in rkt_wait since the latest rkt_notify */
 } rkt_object;
 
 typedef struct rkt_class {
@@ -34,8 +34,8 @@ void rkt_unlock(void);
 /* With the lock held. */
 void rkt_notify(rkt_object *object);
 
-/* With the lock held, waits for rkt_notify, or for no reason. If Ctrl-C came meanwhile, returns
- * false with the error on the stack, for the caller to pass to rkt_unlock_or_raise. */
+/* With the lock held, waits for rkt_notify; wakeups may be spurious. If Ctrl-C came meanwhile,
+ * returns false with the error on the stack, for the caller to pass to rkt_unlock_or_raise. */
 bool rkt_wait(lua_State *L, rkt_object *object);
 void rkt_unlock_or_raise(lua_State *L, bool ok);
 
@@ -58,8 +58,8 @@ void rkt_worker_created(void);
 void rkt_worker_enter(void);
 void rkt_worker_leave(void);
 
-/* With the lock held, pauses briefly. Returns false at once if that would be in vain, because no
- * worker can go on unless the calling thread wakes it, or because the caller is itself one. */
+/* With the lock held, waits briefly for the running workers. Returns false at once if every worker
+ * has ended or is blocked, or if the caller is itself a worker. */
 bool rkt_let_workers_run(void);
 
 /* The module's functions. */

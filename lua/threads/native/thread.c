@@ -35,7 +35,7 @@ static void *run(void *argument) {
     return NULL;
 }
 
-/* With the lock held, which it lets go of meanwhile. */
+/* Joins the threads that have finished. Needs the lock, and releases it during each join. */
 static void join_finished(void) {
     for (thread **link = &unjoined; *link;) {
         thread *done = *link;
@@ -53,19 +53,19 @@ static void join_finished(void) {
 }
 
 /* Whether some thread has outlived its handle, as all do at a program's end but not at os.exit. */
-static bool any_let_go(void) {
+static bool any_detached(void) {
     for (const thread *t = unjoined; t; t = t->next)
         if (t->object.references == 1) return true;
     return false;
 }
 
-/* A program that ends well lets its threads finish, unless they wait for what cannot come. Any
- * that remain would crash once the libraries' destructors had run, so those are skipped. */
+/* On a successful exit, waits until each thread has finished or is blocked. A thread that remains
+ * would crash once the libraries' destructors had run, so _exit skips them. */
 static void at_exit(int status, void *unused) {
     (void)unused;
     rkt_lock();
     do join_finished();
-    while (status == EXIT_SUCCESS && any_let_go() && rkt_let_workers_run());
+    while (status == EXIT_SUCCESS && any_detached() && rkt_let_workers_run());
     if (unjoined) {
         fflush(NULL);
         _exit(status);

@@ -1,6 +1,6 @@
--- The line that torch.save adds after an object: its length and checksum. Torch7 never reads that
--- far. Damage to the object leaves the line to be found at the end of the file, and damage that
--- hides the line leaves the object whole.
+-- The trailer: a line that torch.save adds after an object, with its length and checksum. Torch7
+-- stops reading before it. It is found from the end of the file, so a damaged object cannot hide
+-- it. If the trailer itself is damaged, the object is still whole.
 local native = require("torch.native").file --[[@as torch.file.Native]]
 
 local checksum = {}
@@ -15,8 +15,9 @@ local BYTE_ORDER_MARK_SIZE = 3
 ---A lone tensor or scalar up to this size gets no trailer, and is exactly the file of Torch7.
 local LARGEST_BARE_VALUE = 4096
 
----As the index of the outermost table, it says that a trailer must follow. Torch7 takes any index.
-checksum.PROMISE = 0x23232323 -- "####"
+---Written as the index of the outermost table, to say that a trailer must follow. This catches a
+---file that is cut off just before its trailer. Torch7 accepts any index.
+checksum.TRAILER_MARK = 0x23232323 -- "####"
 
 ---@return torch.Digests
 local function digests()
@@ -32,7 +33,7 @@ local function trailer_at(stream, offset)
   return length and tonumber(length), sum
 end
 
----The trailer at the end of a file, if it is that of the object at `start`.
+---The checksum in the trailer at the end of the file, if that belongs to the object at `start`.
 ---@param stream lightuserdata
 ---@param size integer
 ---@param start integer
@@ -62,14 +63,14 @@ end
 ---@param object any
 ---@param ... any
 function checksum.write(file, write, object, ...)
-  local stream, notes = native.on_disk(file), native.notes(file)
+  local stream, attributes = native.on_disk(file), native.attributes(file)
   if not stream then return write(file, object, ...) end
-  notes.running_sum = digests().start_sum(stream, 0, true)
+  attributes.running_sum = digests().start_sum(stream, 0, true)
   write(file, object, ...)
   local length, kind = file:position() - 1, type(object)
   if kind ~= "table" and kind ~= "function" and length <= LARGEST_BARE_VALUE then return end
-  local ok, sum = pcall(digests().finish_sum, stream, notes.running_sum, length)
-  if not ok then error(("cannot write %s: %s"):format(notes.name, sum), 0) end
+  local ok, sum = pcall(digests().finish_sum, stream, attributes.running_sum, length)
+  if not ok then error(("cannot write %s: %s"):format(attributes.name, sum), 0) end
   file:writeString(TRAILER:format(length, sum))
 end
 
@@ -87,8 +88,8 @@ local function check_following(file, stream, start)
   end
   local rest = digests().peek(stream, stop)
   local is_begun = #rest > 0 and rest:sub(1, #LABEL) == LABEL:sub(1, #rest)
-  local is_promised = digests().peek(stream, start):find("^[%z\3\4]+####") and file:isBinary()
-  if #rest < SIZE and (is_begun or is_promised) then
+  local is_marked = digests().peek(stream, start):find("^[%z\3\4]+####") and file:isBinary()
+  if #rest < SIZE and (is_begun or is_marked) then
     error("read error: the file ends early, before the end of its checksum", 0)
   end
   return length ~= nil
@@ -102,21 +103,21 @@ end
 ---@param ... any
 ---@return any
 function checksum.read(file, start, read, ...)
-  local notes = native.notes(file)
-  if start > BYTE_ORDER_MARK_SIZE and start ~= notes.after_trailer then return read(...) end
+  local attributes = native.attributes(file)
+  if start > BYTE_ORDER_MARK_SIZE and start ~= attributes.after_trailer then return read(...) end
   local stream, size = native.on_disk(file)
   ---@cast stream lightuserdata
   local expected = last_sum(stream, size, start)
-  notes.running_sum = expected and digests().start_sum(stream, start, file:isBinary())
+  attributes.running_sum = expected and digests().start_sum(stream, start, file:isBinary())
   local ok, value = pcall(read, ...)
   if not file:isReadable() then error(ok and "a read method closed the file" or value, 0) end
-  if expected and digests().finish_sum(stream, notes.running_sum, size - SIZE) ~= expected then
+  if expected and digests().finish_sum(stream, attributes.running_sum, size - SIZE) ~= expected then
     refuse(file)
   end
   if not ok then error(value, 0) end
   if expected or check_following(file, stream, start) then
-    notes.after_trailer = expected and size or file:position() - 1 + SIZE
-    file:seek(notes.after_trailer + 1)
+    attributes.after_trailer = expected and size or file:position() - 1 + SIZE
+    file:seek(attributes.after_trailer + 1)
   end
   return value
 end

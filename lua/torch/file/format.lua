@@ -5,14 +5,15 @@ local format = {
   UNINDEXED_FUNCTION = 6,
   PLAIN_FUNCTION = 7,
   FUNCTION = 8,
-  TOKEN_CLASS = "(token)", -- only in what exchange.lua makes
+  TOKEN_CLASS = "(token)", -- only in messages between threads; see save.lua
 }
 
 local LEVELS_PER_STACK = 200
 local MAX_DEPTH = 1000000
 
----Calls `visit(walk, depth + 1, ...)`. A Lua stack holds only some thousands of calls, and the
----`read` and `write` methods of classes rule out a loop, so a deep walk spreads over coroutines.
+---Calls `visit(walk, depth + 1, ...)`. Reading and writing must recurse, because the `read` and
+---`write` methods of classes call back in. A Lua stack holds only some thousands of calls, so every
+---LEVELS_PER_STACK levels the recursion goes on in a new coroutine.
 ---@param visit fun(walk: any, depth: integer, ...): any
 ---@param walk table
 ---@param depth integer
@@ -29,11 +30,11 @@ function format.descend(visit, walk, depth, ...)
   return result
 end
 
----The method with which the class of `object` lays out its own body, if it has one.
+---The custom `read` or `write` method of the class of `object`, if it has one.
 ---@param object any
 ---@param name "read"|"write"
 ---@return function?
-function format.own_method(object, name)
+function format.custom_method(object, name)
   local class = getmetatable(object)
   local method = class[name == "read" and "__read" or "__write"] or class[name]
   return type(method) == "function" and method or nil

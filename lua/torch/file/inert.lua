@@ -1,6 +1,6 @@
 -- Placeholders for stored functions that may not or cannot run. Calling one is an error, and
--- saving one writes the function that it stands for. It holds the upvalues of that function as its
--- own, and the rest in its environment.
+-- saving one writes the original function again. For that, a placeholder has the original's
+-- upvalues as its own, and keeps the bytecode in its environment.
 
 ---@class torch.file.StoredFunction
 ---@field bytecode string

@@ -1,5 +1,5 @@
--- Files that grow line by line, and so cannot be replaced whole. What is added reaches the system
--- at once and whole, or is an error and leaves nothing.
+-- Log files, which grow line by line and so cannot be replaced atomically. An append is flushed
+-- at once. If it fails, it raises an error and the partial text is removed.
 local native = require("torch.native").file --[[@as torch.file.Native]]
 
 local log = {}

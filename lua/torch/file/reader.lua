@@ -1,10 +1,10 @@
--- Reads a graph of objects. Nothing in the file is trusted; trust.lua rules on its functions.
+-- Reads a graph of objects. Nothing in the file is trusted; trust.lua decides which functions run.
 local checksum = require("torch.file.checksum")
 local format = require("torch.file.format")
 local inert = require("torch.file.inert")
 local native = require("torch.native").file --[[@as torch.file.Native]]
 local sharing = require("torch.file.sharing")
-local stand_ins = require("torch.file.stand_ins")
+local compat = require("torch.file.compat")
 local torch = require("torch.package")
 local trust = require("torch.file.trust")
 local varargs = require("torch.varargs")
@@ -18,15 +18,15 @@ local descend, read_head, read_text = format.descend, native.read_head, native.r
 ---@field is_safe? boolean
 ---@field objects table<integer, any> by index
 ---@field upvalues table<any, torch.file.Holder> by id, among working functions
----@field inert_upvalues table<any, torch.file.Holder> apart, so that they change no working one
----@field is_trusted? boolean the user's word on the file's functions, if any was given
+---@field inert_upvalues table<any, torch.file.Holder> the same among inert ones
+---@field is_trusted? boolean the user's `trust` option, if it was given
 ---@field start? integer on disk, the offset of the outermost object that is being read
----@field is_intact? boolean whether that object is unchanged, once a function made it matter
+---@field is_intact? boolean whether that object is unchanged; checked only if it has a function
 ---@field sharing torch.file.Sharing
 ---@field depth integer of the object whose `read` method is running, or 0
----@field inside? fun(token: string): any gives the object for which a token stands
+---@field decode_token? fun(token: string): any gives the object for which a token stands
 
----The first function to hold an upvalue that others may share.
+---Where a shared upvalue first appeared. Later functions are joined to it.
 ---@alias torch.file.Holder {closure: function, position: integer}
 
 local reader = {}
@@ -93,7 +93,7 @@ local function printable(name)
   return (name:sub(1, 80):gsub("[^ -~]", "?"))
 end
 
----A factory is given the file, unless it is the constructor itself, as that of tensors is.
+---Calls the class's factory with the file, or with nothing if the factory is also the constructor.
 ---@param class string
 ---@param file torch.File
 ---@return any
@@ -106,12 +106,12 @@ end
 read_body[format.INSTANCE] = function(walk, depth, index)
   local file = walk.file
   local saved_class = read_text(file)
-  if walk.inside and saved_class == format.TOKEN_CLASS then
-    return remember(walk, index, walk.inside(read_text(file)))
+  if walk.decode_token and saved_class == format.TOKEN_CLASS then
+    return remember(walk, index, walk.decode_token(read_text(file)))
   end
   local version = saved_class == "V 1" and 1 or tonumber(saved_class:match("^V (.+)") or "")
   if version then saved_class = read_text(file) end
-  local class = stand_ins.class_for(saved_class)
+  local class = compat.class_for(saved_class)
   if not class then
     refuse("unknown Torch class <%s>: require the package that defines it", printable(saved_class))
   end
@@ -119,7 +119,7 @@ read_body[format.INSTANCE] = function(walk, depth, index)
 
   walk.depth = depth -- the factory may read too
   local object = remember(walk, index, new_instance(class, file))
-  local read = format.own_method(object, "read")
+  local read = format.custom_method(object, "read")
   if read then
     walk.depth = depth
     read(object, file, version or 0)
@@ -131,7 +131,7 @@ read_body[format.INSTANCE] = function(walk, depth, index)
     refuse("<%s> has no read method", class)
   end
   if type(object) == "table" then
-    stand_ins.adapt(object, saved_class)
+    compat.adapt(object, saved_class)
     if walk.is_referenced then sharing.add(walk.sharing, object) end
   end
   return object
@@ -153,7 +153,8 @@ local function new_function(walk, bytecode, notes, upvalue_count)
     return closure
   end
   if upvalue_count > MAX_UPVALUES then refuse("a function has %d upvalues", upvalue_count) end
-  local origin = type(notes.origin) == "string" and notes.origin or native.notes(walk.file).name
+  local origin = type(notes.origin) == "string" and notes.origin
+    or native.attributes(walk.file).name
   return inert.new(bytecode, upvalue_count, origin, failure)
 end
 
@@ -213,8 +214,8 @@ read_body[format.FUNCTION] = function_reader(true)
 ---@param file torch.File
 ---@return torch.file.Reader
 function reader.of(file)
-  local notes = native.notes(file)
-  notes.reader = notes.reader
+  local attributes = native.attributes(file)
+  attributes.reader = attributes.reader
     or {
       file = file,
       is_referenced = true,
@@ -224,7 +225,7 @@ function reader.of(file)
       sharing = sharing.new(),
       depth = 0,
     }
-  return notes.reader
+  return attributes.reader
 end
 
 ---@param walk torch.file.Reader
@@ -235,7 +236,7 @@ local function read_whole_value(walk, depth)
   if depth > 0 then return value end
   native.check_line_end(walk.file)
   -- What threads send each other is shared on purpose.
-  if walk.is_referenced and not walk.inside then sharing.settle(walk.sharing, value) end
+  if walk.is_referenced and not walk.decode_token then sharing.resolve(walk.sharing, value) end
   return value
 end
 

@@ -2,6 +2,7 @@
 local checksum = require("torch.file.checksum")
 local foreign = require("torch.file.foreign")
 local native = require("torch.native").file --[[@as torch.file.Native]]
+local reader = require("torch.file.reader")
 local replace = require("torch.file.replace")
 ---@class torch
 local torch = require("torch.package")
@@ -69,7 +70,7 @@ local function serialize(contents, object, format)
   return bytes
 end
 
----The first tag tells ASCII from binary and the byte order, though not the size of a long.
+---Reads an object. Its first tag shows the encoding and the byte order, but not the size of a long.
 ---@param file torch.DiskFile|torch.MemoryFile
 ---@param options torch.LoadOptions
 ---@return any
@@ -87,7 +88,7 @@ local function read(file, options)
   elseif head:find("^\239\187\191[0-8]\r?\n") then
     file:ascii():seek(4) -- past an editor's byte order mark
   elseif #head >= 4 and not (options.format == "ascii" and head:find("^%s*[0-8]%s")) then
-    local name, kind = native.notes(file).name, foreign(head)
+    local name, kind = native.attributes(file).name, foreign(head)
     local cause = kind and "it is " .. kind or "it starts with an unknown object"
     error(("cannot read %s, which is not a Torch file: %s"):format(name, cause), 0)
   end
@@ -103,7 +104,7 @@ function torch.save(path, object, format, referenced)
   format = checked_format(format)
   replace(path, function(file)
     if type(object) == "table" and format ~= "ascii" and native.on_disk(file) then
-      writer.of(file).first_index = checksum.PROMISE
+      writer.of(file).first_index = checksum.TRAILER_MARK
     end
     checksum.write(file, write, object, format, referenced)
   end)
@@ -148,3 +149,35 @@ end
 
 torch.deserializeFromStorage = torch.deserialize
 torch.saveobj, torch.loadobj = torch.save, torch.load
+
+-- Messages between the Lua states of one process, in which some values are sent as tokens.
+
+local messages = {}
+
+---Like `torch.serialize`. `encode_token` is asked about each table, function and userdata, and
+---may return a token to stand for it.
+---@param object any
+---@param encode_token fun(value: any): string?
+---@return string
+function messages.encode(object, encode_token)
+  local file = torch.MemoryFile("w"):binary()
+  writer.of(file).encode_token = encode_token
+  file:writeObject(object)
+  local bytes = native.to_string(file)
+  file:close()
+  return bytes
+end
+
+---Like `torch.deserialize`. `decode_token` is called once for each token, and gives its value.
+---@param bytes string
+---@param decode_token fun(token: string): any
+---@return any
+function messages.decode(bytes, decode_token)
+  local file = native.open_bytes(bytes):binary()
+  reader.of(file).decode_token = decode_token
+  local object = file:readObject()
+  file:close()
+  return object
+end
+
+return messages

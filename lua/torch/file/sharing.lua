@@ -1,15 +1,15 @@
--- Parts the memory of loaded modules from that of the data saved beside them.
+-- Separates the memory of loaded modules from that of the data saved beside them.
 --
 -- A module's results may be views of its last input, or the very tensors that a script kept and
 -- saved. Its next pass would overwrite them. So where a result shares a storage with data outside
--- all modules, the modules get a copy of the stretch that they see. They then share among
--- themselves as before, and so does the data. A storage that holds parameters stays shared.
+-- all modules, the modules get a copy of the range that they use. Sharing among the modules, and
+-- among the data, is kept. A storage that holds parameters stays shared.
 local torch = require("torch.package")
 
 ---A module or a criterion: an instance whose class has the method `__is_result(field)`.
 ---@alias torch.file.Owner table
 
----What a file has given so far. Storages and tensors are known by their addresses.
+---What has been read from a file so far. Storages and tensors are identified by their addresses.
 ---@class torch.file.Sharing
 ---@field owners table<torch.file.Owner, true>
 ---@field new_owners torch.file.Owner[] whose fields have not been looked at
@@ -44,19 +44,19 @@ local function key_of(value)
   return torch.isStorage(storage) and torch.pointer(storage) or nil
 end
 
----Adds to `found` all that the values of `pending` lead to, short of owners, and empties that list.
+---Adds to `found` all that is reachable from `pending`, stopping at owners. Empties `pending`.
 ---@param state torch.file.Sharing
 ---@param pending any[]
 ---@param found table<any, true>
 ---@param other table<any, true>
----@return boolean meets whether any of it is in `other` too
+---@return boolean overlaps whether any of it is in `other` too
 local function collect(state, pending, found, other)
-  local meets = false
+  local overlaps = false
   while #pending > 0 do
     local value = table.remove(pending)
     local key = key_of(value)
     if key and not found[key] and not state.owners[key] then
-      found[key], meets = true, meets or other[key] or false
+      found[key], overlaps = true, overlaps or other[key] or false
       if type(value) == "table" then
         for item_key, item in next, value do
           if type(item_key) ~= "number" then pending[#pending + 1] = item_key end
@@ -69,17 +69,17 @@ local function collect(state, pending, found, other)
       end
     end
   end
-  return meets
+  return overlaps
 end
 
 ---@param tensor torch.Tensor
----@return integer place in its storage
+---@return integer offset in its storage
 local function last_element(tensor)
-  local place = tensor:storageOffset()
+  local offset = tensor:storageOffset()
   for dim = 1, tensor:dim() do
-    place = place + (tensor:size(dim) - 1) * tensor:stride(dim)
+    offset = offset + (tensor:size(dim) - 1) * tensor:stride(dim)
   end
-  return place
+  return offset
 end
 
 ---Copies tensors of one storage onto one new storage, where they overlap as they did.
@@ -100,7 +100,7 @@ end
 
 ---@param state torch.file.Sharing
 ---@return table<any, true> storages of parameters and their gradients
-local function learned_storages(state)
+local function parameter_storages(state)
   local lists, storages = {}, {}
   for owner in pairs(state.owners) do
     local ok, weights, gradients = pcall(getmetatable(owner).parameters, owner)
@@ -113,11 +113,11 @@ end
 ---Gives the owners their own copy of each table and storage that is both a result and data.
 ---@param state torch.file.Sharing
 local function separate(state)
-  local learned = learned_storages(state)
-  local function is_contested(key)
-    return state.result[key] and state.data[key] and not learned[key]
+  local parameters = parameter_storages(state)
+  local function is_shared(key)
+    return state.result[key] and state.data[key] and not parameters[key]
   end
-  local holders, own, places, by_storage = {}, {}, {}, {}
+  local holders, own, slots, by_storage = {}, {}, {}, {}
   for owner in pairs(state.owners) do
     holders[#holders + 1], own[owner] = owner, owner
   end
@@ -125,7 +125,7 @@ local function separate(state)
     for field, value in next, holder do
       local key = key_of(value)
       if type(value) == "table" and not own[value] then
-        if is_contested(key) and not getmetatable(value) then
+        if is_shared(key) and not getmetatable(value) then
           own[value] = {}
           for item_key, item in next, value do
             own[value][item_key] = item
@@ -134,10 +134,10 @@ local function separate(state)
           own[value] = value
         end
         holders[#holders + 1] = own[value]
-      elseif torch.isTensor(value) and value:dim() > 0 and is_contested(key) then
+      elseif torch.isTensor(value) and value:dim() > 0 and is_shared(key) then
         by_storage[key] = by_storage[key] or {}
         table.insert(by_storage[key], value)
-        table.insert(places, { holder, field })
+        table.insert(slots, { holder, field })
       end
       if type(value) == "table" and own[value] then rawset(holder, field, own[value]) end
     end
@@ -146,15 +146,15 @@ local function separate(state)
   for _, tensors in pairs(by_storage) do
     copy_together(tensors, copies)
   end
-  for _, place in ipairs(places) do
-    rawset(place[1], place[2], copies[torch.pointer(rawget(place[1], place[2]))])
+  for _, slot in ipairs(slots) do
+    rawset(slot[1], slot[2], copies[torch.pointer(rawget(slot[1], slot[2]))])
   end
 end
 
----To be called with each outermost object, once it is read.
+---Call with each outermost object once it is read. Makes the copies that are then needed.
 ---@param state torch.file.Sharing
 ---@param object any
-function sharing.settle(state, object)
+function sharing.resolve(state, object)
   if not state.owners[object] and key_of(object) then table.insert(state.new_data, object) end
   if not (next(state.owners) and (state.new_data[1] or next(state.data))) then return end
   local results = {}
@@ -165,8 +165,8 @@ function sharing.settle(state, object)
     end
   end
   state.new_owners = {}
-  local meets = collect(state, results, state.result, state.data)
-  if collect(state, state.new_data, state.data, state.result) or meets then separate(state) end
+  local overlaps = collect(state, results, state.result, state.data)
+  if collect(state, state.new_data, state.data, state.result) or overlaps then separate(state) end
 end
 
 return sharing

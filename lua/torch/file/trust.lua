@@ -15,7 +15,7 @@ local native = require("torch.native").file --[[@as torch.file.Native]]
 
 local trust = {}
 
-local BLANK_SEAL = ("0"):rep(16 + 64)
+local EMPTY_SEAL = ("0"):rep(16 + 64)
 
 ---@return torch.Digests
 local function digests()
@@ -30,23 +30,23 @@ local function key_path()
 end
 
 ---@type string?
-local settled_key
+local cached_key
 
 ---The user's key. Without one, a process can still load what it has saved itself.
----@param is_saving boolean loading makes no key, and so settles on none
+---@param is_saving boolean only saving creates a key, or caches the lack of one
 ---@return string
 local function key(is_saving)
-  if settled_key then return settled_key end
+  if cached_key then return cached_key end
   local path, problem = key_path(), "neither HOME nor XDG_CONFIG_HOME is set"
   if path then
-    settled_key, problem = digests().user_key(path, is_saving)
+    cached_key, problem = digests().user_key(path, is_saving)
   end
-  if is_saving and not settled_key then
+  if is_saving and not cached_key then
     local text = "cannot use the key %s (%s), so other runs need {trust = true} for saved functions"
     format.warn(text, path or "file", problem)
-    settled_key = digests().process_key()
+    cached_key = digests().process_key()
   end
-  return settled_key or digests().process_key()
+  return cached_key or digests().process_key()
 end
 
 ---@param secret string
@@ -66,19 +66,19 @@ end
 local function seal_of(secret, file, start, length, seal_offset)
   local stream = assert(native.on_disk(file))
   local before = digests().secret_hash(stream, secret, start, seal_offset)
-  local after = digests().secret_hash(stream, secret, seal_offset + #BLANK_SEAL, start + length)
+  local after = digests().secret_hash(stream, secret, seal_offset + #EMPTY_SEAL, start + length)
   return ("%016d"):format(length) .. digests().tag_text(secret, "object " .. before .. after)
 end
 
----Where the seal lies that `file` has just read or written.
+---The offset of the seal that `file` has just read or written.
 ---@param file torch.File
 ---@return integer
 function trust.seal_offset(file)
   local line_end = not file:isBinary() and file:isAutoSpacing() and 1 or 0
-  return file:position() - 1 - line_end - #BLANK_SEAL
+  return file:position() - 1 - line_end - #EMPTY_SEAL
 end
 
----What to write before the upvalues of a function. A seal comes last, and is still blank.
+---What to write before the upvalues of a function. A seal comes last, as zeros for now.
 ---@param walk torch.file.Writer
 ---@param stored torch.file.StoredFunction
 ---@return torch.file.FunctionNotes notes
@@ -88,7 +88,7 @@ function trust.notes(walk, stored)
   if not walk.start then return {}, {} end
   local signature = signature_of(key(true), stored.bytecode)
   if walk.seal_offset then return { signature = signature }, { "signature" } end
-  return { signature = signature, seal = BLANK_SEAL }, { "signature", "seal" }
+  return { signature = signature, seal = EMPTY_SEAL }, { "signature", "seal" }
 end
 
 ---Fills in the seal of the outermost object, which has just been written.
@@ -105,7 +105,7 @@ end
 ---@param seal any
 function trust.check_seal(walk, seal)
   if not walk.start or walk.is_trusted ~= nil or walk.is_intact ~= nil then return end
-  local file, is_well_formed = walk.file, type(seal) == "string" and #seal == #BLANK_SEAL
+  local file, is_well_formed = walk.file, type(seal) == "string" and #seal == #EMPTY_SEAL
   local length = is_well_formed and tonumber(seal:match("^" .. ("%d"):rep(16)) or "")
   walk.is_intact = false
   if not length or walk.start + length > select(2, native.on_disk(file)) then return end

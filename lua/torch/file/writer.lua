@@ -16,7 +16,7 @@ local descend, write_scalar, write_int, write_text =
 ---@field first_index? integer what to write in the place of the index 1
 ---@field indices table<any, integer> by identity
 ---@field tags integer[] by index
----@field kept any[] userdata whose addresses must not be used again
+---@field kept any[] values kept alive, so that their addresses are not reused
 ---@field upvalue_ids table<lightuserdata, integer>
 ---@field open table<any, boolean> without references, the objects that are being written
 ---@field path any[] the keys that lead to the object being written, by depth
@@ -24,7 +24,7 @@ local descend, write_scalar, write_int, write_text =
 ---@field start? integer on disk, the offset of the outermost object that is being written
 ---@field seal_offset? integer where that object has room for its seal
 ---@field hook? fun(object: any): any
----@field outside? fun(object: any): string? gives a token to write in the place of an object
+---@field encode_token? fun(object: any): string? gives a token to write in the place of an object
 
 local writer = {}
 
@@ -200,7 +200,7 @@ end
 local function write_instance(walk, depth, object, class)
   write_text(walk.file, "V " .. (torch.version(object) or 1))
   write_text(walk.file, class)
-  local write = format.own_method(object, "write")
+  local write = format.custom_method(object, "write")
   if write then
     walk.depth = depth
     return write(object, walk.file)
@@ -210,7 +210,7 @@ local function write_instance(walk, depth, object, class)
   end
   local fields = {}
   for key, value in next, object do
-    if writer.is_writable(value) or (walk.outside and walk.outside(value)) then
+    if writer.is_writable(value) or (walk.encode_token and walk.encode_token(value)) then
       fields[key] = value
     else
       local place = path_text(walk, depth)
@@ -255,7 +255,7 @@ function write_object(walk, depth, original, key)
     object = walk.hook(original)
     if write_scalar(walk.file, object) then return end
   end
-  local token, class = walk.outside and walk.outside(object), class_of(object)
+  local token, class = walk.encode_token and walk.encode_token(object), class_of(object)
   if not (token or class or writer.is_writable(object)) then
     refuse(walk, depth, ("Unwritable object <%s>"):format(torch.type(object)))
   end
@@ -288,8 +288,8 @@ end
 ---@param file torch.File
 ---@return torch.file.Writer
 function writer.of(file)
-  local notes = native.notes(file)
-  notes.writer = notes.writer
+  local attributes = native.attributes(file)
+  attributes.writer = attributes.writer
     or {
       file = file,
       is_referenced = true,
@@ -302,7 +302,7 @@ function writer.of(file)
       path = {},
       depth = 0,
     }
-  return notes.writer
+  return attributes.writer
 end
 
 ---Writes `value`, at the top of the file or from within a `write` method.

@@ -13,7 +13,7 @@
 #include <xxh_x86dispatch.h> /* the same functions, on the widest vectors of this processor */
 #endif
 
-enum { SCAN_PIECE = 64 << 10, LONGEST_PEEK = 64, PENDING_ROOM = 4096 };
+enum { SCAN_CHUNK = 64 << 10, MAX_PEEK = 64, PENDING_ROOM = 4096 };
 
 /* The checksum of the bytes that a file has moved since `first`. */
 typedef struct running_sum {
@@ -32,7 +32,7 @@ static void release_sum(void *object) {
 
 static const rkl_kind sum_kind = {"checksum", release_sum};
 
-static void must(lua_State *L, rk_status status) {
+static void raise_on_error(lua_State *L, rk_status status) {
     if (status == RK_OK) return;
     lua_pushstring(L, rk_last_error());
     lua_error(L);
@@ -42,7 +42,7 @@ static void must(lua_State *L, rk_status status) {
 static rk_file *check_stream(lua_State *L) {
     luaL_checktype(L, 1, LUA_TLIGHTUSERDATA);
     rk_file *file = lua_touserdata(L, 1);
-    must(L, rk_file_flush(file));
+    raise_on_error(L, rk_file_flush(file));
     return file;
 }
 
@@ -57,9 +57,9 @@ static void push_hex(lua_State *L, const unsigned char *bytes, size_t size) {
 
 /* Shows a range of the file to `observer`, and leaves the file's position alone. */
 static rk_status scan(const rk_file *file, int64_t first, int64_t end, rk_file_observer *observer) {
-    unsigned char piece[SCAN_PIECE];
+    unsigned char piece[SCAN_CHUNK];
     while (first < end) {
-        const size_t wanted = (size_t)rk_min(end - first, SCAN_PIECE);
+        const size_t wanted = (size_t)rk_min(end - first, SCAN_CHUNK);
         const ssize_t got = pread(fileno(file->stream), piece, wanted, first);
         if (got < 0) return rk_fail_with_errno("read error: ");
         if (got == 0) return rk_file_fail_short(file);
@@ -71,7 +71,7 @@ static rk_status scan(const rk_file *file, int64_t first, int64_t end, rk_file_o
 
 static int peek(lua_State *L) {
     const rk_file *file = check_stream(L);
-    char bytes[LONGEST_PEEK];
+    char bytes[MAX_PEEK];
     const ssize_t got = pread(fileno(file->stream), bytes, sizeof bytes, check_offset(L, 2));
     lua_pushlstring(L, bytes, got > 0 ? (size_t)got : 0);
     return 1;
@@ -108,7 +108,7 @@ static int start_sum(lua_State *L) {
     const bool observes = lua_toboolean(L, 3);
     void **place = rkl_push_handle(L, &sum_kind, &sum_kind);
     running_sum *sum = NULL;
-    must(L, RK_NEW(&sum, 1));
+    raise_on_error(L, RK_NEW(&sum, 1));
     *place = sum;
     sum->state = XXH3_createState();
     if (!sum->state) luaL_error(L, "not enough memory");
@@ -127,7 +127,7 @@ static int finish_sum(lua_State *L) {
     const bool is_observing = file->observer == &sum->observer;
     if (!is_observing || ftello(file->stream) != reached || reached > end) restart(sum);
     if (is_observing) file->observer = NULL;
-    must(L, scan(file, sum->first + sum->count, end, &sum->observer));
+    raise_on_error(L, scan(file, sum->first + sum->count, end, &sum->observer));
     hash_pending(sum);
     XXH64_canonical_t digest;
     XXH64_canonicalFromHash(&digest, XXH3_64bits_digest(sum->state));
@@ -169,7 +169,7 @@ static int secret_hash(lua_State *L) {
     crypto_kdf_derive_from_key(key, sizeof key, 1, "contents", check_key(L, 2));
     running_tag tag = {.observer.see = add_to_tag};
     crypto_onetimeauth_init(&tag.state, key);
-    must(L, scan(file, check_offset(L, 3), check_offset(L, 4), &tag.observer));
+    raise_on_error(L, scan(file, check_offset(L, 3), check_offset(L, 4), &tag.observer));
     crypto_onetimeauth_final(&tag.state, hash);
     push_hex(L, hash, sizeof hash);
     return 1;

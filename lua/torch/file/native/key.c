@@ -1,7 +1,7 @@
 #include "torch/file/native/key.h"
 
-#include "file/draft.h"
 #include "file/system.h"
+#include "file/tempfile.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -45,12 +45,12 @@ static rk_status create_key(const char *path) {
 }
 
 static rk_status read_key(unsigned char *key, int descriptor) {
-    struct stat facts;
-    if (fstat(descriptor, &facts) != 0) return rk_fail_with_errno("");
-    if (facts.st_uid != geteuid()) return rk_fail(RK_ERROR_FILE, "it belongs to another user");
-    if (facts.st_mode & (S_IRWXG | S_IRWXO))
+    struct stat info;
+    if (fstat(descriptor, &info) != 0) return rk_fail_with_errno("");
+    if (info.st_uid != geteuid()) return rk_fail(RK_ERROR_FILE, "it belongs to another user");
+    if (info.st_mode & (S_IRWXG | S_IRWXO))
         return rk_fail(RK_ERROR_FILE, "it is open to other users; give it the mode 600");
-    if (facts.st_size != TORCH_KEY_SIZE || read(descriptor, key, TORCH_KEY_SIZE) != TORCH_KEY_SIZE)
+    if (info.st_size != TORCH_KEY_SIZE || read(descriptor, key, TORCH_KEY_SIZE) != TORCH_KEY_SIZE)
         return rk_fail(RK_ERROR_FILE, "it is damaged; remove it");
     return RK_OK;
 }

@@ -21,7 +21,7 @@ static inline torch_file *torch_check_file(lua_State *L) {
 /* The same, but it must be open. */
 torch_file *torch_check_open_file(lua_State *L);
 
-/* Raises a failure of the first argument with its name, unless it keeps quiet about it. */
+/* Raises `status` as an error that names the file in argument 1. A quiet file only records it. */
 void torch_file_report(lua_State *L, rk_status status);
 
 /* Each adds its functions to the table on top of the stack. */

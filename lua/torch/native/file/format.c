@@ -1,5 +1,6 @@
-/* The flat pieces of the .t7 format; file/reader.lua and file/writer.lua nest them. These raise
- * every failure, in a quiet file too, and leave it to the outermost call to name the file. */
+/* The scalars, strings and arrays of the .t7 format, from which file/reader.lua and file/writer.lua
+ * build nested objects. These functions raise every failure, even in a quiet file. The outermost
+ * readObject or writeObject adds the file's name. */
 #include "torch/native/file/file.h"
 
 #include "tensor/tensor.h"
@@ -9,7 +10,7 @@
 
 enum { NIL, NUMBER, STRING, BOOLEAN = 5, UNINDEXED_FUNCTION, LAST_TAG = 8 };
 
-enum { SHORT_TEXT = 1024, LONGEST_HEAD = 64 };
+enum { SHORT_TEXT = 1024, MAX_HEAD = 64 };
 
 /* A tensor without its storage, as the file gives it. */
 typedef struct layout {
@@ -21,7 +22,7 @@ static rk_file *check_file(lua_State *L) {
     return &torch_check_open_file(L)->bytes;
 }
 
-static void must(lua_State *L, rk_status status) {
+static void raise_on_error(lua_State *L, rk_status status) {
     if (status == RK_OK) return;
     torch_check_file(L)->has_error = true;
     lua_pushstring(L, rk_last_error());
@@ -30,12 +31,12 @@ static void must(lua_State *L, rk_status status) {
 
 static void get(lua_State *L, rk_file *file, void *values, rk_dtype dtype, int64_t count) {
     int64_t done = 0;
-    must(L, rk_file_read_values(file, values, dtype, count, &done));
+    raise_on_error(L, rk_file_read_values(file, values, dtype, count, &done));
 }
 
 static void put(lua_State *L, rk_file *file, const void *values, rk_dtype dtype, int64_t count) {
     int64_t done = 0;
-    must(L, rk_file_write_values(file, values, dtype, count, &done));
+    raise_on_error(L, rk_file_write_values(file, values, dtype, count, &done));
 }
 
 static int32_t get_int(lua_State *L, rk_file *file) {
@@ -50,11 +51,11 @@ static void put_int(lua_State *L, rk_file *file, int32_t value) {
 
 static int32_t get_length(lua_State *L, rk_file *file) {
     const int32_t length = get_int(L, file);
-    if (length < 0) must(L, rk_fail(RK_ERROR_FILE, "the length %d is negative", length));
+    if (length < 0) raise_on_error(L, rk_fail(RK_ERROR_FILE, "the length %d is negative", length));
     return length;
 }
 
-/* Without its line end, an ASCII number may be cut off and raw bytes may be out of step. */
+/* In ASCII, a missing line end means that a number was cut off or a string's length is wrong. */
 static rk_status line_ended(rk_file *file) {
     if (file->is_binary || file->is_unspaced || file->line_ended) return RK_OK;
     if (rk_file_peek(file) == EOF)
@@ -67,19 +68,19 @@ static rk_status line_ended(rk_file *file) {
 
 static void push_text(lua_State *L, rk_file *file) {
     const int32_t length = get_length(L, file);
-    must(L, line_ended(file));
+    raise_on_error(L, line_ended(file));
     if (length <= SHORT_TEXT) {
         char text[SHORT_TEXT];
         get(L, file, text, RK_CHAR, length);
         lua_pushlstring(L, text, (size_t)length);
     } else {
         rk_storage *text = rkl_new_storage(L, rk_cpu(), RK_CHAR, 0);
-        must(L, rk_file_read_resizing(file, text, length));
+        raise_on_error(L, rk_file_read_resizing(file, text, length));
         lua_pushlstring(L, text->data, (size_t)length);
         lua_remove(L, -2);
-        must(L, rk_storage_resize(text, 0));
+        raise_on_error(L, rk_storage_resize(text, 0));
     }
-    must(L, line_ended(file));
+    raise_on_error(L, line_ended(file));
 }
 
 static void put_text(lua_State *L, rk_file *file) {
@@ -93,10 +94,11 @@ static int read_head(lua_State *L) {
     rk_file *file = check_file(L);
     const int32_t tag = get_int(L, file);
     if (tag < 0 || tag > LAST_TAG)
-        must(L, rk_fail(RK_ERROR_FILE, "unknown object with the tag %d: the file is damaged%s", tag,
-                        file->is_binary && !file->has_short_longs
-                            ? ", or comes from a 32-bit machine and needs the format 'b32'"
-                            : ""));
+        raise_on_error(
+            L, rk_fail(RK_ERROR_FILE, "unknown object with the tag %d: the file is damaged%s", tag,
+                       file->is_binary && !file->has_short_longs
+                           ? ", or comes from a 32-bit machine and needs the format 'b32'"
+                           : ""));
     lua_pushinteger(L, tag);
     if (tag == NUMBER) {
         double number = 0;
@@ -157,13 +159,13 @@ static int write_text(lua_State *L) {
 }
 
 static int check_line_end(lua_State *L) {
-    must(L, line_ended(check_file(L)));
+    raise_on_error(L, line_ended(check_file(L)));
     return 0;
 }
 
 static int head(lua_State *L) {
     rk_file *file = check_file(L);
-    char bytes[LONGEST_HEAD];
+    char bytes[MAX_HEAD];
     int64_t length = rk_min(rk_file_remaining(file), sizeof bytes);
     if (length > 0) {
         torch_file_report(L, rk_file_read(file, bytes, length, &length));
@@ -178,14 +180,14 @@ static int read_elements(lua_State *L) {
     rk_storage *storage = rkl_check(L, 2, &rkl_storage);
     int64_t count = 0;
     get(L, file, &count, RK_LONG, 1);
-    must(L, line_ended(file));
+    raise_on_error(L, line_ended(file));
     rkl_enter(L);
     rk_status status = rk_file_read_resizing(file, storage, count);
     /* While the storage is empty, nothing has been taken from the file. */
     if (storage->size == 0 && rkl_worth_retrying(L, status))
         status = rk_file_read_resizing(file, storage, count);
-    must(L, status);
-    must(L, line_ended(file));
+    raise_on_error(L, status);
+    raise_on_error(L, line_ended(file));
     return 0;
 }
 
@@ -195,7 +197,7 @@ static int write_elements(lua_State *L) {
     rkl_enter(L);
     put(L, file, &storage->size, RK_LONG, 1);
     int64_t done = 0;
-    must(L, rk_file_write_storage(file, storage, &done));
+    raise_on_error(L, rk_file_write_storage(file, storage, &done));
     return 0;
 }
 
@@ -203,14 +205,14 @@ static int read_layout(lua_State *L) {
     rk_file *file = check_file(L);
     layout *view = lua_newuserdata(L, sizeof *view);
     *view = (layout){.shape.ndim = get_length(L, file)};
-    must(L, rk_shape_check_rank(view->shape.ndim));
+    raise_on_error(L, rk_shape_check_rank(view->shape.ndim));
     get(L, file, view->shape.size, RK_LONG, view->shape.ndim);
     get(L, file, view->stride, RK_LONG, view->shape.ndim);
     get(L, file, &view->first, RK_LONG, 1);
     return 1;
 }
 
-static rk_status lay_over(rk_tensor *tensor, const layout *view, rk_storage *storage) {
+static rk_status apply_layout(rk_tensor *tensor, const layout *view, rk_storage *storage) {
     for (int d = 0; d < view->shape.ndim; d++)
         if (view->stride[d] < 0)
             return rk_fail(RK_ERROR_FILE, "its stride %" PRId64 " is negative", view->stride[d]);
@@ -233,16 +235,17 @@ static int set_layout(lua_State *L) {
     luaL_argcheck(L, view && lua_objlen(L, 3) == sizeof *view, 3, "expected a layout");
     rk_storage *storage = rkl_to_storage(L, 4);
     const rk_status status = storage || lua_isnil(L, 4)
-                                 ? lay_over(tensor, view, storage)
+                                 ? apply_layout(tensor, view, storage)
                                  : rk_fail(RK_ERROR_FILE, "its storage is %s", RKL_VALUE(L, 4));
-    if (status != RK_OK) must(L, rk_fail(status, "a tensor is damaged: %s", rk_last_error()));
+    if (status != RK_OK)
+        raise_on_error(L, rk_fail(status, "a tensor is damaged: %s", rk_last_error()));
     return 0;
 }
 
 static int write_layout(lua_State *L) {
     rk_file *file = check_file(L);
     const rk_tensor *tensor = rkl_check(L, 2, &rkl_tensor);
-    must(L, rk_check_bounds(tensor));
+    raise_on_error(L, rk_check_bounds(tensor));
     put_int(L, file, tensor->ndim);
     put(L, file, tensor->size, RK_LONG, tensor->ndim);
     put(L, file, tensor->stride, RK_LONG, tensor->ndim);

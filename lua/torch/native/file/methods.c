@@ -1,4 +1,4 @@
-/* The methods of torch.File that move numbers and strings, and those that set how. */
+/* The methods of torch.File that read and write numbers and strings, and set their encoding. */
 #include "torch/native/file/file.h"
 
 #include <endian.h>
@@ -128,7 +128,7 @@ static int is_writable(lua_State *L) {
     return 1;
 }
 
-/* A method that gives a flag of the file some value, and one that asks whether it has it. */
+/* A method that sets a flag of the file to `value`, and one that tests for that value. */
 typedef struct flag_row {
     const char *setter, *getter;
     size_t offset;

@@ -1,4 +1,4 @@
-/* Opening and closing files. The environment of a file's userdata is its `notes`: a table with
+/* Opening and closing files. The environment of a file's userdata is its `attributes`: a table with
  * its name, and whatever must last until it is closed. */
 #include "torch/native/file/file.h"
 
@@ -26,8 +26,9 @@ static const char *push_name(lua_State *L, int index) {
     return lua_isstring(L, -1) ? lua_tostring(L, -1) : "a file";
 }
 
-/* Gives the file at `index` notes that hold only the name on top of the stack, which it pops. */
-static void start_notes(lua_State *L, int index) {
+/* Gives the file at `index` attributes that hold only the name on top of the stack, which it pops.
+ */
+static void reset_attributes(lua_State *L, int index) {
     lua_createtable(L, 0, 4);
     lua_insert(L, -2);
     lua_setfield(L, -2, "name");
@@ -55,7 +56,7 @@ static torch_file *push_file(lua_State *L, const void *class, const char *format
     RKL_RUN(L, "torch.File", RK_NEW(&file, 1));
     *place = file;
     lua_pushfstring(L, format, name);
-    start_notes(L, lua_gettop(L) - 1);
+    reset_attributes(L, lua_gettop(L) - 1);
     return file;
 }
 
@@ -97,9 +98,9 @@ static int open_disk(lua_State *L) {
     return finish_opening(L, file, access);
 }
 
-static int open_draft(lua_State *L) {
+static int open_atomic(lua_State *L) {
     torch_file *file = push_file(L, &disk_class, "<%s>", check_path(L, 1));
-    rk_file_open_draft(&file->bytes, lua_tostring(L, 1));
+    rk_file_open_atomic(&file->bytes, lua_tostring(L, 1));
     return finish_opening(L, file, RK_WRITE);
 }
 
@@ -133,7 +134,7 @@ static int open_memory(lua_State *L) {
     return 1;
 }
 
-/* Reads a string or a storage where it lies. */
+/* Opens a string or a storage for reading, without copying it. */
 static int open_bytes(lua_State *L) {
     lua_settop(L, 1);
     torch_file *file = push_file(L, &memory_class, "%s", "the serialized data");
@@ -158,7 +159,7 @@ static int open_bytes(lua_State *L) {
 static int close_with(lua_State *L, torch_file *file, rk_status close(rk_file *), bool reports) {
     const rk_status status = close(&file->bytes);
     push_name(L, 1);
-    start_notes(L, 1);
+    reset_attributes(L, 1);
     if (reports) torch_file_report(L, status);
     lua_settop(L, 1);
     return 1;
@@ -178,7 +179,7 @@ static int abandon(lua_State *L) {
     return close_with(L, torch_check_file(L), rk_file_close, false);
 }
 
-static int notes(lua_State *L) {
+static int attributes(lua_State *L) {
     torch_check_file(L);
     lua_getfenv(L, 1);
     return 1;
@@ -186,11 +187,11 @@ static int notes(lua_State *L) {
 
 static int on_disk(lua_State *L) {
     rk_file *file = &torch_check_file(L)->bytes;
-    struct stat facts;
-    if (!file->stream || fstat(fileno(file->stream), &facts) != 0 || !S_ISREG(facts.st_mode))
+    struct stat info;
+    if (!file->stream || fstat(fileno(file->stream), &info) != 0 || !S_ISREG(info.st_mode))
         return 0;
     lua_pushlightuserdata(L, file);
-    lua_pushnumber(L, (double)facts.st_size);
+    lua_pushnumber(L, (double)info.st_size);
     return 2;
 }
 
@@ -247,13 +248,13 @@ static void add_metatable(lua_State *L, const char *field, const void *class) {
 static void open_files(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"open_disk", open_disk},
-        {"open_draft", open_draft},
+        {"open_atomic", open_atomic},
         {"open_pipe", open_pipe},
         {"open_memory", open_memory},
         {"open_bytes", open_bytes},
         {"commit", commit},
         {"abandon", abandon},
-        {"notes", notes},
+        {"attributes", attributes},
         {"on_disk", on_disk},
         {"to_string", to_string},
         {"to_storage", to_storage},
