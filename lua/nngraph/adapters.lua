@@ -78,7 +78,7 @@ end
 ---@return any[]
 function FromCriterion:updateGradInput(input, gradOutput)
   local gradient = self.criterion:updateGradInput(input[1], input[2])
-  self.gradInput[1] = values.zeros(self.gradInput[1], gradient)
+  self.gradInput[1] = values.zeros(self.gradInput[1], input[1])
   utils.recursiveAdd(self.gradInput[1], gradOutput[1], gradient)
   for i = 2, #input do
     self.gradInput[i] =

@@ -210,6 +210,19 @@ describe("nn.LinearWeightNorm", function()
   end)
 end)
 
+describe("a clone that shares its weight and bias", function()
+  for _, name in ipairs({ "LinearWeightNorm", "PartialLinear" }) do
+    it("follows the parameters of nn." .. name, function()
+      local layer = nn[name](3, 2)
+      local copy, x = layer:clone("weight", "bias", "gradWeight", "gradBias"), torch.ones(1, 3)
+      for _, parameter in ipairs((layer:parameters())) do
+        parameter:add(1)
+      end
+      assert.same(layer:forward(x):totable(), copy:forward(x):totable())
+    end)
+  end
+end)
+
 describe("a layer refuses", function()
   local refuses = require("spec.support.modules").refuses
 

@@ -118,6 +118,15 @@ function PartialLinear:defaultAccUpdateGradParameters(input, gradOutput, lr)
   end)
 end
 
+---The weight lies in `network`.
+---@param other nn.PartialLinear
+---@param ... string
+---@return nn.Module self
+function PartialLinear:share(other, ...)
+  self.network:share(other.network, ...)
+  return Module.share(self, other, ...)
+end
+
 ---@return nn.Module self
 function PartialLinear:clearState()
   self.network:clearState()

@@ -41,6 +41,19 @@ local function learned(self)
   return { self.v, self.g, self.bias }, { self.gradV, self.gradG, self.bias and self.gradBias }
 end
 
+---Sharing `weight` or `gradWeight` shares what they are made from.
+---@param self nn.Module
+---@param other nn.Module
+---@param ... string
+---@return nn.Module self
+local function share(self, other, ...)
+  local sources = { weight = { "v", "g" }, gradWeight = { "gradV", "gradG" } }
+  for _, field in ipairs({ ... }) do
+    Module.share(self, other, unpack(sources[field] or { field }))
+  end
+  return self
+end
+
 ---nn.Linear with weight normalisation.
 ---@class nn.LinearWeightNorm: nn.Linear
 local LinearWeightNorm, Linear = define("nn.LinearWeightNorm", "nn.Linear")
@@ -133,7 +146,7 @@ function LinearWeightNorm:__tostring__()
   return substitute(self, { weight = self.v }, Linear.__tostring__)
 end
 
-LinearWeightNorm.parameters = learned
+LinearWeightNorm.parameters, LinearWeightNorm.share = learned, share
 LinearWeightNorm.defaultAccUpdateGradParameters = Module.sharedAccUpdateGradParameters
 LinearWeightNorm.sharedAccUpdateGradParameters = Module.sharedAccUpdateGradParameters
 
@@ -208,18 +221,6 @@ function WeightNorm:evaluate()
   Decorator.evaluate(self)
 end
 
----Sharing `weight` or `gradWeight` shares what they are made from.
----@param other nn.WeightNorm
----@param ... string
----@return nn.Module self
-function WeightNorm:share(other, ...)
-  local sources = { weight = { "v", "g" }, gradWeight = { "gradV", "gradG" } }
-  for _, field in ipairs({ ... }) do
-    Module.share(self, other, unpack(sources[field] or { field }))
-  end
-  return self
-end
-
 ---Torch7 saves the module without its weight. Such a file loads to the state that it has in
 ---Torch7, where both gradients hold the weight until they are zeroed.
 ---@param file any
@@ -233,7 +234,7 @@ function WeightNorm:read(file)
   self.gradV:resize(self.viewOut):copy(self:permuteIn(self.gradWeight:copy(self.weight)))
 end
 
-WeightNorm.parameters = learned
+WeightNorm.parameters, WeightNorm.share = learned, share
 WeightNorm.zeroGradParameters = Module.zeroGradParameters
 WeightNorm.updateParameters = Module.updateParameters
 WeightNorm.accUpdateGradParameters = Module.sharedAccUpdateGradParameters
