@@ -74,6 +74,9 @@ function cases.draw(class, seed)
     case.model, case.input = models.draw(class)
     local patched = pick({ "nn.Tanh", "nn.Threshold", "nn.MulConstant" })
     case.patched = math.random() < 0.15 and patched or nil
+    for _, step in ipairs(case.steps) do
+      step.in_place = case.model:find("IN_PLACE")
+    end
     local second, last = case.steps[2], case.steps[3]
     second.batch, second.forward_only = pick({ 1, 2, 5 }), math.random() < 0.3
     case.takes_any_batch = can_take(case, second)
@@ -82,7 +85,7 @@ function cases.draw(class, seed)
     last.twist = math.random() < 0.6 and pick(TWISTS) or nil
     if is_sound(case) then
       -- An overwritten input cannot be compared, so backward must trust that it has the same one.
-      local is_blind = case.model:find("IN_PLACE") and not cases.is_repeatable(case)
+      local is_blind = last.in_place and not cases.is_repeatable(case)
       if is_blind and last.twist == "another forward" then last.twist = nil end
       return case
     end

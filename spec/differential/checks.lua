@@ -48,8 +48,9 @@ local function check_of(route)
     if mentions(case, route.unfit) then return end
     local ran, got = pcall(steps.run, case, route)
     if ran then return compare(case, route, got, want) end
-    local is_refusal = case.steps[3].twist == "another forward" and got:find("cannot be repeated")
-    if not is_refusal or cases.is_repeatable(case) then error(got, 0) end
+    -- After a twist, backward may need to repeat the forward pass, and refuses if it cannot.
+    local is_refusal = got:find("cannot be repeated") or got:find("run that again")
+    if not (is_refusal and case.steps[3].twist) or cases.is_repeatable(case) then error(got, 0) end
   end
   return { route[1], check }
 end

@@ -1,10 +1,11 @@
 -- Draws models and inputs at random, as code. No class needs an entry here: arguments are guessed
 -- from the names of a constructor's parameters, and a guess is kept if its forward pass runs.
 local examples = require("spec.hardening.sweep.examples")
-local memoize = require("pl.utils").memoize
+local guesses = require("spec.differential.guesses")
 local nn = require("nn")
 local padded = require("nn.sequences.padded")
 local pick = require("spec.support.views").pick
+local split = require("pl.stringx").split
 local substitute = require("nn.substitute")
 local tablex = require("pl.tablex")
 local torch = require("torch")
@@ -12,6 +13,8 @@ local trees = require("spec.differential.trees")
 local vocabulary = require("spec.differential.vocabulary")
 
 local models = { BATCH = 3 }
+
+local chance = guesses.chance
 
 local MOST_ELEMENTS, LARGEST_VALUE = 3000, 1000
 
@@ -35,17 +38,12 @@ for key, class in pairs(nn) do
 end
 table.sort(models.classes)
 
--- Half of a model is drawn from these, which are what the compiler fuses.
--- stylua: ignore
+-- Half of a model is drawn from these: the layers of common networks, which the compiler fuses.
 local USUAL = {
-  "nn.Linear", "nn.SpatialConvolution", "nn.BatchNormalization", "nn.SpatialBatchNormalization",
-  "nn.ReLU", "nn.ReLU", "nn.Tanh", "nn.SpatialMaxPooling", "nn.Dropout", "nn.MulConstant",
-  "nn.AddConstant", "nn.CAddTable", "nn.ConcatTable", "nn.Contiguous", "nn.DAG",
+  lists = split("CAddTable CAddTable CMulTable CSubTable JoinTable ParallelTable MapTable"),
+  images = split("SpatialConvolution SpatialBatchNormalization SpatialMaxPooling ReLU DAG"),
+  others = split("Linear BatchNormalization ReLU Tanh Dropout MulConstant ConcatTable DAG"),
 }
-
-local function chance(probability)
-  return math.random() < probability
-end
 
 local function list(count, draw)
   local codes = {}
@@ -54,43 +52,6 @@ local function list(count, draw)
   end
   return table.concat(codes, ", ")
 end
-
--- Inputs and targets. S stands for a shape, T for a like one, and R for one of fewer dimensions.
-
--- stylua: ignore
-local INPUTS = {
-  "positive(S)", "positions(S)", "{ real(S), real(S) }", "{ real(S), positive(S) }",
-  "{ real(S), real(S), real(S) }", "{ real(S), real(T) }", "{ real(S), real(R) }",
-  "{ real(R), real(S) }", "{ real(S), { real(S), real(S) } }", "{ real(S), positions(4) }",
-  "{ { real(S), real(S) }, { real(S), real(S) } }", "{ real(S), positions(T) }",
-  "{ real(S), mask(S) }", "{ mask(S), real(S), real(T) }", "padded(4, N, 4)",
-  "{ padded(4, N, 2), padded(4, N, 2) }", "{ positions(4), real(4) }",
-}
-local TARGETS =
-  { "real(S)", "positive(S)", "signs(S)", "signs(C)", "signs(1)", "classes(S)", "classes(C)" }
-
-local function draw_input()
-  local sizes = { "N" }
-  for d = 2, pick({ 1, 2, 2, 2, 3, 3, 4, 4, 4, 5 }) do
-    sizes[d] = pick({ 1, 2, 3, 4, 4, 5, 6, 8 })
-  end
-  local shapes = { S = table.concat(sizes, ", ") }
-  shapes.R = table.concat(sizes, ", ", 1, math.max(#sizes - 1, 1))
-  sizes[math.random(#sizes)] = math.random(3)
-  shapes.T = table.concat(sizes, ", ")
-  return ((chance(0.5) and "real(S)" or pick(INPUTS)):gsub("[STR]", shapes))
-end
-
--- A module that gives a target for `value`. C is the shape of one class for each sample or pixel.
-local function draw_target(value)
-  local sizes = trees.tensors(value)[1]:size():totable()
-  local shapes = { S = table.concat(sizes, ", ") }
-  if #sizes > 1 then table.remove(sizes, #sizes == 3 and 3 or 2) end
-  shapes.C = table.concat(sizes, ", ")
-  return ("nn.Constant(%s)"):format((pick(TARGETS):gsub("[SC]", shapes)))
-end
-
--- Arguments
 
 -- As in Torch7, nn.ParallelTable also runs on a tensor or on a longer list, but its gradInput then
 -- has another form than its input. This makes it refuse those while `action` runs.
@@ -127,19 +88,10 @@ local function output_of(code, value)
   return #tensors > 0 and #tensors <= 12 and output or nil
 end
 
-local function any_size(value)
-  return pick(pick(trees.tensors(value)):size():totable())
-end
-
-local function any_number(value, position)
-  if chance(position == 1 and 0.6 or 0.1) then return any_size(value) end
-  return pick({ 1, 1, 1, 2, 2, 2, 3, pick({ 0, 4, -1, -2 }) })
-end
-
 local draw_module, draw_call
 
 -- A module for a container that is given `value`, or parts of it.
-local function any_module(value, _, depth)
+local function any_module(value, depth)
   if type(value) == "table" then
     value = chance(0.3) and value or pick(trees.tensors(value))
   elseif value:dim() > 1 and chance(0.25) then
@@ -153,55 +105,10 @@ local function any_criterion(value)
   return draw_call(pick(simple), value, 0)
 end
 
-local function any_weights(value)
-  return ("positive(%d)"):format(any_size(value))
-end
-
--- By words in a parameter's name: the arguments to choose from, or a function that draws one.
--- stylua: ignore
-local ARGUMENTS = {
-  { "^module$ ^model$ ^inputModule$ ^preprocess$", any_module },
-  { "^criterion$", any_criterion },
-  { "^weights$ ^w$", any_weights },
-  { "^inplace$", { "IN_PLACE" } },
-  { "^trans ^cast ^keep ^do ^force affine bias Average squeeze shared scalar v1 First _mode "
-    .. "smallest Inference provide Target$ normalize", { "true", "false" } },
-  { "^mode$", { '"constant"', '"reflect"', '"edge"', '"nearest"', '"linear"' } },
-  { "type$ Type$", { "nil" } },
-  { "^eps$ ^lower$ ^upper$ ^factor$ ^p$ ^alpha$ ^beta$ val lambda margin constant",
-    { "0.1", "0.3", "0.5", "1", "2", "3", "-0.4", "nil" } },
-  { "^momentum$", { "0.1", "0.5", "1" } },
-  { "^options$", { "{ causal = true }", "{ bidirectional = true }", "{ bias = false }" } },
-  { "^operation$", { '"sum"', '"mean"', '"max"', '"min"', '"argmax"', '"any"' } },
-  { "^dims$ ^sizes$", { "1", "2", "-1", "{ 2, -1 }", "{ 1, 2 }" } },
-  { "^by$ ^approximate$", { '"norm"', '"tanh"' } },
-  { "^inputShape$ ^outputShape$", { '"bchw"', '"bhwc"', '"bf"' } },
-  { "^ignoreIndex$", { "1", "2" } },
-  { "^kernel$", { "positive(3)", "positive(3, 3)" } },
-  { "^connections$", { "nn.tables.random(4, 3, 2)", "nn.tables.oneToOne(2)" } },
-}
-
-local choices_for = memoize(function(name)
-  for _, row in ipairs(ARGUMENTS) do
-    for word in row[1]:gmatch("%S+") do
-      if name:find(word) then return row[2] end
-    end
-  end
-  return false
-end)
-
-local function draw_argument(name, value, position, depth)
-  local choices = choices_for(name)
-  if type(choices) == "function" then return choices(value, position, depth) end
-  if choices then return pick(choices) end
-  if chance(0.1) then return pick({ "true", "0.5", "{ 1, 2 }", "{ 2, 3 }" }) end
-  return any_number(value, position)
-end
+local TAKE_MODULES = { module = true, model = true, inputModule = true, preprocess = true }
 
 -- Methods that change what a layer computes.
 local SETTERS = { "ceil", "setCountExcludePad", "noBias", "maskZero", "scaleGradByFreq" }
-
--- Modules
 
 local function draw_graph(name, value, depth)
   local first, output = draw_module(value, depth - 1)
@@ -224,7 +131,10 @@ function draw_call(name, value, depth)
   local about = debug.getinfo(class.__init, "u")
   local count = about.nparams - 1 + (about.isvararg and pick({ 2, 4, 6, 12 }) or pick({ 0, 0, 1 }))
   local arguments = list(math.max(math.random(0, count), math.random(0, count)), function(i)
-    return draw_argument(debug.getlocal(class.__init, i + 1) or "", value, i, depth)
+    local parameter = debug.getlocal(class.__init, i + 1) or ""
+    if TAKE_MODULES[parameter] then return any_module(value, depth) end
+    return parameter == "criterion" and any_criterion(value)
+      or guesses.argument(parameter, value, i)
   end)
   local code = ("%s(%s)"):format(name, arguments)
   for _, setter in ipairs(SETTERS) do
@@ -238,7 +148,7 @@ function draw_call(name, value, depth)
   local parts = built and (module.modules or module.criterions)
   if not parts or #parts > 0 or name == "nn.Convert" then return code end
   local added = list(math.random(3), function()
-    return (module.criterions and any_criterion or any_module)(value, nil, depth)
+    return (module.criterions and any_criterion or any_module)(value, depth)
   end)
   return ("fill(%s, %s)"):format(code, added)
 end
@@ -249,9 +159,10 @@ end
 
 -- A module of this class that takes `value`, and its output, if one turns up in so many tries.
 local function try_class(name, value, depth, tries)
+  if is_criterion(name) and not trees.is_real(trees.tensors(value)[1]) then return nil end
   for _ = 1, tries do
     local code = draw_call(name, value, depth)
-    if is_criterion(name) then code = ("judged(%s, %s)"):format(code, draw_target(value)) end
+    if is_criterion(name) then code = ("judged(%s, %s)"):format(code, guesses.target(value)) end
     local output = output_of(code, value)
     if output then return code, output end
   end
@@ -270,12 +181,14 @@ end
 
 -- Any module that takes `value`, and its output. Containers nest to `depth`.
 function draw_module(value, depth)
+  local usual =
+    USUAL[type(value) == "table" and "lists" or value:dim() == 4 and "images" or "others"]
   for _ = 1, 15 do
     local is_usual = chance(0.5)
-    local name = pick(is_usual and USUAL or models.classes)
-    local fits = depth > 0 or not torch.getmetatable(name).add
-    if fits and not is_criterion(name) and not COME_FIRST[name] then
-      local code, output = try_class(name, value, depth, depth > 0 and 2 or is_usual and 4 or 2)
+    local name = is_usual and "nn." .. pick(usual) or pick(models.classes)
+    local is_container = torch.getmetatable(name).add
+    if (depth > 0 or not is_container) and not is_criterion(name) and not COME_FIRST[name] then
+      local code, output = try_class(name, value, depth, is_usual and not is_container and 6 or 2)
       if code then return twisted(code, value, output) end
     end
   end
@@ -286,7 +199,7 @@ end
 local function find_subject(name)
   local example = examples.modules[name]
   for attempt = 1, 3000 do
-    local input = draw_input()
+    local input = guesses.input()
     local value = vocabulary.make(input, models.BATCH)
     local code, output = try_class(name, value, 1, 3)
     if not code and example and attempt > 100 then

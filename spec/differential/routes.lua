@@ -83,6 +83,8 @@ local function compiled_in_float(model)
 end
 
 local SPARSE = { IndexLinear = "its gradient is a list of rows, not a tensor" }
+local OWN_SCALE = "a scale given to its constructor replaces that of backward"
+local NO_GRADIENT = "a part of its input has no gradient, which autograd refuses"
 local KEEPS_TYPE = {
   DontCast = "it keeps its module in double",
   ["Copy%([^,)]*,[^,)]*,[^,)]*, true"] = "with dontCast it stays in double",
@@ -100,7 +102,7 @@ local routes = {
       tied = MIDWAY,
       MapTable = MIDWAY,
       IndexLinear = SPARSE.IndexLinear,
-      Kmeans = "a scale given to its constructor replaces that of backward",
+      Kmeans = OWN_SCALE,
     },
   },
   { "getParameters", prepare = flattened, unfit = SPARSE },
@@ -111,7 +113,16 @@ local routes = {
   { "clearState", renew = calling("clearState") },
   { "type", renew = calling("type", "torch.DoubleTensor") },
   { "float", prepare = calling("float"), float = true, unfit = KEEPS_TYPE },
-  { "autograd", pass = by_autograd, unfit = SPARSE },
+  {
+    "autograd",
+    pass = by_autograd,
+    unfit = {
+      IndexLinear = NO_GRADIENT,
+      SparseLinear = NO_GRADIENT,
+      CriterionTable = NO_GRADIENT,
+      Kmeans = OWN_SCALE,
+    },
+  },
   { "compiled", prepare = nn.compile },
   { "compiled, two calls", prepare = nn.compile, backward = in_two_calls, strided = true },
   { "compiled, no gradInput", prepare = compiled_without_gradInput, ignores = "gradInput" },

@@ -37,20 +37,17 @@ end
 
 -- Faults that are yet to be fixed: a pattern in the name of a check, and one in a case.
 local KNOWN = {
-  { "autograd", "" },
-  { "compiled", "twice" },
-  { "compiled", "freezing" },
-  { "", "Compiled.*freezing" },
-  { "", "Compiled.*another forward" },
   { "ONNX", "JoinTable" },
   { "ONNX", "LRN" },
   { "ONNX", "FullConvolution" },
-  { "two calls", "another forward" },
-  { "compiled", "another forward" },
-  { "compiled", "CriterionTable" },
-  { "ONNX", "twice" },
+  { "two calls on", "another forward" },
   { "ONNX", "nn.C[AM][du][dl]%(" },
   { "", "twice.*freezing" },
+  { "autograd", "PReLU" },
+  { "autograd", "Bottle" },
+  { "autograd", "Compiled" },
+  { "compiled", "another forward" },
+  { "clearState", "MapTable" },
 }
 
 local function is_known(check, case)

@@ -100,7 +100,11 @@ local function ordinary_pass(model, step, given, route)
   if step.twist and not route.plain then
     input = steps.twists[step.twist](model, step, input, remake)
   end
+  local before = trees.copy({ remake(), gradOutput })
   local gradInput = (route.backward or model.backward)(model, input, gradOutput, step.scale)
+  if not step.in_place and trees.gap({ input, gradOutput }, before) > 0 then
+    error("the input or gradOutput was overwritten", 0)
+  end
   return output, gradInput, select(2, steps.parameters(model))
 end
 

@@ -1,16 +1,15 @@
 -- Copying and comparing nested tables of tensors.
-local sorted_keys = require("torch.support.sorted_keys")
 local torch = require("torch")
+local tree = require("torch.support.tree")
 local values = require("nn.values")
 
 local trees = { map = values.map_tensors }
 
 -- Calls `visit` on each tensor of `value` in a fixed order, with what `other` has at its place.
 function trees.each(value, visit, other)
-  if torch.isTensor(value) then return visit(value, other) end
-  for _, key in ipairs(torch.type(value) == "table" and sorted_keys(value) or {}) do
-    trees.each(value[key], visit, torch.type(other) == "table" and other[key] or nil)
-  end
+  tree.map(function(leaf, match)
+    if torch.isTensor(leaf) then visit(leaf, match) end
+  end, value, other)
 end
 
 function trees.tensors(value)
