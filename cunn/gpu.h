@@ -12,12 +12,13 @@
 extern "C" {
 #endif
 
-#include "device/format.h"
-#include "device/fused_kernels.h"
-#include "device/loop.h"
 #include "device/recorder.h"
+#include "kernel/fused.h"
+#include "kernel/kernels.h"
 #include "plugin.h"
 #include "pool.h"
+#include "tensor/format.h"
+#include "tensor/loop.h"
 
 /* Returns from the calling function if a call to the CUDA runtime fails. */
 #define RK_CUDA_TRY(call) RK_TRY(rk_cuda_check((call), #call))

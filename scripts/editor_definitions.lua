@@ -24,7 +24,7 @@ end
 ---@param class table
 ---@return string
 local function class_definition(name, class)
-  local family = name:match("^torch%.%a*(Tensor)$") or name:match("^torch%.%a*(Storage)$")
+  local family = name:match("^torch%.%w*(Tensor)$") or name:match("^torch%.%w*(Storage)$")
   local instance = family and "torch." .. family or name
   local parent = getmetatable(torch.getmetatable(class.__typename)) or {}
   local base = name ~= instance and instance or parent.__typename

@@ -2,7 +2,7 @@
 #ifndef RK_CPU_CPU_H
 #define RK_CPU_CPU_H
 
-#include "device/device.h"
+#include "kernel/kernels.h"
 
 typedef enum rk_isa { RK_ISA_BASELINE, RK_ISA_AVX2, RK_ISA_AVX512 } rk_isa;
 
@@ -13,8 +13,8 @@ void rk_cpu_register(rk_kernel kernel, rk_dtype type, rk_isa isa, rk_kernel_fn *
 /* Registers the function `name` as the kernel of that name, for every type. */
 #define RK_CPU_KERNEL_FOR_ALL_TYPES(name)                                                          \
     RK_AT_LOAD void register_##name(void) {                                                        \
-        for (int type = RK_LONG; type <= RK_DOUBLE; type++)                                        \
-            rk_cpu_register(rk_kernel_##name, type, RK_ISA_BASELINE, name);                        \
+        for (int type = 0; type < RK_DTYPE_COUNT; type++)                                          \
+            rk_cpu_register(rk_kernel_##name, rk_compute_type(type), RK_ISA_BASELINE, name);       \
     }
 
 /* About as many cheap element operations as it costs to wake another thread. */

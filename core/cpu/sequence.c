@@ -18,17 +18,14 @@ static void ramp_range(const void *context, int64_t begin, int64_t end) {
     const rk_task *task = context;
     const rk_ramp_args args = *(const rk_ramp_args *)task->args;
     void *data = rk_data(task->out[0]);
-#define FILL(tag, type, convert)                                                                   \
+    switch (task->out[0]->dtype) {
+#define RK_DTYPE(tag, name, code, stored, block, kind, digits, compute, decode, encode)            \
     case tag:                                                                                      \
         for (int64_t i = begin; i < end; i++)                                                      \
-            ((type *)data)[i] = (type)convert(args.first + (double)i * args.step);                 \
+            ((stored *)data)[i] =                                                                  \
+                RK_ENCODED(stored, kind, encode, args.first + (double)i * args.step);              \
         break;
-#define FILL_INTEGER(tag, type) FILL(tag, type, rk_truncate)
-#define FILL_REAL(tag, type) FILL(tag, type, )
-    switch (task->out[0]->dtype) {
-        RK_EACH_INTEGER_TYPE(FILL_INTEGER)
-        RK_EACH_REAL_TYPE(FILL_REAL)
-        FILL(RK_HALF, uint16_t, rk_float_to_half)
+#include "tensor/dtypes.def"
     }
 }
 

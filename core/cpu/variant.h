@@ -52,6 +52,6 @@ VECTORISED(tanh);
 VECTORISED(erf);
 #endif
 
-#include "ops/scalar.h"
+#include "kernel/scalar.h"
 
 #endif

@@ -2,16 +2,31 @@
 #ifndef RK_DEVICE_DEVICE_H
 #define RK_DEVICE_DEVICE_H
 
-#include "device/kernels.h"
+#include "base/basics.h"
+#include "base/error.h"
+
+#include <rekindle/tensor.h>
+
+#include <stddef.h>
 
 /* Changes with the layout of rk_device or the contract of a kernel. */
 enum { RK_DEVICE_VERSION = 2 };
 
 enum { RK_MAX_DEVICES = 64 };
 
+typedef enum rk_kernel {
+#define RK_KERNEL(name, layout) rk_kernel_##name,
+#include "device/kernels.def"
+#undef RK_KERNEL
+    RK_KERNEL_COUNT
+} rk_kernel;
+
+/* The operands of one run of a kernel; see kernel/kernels.h. */
+typedef struct rk_task rk_task;
+
 typedef rk_status rk_kernel_fn(const rk_task *task);
 
-/* What a device's kernels do beyond kernels.h. fused_kernels.h gives the contracts. */
+/* What a device's kernels do beyond kernels.h. kernel/fused.h gives the contracts. */
 typedef struct rk_talents {
     unsigned channels_last; /* a bit for each compute type in which it prefers such images */
     bool bfloat16;

@@ -74,12 +74,12 @@ static rk_status fail_to_parse(rk_file *file, const word *number) {
 
 static rk_status read_number(rk_file *file, void *value, rk_dtype dtype) {
     word number;
-    scan(file, &number, rk_dtype_is_real(dtype));
+    scan(file, &number, rk_dtype_is_floating(dtype));
     char *end = NULL;
     int64_t whole = 0;
     double real = 0;
     errno = 0;
-    if (!rk_dtype_is_real(dtype))
+    if (!rk_dtype_is_floating(dtype))
         whole = strtoll(number.text, &end, 10);
     else if (dtype == RK_DOUBLE)
         real = strtod_l(number.text, &end, plain_locale);
@@ -88,7 +88,7 @@ static rk_status read_number(rk_file *file, void *value, rk_dtype dtype) {
     if (end == number.text || *end || number.length == WORD_ROOM - 1)
         return fail_to_parse(file, &number);
 
-    if (rk_dtype_is_real(dtype)) {
+    if (rk_dtype_is_floating(dtype)) {
         rk_element_store(value, dtype, real);
         return RK_OK;
     }
@@ -135,7 +135,7 @@ void rk_ascii_end_read(rk_file *file) {
 static int spell(char *text, size_t room, const void *value, rk_dtype dtype) {
     if (dtype == RK_LONG) return snprintf(text, room, "%" PRId64, *(const int64_t *)value);
     const double number = rk_element_load(value, dtype);
-    if (!rk_dtype_is_real(dtype)) return snprintf(text, room, "%d", (int)number);
+    if (!rk_dtype_is_floating(dtype)) return snprintf(text, room, "%d", (int)number);
     const locale_t chosen = uselocale(plain_locale);
     const int length = snprintf(text, room, "%.*g", dtype == RK_DOUBLE ? 17 : 9, number);
     uselocale(chosen);

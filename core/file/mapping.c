@@ -12,8 +12,7 @@
 
 /* The owner is the name of the shared memory object, if it is to be removed. */
 static void unmap(rk_storage *storage) {
-    if (storage->data)
-        munmap(storage->data, (size_t)(storage->size * rk_dtype_size(storage->dtype)));
+    if (storage->data) munmap(storage->data, (size_t)rk_dtype_bytes(storage->dtype, storage->size));
     if (storage->owner) shm_unlink(storage->owner);
     free(storage->owner);
 }

@@ -162,7 +162,8 @@ rk_status rk_image_convert(rk_tensor *result, const rk_tensor *source, const cha
     if (!j.converter) return rk_fail(RK_ERROR_ARGUMENT, "there is no conversion %s", conversion);
     if (source->ndim != 3 || source->size[0] < 3)
         return rk_fail(RK_ERROR_SHAPE, "expected 3 x height x width, not %s", RK_SIZES(source));
-    if (!rk_dtype_is_real(source->dtype) && !(source->dtype == RK_BYTE && j.converter->fits_bytes))
+    if (!rk_dtype_is_floating(source->dtype) &&
+        !(source->dtype == RK_BYTE && j.converter->fits_bytes))
         return rk_fail(RK_ERROR_TYPE, "expected a Float or Double image, not %s",
                        RK_TYPE_NAME(source));
     RK_SCRATCH rk_tensor input = {0}, output = {0};

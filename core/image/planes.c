@@ -25,7 +25,7 @@ rk_status rk_planes_make(rk_planes *planes, rk_tensor *scratch) {
 
 rk_status rk_planes_deliver(rk_tensor *result, rk_tensor *scratch, int ndim) {
     if (ndim == 2) RK_TRY(rk_tensor_select(scratch, scratch, 0, 0));
-    if (rk_dtype_is_real(scratch->dtype) && !rk_dtype_is_real(result->dtype))
+    if (rk_dtype_is_floating(scratch->dtype) && !rk_dtype_is_floating(result->dtype))
         RK_TRY(rk_map(scratch, RK_EXPR(round, .x = scratch)));
     if (!result->storage && rk_same_type(result, scratch)) return rk_tensor_set(result, scratch);
     return rk_assign(result, scratch);

@@ -46,10 +46,16 @@ typedef union rk_setting_value {
 
 /* ---- Tensors that a module holds ---- */
 
-/* An optional parameter that is absent is NULL in a call, and so is its gradient. */
+/* An optional parameter that is absent is NULL in a call, and so is its gradient.
+ *
+ * A module may hold a parameter in a storage-only type, such as Half, whose compute type is that of
+ * the output and of the gradient. The runner then gives the methods a converted copy, which lasts
+ * for the call. A layer whose parameter may be too large for that sets `as_stored`, and converts
+ * the rows that it needs. */
 typedef struct rk_param {
     const char *field, *grad_field;
     bool optional;
+    bool as_stored;
 } rk_param;
 
 typedef enum rk_buffer_role {
@@ -98,7 +104,7 @@ typedef struct rk_call {
 typedef enum rk_input_types {
     RK_INPUT_REAL,      /* Float or Double, like the parameters */
     RK_INPUT_ANY,       /* any one type */
-    RK_INPUT_POSITIONS, /* any type and device; the output is typed like the first parameter */
+    RK_INPUT_POSITIONS, /* any type and device; the first parameter gives the output's type */
 } rk_input_types;
 
 enum { RK_READS_INPUT = 1, RK_READS_OUTPUT = 2 };

@@ -6,8 +6,8 @@
  */
 #include "layer/run.h"
 
-#include "device/loop.h"
 #include "ops/copy.h"
+#include "tensor/loop.h"
 
 /* ---- Checks ---- */
 
@@ -60,9 +60,20 @@ rk_status rk_run_shape(rk_call *call) {
     return layer->infer_shape(call, &call->output_shape);
 }
 
-static rk_status check_type(const rk_call *call, const rk_tensor *tensor, const char *name) {
+/* A parameter may also be in a storage-only type that is computed in the output's. */
+static rk_status check_type(const rk_call *call, const rk_tensor *tensor, const char *name,
+                            bool is_param) {
+    if (!tensor) return RK_OK;
     const rk_tensor *model = rk_output_model(call);
-    if (!tensor || rk_same_type(tensor, model)) return RK_OK;
+    const rk_dtype wanted = rk_output_dtype(call);
+    if ((tensor->dtype == wanted || (is_param && rk_dtype_widened(tensor->dtype) == wanted)) &&
+        rk_device_of(tensor)->family == rk_device_of(model)->family)
+        return RK_OK;
+    if (model->dtype != wanted)
+        return rk_fail(RK_ERROR_TYPE,
+                       "%s is %s and computes in %s, but %s is %s: convert one of them",
+                       call->layer->params[0].field, RK_TYPE_NAME(model), rk_dtype_name(wanted),
+                       name, RK_TYPE_NAME(tensor));
     return rk_fail(RK_ERROR_TYPE, "%s is %s, but %s is %s: convert one of them",
                    model == call->input ? "the input" : call->layer->params[0].field,
                    RK_TYPE_NAME(model), name, RK_TYPE_NAME(tensor));
@@ -73,17 +84,18 @@ rk_status rk_run_check(rk_call *call) {
     call->activation = NULL; /* only a plan sets one, after this */
     RK_TRY(rk_run_shape(call));
     RK_EACH_SLOT(i, layer->params) {
-        RK_TRY(check_type(call, call->param[i], layer->params[i].field));
+        RK_TRY(check_type(call, call->param[i], layer->params[i].field, true));
     }
     RK_EACH_SLOT(i, layer->buffers) {
         const rk_buffer *slot = &layer->buffers[i];
-        if (slot->dtype == RK_BYTE) RK_TRY(check_type(call, call->buffer[i], slot->field));
+        if (slot->dtype == RK_BYTE) RK_TRY(check_type(call, call->buffer[i], slot->field, false));
     }
     for (int i = 1; i < call->input_count && layer->input_types != RK_INPUT_POSITIONS; i++)
-        RK_TRY(check_type(call, call->inputs[i], "a later input"));
+        RK_TRY(check_type(call, call->inputs[i], "a later input", false));
     const bool computes = layer->input_types == RK_INPUT_REAL ||
                           (layer->input_types == RK_INPUT_POSITIONS && layer->params[0].field);
-    return computes ? rk_check_real(rk_output_model(call)) : RK_OK;
+    const bool is_widened = rk_output_model(call)->dtype != rk_output_dtype(call);
+    return computes && !is_widened ? rk_check_real(rk_output_model(call)) : RK_OK;
 }
 
 rk_status rk_run_check_gradients(rk_call *call) {
@@ -93,7 +105,7 @@ rk_status rk_run_check_gradients(rk_call *call) {
         rk_tensor *gradient = call->grad_param[i] = param ? call->grad_param[i] : NULL;
         if (!param) continue;
         if (!gradient) return rk_fail(RK_ERROR_STATE, "%s is missing", slot->grad_field);
-        RK_TRY(check_type(call, gradient, slot->grad_field));
+        RK_TRY(check_type(call, gradient, slot->grad_field, false));
         if (gradient->ndim == 0) { /* emptied to make a saved model smaller */
             RK_TRY(rk_tensor_resize(gradient, &param->shape));
             RK_TRY(rk_fill(gradient, 0));
@@ -155,13 +167,56 @@ static rk_status place_grad_inputs(const rk_call *call) {
     return RK_OK;
 }
 
+/* ---- Parameters in a storage-only type ---- */
+
+/* One bit for each parameter that the methods need a converted copy of. Under a plan's bfloat16
+ * activations that is any such parameter, since those kernels take only Float ones. */
+RK_INLINE unsigned params_to_widen(const rk_call *call) {
+    unsigned bits = 0;
+    RK_EACH_SLOT(i, call->layer->params) {
+        if (!call->param[i] || !rk_dtype_is_storage_only(call->param[i]->dtype)) continue;
+        if (!call->layer->params[i].as_stored || rk_dtype_is_storage_only(call->output->dtype))
+            bits |= 1U << i;
+    }
+    return bits;
+}
+
+/* A call whose parameters may point at copies, which it owns. */
+typedef struct widened_call {
+    rk_call call;
+    rk_tensor copy[RK_MAX_PARAMS];
+} widened_call;
+
+static void drop_copies(widened_call *widened) {
+    for (int i = 0; i < RK_MAX_PARAMS; i++) rk_tensor_clear(&widened->copy[i]);
+}
+
+static rk_status widen(widened_call *widened) {
+    const unsigned bits = params_to_widen(&widened->call);
+    for (int i = 0; i < RK_MAX_PARAMS; i++) {
+        if (!(bits >> i & 1)) continue;
+        const rk_tensor *stored = widened->call.param[i];
+        widened->copy[i] = rk_empty(rk_device_of(stored), rk_compute_type(stored->dtype));
+        RK_TRY(rk_assign(&widened->copy[i], stored));
+        widened->call.param[i] = &widened->copy[i];
+    }
+    return RK_OK;
+}
+
 /* ---- Forward ---- */
+
+rk_status rk_run_output(const rk_call *call) {
+    if (!params_to_widen(call)) return call->layer->update_output(call);
+    __attribute__((cleanup(drop_copies))) widened_call widened = {*call};
+    RK_TRY(widen(&widened));
+    return call->layer->update_output(&widened.call);
+}
 
 rk_status rk_run_forward(rk_call *call) {
     const rk_layer *layer = call->layer;
     RK_TRY(rk_run_check(call));
     RK_TRY(place_output(call));
-    RK_TRY(layer->update_output(call));
+    RK_TRY(rk_run_output(call));
     if (layer->backward_reads & RK_READS_OUTPUT) rk_tensor_keep(call->output);
     if (layer->backward_reads & RK_READS_INPUT)
         for (int i = 0; i < call->input_count; i++) rk_tensor_keep(call->inputs[i]);
@@ -170,7 +225,7 @@ rk_status rk_run_forward(rk_call *call) {
 
 /* ---- Backward ---- */
 
-rk_status rk_run_gradients(const rk_call *call, bool accumulate, double scale) {
+static rk_status call_backward_methods(const rk_call *call, bool accumulate, double scale) {
     const rk_layer *layer = call->layer;
     const bool propagate = call->grad_inputs != NULL;
     const bool lacking =
@@ -181,6 +236,13 @@ rk_status rk_run_gradients(const rk_call *call, bool accumulate, double scale) {
     /* First, since a layer that works in place overwrites grad_output. */
     if (accumulate) RK_TRY(layer->acc_grad_parameters(call, scale));
     return propagate ? layer->update_grad_input(call) : RK_OK;
+}
+
+rk_status rk_run_gradients(const rk_call *call, bool accumulate, double scale) {
+    if (!params_to_widen(call)) return call_backward_methods(call, accumulate, scale);
+    __attribute__((cleanup(drop_copies))) widened_call widened = {*call};
+    RK_TRY(widen(&widened));
+    return call_backward_methods(&widened.call, accumulate, scale);
 }
 
 static rk_status run_methods(const rk_call *call, bool accumulate, double scale) {
@@ -220,7 +282,7 @@ static rk_status run_on_stand_ins(const rk_call *given, bool accumulate, double 
         call.output = &output;
         if (output_was_overwritten(given)) {
             RK_TRY(rk_tensor_resize(&output, &call.output_shape));
-            RK_TRY(call.layer->update_output(&call));
+            RK_TRY(rk_run_output(&call));
         } else {
             RK_TRY(rk_conform(&output, given->output, &call.output_shape));
         }
@@ -242,7 +304,7 @@ rk_status rk_run_backward(rk_call *call, bool accumulate, double scale) {
 
     bool usable = true;
     if (!layer->is_criterion) {
-        RK_TRY(check_type(call, call->grad_output, "gradOutput"));
+        RK_TRY(check_type(call, call->grad_output, "gradOutput", false));
         usable = rk_shape_equal(&call->grad_output->shape, shape);
         if (!usable && !rk_is_regrouping(&call->grad_output->shape, shape))
             return rk_fail(RK_ERROR_SHAPE,

@@ -24,12 +24,18 @@ static inline rk_dtype rk_buffer_dtype(const rk_buffer *buffer, rk_dtype output)
     return buffer->dtype == RK_BYTE ? output : buffer->dtype;
 }
 
-/* The tensor whose type the output has. An input's gradient has the type of that input. */
+/* The tensor whose device the output is on. */
 static inline const rk_tensor *rk_output_model(const rk_call *call) {
     const rk_layer *layer = call->layer;
     const bool by_param =
         layer->input_types == RK_INPUT_POSITIONS && layer->params[0].field && call->param[0];
     return by_param ? call->param[0] : call->inputs[0];
+}
+
+/* An input's gradient has the type of that input. */
+static inline rk_dtype rk_output_dtype(const rk_call *call) {
+    const rk_tensor *model = rk_output_model(call);
+    return model == call->inputs[0] ? model->dtype : rk_dtype_widened(model->dtype);
 }
 
 /* Sets `output_shape`. The tensors need only have shapes, and there need be no results. */
@@ -52,6 +58,9 @@ rk_status rk_run_check_gradients(rk_call *call);
 /* Whether a gradient of one shape serves for the other. Scripts pass gradients flattened or
  * regrouped, but sizes that are merely in another order are a mistake. */
 bool rk_is_regrouping(const rk_shape *a, const rk_shape *b);
+
+/* Calls the forward method. */
+rk_status rk_run_output(const rk_call *call);
 
 /* Calls the backward methods that `grad_inputs` and `accumulate` ask for. */
 rk_status rk_run_gradients(const rk_call *call, bool accumulate, double scale);

@@ -1,6 +1,7 @@
 #include "ops/copy.h"
 
 #include "device/memory.h"
+#include "ops/launch.h"
 
 #include <inttypes.h>
 
@@ -35,7 +36,7 @@ rk_status rk_conform(rk_tensor *scratch, const rk_tensor *x, const rk_shape *sha
 
 /* Converts straight to a real target, and otherwise loses nothing before the last step. */
 static rk_dtype conversion_type(rk_dtype to, rk_dtype from) {
-    return rk_compute_type(rk_dtype_is_real(to) ? to : from);
+    return rk_compute_type(rk_dtype_is_floating(to) ? to : from);
 }
 
 static rk_status copy_within_device(rk_tensor *to, const rk_tensor *from) {
@@ -52,7 +53,7 @@ static rk_status transfer(rk_tensor *to, const rk_tensor *from) {
     RK_TRY(rk_check_bounds(from));
     RK_TRY(rk_storage_prepare_write(to->storage));
     return rk_device_transfer(rk_device_of(to), rk_data(to), rk_device_of(from), rk_data(from),
-                              (size_t)(rk_count(from) * rk_dtype_size(from->dtype)));
+                              (size_t)rk_dtype_bytes(from->dtype, rk_count(from)));
 }
 
 /* Contiguous memory travels, in the smaller of the two element types. */

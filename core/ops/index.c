@@ -1,6 +1,6 @@
 #include "ops/index.h"
 
-#include "device/kernels.h"
+#include "ops/launch.h"
 
 #include <inttypes.h>
 

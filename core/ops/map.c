@@ -1,6 +1,7 @@
 #include "ops/map.h"
 
 #include "device/device.h"
+#include "ops/launch.h"
 #include "ops/reduce.h"
 
 #include <math.h>
@@ -44,7 +45,7 @@ rk_status rk_prepare(rk_prepared *prepared, const rk_expr *expr, const rk_tensor
     const rk_tensor *typed = NULL;
     if (!expr->in_double) RK_TRY(check_types(&typed, expr));
     const rk_dtype dtype = expr->in_double ? RK_DOUBLE : (typed ? typed : result)->dtype;
-    if (!rk_op_types_include(rk_ops[expr->op].types, rk_dtype_is_real(dtype)))
+    if (!rk_op_types_include(rk_ops[expr->op].types, rk_dtype_is_floating(dtype)))
         return rk_fail(RK_ERROR_TYPE, "%s is not defined for %s elements", rk_ops[expr->op].name,
                        rk_dtype_name(dtype));
     prepared->type = rk_compute_type(dtype);
@@ -112,7 +113,7 @@ static rk_op power_op(double exponent, bool real) {
 }
 
 rk_status rk_power(rk_tensor *result, const rk_tensor *x, double exponent) {
-    const bool real = rk_dtype_is_real(x->dtype);
+    const bool real = rk_dtype_is_floating(x->dtype);
     const bool fractional = exponent != (double)rk_truncate(exponent);
     rk_expr expr = {power_op(exponent, real), .x = x, .number = exponent, .a = exponent};
     expr.in_double = !real && fractional;

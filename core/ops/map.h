@@ -2,8 +2,8 @@
 #ifndef RK_OPS_MAP_H
 #define RK_OPS_MAP_H
 
+#include "kernel/op.h"
 #include "ops/copy.h"
-#include "ops/op.h"
 
 /* An op applied to operands: RK_EXPR(add, .x = weight, .u = gradient, .a = -rate). */
 #define RK_EXPR(name, ...) (&(const rk_expr){.op = rk_op_##name, __VA_ARGS__})

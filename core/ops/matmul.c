@@ -1,6 +1,6 @@
 /* Matrix products: brings any operands to the layouts that BLAS takes, by flags where it can. */
-#include "device/kernels.h"
 #include "ops/copy.h"
+#include "ops/launch.h"
 
 #include <string.h>
 

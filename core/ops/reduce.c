@@ -1,6 +1,7 @@
 #include "ops/reduce.h"
 
 #include "device/device.h"
+#include "ops/launch.h"
 
 /* `result` has one element, or expands to the operands' shape. */
 static rk_status launch(const rk_tensor *result, const rk_prepared *ready, rk_reduce_args args) {

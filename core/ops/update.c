@@ -1,5 +1,5 @@
 /* The optimisers of rekindle/optim.h, as settings of the `update` kernel. */
-#include "device/kernels.h"
+#include "ops/launch.h"
 
 #include <rekindle/arithmetic.h>
 #include <rekindle/optim.h>

@@ -17,8 +17,11 @@ enum { WITH_FORMATS = 3 };
 int rk_plan_add_value(rk_plan *plan, const rk_tensor *model, const rk_shape *shape) {
     const int number = plan->value_count++;
     rk_tensor blank = rk_empty_like(model);
-    plan->values[number] = (rk_value){
-        .tensor = rk_reshaped(&blank, shape), .parent = number, .next = RK_NONE, .place = RK_NONE};
+    plan->values[number] = (rk_value){.tensor = rk_reshaped(&blank, shape),
+                                      .dtype = model->dtype,
+                                      .parent = number,
+                                      .next = RK_NONE,
+                                      .place = RK_NONE};
     return number;
 }
 

@@ -7,9 +7,10 @@
 #ifndef RK_PLAN_PLAN_H
 #define RK_PLAN_PLAN_H
 
-#include "device/format.h"
 #include "device/recorder.h"
+#include "kernel/kernels.h"
 #include "plan/program.h"
+#include "tensor/format.h"
 
 /* ---- Values ---- */
 
@@ -21,8 +22,9 @@ typedef enum rk_home {
 
 typedef struct rk_value {
     rk_tensor tensor;
-    int parent; /* leads to the root, which is its own parent */
-    int next;   /* of the values that have this root, or RK_NONE */
+    rk_dtype dtype; /* as a script would see it; `tensor` may hold a Float value in bfloat16 */
+    int parent;     /* leads to the root, which is its own parent */
+    int next;       /* of the values that have this root, or RK_NONE */
 
     /* Of a root. */
     rk_home home;
@@ -152,7 +154,7 @@ static inline rk_value *rk_root_of(const rk_plan *plan, int value) {
 }
 
 static inline int64_t rk_bytes_of(const rk_tensor *tensor) {
-    return rk_count(tensor) * rk_dtype_size(tensor->dtype);
+    return rk_dtype_bytes(tensor->dtype, rk_count(tensor));
 }
 
 #endif

@@ -1,8 +1,9 @@
 #include "plan/steps.h"
 
 #include "cpu/cpu.h"
-#include "device/fused_kernels.h"
+#include "kernel/fused.h"
 #include "ops/copy.h"
+#include "ops/launch.h"
 #include "plan/folding.h"
 #include "plan/passes.h"
 
@@ -88,7 +89,7 @@ static rk_status provide_buffers(const rk_plan *plan, rk_plan_node *node) {
         const rk_buffer *slot = &call->layer->buffers[i];
         if (!rk_buffer_is_transient(slot)) continue;
         rk_tensor *buffer = call->buffer[i] = rk_operation_of(plan, node)->call.buffer[i];
-        const rk_dtype dtype = rk_buffer_dtype(slot, rk_plain_dtype(call->output->dtype));
+        const rk_dtype dtype = rk_buffer_dtype(slot, plan->values[rk_value_of(plan, node)].dtype);
         if (buffer->dtype != dtype || rk_device_of(buffer) != device) {
             rk_tensor_clear(buffer);
             buffer->dtype = dtype;
@@ -103,14 +104,14 @@ static rk_status provide_buffers(const rk_plan *plan, rk_plan_node *node) {
 static rk_status run_folded(const rk_plan_node *node, rk_tensor *const *made) {
     rk_call call = node->call;
     RK_TRY(rk_fold_into(&call, node->folded, made));
-    return call.layer->update_output(&call);
+    return rk_run_output(&call);
 }
 
 static rk_status run_again(const rk_plan_node *node) {
     rk_call call = node->call;
     rk_setting_value *momentum = rk_setting_named(&call, "momentum");
     if (momentum) momentum->number = 0;
-    return call.layer->update_output(&call);
+    return rk_run_output(&call);
 }
 
 static rk_status run_forward(rk_plan *plan, const rk_step *step, const rk_run *run) {
@@ -124,7 +125,7 @@ static rk_status run_forward(rk_plan *plan, const rk_step *step, const rk_run *r
     call->activation = node->activates ? &node->formula : NULL;
     RK_TRY(provide_buffers(plan, node));
     if (node->folded) return run_folded(node, step->tensors + step->reads + 1);
-    RK_TRY(step->again ? run_again(node) : call->layer->update_output(call));
+    RK_TRY(step->again ? run_again(node) : rk_run_output(call));
     return call->layer->lends_output ? take_back(plan, step) : RK_OK;
 }
 

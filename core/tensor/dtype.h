@@ -1,60 +1,89 @@
-/* Element types. */
+/* Element types. Everything here comes from the rows of dtypes.def, which explains the traits. */
 #ifndef RK_TENSOR_DTYPE_H
 #define RK_TENSOR_DTYPE_H
 
-#include "base/basics.h"
 #include "base/error.h"
+#include "tensor/float16.h"
 
 #include <rekindle/tensor.h>
 
-enum { RK_DTYPE_COUNT = RK_HALF + 1 };
+/* The conversion of a type that needs none. */
+#define RK_SAME(value) (value)
 
-/* Only plans make tensors of this type, for devices that have the talent. */
-#define RK_BFLOAT16 ((rk_dtype)RK_DTYPE_COUNT)
+/* A double as the `stored` type of a row. */
+#define RK_ENCODED(stored, kind, encode, value)                                                    \
+    ((kind) == RK_FLOATING ? (stored)encode(value) : (stored)rk_truncate(value))
 
-/* The types that C can compute with: all but Half and bfloat16. */
-#define RK_EACH_INTEGER_TYPE(X)                                                                    \
-    X(RK_BYTE, uint8_t)                                                                            \
-    X(RK_CHAR, int8_t) X(RK_SHORT, int16_t) X(RK_INT, int32_t) X(RK_LONG, int64_t)
-#define RK_EACH_REAL_TYPE(X) X(RK_FLOAT, float) X(RK_DOUBLE, double)
+enum {
+#define RK_DTYPE(tag, ...) tag##_ROW,
+#include "tensor/dtypes.def"
+    RK_DTYPE_COUNT
+};
 
+typedef enum rk_dtype_kind { RK_UNSIGNED, RK_SIGNED, RK_FLOATING } rk_dtype_kind;
+
+typedef struct rk_dtype_traits {
+    const char *name, *code;
+    const char *stored; /* the name of the C type */
+    int block;
+    rk_dtype_kind kind;
+    int digits;
+} rk_dtype_traits;
+
+extern const rk_dtype_traits rk_dtypes[RK_DTYPE_COUNT];
+
+/* The traits that kernels read have inline functions, which fold to a constant for a constant type
+ * and also run on a GPU. */
+
+/* The bytes of one block. */
 RK_INLINE int64_t rk_dtype_size(rk_dtype dtype) {
-    switch (dtype) {
-    case RK_BYTE:
-    case RK_CHAR: return 1;
-    case RK_SHORT:
-    case RK_HALF: return 2;
-    case RK_INT:
-    case RK_FLOAT: return 4;
-    case RK_LONG:
-    case RK_DOUBLE: return 8;
-    default: return 2; /* bfloat16 */
-    }
+    static const uint8_t sizes[] = {
+#define RK_DTYPE(tag, name, code, stored, ...) sizeof(stored),
+#include "tensor/dtypes.def"
+    };
+    return sizes[dtype];
 }
 
-RK_INLINE bool rk_dtype_is_real(rk_dtype dtype) {
-    return dtype >= RK_FLOAT;
+/* The bytes of `count` elements, which make whole blocks. */
+static inline int64_t rk_dtype_bytes(rk_dtype dtype, int64_t count) {
+    static const uint8_t shifts[] = {
+#define RK_DTYPE(tag, name, code, stored, block, ...) __builtin_ctz(block),
+#include "tensor/dtypes.def"
+    };
+    return (count >> shifts[dtype]) * rk_dtype_size(dtype);
 }
 
-/* Kernels compute in three types only: Long for every integer type, Double, and Float for the
- * other reals. */
 RK_INLINE rk_dtype rk_compute_type(rk_dtype dtype) {
-    if (!rk_dtype_is_real(dtype)) return RK_LONG;
-    return dtype == RK_DOUBLE ? RK_DOUBLE : RK_FLOAT;
+    static const rk_dtype types[] = {
+#define RK_DTYPE(tag, name, code, stored, block, kind, digits, compute, ...) compute,
+#include "tensor/dtypes.def"
+    };
+    return types[dtype];
+}
+
+RK_INLINE bool rk_dtype_is_floating(rk_dtype dtype) {
+    return rk_compute_type(dtype) != RK_LONG;
+}
+
+/* Whether it is a floating-point type that is computed in a wider one, as Half is in Float. */
+RK_INLINE bool rk_dtype_is_storage_only(rk_dtype dtype) {
+    return rk_dtype_is_floating(dtype) && rk_compute_type(dtype) != dtype;
+}
+
+/* The compute type of a storage-only type, and any other type itself. */
+RK_INLINE rk_dtype rk_dtype_widened(rk_dtype dtype) {
+    return rk_dtype_is_floating(dtype) ? rk_compute_type(dtype) : dtype;
+}
+
+static inline const char *rk_dtype_name(rk_dtype dtype) {
+    return rk_dtypes[dtype].name;
 }
 
 /* Fails for a number that names no element type. */
 rk_status rk_dtype_check(rk_dtype dtype);
 
-/* "Byte", "Float", ... */
-const char *rk_dtype_name(rk_dtype dtype);
-
 /* One element in host memory. Storing drops a fraction and wraps around, for an integer type. */
 double rk_element_load(const void *element, rk_dtype dtype);
 void rk_element_store(void *element, rk_dtype dtype, double value);
-
-/* IEEE binary16, rounding to nearest even. */
-float rk_half_to_float(uint16_t half);
-uint16_t rk_float_to_half(float value);
 
 #endif

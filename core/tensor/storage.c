@@ -23,11 +23,11 @@ static rk_status byte_count(size_t *bytes, rk_dtype dtype, int64_t size) {
 }
 
 static size_t bytes_held(const rk_storage *storage) {
-    return (size_t)((storage->size + storage->spare) * rk_dtype_size(storage->dtype));
+    return (size_t)rk_dtype_bytes(storage->dtype, storage->size + storage->spare);
 }
 
 static void *element_at(const rk_storage *storage, int64_t index) {
-    return (char *)storage->data + index * rk_dtype_size(storage->dtype);
+    return (char *)storage->data + rk_dtype_bytes(storage->dtype, index);
 }
 
 static void leave_to_owner(rk_storage *storage) {

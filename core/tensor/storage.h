@@ -3,7 +3,7 @@
 #ifndef RK_TENSOR_STORAGE_H
 #define RK_TENSOR_STORAGE_H
 
-#include "base/error.h"
+#include "device/device.h"
 #include "tensor/dtype.h"
 
 typedef struct rk_storage {

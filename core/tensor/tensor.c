@@ -2,7 +2,6 @@
 #include "tensor/tensor.h"
 
 #include "base/pool.h"
-#include "device/device.h"
 #include "tensor/link.h"
 
 #include <inttypes.h>
@@ -203,7 +202,8 @@ rk_status rk_check_same_type(const rk_tensor *a, const rk_tensor *b) {
 }
 
 rk_status rk_check_real(const rk_tensor *tensor) {
-    if (tensor->dtype == RK_FLOAT || tensor->dtype == RK_DOUBLE) return RK_OK;
+    if (rk_dtype_is_floating(tensor->dtype) && !rk_dtype_is_storage_only(tensor->dtype))
+        return RK_OK;
     return rk_fail(RK_ERROR_TYPE, "expected Float or Double elements, got %s",
                    rk_dtype_name(tensor->dtype));
 }

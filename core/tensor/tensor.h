@@ -76,7 +76,7 @@ static inline bool rk_is_contiguous(const rk_tensor *tensor) {
 /* The address of the first element on its device, for kernels; NULL for an absent tensor. */
 static inline void *rk_data(const rk_tensor *tensor) {
     if (!tensor || !tensor->storage || !tensor->storage->data) return NULL;
-    return (char *)tensor->storage->data + tensor->offset * rk_dtype_size(tensor->dtype);
+    return (char *)tensor->storage->data + rk_dtype_bytes(tensor->dtype, tensor->offset);
 }
 
 /* Whether the two show the very same elements in the same arrangement. */

@@ -3,6 +3,7 @@
  * cuDNN wants x, the weight and y aligned, and all in one format. That is the format of the images,
  * so the weight, which stays in Torch7's, is usually copied for each pass. */
 #include "convolution/recipe.h"
+#include "ops/launch.h"
 #include "ops/map.h"
 
 #include <limits.h>

@@ -5,7 +5,7 @@
 #include "kernels/operands.cuh"
 
 extern "C" {
-#include "ops/op.h"
+#include "kernel/op.h"
 }
 
 template <class element> struct scalar {
@@ -20,7 +20,7 @@ template <class element> struct scalar {
         return ::fmod(x, u);
     }
 
-#include "ops/scalar.h"
+#include "kernel/scalar.h"
 
 #define RK_OP(name, types, operands, value)                                                        \
     static DEVICE element op_##name(element x, element u, element v, element a, element b) {       \
@@ -31,7 +31,7 @@ template <class element> struct scalar {
         else                                                                                       \
             return 0;                                                                              \
     }
-#include "ops/each_op.h"
+#include "kernel/each_op.h"
 
     /* One function for all ops, so that each kernel that takes a formula is compiled once. */
     static __device__ __attribute__((noinline)) element apply(rk_op op, element x, element u,
@@ -39,7 +39,7 @@ template <class element> struct scalar {
         switch (op) {
 #define CASE(name) case rk_op_##name
 #define RK_OP(name, types, operands, value) CASE(name) : return op_##name(x, u, v, a, b);
-#include "ops/each_op.h"
+#include "kernel/each_op.h"
         default: return 0;
         }
     }

@@ -3,8 +3,6 @@
 #ifndef RK_CUNN_KERNELS_OPERANDS_CUH
 #define RK_CUNN_KERNELS_OPERANDS_CUH
 
-#include <cuda_fp16.h>
-
 #include "kernels/packs.cuh"
 
 /* As the CPU converts: a real loses its fraction, and a narrow integer wraps around. */
@@ -24,24 +22,22 @@ struct operand {
     }
 
     template <class T> DEVICE T load(int64_t offset) const {
-#define LOAD(tag, type)                                                                            \
-    case tag: return convert<T>(static_cast<const type *>(data)[offset]);
         switch (dtype) {
-            RK_EACH_INTEGER_TYPE(LOAD)
-            RK_EACH_REAL_TYPE(LOAD)
-        case RK_HALF: return convert<T>(__half2float(static_cast<const __half *>(data)[offset]));
-        default: return convert<T>(float(static_cast<const bfloat16 *>(data)[offset]));
+#define RK_DTYPE(tag, name, code, stored, block, kind, digits, compute, decode, encode)            \
+    case tag:                                                                                      \
+        return convert<T>(decode(static_cast<const stored *>(data)[offset]));
+#include "tensor/dtypes.def"
         }
+        return 0;
     }
 
     template <class T> DEVICE void store(int64_t offset, T value) const {
-#define STORE(tag, type)                                                                           \
-    case tag: static_cast<type *>(data)[offset] = convert<type>(value); break;
         switch (dtype) {
-            RK_EACH_INTEGER_TYPE(STORE)
-            RK_EACH_REAL_TYPE(STORE)
-        case RK_HALF: static_cast<__half *>(data)[offset] = __float2half_rn(float(value)); break;
-        default: static_cast<bfloat16 *>(data)[offset] = bfloat16(float(value));
+#define RK_DTYPE(tag, name, code, stored, block, kind, digits, compute, decode, encode)            \
+    case tag:                                                                                      \
+        static_cast<stored *>(data)[offset] = encode(convert<decltype(decode(stored()))>(value));  \
+        break;
+#include "tensor/dtypes.def"
         }
     }
 };

@@ -16,10 +16,7 @@ struct bfloat16 {
     DEVICE explicit bfloat16(float value) : bits(__nv_bfloat16_raw(__float2bfloat16_rn(value)).x) {}
 
     DEVICE explicit operator float() const {
-        const uint32_t whole = uint32_t(bits) << 16;
-        float value = 0;
-        memcpy(&value, &whole, sizeof value);
-        return value;
+        return rk_bfloat16_to_float(bits);
     }
 };
 

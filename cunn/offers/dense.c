@@ -1,5 +1,6 @@
 /* Linear layers through cuBLAS, unless they are small. */
 #include "offers/offers.h"
+#include "ops/launch.h"
 #include "ops/reduce.h"
 
 /* Our kernels read two elements for each multiplication, mostly from the cache. These limits keep

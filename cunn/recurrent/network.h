@@ -2,8 +2,8 @@
 #ifndef RK_CUNN_RECURRENT_NETWORK_H
 #define RK_CUNN_RECURRENT_NETWORK_H
 
-#include "device/lstm_kernels.h"
 #include "dnn.h"
+#include "kernel/lstm.h"
 
 typedef struct rk_network {
     const rk_lstm_args *args;

@@ -3,6 +3,7 @@
 #define RK_BINDING_CALL_H
 
 #include "device/memory.h"
+#include "tensor/tensor.h"
 
 #include <lauxlib.h>
 

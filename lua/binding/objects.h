@@ -3,8 +3,9 @@
 #define RK_BINDING_OBJECTS_H
 
 #include "binding/handle.h"
-#include "device/device.h"
 #include "tensor/link.h"
+
+#include <rekindle/random.h>
 
 extern const rkl_kind rkl_tensor, rkl_storage, rkl_generator;
 

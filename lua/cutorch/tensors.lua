@@ -14,9 +14,10 @@ local function copy_async(self, source)
   return driver.start_copy(self, source) and self or self:copy(source)
 end
 
-for element in ("Byte Char Short Int Long Float Double Half"):gmatch("%a+") do
+for _, dtype in ipairs(classes.dtypes) do
+  local element = dtype.name
   local short = element == "Float" and "" or element
-  local declared = classes.declare("Cuda" .. short, driver.family, element, "cuda" .. short)
+  local declared = classes.declare("Cuda" .. short, driver.family, dtype, "cuda" .. short)
   local host = torch[element .. "Tensor"]
   declared.tensor.getDevice, declared.storage.getDevice = driver.device_of, driver.device_of
   declared.tensor.copyAsync, host.copyAsync = copy_async, copy_async

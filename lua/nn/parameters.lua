@@ -1,6 +1,7 @@
 ---Making parameters, gathering them into one vector, and stepping each of them once.
 local check = require("nn.check")
 local torch = require("torch")
+local type_of = require("torch.tensor.classes").type_of
 
 local parameters = {}
 
@@ -224,7 +225,12 @@ function parameters.step(weight, gradient, rate)
     if stepped[key] then return end
     stepped[key] = true
   end
-  weight:add(-rate, gradient)
+  if gradient:dim() == 0 then return end -- dropped, and so still zero
+  if getmetatable(weight) ~= getmetatable(gradient) and type_of(weight).dtype.is_storage_only then
+    weight:copy(weight:typeAs(gradient):add(-rate, gradient))
+  else
+    weight:add(-rate, gradient)
+  end
 end
 
 ---Runs `update` as one update.

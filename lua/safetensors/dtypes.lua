@@ -1,20 +1,11 @@
 ---The element types of the format.
-local torch = require("torch")
+local classes = require("torch.tensor.classes")
 
 ---@class safetensors.Dtype
 ---@field bytes integer
 ---@field element string the Torch type that has the same bytes
 ---@field convert? fun(raw: torch.Tensor): torch.Tensor?, string? gives the values that they mean
-
----A bfloat16 is the upper half of a float.
----@param halves torch.Tensor
----@return torch.Tensor
-local function from_bfloat(halves)
-  local floats = torch.FloatTensor(halves:size())
-  local bits = torch.IntStorage(floats:nElement(), tonumber(floats:data(true)))
-  torch.IntTensor(bits):copy(halves):mul(2 ^ 16)
-  return floats
-end
+---@field widened? string the class that it is loaded as, unless the types are kept
 
 ---@param wider string
 ---@param bits integer
@@ -32,19 +23,17 @@ local function from_unsigned_long(signed)
   return nil, "holds a value too large for a LongTensor"
 end
 
+---Those that Torch lacks, and then its own.
 ---@type table<string, safetensors.Dtype>
-return {
-  F64 = { bytes = 8, element = "Double" },
-  F32 = { bytes = 4, element = "Float" },
-  F16 = { bytes = 2, element = "Half", convert = torch.HalfTensor.float },
-  BF16 = { bytes = 2, element = "Short", convert = from_bfloat },
-  I64 = { bytes = 8, element = "Long" },
-  I32 = { bytes = 4, element = "Int" },
-  I16 = { bytes = 2, element = "Short" },
-  I8 = { bytes = 1, element = "Char" },
+local dtypes = {
   U64 = { bytes = 8, element = "Long", convert = from_unsigned_long },
   U32 = { bytes = 4, element = "Int", convert = unsigned_as("torch.LongTensor", 32) },
   U16 = { bytes = 2, element = "Short", convert = unsigned_as("torch.IntTensor", 16) },
-  U8 = { bytes = 1, element = "Byte" },
   BOOL = { bytes = 1, element = "Byte" },
 }
+for _, dtype in ipairs(classes.dtypes) do
+  local widened = dtype.is_storage_only and "torch." .. dtype.compute .. "Tensor" or nil
+  dtypes[dtype.code] = { bytes = dtype.size, element = dtype.name, widened = widened }
+end
+
+return dtypes

@@ -1,4 +1,5 @@
 ---safetensors: tensors by name, in the format that PyTorch, JAX and Hugging Face exchange.
+local options = require("rekindle.options")
 local read = require("safetensors.read")
 local replace = require("torch.file.replace")
 local shards = require("safetensors.shards")
@@ -8,14 +9,20 @@ local write = require("safetensors.write")
 
 local safetensors = {}
 
+local LOAD_OPTIONS = { keepTypes = { options.boolean, false } }
+
 ---Reads every tensor of a file, of an index of shards, or of a folder with either. F16 and BF16
----become FloatTensors. The file cannot run code.
+---become FloatTensors, unless `keepTypes` is set. The file cannot run code.
 ---@param path string
+---@param settings? { keepTypes?: boolean }
 ---@return table<string, torch.Tensor> tensors
 ---@return table<string, string> metadata
-function safetensors.load(path)
+function safetensors.load(path, settings)
+  local keep_types = options.read("safetensors.load", settings, LOAD_OPTIONS).keepTypes
   return shards.load(path, function(file)
-    return using(torch.DiskFile(file, "r"), read)
+    return using(torch.DiskFile(file, "r"), function(opened)
+      return read(opened, keep_types)
+    end)
   end)
 end
 

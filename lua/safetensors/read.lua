@@ -138,8 +138,9 @@ end
 ---element, and a tensor without elements an empty one.
 ---@param file torch.File
 ---@param entry safetensors.Entry
+---@param keep_type? boolean
 ---@return torch.Tensor
-local function read_tensor(file, entry)
+local function read_tensor(file, entry, keep_type)
   local dtype = entry.dtype
   local count = (entry.stop - entry.first) / dtype.bytes
   local raw = torch[dtype.element .. "Tensor"](math.max(count, 1)) --[[@as torch.Tensor]]
@@ -151,19 +152,21 @@ local function read_tensor(file, entry)
   local tensor, cause = (dtype.convert or raw.contiguous)(raw)
   if not tensor then refuse(file, "'%s' %s", entry.name, cause) end
   ---@cast tensor torch.Tensor
+  if dtype.widened and not keep_type then tensor = tensor:type(dtype.widened) end
   if count == 0 then return tensor.new() end
   return #entry.shape > 1 and tensor:view(torch.LongStorage(entry.shape)) or tensor
 end
 
 ---@param file torch.DiskFile|torch.MemoryFile
+---@param keep_types? boolean
 ---@return table<string, torch.Tensor> tensors
 ---@return table<string, string> metadata
-return function(file)
+return function(file, keep_types)
   file:binary():littleEndianEncoding()
   local header, size = read_header(file)
   local tensors, metadata = {}, checked_metadata(file, header.__metadata__)
   for _, entry in ipairs(checked_entries(file, header, size)) do
-    tensors[entry.name] = read_tensor(file, entry)
+    tensors[entry.name] = read_tensor(file, entry, keep_types)
   end
   return tensors, metadata
 end

@@ -6,17 +6,6 @@ local tensor_classes = require("torch.tensor.classes")
 local torch = require("torch")
 local valid_utf8 = require("torch.support.valid_utf8")
 
-local DTYPE_OF = {
-  Double = "F64",
-  Float = "F32",
-  Half = "F16",
-  Long = "I64",
-  Int = "I32",
-  Short = "I16",
-  Char = "I8",
-  Byte = "U8",
-}
-
 ---@param cause string
 ---@param ... any
 local function refuse(cause, ...)
@@ -67,8 +56,8 @@ local function in_order(tensors)
     if not torch.isTensor(tensor) then
       refuse("'%s' must be a tensor, but is %s", name, torch.type(tensor))
     end
-    local element = tensor_classes.type_of(tensor).element
-    table.insert(entries, { key = key, tensor = tensor, dtype = DTYPE_OF[element] })
+    local code = tensor_classes.type_of(tensor).dtype.code
+    table.insert(entries, { key = key, tensor = tensor, dtype = code })
   end
   table.sort(entries, function(a, b)
     local wider = dtypes[a.dtype].bytes - dtypes[b.dtype].bytes

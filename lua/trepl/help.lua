@@ -150,7 +150,7 @@ end
 ---@return string?
 local function about_class(class)
   local declared =
-    class:gsub("^torch%.%a+Tensor$", "torch.Tensor"):gsub("^torch%.%a+Storage$", "torch.Storage")
+    class:gsub("^torch%.%w+Tensor$", "torch.Tensor"):gsub("^torch%.%w+Storage$", "torch.Storage")
   local function declaration_in(folder)
     return from_declaration(folder, "---@class " .. declared, "[%s:]")
   end

@@ -2,6 +2,7 @@
  * those draws in evaluation. */
 #include "layer/layer.h"
 #include "ops/index.h"
+#include "ops/launch.h"
 #include "ops/reduce.h"
 
 enum { LOWER, UPPER, TRAIN, IN_PLACE };

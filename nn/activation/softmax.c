@@ -1,6 +1,7 @@
 /* The softmax family. Unless `classDim` says where the classes lie, they lie along the first
  * dimension of a vector or an image (3D), and along the second of a batch of either. */
 #include "layer/layer.h"
+#include "ops/launch.h"
 #include "ops/map.h"
 
 enum { PLAIN, LOG, NEGATED };

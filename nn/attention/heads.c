@@ -4,7 +4,8 @@
 #include "attention/heads.h"
 
 #include "device/device.h"
-#include "device/sequence_kernels.h"
+#include "kernel/sequence.h"
+#include "ops/launch.h"
 #include "ops/split.h"
 
 #include <rekindle/arithmetic.h>

@@ -4,7 +4,7 @@
  * Backward needs sums that forward computes. Scripts also call it for an earlier input than the
  * last, or with no forward at all, so it trusts those sums only if it has seen them made from the
  * same operands, and otherwise makes them again. */
-#include "device/kernels.h"
+#include "ops/launch.h"
 #include "ops/reduce.h"
 #include "target.h"
 
@@ -114,7 +114,7 @@ typedef struct operands {
 /* Staging cuts a class to a whole number, which may only remove rounding error. */
 static rk_status check_whole(const rk_call *call) {
     static const double rounding = 1e-3;
-    if (!rk_dtype_is_real(call->target->dtype) || !rk_target_is_on_host(call)) return RK_OK;
+    if (!rk_dtype_is_floating(call->target->dtype) || !rk_target_is_on_host(call)) return RK_OK;
     double fraction = 0;
     RK_TRY(rk_reduce_all(&fraction, RK_FOLD_MAX, RK_EXPR(frac, .x = call->target)));
     if (fraction > rounding)

@@ -1,6 +1,7 @@
 /* nn.Linear: output = input weight' + bias, for one vector or a batch of them. */
-#include "device/fused_kernels.h"
+#include "kernel/fused.h"
 #include "layer/layer.h"
+#include "ops/launch.h"
 #include "ops/reduce.h"
 
 #include <inttypes.h>
@@ -37,7 +38,7 @@ static bool suits_one_kernel(const rk_call *call) {
            rk_is_contiguous(call->param[WEIGHT]);
 }
 
-static rk_status update_output(const rk_call *call) {
+static rk_status multiply(const rk_call *call) {
     if (suits_one_kernel(call))
         return rk_launch(rk_kernel_dense,
                          &(rk_task){call->input->dtype,
@@ -53,9 +54,63 @@ static rk_status update_output(const rk_call *call) {
     return rk_matmul(&output, call->param[BIAS] != NULL, 1, &input, &weight);
 }
 
+/* ---- A weight in a storage-only type, which is converted a panel of rows at a time ---- */
+
+/* In elements. The host's panel stays in the cache; a GPU's is worth a launch. */
+enum { HOST_PANEL = 1 << 17, DEVICE_PANEL = 1 << 24, MOST_ROWS_FOR_BATCH = 512 };
+
+static bool takes_panels(const rk_call *call) {
+    return rk_dtype_is_storage_only(call->param[WEIGHT]->dtype);
+}
+
+/* Converts the rows from `first` on. Each product reads the whole batch again, so a large batch
+ * gets more of them. */
+static rk_status load_panel(rk_tensor *panel, const rk_call *call, int64_t first) {
+    const rk_tensor *weight = call->param[WEIGHT];
+    const int64_t width = weight->size[1], batch = rk_count(call->input) / width;
+    const int64_t room = rk_device_of(weight)->is_host ? HOST_PANEL : DEVICE_PANEL;
+    const int64_t count = rk_max(room / width, rk_min(batch, MOST_ROWS_FOR_BATCH));
+    const rk_tensor rows = rk_narrowed(weight, 0, first, rk_min(count, weight->size[0] - first));
+    return rk_assign(panel, &rows);
+}
+
+static rk_status multiply_by_panels(const rk_call *call) {
+    RK_SCRATCH rk_tensor panel = rk_empty_like(call->output);
+    rk_call part = *call;
+    rk_tensor output, bias;
+    part.output = &output;
+    part.param[WEIGHT] = &panel;
+    part.param[BIAS] = call->param[BIAS] ? &bias : NULL;
+    for (int64_t first = 0; first < call->param[WEIGHT]->size[0]; first += panel.size[0]) {
+        RK_TRY(load_panel(&panel, call, first));
+        output = rk_narrowed(call->output, call->output->ndim - 1, first, panel.size[0]);
+        if (call->param[BIAS]) bias = rk_narrowed(call->param[BIAS], 0, first, panel.size[0]);
+        RK_TRY(multiply(&part));
+    }
+    return RK_OK;
+}
+
+static rk_status propagate_by_panels(rk_tensor *grad_input, const rk_tensor *grad_output,
+                                     const rk_call *call) {
+    RK_SCRATCH rk_tensor panel = rk_empty_like(grad_input);
+    for (int64_t first = 0; first < grad_output->size[1]; first += panel.size[0]) {
+        RK_TRY(load_panel(&panel, call, first));
+        const rk_tensor columns = rk_narrowed(grad_output, 1, first, panel.size[0]);
+        RK_TRY(rk_matmul(grad_input, first > 0, 1, &columns, &panel));
+    }
+    return RK_OK;
+}
+
+/* ---- The methods ---- */
+
+static rk_status update_output(const rk_call *call) {
+    return takes_panels(call) ? multiply_by_panels(call) : multiply(call);
+}
+
 static rk_status update_grad_input(const rk_call *call) {
     const rk_tensor grad_output = as_rows(call->grad_output);
     rk_tensor grad_input = as_rows(call->grad_input);
+    if (takes_panels(call)) return propagate_by_panels(&grad_input, &grad_output, call);
     return rk_matmul(&grad_input, 0, 1, &grad_output, call->param[WEIGHT]);
 }
 
@@ -69,7 +124,8 @@ static rk_status acc_grad_parameters(const rk_call *call, double scale) {
 
 /* A weight that stands in for its own gradient would be copied for the one kernel, too. */
 static rk_status backward(const rk_call *call, double scale) {
-    if (suits_one_kernel(call) && call->grad_param[WEIGHT] != call->param[WEIGHT])
+    if (!takes_panels(call) && suits_one_kernel(call) &&
+        call->grad_param[WEIGHT] != call->param[WEIGHT])
         return rk_launch(
             rk_kernel_dense_grad,
             &(rk_task){call->input->dtype,
@@ -97,7 +153,10 @@ static const rk_layer linear = {
             [HAS_BIAS] = {"bias", RK_SETTING_BOOLEAN, true, .initial = true},
         },
     .params =
-        {[WEIGHT] = {"weight", "gradWeight"}, [BIAS] = {"bias", "gradBias", .optional = true}},
+        {
+            [WEIGHT] = {"weight", "gradWeight", .as_stored = true},
+            [BIAS] = {"bias", "gradBias", .optional = true},
+        },
     .backward_reads = RK_READS_INPUT,
     .infer_shape = infer_shape,
     .update_output = update_output,

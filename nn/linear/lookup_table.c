@@ -32,7 +32,11 @@ static rk_status lookup_output(const rk_call *call) {
     const rk_shape shape = rows_shape(call);
     rk_tensor rows = rk_reshaped(call->output, &shape);
     RK_TRY(load_positions(call));
-    return rk_gather_slices(&rows, call->param[WEIGHT], 0, call->buffer[POSITIONS]);
+    const rk_tensor *weight = call->param[WEIGHT], *positions = call->buffer[POSITIONS];
+    if (weight->dtype == rows.dtype) return rk_gather_slices(&rows, weight, 0, positions);
+    RK_SCRATCH rk_tensor stored = rk_empty_like(weight);
+    RK_TRY(rk_gather_slices(&stored, weight, 0, positions));
+    return rk_copy(&rows, &stored);
 }
 
 static rk_status lookup_grad_input(const rk_call *call) {
@@ -87,7 +91,7 @@ static const rk_layer lookup_table = {
             [ROWS] = {"nIndex", RK_SETTING_POSITIVE, RK_REQUIRED, .initial = true},
             [WIDTH] = {"nOutput", RK_SETTING_POSITIVE, RK_REQUIRED, .initial = true},
         },
-    .params = {[WEIGHT] = {"weight", "gradWeight"}},
+    .params = {[WEIGHT] = {"weight", "gradWeight", .as_stored = true}},
     .buffers =
         {
             [POSITIONS] = {"_input", .dtype = RK_LONG},

@@ -1,8 +1,9 @@
 /* Batch normalisation of each channel, over the batch and any dimensions after the channels.
  * Plans also use a rectified form, which adds its second input, if any, and then applies ReLU. */
-#include "device/fused_kernels.h"
+#include "kernel/fused.h"
 #include "layer/layer.h"
 #include "ops/copy.h"
+#include "ops/launch.h"
 
 #include <inttypes.h>
 

@@ -1,8 +1,9 @@
 /* Normalisation by the statistics of each sample alone: of its last dimensions (LayerNorm, and
  * RMSNorm, which takes no mean away), or of groups of its channels (GroupNorm). */
-#include "device/sequence_kernels.h"
+#include "kernel/sequence.h"
 #include "layer/layer.h"
 #include "ops/copy.h"
+#include "ops/launch.h"
 
 #include <inttypes.h>
 

@@ -2,8 +2,9 @@
  * some of the gates, and one kernel does all the rest. */
 #include "recurrent/sweep.h"
 
-#include "device/sequence_kernels.h"
+#include "kernel/sequence.h"
 #include "ops/copy.h"
+#include "ops/launch.h"
 #include "ops/split.h"
 #include "recurrent/frames.h"
 

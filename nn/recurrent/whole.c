@@ -1,6 +1,7 @@
 #include "recurrent/whole.h"
 
 #include "ops/copy.h"
+#include "ops/launch.h"
 #include "ops/map.h"
 #include "recurrent/frames.h"
 

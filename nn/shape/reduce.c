@@ -2,6 +2,7 @@
 #include "ops/reduce.h"
 #include "layer/layer.h"
 #include "ops/index.h"
+#include "ops/launch.h"
 
 enum { DIM, SAMPLE_DIMS, SQUEEZE, AVERAGE };
 enum { POSITIONS };

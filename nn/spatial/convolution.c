@@ -3,6 +3,7 @@
  *
  * Only the weight's first size and its count matter, so it may be a matrix. A transposed layer's
  * weight is that of the convolution that it reverses, with the input channels first. */
+#include "ops/launch.h"
 #include "ops/reduce.h"
 #include "spatial/window.h"
 

@@ -1,6 +1,7 @@
 /* Max and average pooling in one to three dimensions, by windows of a given size or, when adaptive,
  * of whatever size gives the wanted output. */
 #include "ops/copy.h"
+#include "ops/launch.h"
 #include "spatial/window.h"
 
 #include <inttypes.h>

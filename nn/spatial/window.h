@@ -3,7 +3,7 @@
 #ifndef RK_NN_SPATIAL_WINDOW_H
 #define RK_NN_SPATIAL_WINDOW_H
 
-#include "device/kernels.h"
+#include "kernel/kernels.h"
 #include "layer/layer.h"
 
 /* A layer's variant is the number of its axes. Temporal layers put features after time. */

@@ -1,5 +1,6 @@
 /* The CPU's batch normalisation against a plain loop. */
 #include "operands.h"
+#include "ops/launch.h"
 
 static int64_t place(const rk_shape *shape, int64_t c, int64_t k) {
     return (k / shape->size[2] * shape->size[1] + c) * shape->size[2] + k % shape->size[2];

@@ -1,5 +1,6 @@
 /* The CPU's softmax and class loss against plain loops. */
 #include "operands.h"
+#include "ops/launch.h"
 
 static const rk_shape shapes[] = {
     {3, {1, 1, 1}},   {3, {300, 10, 1}}, {3, {3, 1001, 1}},

@@ -2,6 +2,7 @@
 #include "base/heap.h"
 #include "cpu/workspace.h"
 #include "operands.h"
+#include "ops/launch.h"
 
 typedef struct example {
     int64_t batch, groups, inputs, outputs; /* channels in each group */

@@ -1,6 +1,6 @@
 /* The passes that a device's talents drive, each alone, on a device that has only shapes. */
 #include "check.h"
-#include "device/shapes.h"
+#include "kernel/shapes.h"
 #include "plan/passes.h"
 
 #include <string.h>

@@ -1,5 +1,6 @@
 /* The CPU's matrix products against a plain loop. */
 #include "operands.h"
+#include "ops/launch.h"
 #include "tensor/view.h"
 
 /* A batch of matrices whose rows, or whose columns, lie `gap` further apart than they need to. */

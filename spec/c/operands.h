@@ -3,7 +3,7 @@
 #define RK_SPEC_OPERANDS_H
 
 #include "check.h"
-#include "device/kernels.h"
+#include "kernel/kernels.h"
 
 #include <rekindle/arithmetic.h>
 

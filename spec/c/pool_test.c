@@ -1,5 +1,6 @@
 /* The CPU's pooling kernels against a plain loop. */
 #include "operands.h"
+#include "ops/launch.h"
 
 typedef struct example {
     rk_pool_args args;

@@ -1,5 +1,6 @@
 /* The CPU's optimiser steps against their formulas. */
 #include "operands.h"
+#include "ops/launch.h"
 
 static bool is_right(rk_dtype type, rk_update_rule rule, bool has_m, bool nesterov) {
     const rk_update_args a = {rule, 0.1, 0.2, 0.05, 0.9, 0.7, 0.8, 1e-3, nesterov};

@@ -5,6 +5,8 @@
  * They ask for channels-last images in both real types, so that such plans are tested in Double. */
 #include "base/heap.h"
 #include "device/memory.h"
+#include "kernel/kernels.h"
+#include "ops/launch.h"
 #include "ops/random.h"
 #include "plugin.h"
 

@@ -1,27 +1,19 @@
 #include "cpu/numbers/block.h"
 
-#include "ops/op.h"
+#include "kernel/op.h"
 
 const element *load_block(element *buffer, const rk_tensor *tensor, run from) {
     const void *data = rk_data(tensor);
     if (is_direct(tensor, from.stride)) return (element *)data + from.offset;
-#define LOAD(tag, type)                                                                            \
-    case tag:                                                                                      \
-        for (int64_t i = 0; i < from.count; i++)                                                   \
-            buffer[i] = (element)((const type *)data)[from.offset + i * from.stride];              \
-        break;
-#define LOAD_REAL(tag, type)                                                                       \
-    case tag:                                                                                      \
-        for (int64_t i = 0; i < from.count; i++)                                                   \
-            buffer[i] = to_element(((const type *)data)[from.offset + i * from.stride]);           \
-        break;
     switch (tensor->dtype) {
-        RK_EACH_INTEGER_TYPE(LOAD)
-        RK_EACH_REAL_TYPE(LOAD_REAL)
-    case RK_HALF:
-        for (int64_t i = 0; i < from.count; i++)
-            buffer[i] = to_element(
-                rk_half_to_float(((const uint16_t *)data)[from.offset + i * from.stride]));
+#define RK_DTYPE(tag, name, code, stored, block, kind, digits, compute, decode, encode)            \
+    case tag:                                                                                      \
+        for (int64_t i = 0; i < from.count; i++) {                                                 \
+            const stored value = ((const stored *)data)[from.offset + i * from.stride];            \
+            buffer[i] = (kind) == RK_FLOATING ? to_element(decode(value)) : (element)value;        \
+        }                                                                                          \
+        break;
+#include "tensor/dtypes.def"
     }
     return buffer;
 }
@@ -42,19 +34,17 @@ void store_block(const rk_tensor *tensor, run to, const element *values) {
     void *data = rk_data(tensor);
 #define STORE(type, value)                                                                         \
     for (int64_t i = 0; i < to.count; i++) ((type *)data)[to.offset + i * to.stride] = (type)(value)
-#define STORE_INTEGER(tag, type)                                                                   \
-    case tag:                                                                                      \
-        if (fit_32_bits(values, to.count))                                                         \
-            STORE(type, (int32_t)values[i]);                                                       \
-        else                                                                                       \
-            STORE(type, to_integer(values[i]));                                                    \
-        break;
-#define STORE_REAL(tag, type)                                                                      \
-    case tag: STORE(type, values[i]); break;
     switch (tensor->dtype) {
-        RK_EACH_INTEGER_TYPE(STORE_INTEGER)
-        RK_EACH_REAL_TYPE(STORE_REAL)
-    case RK_HALF: STORE(uint16_t, rk_float_to_half((float)values[i]));
+#define RK_DTYPE(tag, name, code, stored, block, kind, digits, compute, decode, encode)            \
+    case tag:                                                                                      \
+        if ((kind) == RK_FLOATING)                                                                 \
+            STORE(stored, encode(values[i]));                                                      \
+        else if (fit_32_bits(values, to.count))                                                    \
+            STORE(stored, (int32_t)values[i]);                                                     \
+        else                                                                                       \
+            STORE(stored, to_integer(values[i]));                                                  \
+        break;
+#include "tensor/dtypes.def"
     }
 }
 
@@ -72,11 +62,11 @@ typedef void op_fn(int64_t count, element *result, const element *const *in, ele
             result[i] = (element)(value);                                                          \
         }                                                                                          \
     }
-#include "ops/each_op.h"
+#include "kernel/each_op.h"
 
 static op_fn *const functions[RK_OP_COUNT] = {
 #define RK_OP(name, types, operands, value) op_##name,
-#include "ops/each_op.h"
+#include "kernel/each_op.h"
 };
 
 void apply_op(const rk_formula *formula, element *result, const element *const *in, int64_t count) {

@@ -3,7 +3,7 @@
 #ifndef RK_CPU_NUMBERS_FOLD_H
 #define RK_CPU_NUMBERS_FOLD_H
 
-#include "cpu/reals/vector.h"
+#include "cpu/numbers/vector.h"
 
 enum {
     CHAINS = 4, /* independent vectors, to hide the latency of each step */

@@ -1,6 +1,6 @@
 /* The gather and scatter kernels. */
 #include "cpu/variant.h"
-#include "device/loop.h"
+#include "tensor/loop.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -60,12 +60,12 @@ static rk_status check_positions(const rk_tensor *index, int64_t limit) {
 }
 
 RK_INLINE void add_element(rk_dtype dtype, void *to, const void *from) {
-#define ADD(tag, type)                                                                             \
-    case tag: *(type *)to = (type)(*(type *)to + *(const type *)from); break;
     switch (dtype) {
-        RK_EACH_INTEGER_TYPE(ADD)
-        RK_EACH_REAL_TYPE(ADD)
-    default: rk_element_store(to, dtype, rk_element_load(to, dtype) + rk_element_load(from, dtype));
+#define RK_DTYPE(tag, name, code, stored, block, kind, digits, compute, decode, encode)            \
+    case tag:                                                                                      \
+        *(stored *)to = (stored)encode(decode(*(stored *)to) + decode(*(const stored *)from));     \
+        break;
+#include "tensor/dtypes.def"
     }
 }
 
@@ -126,15 +126,13 @@ static void move_range(const void *context, int64_t begin, int64_t end) {
     const job *work = context;
     rk_cursor at;
     rk_cursor_start(&at, &work->loop, begin, end);
-#define MOVE(tag, type)                                                                            \
+    while (rk_cursor_next(&at, INT64_MAX)) {
+        switch (work->dtype) {
+#define RK_DTYPE(tag, ...)                                                                         \
     case tag:                                                                                      \
         if (rk_compute_type(tag) == ELEMENT_TYPE) move_typed(work, &at, tag);                      \
         break;
-    while (rk_cursor_next(&at, INT64_MAX)) {
-        switch (work->dtype) {
-            RK_EACH_INTEGER_TYPE(MOVE)
-            RK_EACH_REAL_TYPE(MOVE)
-            MOVE(RK_HALF, uint16_t)
+#include "tensor/dtypes.def"
         }
     }
 }

@@ -3,7 +3,7 @@
 #define RK_CPU_NUMBERS_LINES_H
 
 #include "cpu/numbers/block.h"
-#include "device/loop.h"
+#include "tensor/loop.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 /* The elementwise kernel. */
 #include "cpu/numbers/block.h"
-#include "cpu/reals/vector.h"
-#include "device/loop.h"
-#include "ops/op.h"
+#include "cpu/numbers/vector.h"
+#include "kernel/op.h"
+#include "tensor/loop.h"
 #include "tensor/view.h"
 
 /* A tile is a cache line or two of each of its columns. */

@@ -6,7 +6,7 @@
  * does not depend on the number of threads. */
 #include "cpu/numbers/block.h"
 #include "cpu/numbers/fold.h"
-#include "device/loop.h"
+#include "tensor/loop.h"
 
 enum { NARROWEST_ROW = 8, SHORT_LINE = 32, MOST_PARTS = 16, PARTIALS = 4096 };
 

@@ -1,8 +1,8 @@
 /* The gates of recurrent layers. */
 #include "cpu/variant.h"
-#include "device/sequence_kernels.h"
+#include "kernel/sequence.h"
 
-#include "ops/cells.h"
+#include "kernel/cells.h"
 
 enum { UNIT_COST = 32 };
 

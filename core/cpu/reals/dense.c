@@ -1,6 +1,6 @@
 /* A linear layer in one call each way. */
 #include "cpu/reals/product.h"
-#include "device/fused_kernels.h"
+#include "kernel/fused.h"
 
 enum { COLUMNS_AT_ONCE = 256, ROWS_AT_ONCE = 128 };
 

@@ -1,7 +1,7 @@
 /* The weights of attention. */
+#include "cpu/numbers/vector.h"
 #include "cpu/reals/classes.h"
-#include "cpu/reals/vector.h"
-#include "device/sequence_kernels.h"
+#include "kernel/sequence.h"
 
 /* Exponents are raised to this, where the result no longer counts: below it, the C library leaves
  * its vector path, and products meet subnormal numbers. */

@@ -1,6 +1,6 @@
 /* Layer, RMS and group normalisation. A line is one group of one sample. */
 #include "cpu/variant.h"
-#include "device/sequence_kernels.h"
+#include "kernel/sequence.h"
 
 enum { PASSES = 4, STRIP = 64 };
 

@@ -1,7 +1,7 @@
 /* Pooling and its gradients. A few channels go together, and share the work of finding their
  * windows. Windows that follow each other closely along a row are pooled a vector at a time, and
  * any others one by one. */
-#include "cpu/reals/vector.h"
+#include "cpu/numbers/vector.h"
 
 #include <inttypes.h>
 

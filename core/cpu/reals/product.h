@@ -3,7 +3,7 @@
 #ifndef RK_CPU_REALS_PRODUCT_H
 #define RK_CPU_REALS_PRODUCT_H
 
-#include "cpu/reals/vector.h"
+#include "cpu/numbers/vector.h"
 
 /* Results are made in panels of this many columns, so multiples of it are quickest. */
 enum { PANEL_VECTORS = VECTOR_BYTES == 64 ? 4 : 2, PANEL = PANEL_VECTORS * LANES };

@@ -1,7 +1,7 @@
 /* The random kernel. Each value is made in double from one word of the stream, in order, so that
  * a seed gives Torch7's numbers. Only a whole number from a wide range may take more words. */
-#include "ops/random.h"
 #include "cpu/numbers/block.h"
+#include "kernel/generator.h"
 
 static void draw_uniform(rk_generator *generator, double *values, int64_t count) {
     uint32_t words[BLOCK];

@@ -22,7 +22,7 @@ typedef enum rk_dtype
     : unsigned /* for the range that it has in C */
 #endif
 {
-    RK_BYTE, RK_CHAR, RK_SHORT, RK_INT, RK_LONG, RK_FLOAT, RK_DOUBLE, RK_HALF
+    RK_BYTE, RK_CHAR, RK_SHORT, RK_INT, RK_LONG, RK_FLOAT, RK_DOUBLE, RK_HALF, RK_BFLOAT16
 } rk_dtype;
 // clang-format on
 

@@ -1,5 +1,6 @@
 #include "ops/math/arrange.h"
 
+#include "ops/launch.h"
 #include "ops/map.h"
 
 rk_status rk_check_ndim(const rk_tensor *x, int ndim, const char *role) {

@@ -1,6 +1,7 @@
 #include "ops/math/lines.h"
 
 #include "ops/index.h"
+#include "ops/launch.h"
 #include "ops/map.h"
 
 #include <inttypes.h>

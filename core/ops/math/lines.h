@@ -3,7 +3,7 @@
 #ifndef RK_OPS_MATH_LINES_H
 #define RK_OPS_MATH_LINES_H
 
-#include "device/kernels.h"
+#include "kernel/kernels.h"
 
 /* The first largest or smallest element of each line, or its first NaN. */
 rk_status rk_extreme(rk_tensor *values, rk_tensor *positions, const rk_tensor *x, int dim,

@@ -1,6 +1,7 @@
 #include "ops/math/mask.h"
 
 #include "ops/index.h"
+#include "ops/launch.h"
 #include "ops/reduce.h"
 
 #include <inttypes.h>

@@ -1,5 +1,5 @@
 /* Chains of maps. The host runs one a tile at a time, and another device in one launch. */
-#include "device/fused_kernels.h"
+#include "kernel/fused.h"
 #include "plan/passes.h"
 
 /* The most elements that stay in the host's cache from one map to the next without a chain. */

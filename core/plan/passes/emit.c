@@ -9,6 +9,7 @@ int rk_emit_value(rk_plan *plan, int model, rk_format format, rk_home home) {
     const int number = rk_plan_add_value(plan, like, &like->shape);
     rk_value *value = &plan->values[number];
     value->tensor = rk_formatted(&value->tensor, format);
+    value->dtype = plan->values[model].dtype;
     value->home = home;
     return number;
 }
@@ -19,6 +20,7 @@ int rk_emit_like(rk_plan *plan, int model) {
 
 int rk_emit_view(rk_plan *plan, int value, const rk_shape *shape) {
     const int view = rk_plan_add_value(plan, rk_tensor_of(plan, value), shape);
+    plan->values[view].dtype = plan->values[value].dtype;
     plan->values[view].parent = value;
     return view;
 }
@@ -79,7 +81,12 @@ int rk_emit_map(rk_plan *plan, const rk_plan_node *node, rk_formula formula, int
     return add_map(plan, node, formula, operands);
 }
 
+int rk_emit_port(rk_plan *plan, int model) {
+    const rk_format plain = {.bfloat16 = plan->values[model].dtype == RK_BFLOAT16};
+    return rk_emit_value(plan, model, plain, RK_HOME_PORT);
+}
+
 int rk_emit_export(rk_plan *plan, int value, int model) {
-    const int port = rk_emit_value(plan, model, (rk_format){0}, RK_HOME_PORT);
+    const int port = rk_emit_port(plan, model);
     return add_copy(plan, NULL, port, in_shape(plan, NULL, value, model));
 }

@@ -26,7 +26,10 @@ int rk_emit_conversion(rk_plan *plan, const rk_plan_node *node, int value, int m
 int rk_emit_map(rk_plan *plan, const rk_plan_node *node, rk_formula formula, int y, int x, int u,
                 int v);
 
-/* The port of a tensor of the caller's that is shaped like `model`, and receives `value`. */
+/* The port of a tensor of the caller's, with the shape and the declared type of `model`. */
+int rk_emit_port(rk_plan *plan, int model);
+
+/* Such a port, which receives `value`. */
 int rk_emit_export(rk_plan *plan, int value, int model);
 
 #endif

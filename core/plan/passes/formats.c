@@ -95,12 +95,13 @@ rk_status rk_pass_formats(rk_plan *plan) {
         if (node->form == RK_FORM_ABSORBED) continue;
         const manners how = manners_of(node);
         rk_tensor *output = rk_output_of(plan, node);
+        const bool given_bfloat16 = output->dtype == RK_BFLOAT16;
         node->format = (rk_format){is_channels_last(plan, node, how.channels_last),
-                                   is_bfloat16(plan, node, how.bfloat16)};
+                                   given_bfloat16 || is_bfloat16(plan, node, how.bfloat16)};
         node->takes_rows = node->format.channels_last && how.channels_last == KEEPS_AS_ROWS;
         if (node->takes_rows) node->call.output_shape = rk_rows_of(&output->shape);
         plan->program->failed = node->operation;
-        if (node->format.bfloat16) RK_TRY(check_bfloat16(output));
+        if (node->format.bfloat16 && !given_bfloat16) RK_TRY(check_bfloat16(output));
         *output = rk_formatted(output, node->format);
     }
     plan->program->failed = RK_NONE;

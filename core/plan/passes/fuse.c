@@ -1,6 +1,6 @@
 /* The passes that rewrite nodes. Each takes a node apart only if one edge alone reads it, and
  * leaves the result under the number of the last value, which later nodes go on reading. */
-#include "device/fused_kernels.h"
+#include "kernel/fused.h"
 #include "plan/passes.h"
 
 /* The node that gives `reader` its source `i` and serves no other; else NULL. */
@@ -107,6 +107,14 @@ rk_status rk_pass_pool_first(rk_plan *plan) {
 
 /* ---- Folding ---- */
 
+static bool has_storage_only_param(const rk_plan_node *node) {
+    RK_EACH_SLOT(i, node->call.layer->params) {
+        if (node->call.param[i] && rk_dtype_is_storage_only(node->call.param[i]->dtype))
+            return true;
+    }
+    return false;
+}
+
 /* The weights may change at any time, so each pass folds them afresh. That pays only where they
  * are fewer than the activations. */
 rk_status rk_pass_fold(rk_plan *plan) {
@@ -114,7 +122,7 @@ rk_status rk_pass_fold(rk_plan *plan) {
     RK_EACH_NODE(norm, plan) {
         if (!rk_node_is(norm, "BatchNormalization")) continue;
         rk_plan_node *before = private_source(plan, norm, 0);
-        if (!before) continue;
+        if (!before || has_storage_only_param(before) || has_storage_only_param(norm)) continue;
         const rk_tensor *output = rk_output_of(plan, norm);
         const int dims = rk_node_is(before, "Linear")                  ? 2
                          : rk_node_is(before, "SpatialConvolution")    ? 4

@@ -2,7 +2,7 @@
 #include "plan/passes.h"
 
 #include "base/heap.h"
-#include "ops/op.h"
+#include "kernel/op.h"
 
 static void touch(rk_plan *plan, int value, int from, int until) {
     if (value == RK_NONE) return;

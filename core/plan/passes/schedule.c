@@ -3,7 +3,7 @@
 #include "plan/passes/emit.h"
 
 #include "base/heap.h"
-#include "ops/op.h"
+#include "kernel/op.h"
 #include "plan/folding.h"
 
 /* What is known of one of the program's values. */
@@ -204,7 +204,7 @@ static void schedule_gradients(scheduler *s) {
     find_readers(s);
     for (int i = 0; i < program->output_count; i++) {
         const int output = program->outputs[i];
-        plan->grad_outputs[i] = rk_emit_value(plan, output, (rk_format){0}, RK_HOME_PORT);
+        plan->grad_outputs[i] = rk_emit_port(plan, output);
         deposit(s, NULL, output, plan->grad_outputs[i]);
     }
     for (int k = program->operation_count - 1, region = 0; k >= 0; k--) {

@@ -58,7 +58,8 @@ static rk_status add_value(rk_plan *plan, rk_plan_node *node) {
     int64_t count = 0;
     RK_TRY(rk_shape_checked_count(&count, &call->output_shape));
     if (count == 0) return rk_fail(RK_ERROR_SHAPE, "the output would be empty");
-    rk_plan_add_value(plan, rk_output_model(call), &call->output_shape);
+    const rk_tensor model = rk_empty(rk_device_of(rk_output_model(call)), rk_output_dtype(call));
+    rk_plan_add_value(plan, &model, &call->output_shape);
     call->inputs = NULL;
     return RK_OK;
 }

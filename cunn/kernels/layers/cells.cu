@@ -2,14 +2,14 @@
 #include "kernels/launch.cuh"
 
 extern "C" {
-#include "device/lstm_kernels.h"
-#include "device/sequence_kernels.h"
+#include "kernel/lstm.h"
+#include "kernel/sequence.h"
 }
 
 template <class element> struct cells {
-#include "ops/scalar.h"
+#include "kernel/scalar.h"
 
-#include "ops/cells.h"
+#include "kernel/cells.h"
 };
 
 template <class T> struct cell_job {

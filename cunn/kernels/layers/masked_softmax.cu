@@ -2,7 +2,7 @@
 #include "kernels/teams.cuh"
 
 extern "C" {
-#include "device/sequence_kernels.h"
+#include "kernel/sequence.h"
 }
 
 template <class T> struct weights_job {

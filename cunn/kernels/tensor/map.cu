@@ -93,7 +93,7 @@ static bool is_dense(const rk_task *task, const walk &loop) {
 static rk_status map_floats(rk_stream *stream, const rk_task *task) {
     static void (*const kernels[RK_OP_COUNT])(dense_job) = {
 #define RK_OP(name, types, operands, value) map_dense<scalar<float>::op_##name, operands>,
-#include "ops/each_op.h"
+#include "kernel/each_op.h"
     };
     const dense_job job = dense_job::of(task);
     return launch_each(stream, kernels[job.op], job, rk_ceil_div(job.count, FOUR));

@@ -12,7 +12,7 @@ struct destination {
     bool accumulate;
 
     template <class A> DEVICE void write(int64_t offset, A total) const {
-        if (std::is_integral_v<A> && !rk_dtype_is_real(result.dtype))
+        if (std::is_integral_v<A> && !rk_dtype_is_floating(result.dtype))
             write_as<int64_t>(offset, int64_t(total));
         else
             write_as<double>(offset, double(total));

@@ -4,6 +4,7 @@
 #include "binding/call.h"
 #include "binding/objects.h"
 #include "layer/layer.h"
+#include "ops/launch.h"
 #include "ops/reduce.h"
 
 #include <math.h>
@@ -18,7 +19,7 @@ static const row rows[] = {
 #define RK_BINARY(name, types, value, x, u) {rk_op_##name, {#x, #u}},
 #define RK_TERNARY(name, types, value, x, u, v) {rk_op_##name, {#x, #u, #v}},
 #define RK_LOSS(name, value, slope)
-#include "ops/ops.def"
+#include "kernel/ops.def"
 };
 
 static int list_rows(lua_State *L) {
@@ -44,7 +45,7 @@ static int list_function_rows(lua_State *L) {
     static const char *const names[] = {
 #undef RK_UNARY
 #define RK_UNARY(name, types, value, slope) #name,
-#include "ops/rows/functions.def"
+#include "kernel/rows/functions.def"
     };
     lua_newtable(L);
     for (int i = 0; i < RK_LENGTH(names); i++) {
@@ -170,7 +171,7 @@ static int sum_to(lua_State *L) {
 static rk_status run_softmax(rk_tensor *result, const rk_tensor *x, const rk_tensor *gradient,
                              int dim, bool log) {
     RK_TRY(rk_shape_check_dim(&x->shape, dim));
-    if (!rk_dtype_is_real(x->dtype))
+    if (!rk_dtype_is_floating(x->dtype))
         return rk_fail(RK_ERROR_TYPE, "not defined for %s elements", rk_dtype_name(x->dtype));
     const rk_shape shape = rk_shape_around(&x->shape, dim);
     RK_SCRATCH rk_tensor first = rk_empty_like(x), second = first;
@@ -222,7 +223,7 @@ static int memory_of(lua_State *L) {
 
 static int is_real(lua_State *L) {
     const rk_tensor *x = rkl_to_tensor(L, 1);
-    lua_pushboolean(L, x && rk_dtype_is_real(x->dtype));
+    lua_pushboolean(L, x && rk_dtype_is_floating(x->dtype));
     return 1;
 }
 

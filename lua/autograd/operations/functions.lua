@@ -288,14 +288,15 @@ end)
 returning("typeAs", nil, function(x, model)
   return shapes.convert(x, torch.type(plain(model)))
 end)
-for name, prefix in pairs({ float = "Float", double = "Double", half = "Half", cuda = "Cuda" }) do
-  returning(name, nil, function(x)
-    return shapes.convert(x, "torch." .. prefix .. "Tensor")
-  end)
+for _, dtype in ipairs(require("torch.tensor.classes").dtypes) do
+  local on_gpu = dtype.name == "Float" and "" or dtype.name
+  local prefixes = { [dtype.name:lower()] = dtype.name, ["cuda" .. on_gpu] = "Cuda" .. on_gpu }
+  for name, prefix in pairs(dtype.is_floating and prefixes or {}) do
+    returning(name, nil, function(x)
+      return shapes.convert(x, "torch." .. prefix .. "Tensor")
+    end)
+  end
 end
-returning("cudaDouble", nil, function(x)
-  return shapes.convert(x, "torch.CudaDoubleTensor")
-end)
 
 -- Parts
 

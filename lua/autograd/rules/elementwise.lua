@@ -1,4 +1,4 @@
----A primitive for each row of core/ops/ops.def. The text of each slope is run once, as Lua, on
+---A primitive for each row of core/kernel/ops.def. The text of each slope is run once, as Lua, on
 ---symbols; that builds a function which computes the slope through these same primitives.
 local box = require("autograd.core.box")
 local buffers = require("autograd.core.buffers")

@@ -147,7 +147,7 @@ static int start_copy(lua_State *L) {
                        rk_count(to) == rk_count(from) && host->storage->allocator == cuda->pinned &&
                        rk_device_of(other)->family == cuda->family;
     if (plain) {
-        const size_t bytes = (size_t)(rk_count(to) * rk_dtype_size(to->dtype));
+        const size_t bytes = (size_t)rk_dtype_bytes(to->dtype, rk_count(to));
         RKL_RUN(L, "Tensor:copyAsync", rk_storage_prepare_write(to->storage));
         RKL_RUN(L, "Tensor:copyAsync",
                 cuda->transfer_later(rk_device_of(to), rk_data(to), rk_device_of(from),

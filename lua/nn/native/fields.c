@@ -197,7 +197,7 @@ void rkl_read_module(lua_State *L, frame *state, bool forward) {
         call->param[i] = read_tensor(L, PARAMS + i);
     }
     read_inputs(L, state);
-    const rk_dtype dtype = rk_output_model(call)->dtype;
+    const rk_dtype dtype = rk_output_dtype(call);
     RK_EACH_SLOT(i, layer->buffers) {
         const rk_buffer *slot = &layer->buffers[i];
         call->buffer[i] =

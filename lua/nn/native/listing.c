@@ -1,6 +1,6 @@
 /* A plan as Lua tables, for printing and drawing. types/nn/native.lua describes them. */
+#include "kernel/op.h"
 #include "nn/native/program.h"
-#include "ops/op.h"
 #include "plan/passes.h"
 
 static void set_number(lua_State *L, const char *field, int64_t number) {

@@ -11,7 +11,6 @@ local meta = {}
 meta.NO_VALUES = "a tensor that has only a shape"
 
 local MOST_LEVELS = 100
-local IS_FLOATING = { Float = true, Double = true, Half = true }
 
 ---@type table<string, torch.ElementType> by element
 local types = {}
@@ -20,8 +19,8 @@ local types = {}
 ---@param tensor torch.Tensor
 ---@return torch.ElementType
 local function type_for(tensor)
-  local element = classes.type_of(tensor).element
-  return types[IS_FLOATING[element] and "Double" or element]
+  local dtype = classes.type_of(tensor).dtype
+  return types[dtype.is_floating and "Double" or dtype.name]
 end
 
 local convert = torch.DoubleTensor.type
@@ -35,11 +34,14 @@ local function convert_meta(self, name)
   return convert(self, class and type_for(class.new()).tensor.__typename or name)
 end
 
-for element in ("Byte Char Short Int Long Float Double"):gmatch("%a+") do
-  local prefix = "Shape" .. (element == "Double" and "" or element)
-  types[element] = classes.declare(prefix, native.shapes_device(), element)
-  types[element].tensor.type = convert_meta
-  torch[prefix .. "Tensor"], torch[prefix .. "Storage"] = nil, nil
+for _, dtype in ipairs(classes.dtypes) do
+  local element = dtype.name
+  if not dtype.is_storage_only then
+    local prefix = "Shape" .. (element == "Double" and "" or element)
+    types[element] = classes.declare(prefix, native.shapes_device(), dtype)
+    types[element].tensor.type = convert_meta
+    torch[prefix .. "Tensor"], torch[prefix .. "Storage"] = nil, nil
+  end
 end
 
 ---A meta tensor with a tensor's sizes and strides.

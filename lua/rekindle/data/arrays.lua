@@ -9,11 +9,14 @@ local arrays = {}
 local IDX_ELEMENTS =
   { [8] = "Byte", [9] = "Char", [11] = "Short", [12] = "Int", [13] = "Float", [14] = "Double" }
 
--- stylua: ignore
-local NPY_ELEMENTS = {
-  b1 = "Byte", u1 = "Byte", i1 = "Char", u2 = "Short", i2 = "Short", u4 = "Int", i4 = "Int",
-  u8 = "Long", i8 = "Long", f2 = "Half", f4 = "Float", f8 = "Double",
-}
+---By NumPy's code, which is a kind and a number of bytes. Those that Torch lacks are read as the
+---signed type of their size.
+local NPY_ELEMENTS = { b1 = "Byte", u2 = "Short", u4 = "Int", u8 = "Long" }
+for _, dtype in ipairs(require("torch.tensor.classes").dtypes) do
+  local kind = dtype.code:match("^(%u)%d+$")
+  if kind then NPY_ELEMENTS[kind:lower() .. dtype.size] = dtype.name end
+end
+
 local MOST_DIMENSIONS, LONGEST_HEADER = 16, 2 ^ 16
 
 ---@param bytes string the highest first

@@ -110,7 +110,7 @@ function elements.tensor(file, array)
     strides[dim], stride = stride, stride * sizes[dim]
   end
   local storage, first = private_storage(file, array)
-  local class = torch[torch.type(storage):match("(%a+)Storage") .. "Tensor"]
+  local class = torch[torch.type(storage):match("(%w+)Storage") .. "Tensor"]
   return class(storage, first, torch.LongStorage(sizes), torch.LongStorage(strides))
 end
 

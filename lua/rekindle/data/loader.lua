@@ -42,7 +42,7 @@ function Loader.new(source, given)
   if not class then options.fail(caller, "there is no tensor type %s", settings.type) end
   local kind = tensor_classes.type_of(class())
   local recipe =
-    { source = source, seed = settings.seed, element = kind.element, pinned = not kind.on_host }
+    { source = source, seed = settings.seed, element = kind.dtype.name, pinned = not kind.on_host }
   local self = setmetatable({ settings = settings, recipe = recipe, spares = {} }, Loader)
   if self:size() == 0 then
     local message = "dropLast leaves nothing of %d samples in batches of %d"

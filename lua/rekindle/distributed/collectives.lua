@@ -1,4 +1,5 @@
 ---Operations that every rank calls, in the same order. Alone, they leave things as they are.
+local classes = require("torch.tensor.classes")
 local options = require("rekindle.options")
 local torch = require("torch")
 local world = require("rekindle.distributed.world")
@@ -114,7 +115,7 @@ end
 ---@return T
 function collectives.sum(value)
   local tensor = type(value) == "number" and torch.DoubleTensor({ value }) or value --[[@as any]]
-  if not torch.isTensor(tensor) or tensor:type():find("Half") then
+  if not torch.isTensor(tensor) or classes.type_of(tensor).dtype.is_storage_only then
     options.fail("distributed.sum", "cannot add up a %s", torch.type(value))
   end
   if world.size == 1 then return value end

@@ -24,10 +24,17 @@ static struct {
     int64_t operations, operations_before;
 } job;
 
-static const MPI_Datatype datatypes[RK_DTYPE_COUNT] = {
-    [RK_BYTE] = MPI_UINT8_T,  [RK_CHAR] = MPI_INT8_T,  [RK_SHORT] = MPI_INT16_T,
-    [RK_INT] = MPI_INT32_T,   [RK_LONG] = MPI_INT64_T, [RK_FLOAT] = MPI_FLOAT,
-    [RK_DOUBLE] = MPI_DOUBLE, [RK_HALF] = MPI_UINT16_T};
+/* MPI's type of the same size and kind. A storage-only type travels as its bits. */
+static MPI_Datatype datatype_of(rk_dtype dtype) {
+    const MPI_Datatype by_size[][4] = {
+        [RK_UNSIGNED] = {MPI_UINT8_T, MPI_UINT16_T, MPI_UINT32_T, MPI_UINT64_T},
+        [RK_SIGNED] = {MPI_INT8_T, MPI_INT16_T, MPI_INT32_T, MPI_INT64_T},
+        [RK_FLOATING] = {[2] = MPI_FLOAT, MPI_DOUBLE},
+    };
+    const rk_dtype_kind kind =
+        rk_dtype_is_storage_only(dtype) ? RK_UNSIGNED : rk_dtypes[dtype].kind;
+    return by_size[kind][__builtin_ctzll(rk_dtype_size(dtype))];
+}
 
 static int rank_before(void) {
     return (job.rank + job.size - 1) % job.size;
@@ -102,11 +109,12 @@ static rk_tensor *enlist(lua_State *L, MPI_Request **request) {
 }
 
 static int sum(lua_State *L) {
-    if (((rk_tensor *)rkl_check(L, 1, &rkl_tensor))->dtype == RK_HALF)
-        return luaL_error(L, "distributed: MPI cannot add up Half tensors");
+    const rk_dtype dtype = ((rk_tensor *)rkl_check(L, 1, &rkl_tensor))->dtype;
+    if (rk_dtype_is_storage_only(dtype))
+        return luaL_error(L, "distributed: MPI cannot add up %s tensors", rk_dtype_name(dtype));
     MPI_Request *request = NULL;
     const rk_tensor *x = enlist(L, &request);
-    MPI_Iallreduce(MPI_IN_PLACE, rk_data(x), (int)rk_count(x), datatypes[x->dtype], MPI_SUM,
+    MPI_Iallreduce(MPI_IN_PLACE, rk_data(x), (int)rk_count(x), datatype_of(x->dtype), MPI_SUM,
                    MPI_COMM_WORLD, request);
     return 0;
 }
@@ -115,7 +123,7 @@ static int broadcast(lua_State *L) {
     const int root = luaL_checkint(L, 2) - 1;
     MPI_Request *request = NULL;
     const rk_tensor *x = enlist(L, &request);
-    MPI_Ibcast(rk_data(x), (int)rk_count(x), datatypes[x->dtype], root, MPI_COMM_WORLD, request);
+    MPI_Ibcast(rk_data(x), (int)rk_count(x), datatype_of(x->dtype), root, MPI_COMM_WORLD, request);
     return 0;
 }
 

@@ -60,7 +60,7 @@ static int append(lua_State *L) {
     const rk_tensor *x = rkl_check(L, 2, &rkl_tensor);
     RKL_RUN(L, "append", rk_check_bounds(x));
     luaL_argcheck(L, rk_device_of(x)->is_host && rk_is_contiguous(x), 2, "not dense host memory");
-    if (x->ndim > 0) put(L, spool, rk_data(x), rk_count(x) * rk_dtype_size(x->dtype));
+    if (x->ndim > 0) put(L, spool, rk_data(x), rk_dtype_bytes(x->dtype, rk_count(x)));
     return 0;
 }
 

@@ -58,7 +58,7 @@ static int read_watched(lua_State *L) {
     luaL_argcheck(L, storage->dtype == RK_LONG && storage->size == FIELDS, 1, "not a watched file");
     luaL_argcheck(L, into->device->is_host, 3, "not host memory");
     const watch *file = storage->data;
-    const int64_t wanted = into->size * rk_dtype_size(into->dtype);
+    const int64_t wanted = rk_dtype_bytes(into->dtype, into->size);
     int64_t done = 0, count = 1;
     while (done < wanted && count > 0) {
         count =

@@ -74,7 +74,7 @@ int rkt_claim(lua_State *L) {
     rkt_release(self);
 
     const rk_storage *memory = self->tensor ? self->tensor->storage : self->storage;
-    if (memory) rk_memory_adopt(memory->device, memory->size * rk_dtype_size(memory->dtype));
+    if (memory) rk_memory_adopt(memory->device, rk_dtype_bytes(memory->dtype, memory->size));
     if (self->tensor) rkl_push_tensor(L, self->tensor);
     if (self->storage) rkl_push_storage(L, self->storage);
     if (self->shared) rkt_push(L, self->shared);

@@ -7,27 +7,29 @@ local torch = require("torch.package")
 local Tensor, Storage = native.Tensor, native.Storage
 local classes = {}
 
----@class torch.ElementType
----@field element string "Float"
+---An element type, as core/tensor/dtypes.def describes it.
+---@class torch.Dtype
+---@field number integer its rk_dtype
+---@field name string "Float"
+---@field code string "F32"
+---@field ctype string what is stored, as the FFI names it
 ---@field size integer bytes
----@field ctype string as the FFI names it
+---@field compute string the name of the type that its arithmetic is done in
+---@field is_floating boolean
+---@field is_storage_only boolean whether it is floating-point, and computed in a wider type
+
+---@type torch.Dtype[]
+classes.dtypes = native.dtypes
+
+---An element type on one family of devices.
+---@class torch.ElementType
+---@field dtype torch.Dtype
 ---@field on_host boolean
 ---@field tensor table the class of tensors
 ---@field storage table the class of storages
 
 ---@type table<table, torch.ElementType> by the class of tensors, and by that of storages
 local types = {}
-
-local layouts = {
-  Byte = { 1, "uint8_t" },
-  Char = { 1, "int8_t" },
-  Short = { 2, "int16_t" },
-  Int = { 4, "int32_t" },
-  Long = { 8, "int64_t" },
-  Float = { 4, "float" },
-  Double = { 8, "double" },
-  Half = { 2, "uint16_t" },
-}
 
 ---@param object torch.Tensor|torch.Storage
 ---@return torch.ElementType
@@ -54,12 +56,11 @@ end
 ---Declares torch.PREFIXTensor and torch.PREFIXStorage.
 ---@param prefix string "Float", "CudaLong"
 ---@param device lightuserdata the rk_device of a family
----@param element string "Byte", "Float", ...
+---@param dtype torch.Dtype
 ---@param converter? string the name of the method that converts a tensor to this type
 ---@return torch.ElementType
-function classes.declare(prefix, device, element, converter)
-  local tensor, storage = native.metatables(device, element)
-  local size, ctype = layouts[element][1], layouts[element][2]
+function classes.declare(prefix, device, dtype, converter)
+  local tensor, storage = native.metatables(device, dtype.number)
   local allocate = storage.new
   local function new_storage(first, ...)
     if type(first) == "string" then return native.file.map(allocate(), first, ...) end
@@ -70,7 +71,7 @@ function classes.declare(prefix, device, element, converter)
     find_methods_in_lua(metatable)
     class.declare("torch." .. prefix .. suffix, declaration)
     metatable.elementSize = function()
-      return size
+      return dtype.size
     end
   end
   declare("Tensor", tensor, Tensor, tensor.new)
@@ -82,9 +83,7 @@ function classes.declare(prefix, device, element, converter)
   end
 
   types[tensor] = {
-    element = element,
-    size = size,
-    ctype = ctype,
+    dtype = dtype,
     on_host = device == native.cpu,
     tensor = tensor,
     storage = storage,

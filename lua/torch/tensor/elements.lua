@@ -69,7 +69,7 @@ local function update_elements(name, tensor, fn, others)
     others[i] = torch.DoubleTensor():resizeAs(other):copy(other)
   end
   local kind = classes.type_of(tensor)
-  local addressable = kind.on_host and kind.element ~= "Half"
+  local addressable = kind.on_host and not kind.dtype.is_storage_only
   local target = addressable and tensor or tensor:double()
   if tensor:dim() == 0 then return tensor end
   native.borrow(target, function()

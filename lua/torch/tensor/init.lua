@@ -7,7 +7,7 @@ require("torch.tensor.elements")
 require("torch.tensor.pieces")
 require("torch.tensor.pointers")
 
-for element in ("Byte Char Short Int Long Float Double Half"):gmatch("%a+") do
-  classes.declare(element, native.cpu, element, element:lower())
+for _, dtype in ipairs(classes.dtypes) do
+  classes.declare(dtype.name, native.cpu, dtype, dtype.name:lower())
 end
 torch.setdefaulttensortype("torch.DoubleTensor")

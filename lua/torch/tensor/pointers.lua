@@ -11,7 +11,7 @@ local torch = require("torch.package")
 function torch.data(object, asNumber)
   local kind = classes.type_of(object)
   local address = native.address(torch.isStorage(object) and kind.tensor.new(object) or object)
-  return ffi.cast(asNumber and "intptr_t" or kind.ctype .. "*", address)
+  return ffi.cast(asNumber and "intptr_t" or kind.dtype.ctype .. "*", address)
 end
 
 ---The address of the C object: an rk_tensor, for the functions of rekindle/tensor.h.

@@ -164,7 +164,7 @@ local makers = {
   ["rk_sgd *"] = settings("rk_sgd"),
   ["rk_adam *"] = settings("rk_adam"),
   ["rk_rmsprop *"] = settings("rk_rmsprop"),
-  ["rk_dtype"] = function() return any_of({ "RK_FLOAT", "RK_BYTE" }, { -1, 8, 99 }) end,
+  ["rk_dtype"] = function() return any_of({ "RK_FLOAT", "RK_BYTE" }, { -1, 64, 99 }) end,
   ["rk_shape *"] = function()
     return ffi.new("rk_shape[?]", LENGTH, { shape_of(any_of({ { 2, 2 } }, AWKWARD_SHAPES)) })
   end,

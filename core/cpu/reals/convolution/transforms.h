@@ -11,7 +11,7 @@
 #ifndef RK_CPU_REALS_CONVOLUTION_TRANSFORMS_H
 #define RK_CPU_REALS_CONVOLUTION_TRANSFORMS_H
 
-#include "cpu/reals/vector.h"
+#include "cpu/numbers/vector.h"
 
 enum { SIDE = 6, POINTS = SIDE * SIDE };
 

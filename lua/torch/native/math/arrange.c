@@ -34,7 +34,7 @@ static rk_status put_last(const rk_tensor *tensor, double value) {
 static rk_status range(const rkl_args *args) {
     rk_tensor *result = args->tensor[0];
     double first = args->number[0], last = args->number[1], step = args->number[2];
-    if (!rk_dtype_is_real(result->dtype))
+    if (!rk_dtype_is_floating(result->dtype))
         first = trunc(first), last = trunc(last), step = trunc(step);
     const double quotient = (last - first) / step;
     const double rounding = 2 * DBL_EPSILON * (fabs(first) + fabs(last)) / fabs(step);

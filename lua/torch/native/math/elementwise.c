@@ -58,7 +58,7 @@ static rk_status to_power(const rkl_args *args) {
 
 /* Whether an integer tensor meets a number that has no equal among the integers. */
 static bool needs_fractions(const rkl_args *args) {
-    return !rk_dtype_is_real(X->dtype) && NUMBER != (double)rk_truncate(NUMBER);
+    return !rk_dtype_is_floating(X->dtype) && NUMBER != (double)rk_truncate(NUMBER);
 }
 
 static rk_status as_exponent(const rkl_args *args) {
@@ -114,7 +114,7 @@ static rk_status product_of_tensors(const rkl_args *args) {
     {#op, "mask tensor tensor", with_tensor, rk_op_##op}
 
 static const rkl_row rows[] = {
-#include "ops/rows/functions.def"
+#include "kernel/rows/functions.def"
 
     BY_EITHER("div", cdiv), BY_EITHER("mod", fmod), BY_EITHER("fmod", fmod),
     BY_EITHER("remainder", remainder), BY_EITHER("lshift", lshift), BY_EITHER("rshift", rshift),

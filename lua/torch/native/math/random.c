@@ -63,7 +63,7 @@ static rk_status draw(const rkl_args *args, rk_tensor *tensor, double a, double 
 }
 
 static rk_status draw_continuous(const rkl_args *args, rk_tensor *tensor, double a, double b) {
-    if (!tensor || rk_dtype_is_real(tensor->dtype)) return draw(args, tensor, a, b);
+    if (!tensor || rk_dtype_is_floating(tensor->dtype)) return draw(args, tensor, a, b);
     return rk_check_real(tensor);
 }
 
@@ -106,12 +106,9 @@ static rk_status integers_up_to(const rkl_args *args) {
 
 /* From 0 up to where the type has a gap in its integers, or to the end of a word. */
 static rk_status any_integers(const rkl_args *args) {
-    static const int64_t largest[RK_DTYPE_COUNT] = {
-        [RK_BYTE] = UINT8_MAX,    [RK_CHAR] = INT8_MAX,   [RK_SHORT] = INT16_MAX,
-        [RK_INT] = INT32_MAX,     [RK_LONG] = UINT32_MAX, [RK_FLOAT] = 1 << 24,
-        [RK_DOUBLE] = UINT32_MAX, [RK_HALF] = 1 << 11,
-    };
-    return draw_between(args, 0, largest[args->tensor[0] ? args->tensor[0]->dtype : RK_LONG]);
+    const rk_dtype_traits *type = &rk_dtypes[args->tensor[0] ? args->tensor[0]->dtype : RK_LONG];
+    const uint64_t largest = (UINT64_C(1) << type->digits) - (type->kind != RK_FLOATING);
+    return draw_between(args, 0, rk_min((int64_t)largest, UINT32_MAX));
 }
 
 static rk_status bernoulli_each(const rkl_args *args) {

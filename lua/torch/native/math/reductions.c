@@ -60,7 +60,7 @@ static rk_tensor *real_result(const rkl_args *args) {
     const rk_tensor *x = args->tensor[1];
     if (!args->tensor[0])
         return rkl_new_tensor(args->L, rk_device_of(x),
-                              rk_dtype_is_real(x->dtype) ? x->dtype : RK_DOUBLE);
+                              rk_dtype_is_floating(x->dtype) ? x->dtype : RK_DOUBLE);
     lua_pushvalue(args->L, 1);
     return args->tensor[0];
 }

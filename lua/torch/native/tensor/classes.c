@@ -1,8 +1,6 @@
 /* The metatables of the tensors and storages of one device family and element type. */
 #include "torch/native/tensor/classes.h"
 
-#include <string.h>
-
 static void push_class(lua_State *L, const rkl_kind *kind, rk_device *device, rk_dtype dtype,
                        const luaL_Reg *functions) {
     rkl_push_metatable(L, kind, rkl_class_key(kind, device, dtype));
@@ -11,7 +9,7 @@ static void push_class(lua_State *L, const rkl_kind *kind, rk_device *device, rk
     luaL_setfuncs(L, functions, 2);
 }
 
-/* metatables(device, "Float") */
+/* metatables(device, dtype) */
 static int metatables(lua_State *L) {
     static const luaL_Reg tensor[] = {{"new", torch_new_tensor},
                                       {"__index", torch_index_tensor},
@@ -23,14 +21,40 @@ static int metatables(lua_State *L) {
                                        {NULL}};
     luaL_checktype(L, 1, LUA_TLIGHTUSERDATA);
     rk_device *device = lua_touserdata(L, 1);
-    const char *name = luaL_checkstring(L, 2);
-    for (int dtype = 0; dtype < RK_DTYPE_COUNT; dtype++) {
-        if (strcmp(name, rk_dtype_name(dtype)) != 0) continue;
-        push_class(L, &rkl_tensor, device, dtype, tensor);
-        push_class(L, &rkl_storage, device, dtype, storage);
-        return 2;
-    }
-    return luaL_argerror(L, 2, "unknown element type");
+    const rk_dtype dtype = (rk_dtype)luaL_checkint(L, 2);
+    luaL_argcheck(L, rk_dtype_check(dtype) == RK_OK, 2, "unknown element type");
+    push_class(L, &rkl_tensor, device, dtype, tensor);
+    push_class(L, &rkl_storage, device, dtype, storage);
+    return 2;
+}
+
+static void set_string(lua_State *L, const char *key, const char *value) {
+    lua_pushstring(L, value);
+    lua_setfield(L, -2, key);
+}
+
+static void set_integer(lua_State *L, const char *key, int64_t value) {
+    lua_pushinteger(L, value);
+    lua_setfield(L, -2, key);
+}
+
+static void set_boolean(lua_State *L, const char *key, bool value) {
+    lua_pushboolean(L, value);
+    lua_setfield(L, -2, key);
+}
+
+/* A row of core/tensor/dtypes.def, as a torch.Dtype. */
+static void push_dtype(lua_State *L, rk_dtype dtype) {
+    const rk_dtype_traits *traits = &rk_dtypes[dtype];
+    lua_newtable(L);
+    set_integer(L, "number", dtype);
+    set_string(L, "name", traits->name);
+    set_string(L, "code", traits->code);
+    set_string(L, "ctype", traits->stored);
+    set_integer(L, "size", rk_dtype_size(dtype));
+    set_string(L, "compute", rk_dtype_name(rk_compute_type(dtype)));
+    set_boolean(L, "is_floating", rk_dtype_is_floating(dtype));
+    set_boolean(L, "is_storage_only", rk_dtype_is_storage_only(dtype));
 }
 
 static void open_classes(lua_State *L) {
@@ -38,5 +62,11 @@ static void open_classes(lua_State *L) {
     lua_setfield(L, -2, "metatables");
     lua_pushlightuserdata(L, rk_cpu());
     lua_setfield(L, -2, "cpu");
+    lua_newtable(L);
+    for (int dtype = 0; dtype < RK_DTYPE_COUNT; dtype++) {
+        push_dtype(L, dtype);
+        lua_rawseti(L, -2, dtype + 1);
+    }
+    lua_setfield(L, -2, "dtypes");
 }
 TORCH_OPEN(open_classes)

@@ -1,8 +1,8 @@
 /* What is known about each row of ops.def. */
-#ifndef RK_OPS_OP_H
-#define RK_OPS_OP_H
+#ifndef RK_KERNEL_OP_H
+#define RK_KERNEL_OP_H
 
-#include "device/kernels.h"
+#include "kernel/kernels.h"
 
 typedef enum rk_op_types { RK_TYPES_ANY, RK_TYPES_REAL, RK_TYPES_WHOLE } rk_op_types;
 

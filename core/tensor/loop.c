@@ -1,4 +1,4 @@
-#include "device/loop.h"
+#include "tensor/loop.h"
 
 typedef struct rk_axis axis;
 

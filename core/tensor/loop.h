@@ -1,7 +1,7 @@
 /* The iterator. A loop is the fewest nested dimensions that visit several operands in step, and a
  * cursor walks any part of it in runs along the innermost one. */
-#ifndef RK_DEVICE_LOOP_H
-#define RK_DEVICE_LOOP_H
+#ifndef RK_TENSOR_LOOP_H
+#define RK_TENSOR_LOOP_H
 
 #include "tensor/tensor.h"
 

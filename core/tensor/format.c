@@ -1,4 +1,4 @@
-#include "device/format.h"
+#include "tensor/format.h"
 
 rk_tensor rk_formatted(const rk_tensor *x, rk_format format) {
     rk_tensor view = rk_reshaped(x, &x->shape);

@@ -1,8 +1,8 @@
 /* The contracts of the kernels for attention and recurrence, on the terms of kernels.h. */
-#ifndef RK_DEVICE_SEQUENCE_KERNELS_H
-#define RK_DEVICE_SEQUENCE_KERNELS_H
+#ifndef RK_KERNEL_SEQUENCE_H
+#define RK_KERNEL_SEQUENCE_H
 
-#include "device/kernels.h"
+#include "kernel/kernels.h"
 
 /* x is samples x groups x channels x inner, and each group of each sample has its own statistics.
  * The weight and the bias have an element for each channel of each group.
@@ -26,7 +26,7 @@ typedef struct rk_masked_softmax_args {
 
 typedef enum rk_cell_stage { RK_CELL_LSTM, RK_CELL_GRU_GATES, RK_CELL_GRU_STATE } rk_cell_stage;
 
-/* What lies between the matrix products of one time step; ops/cells.h has the formulas.
+/* What lies between the matrix products of one time step; kernel/cells.h has the formulas.
  * `gates` and `dgates` are batch x (gates x units), `pace` has one element for each sequence, and
  * the others are batch x units. c is an LSTM's cell, or the state of a GRU times its reset gate.
  * A sequence takes the step where its pace is positive; at 0 it keeps its state, and below that

@@ -1,7 +1,7 @@
 /* One register of `element`s, for the kernels that a compiler cannot vectorise by itself. C's
  * operators work lane by lane, and repeat an operand that is a single element. */
-#ifndef RK_CPU_REALS_VECTOR_H
-#define RK_CPU_REALS_VECTOR_H
+#ifndef RK_CPU_NUMBERS_VECTOR_H
+#define RK_CPU_NUMBERS_VECTOR_H
 
 #include "cpu/variant.h"
 

@@ -1,10 +1,10 @@
-#include "ops/op.h"
+#include "kernel/op.h"
 
 #include <ctype.h>
 
 const rk_op_info rk_ops[RK_OP_COUNT] = {
 #define RK_OP(name, types, operands, value) {#name, RK_TYPES_##types, operands, #value},
-#include "ops/each_op.h"
+#include "kernel/each_op.h"
 };
 
 /* One bit for each letter that stands alone in an op's value. */

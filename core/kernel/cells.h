@@ -1,5 +1,5 @@
 /* One unit of a recurrent layer at one time step, for every device. It is included like scalar.h,
- * and after it. sequence_kernels.h explains the operands.
+ * and after it. kernel/sequence.h explains the operands.
  *
  * An LSTM's gates are input, forget, output and candidate; a GRU's are reset, update and candidate.
  * Unit j of a sequence has its state at `i`, and its gates `units` apart from `g` on. */

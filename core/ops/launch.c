@@ -1,9 +1,11 @@
-/* The one door to the kernels. It checks that the operands lie in their storages and on one
- * device, and stands in with copies wherever a kernel cannot take an operand as it is. */
-#include "device/format.h"
-#include "device/loop.h"
+/* Checks that the operands lie in their storages and on one device, and substitutes a copy for any
+ * that the kernel cannot take as it is. */
+#include "ops/launch.h"
+
 #include "device/memory.h"
 #include "ops/copy.h"
+#include "tensor/format.h"
+#include "tensor/loop.h"
 
 enum { OPERANDS = RK_MAX_RESULTS + RK_MAX_INPUTS };
 
@@ -44,7 +46,7 @@ static void drop(stand_ins *copies) {
 /* Copies the bytes that `from` spans into the span of `to`, which has the same strides. */
 static rk_status transfer_span(const rk_tensor *to, const rk_tensor *from) {
     return rk_device_transfer(rk_device_of(to), rk_data(to), rk_device_of(from), rk_data(from),
-                              (size_t)(rk_span(from) * rk_dtype_size(from->dtype)));
+                              (size_t)rk_dtype_bytes(from->dtype, rk_span(from)));
 }
 
 /* The host's copies keep the strides, so that the kernel meets the layout that it was promised.
@@ -86,8 +88,8 @@ RK_INLINE rk_status run(rk_device *device, rk_kernel kernel, const rk_task *task
 
 static bool overlap(const rk_tensor *a, const rk_tensor *b) {
     const uintptr_t a_start = (uintptr_t)rk_data(a), b_start = (uintptr_t)rk_data(b);
-    return a_start < b_start + (uintptr_t)(rk_span(b) * rk_dtype_size(b->dtype)) &&
-           b_start < a_start + (uintptr_t)(rk_span(a) * rk_dtype_size(a->dtype));
+    return a_start < b_start + (uintptr_t)rk_dtype_bytes(b->dtype, rk_span(b)) &&
+           b_start < a_start + (uintptr_t)rk_dtype_bytes(a->dtype, rk_span(a));
 }
 
 /* Whether writing the result could spoil an input that is still to be read. */

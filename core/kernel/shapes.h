@@ -1,7 +1,7 @@
 /* A device whose tensors have sizes and no values, for learning what a computation would make.
  * Its memory costs nothing, its kernels only count their work, and reading from it fails. */
-#ifndef RK_DEVICE_SHAPES_H
-#define RK_DEVICE_SHAPES_H
+#ifndef RK_KERNEL_SHAPES_H
+#define RK_KERNEL_SHAPES_H
 
 #include "device/device.h"
 

@@ -11,7 +11,7 @@
 #define RK_LOSS(name, value, slope)                                                                \
     RK_OP(name, REAL, 3, (v * (value))) RK_OP(name##_grad, REAL, 3, (b * v * (slope)))
 
-#include "ops/ops.def"
+#include "kernel/ops.def"
 
 #undef RK_UNARY
 #undef RK_BINARY

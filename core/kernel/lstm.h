@@ -1,5 +1,5 @@
 /* The contracts of the optional kernels that take an LSTM through whole sequences, in the manner of
- * fused_kernels.h. A device that has lstm_room has them all.
+ * kernel/fused.h. A device that has lstm_room has them all.
  *
  * x is time x batch x inputs, y is time x batch x (directions * units), and a state is directions x
  * 2 x batch x units. The weight and bias are nn.SeqLSTM's, with a dimension for the directions. The
@@ -14,10 +14,10 @@
  *                   times `scale`.
  *
  * The first three may set `refused` instead, and then leave the states as they were. */
-#ifndef RK_DEVICE_LSTM_KERNELS_H
-#define RK_DEVICE_LSTM_KERNELS_H
+#ifndef RK_KERNEL_LSTM_H
+#define RK_KERNEL_LSTM_H
 
-#include "device/fused_kernels.h"
+#include "kernel/fused.h"
 
 typedef struct rk_lstm_answer {
     int64_t room;

@@ -1,4 +1,6 @@
-#include "device/shapes.h"
+#include "kernel/shapes.h"
+
+#include "kernel/kernels.h"
 
 #include <pthread.h>
 

@@ -1,9 +1,9 @@
 /* The contracts of the kernels that do the work of several others, in the manner of kernels.h.
  * They are optional: a caller uses one only if rk_has_kernel says so. */
-#ifndef RK_DEVICE_FUSED_KERNELS_H
-#define RK_DEVICE_FUSED_KERNELS_H
+#ifndef RK_KERNEL_FUSED_H
+#define RK_KERNEL_FUSED_H
 
-#include "device/device.h"
+#include "kernel/kernels.h"
 
 static inline bool rk_has_kernel(const rk_tensor *operand, rk_kernel kernel) {
     return rk_device_of(operand)->kernel[kernel] != NULL;

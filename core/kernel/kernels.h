@@ -6,37 +6,28 @@
  * value, at once or, on an asynchronous device, at the next synchronisation.
  *
  * Positions held in tensors are Long and count from 1. `?` marks an operand that may be NULL. */
-#ifndef RK_DEVICE_KERNELS_H
-#define RK_DEVICE_KERNELS_H
+#ifndef RK_KERNEL_KERNELS_H
+#define RK_KERNEL_KERNELS_H
 
+#include "device/device.h"
 #include "tensor/tensor.h"
 
 #include <rekindle/random.h>
 
-typedef enum rk_kernel {
-#define RK_KERNEL(name, layout) rk_kernel_##name,
-#include "device/kernels.def"
-#undef RK_KERNEL
-    RK_KERNEL_COUNT
-} rk_kernel;
-
 enum { RK_MAX_RESULTS = 6, RK_MAX_INPUTS = 6 };
 
-typedef struct rk_task {
+struct rk_task {
     rk_dtype type; /* the type to compute in: Long, Float or Double */
     rk_tensor *out[RK_MAX_RESULTS];
     const rk_tensor *in[RK_MAX_INPUTS];
     const void *args;
-} rk_task;
-
-/* Runs a kernel on the device of its operands. With an empty operand there is nothing to do. */
-rk_status rk_launch(rk_kernel kernel, const rk_task *task);
+};
 
 /* ---- Elementwise and reductions ---- */
 
 typedef enum rk_op {
 #define RK_OP(name, types, operands, value) rk_op_##name,
-#include "ops/each_op.h"
+#include "kernel/each_op.h"
     RK_OP_COUNT
 } rk_op;
 
@@ -155,7 +146,7 @@ typedef struct rk_convolution_args {
     rk_window window;
     int64_t groups;
     double scale;
-    const rk_formula *activation; /* NULL, but as fused_kernels.h allows */
+    const rk_formula *activation; /* NULL, but as kernel/fused.h allows */
 } rk_convolution_args;
 
 typedef enum rk_pooling {

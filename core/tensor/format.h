@@ -1,10 +1,10 @@
 /* The forms, other than Torch7's, in which a device may prefer its activations. */
-#ifndef RK_DEVICE_FORMAT_H
-#define RK_DEVICE_FORMAT_H
+#ifndef RK_TENSOR_FORMAT_H
+#define RK_TENSOR_FORMAT_H
 
 #include "tensor/view.h"
 
-/* All zeros is the plain format: contiguous, in a type that scripts can see. */
+/* All zeros is the plain format: contiguous, and not in bfloat16. */
 typedef struct rk_format {
     bool channels_last; /* dense, but with the second dimension innermost */
     bool bfloat16;      /* in place of Float */
@@ -16,7 +16,7 @@ static inline rk_format rk_format_of(const rk_tensor *x) {
     return format;
 }
 
-/* The type in which the elements would be held, but for bfloat16. */
+/* The type of the elements in a format that is not bfloat16. */
 static inline rk_dtype rk_plain_dtype(rk_dtype dtype) {
     return dtype == RK_BFLOAT16 ? RK_FLOAT : dtype;
 }
