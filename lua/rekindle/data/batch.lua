@@ -122,7 +122,8 @@ end
 function batch.assemble(recipe, epoch, indices, spare)
   local source, count, result = recipe.source, indices:size(1), spare or {}
   local streams = source.draws and { torch = torch.getRNGState(), math = math_random.get() }
-  local misfits, index, first_input, first_target = {}, nil, nil, nil
+  local misfits, index = {}, indices[1]
+  local first_input, first_target
 
   local function check(role, sample, first)
     if alike(sample, first) then return end

@@ -94,3 +94,15 @@ for _, layer in ipairs(LAYERS) do
     end
   end)
 end
+
+describe("a convolution with infinite weights", function()
+  it("has an infinite gradInput up to the edges, by any method", function()
+    for _, channels in ipairs({ 2, 16 }) do
+      local conv = nn.SpatialConvolution(channels, channels, 3, 3, 1, 1, 1, 1):float()
+      conv.weight:fill(math.huge)
+      local ones = torch.FloatTensor(2, channels, 40, 40):fill(1)
+      conv:forward(ones)
+      assert.is_true(conv:updateGradInput(ones, ones):eq(math.huge):all())
+    end
+  end)
+end)

@@ -37,10 +37,20 @@ static rk_status convolution(const rk_task *task) {
     return winograd_pays(&p) ? winograd_forward(&p, false) : unfolded_forward(&p, false);
 }
 
+/* The mirrored convolution pads dy with zeros, which an infinite weight would turn into NaN. */
+static bool has_finite_weight(const problem *p) {
+    const int64_t count = p->groups * p->inputs * p->outputs * p->taps;
+    element zero = 0;
+#pragma omp simd reduction(+ : zero)
+    for (int64_t i = 0; i < count; i++) zero += p->weight[i] * 0;
+    return zero == 0;
+}
+
 static rk_status convolution_grad_input(const rk_task *task) {
     const problem p = state(task, task->out[0], task->in[1], task->in[0]), back = reversed(&p);
     if (is_depthwise(&p))
-        return has_unit_steps(&p) ? depthwise_forward(&back, true) : depthwise_grad_input(&p);
+        return has_unit_steps(&p) && has_finite_weight(&p) ? depthwise_forward(&back, true)
+                                                           : depthwise_grad_input(&p);
     /* Folding is a little slower than unfolding, but mirroring a weight takes time too. */
     const double folded = unfolded_cost(&p), mirroring = 4.0 * p.inputs * p.outputs * p.taps;
     const double unfolded =
@@ -48,7 +58,8 @@ static rk_status convolution_grad_input(const rk_task *task) {
     const double mirrored = winograd_cost(&back), direct = fmin(folded, unfolded);
     if (winograd_grad_input_cost(&p) < fmin(mirrored, direct)) return winograd_grad_input(&p);
     if (mirrored < direct) return winograd_forward(&back, true);
-    return unfolded < 1.05 * folded ? unfolded_forward(&back, true) : unfolded_grad_input(&p);
+    return unfolded < 1.05 * folded && has_finite_weight(&p) ? unfolded_forward(&back, true)
+                                                             : unfolded_grad_input(&p);
 }
 
 static rk_status convolution_grad_weight(const rk_task *task) {

@@ -13,7 +13,7 @@ enum { SINGLE_COST = 128, ROW_COST = 32 };
 
 recomputer new_recomputer(const problem *p, bool mirrored, int64_t terms) {
     /* The transforms add a few roundings, and those of a sum grow as the root of its length. */
-    const double epsilon = ELEMENT_TYPE == RK_FLOAT ? FLT_EPSILON : DBL_EPSILON;
+    const double epsilon = _Generic((element)0, float : FLT_EPSILON, default : DBL_EPSILON);
     const double roundings = 4 + sqrt((double)terms) / 4;
     const int64_t products = p->batch * p->groups * p->outputs * p->out_count * p->inputs * p->taps;
     return (recomputer){*p, mirrored, (element)(epsilon * roundings), products};

@@ -43,8 +43,8 @@ RK_INLINE wholes is_trusted(vector results, vector bound) {
 /* Has bit i if the condition holds in lane i. */
 RK_INLINE uint64_t lane_bits(wholes condition) {
 #if VECTOR_BYTES == 32
-    return ELEMENT_TYPE == RK_FLOAT ? _mm256_movemask_ps((__m256)condition)
-                                    : _mm256_movemask_pd((__m256d)condition);
+    return LANES == 8 ? _mm256_movemask_ps((__m256)condition)
+                      : _mm256_movemask_pd((__m256d)condition);
 #else
     const wholes bits = condition & ((wholes){0} + 1) << lane_numbers();
     whole all = 0;

@@ -263,7 +263,9 @@ rk_status winograd_forward(const problem *p, bool mirrored) {
         p->groups == 1 && work.boxes.whole.count <= rk_min(FEWEST_TILES * 2, p->outputs / 4) &&
         p->inputs * p->outputs > SLICE * SLICE && p->outputs >= PANEL * rk_thread_count();
     RK_TRY(by_panels ? forward_by_panels(&work) : convolve_by_boxes(&work));
-    return has_given_up(&r) ? unfolded_forward(p, mirrored) : RK_OK;
+    if (!has_given_up(&r)) return RK_OK;
+    const problem original = reversed(p);
+    return mirrored ? unfolded_grad_input(&original) : unfolded_forward(p, false);
 }
 
 double winograd_grad_input_cost(const problem *p) {
