@@ -68,7 +68,7 @@ local TAKES_MODULES = set_of([[
   nn.Concat nn.ConcatTable nn.DepthConcat nn.Parallel nn.ParallelTable nn.Sequential]])
 
 ---Torch7's programs give these a size or a dimension that they have no use for.
-local NEEDS_NO_NUMBER = set_of("nn.ConcatTable nn.Mul nn.ParallelTable")
+local NEEDS_NO_NUMBER = set_of("nn.ConcatTable nn.Mul nn.OneHot nn.ParallelTable")
 
 ---These take booleans that choose how to compute, such as in place, and that cannot change a
 ---result. So does any module whose signature is empty.

@@ -61,9 +61,15 @@ end
 local Add = define("nn.Add", "nn.Module", "CAdd")
 
 ---@param inputSize integer|torch.Storage the size of one sample
----@param scalar? boolean whether one number serves all elements
-function Add:__init(inputSize, scalar)
+---@param scalar? boolean|integer whether one number serves all elements, or a sample's second size
+---@param third? integer its third size
+function Add:__init(inputSize, scalar, third)
   Module.__init(self)
+  if type(scalar) == "number" and (third or scalar ~= 1) then
+    inputSize, scalar = check.sizes(self, inputSize, scalar, third), nil
+  else
+    check.that(self, third == nil, "nothing after scalar", third)
+  end
   self.scalar = scalar
   self.bias, self.gradBias = parameters.new(self, scalar and 1 or inputSize)
   self:reset()
