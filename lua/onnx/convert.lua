@@ -63,7 +63,7 @@ end
 ---@return string?
 function convert.refusal(model, module)
   if converter_of(module) then return nil end
-  return convert.unsupported(model) or "cannot convert " .. module.__typename
+  return convert.unsupported(model) or ("cannot convert " .. module.__typename)
 end
 
 ---@param node nn.lowering.Call
@@ -151,7 +151,7 @@ function convert.nodes(probes)
     end
     if call.is_node then
       local ok, reason = pcall(convert_node, probes, index)
-      if not ok then refuse(call, reason) end
+      if not ok then refuse(call, tostring(reason)) end
     end
   end
 end

@@ -117,7 +117,7 @@ end
 ---@param call nn.lowering.Call
 ---@return nn.Lower?
 local function lowering(self, call)
-  local module, latest = call.module, self.stages[#self.stages]
+  local module, latest = assert(call.module), self.stages[#self.stages]
   call.region = call.parent and call.parent.region or 0
   if call.region == 0 and self.marked[module] then
     self.regions = self.regions + 1

@@ -256,6 +256,16 @@ function Runner:gather(number)
   return self.gradients[number]
 end
 
+---A model that is one opaque module gets the input that backward is given, as it does outside a
+---plan: it may pair its passes by itself.
+---@param input any
+function Runner:offer(input)
+  local stages = self.partition.stages
+  local node = not stages[2] and stages[1] and stages[1].node
+  if not (input and node and node.input == self.partition.input) then return end
+  if not values.share_memory(input, self.output) then stages[1].given = input end
+end
+
 ---@param gradient any
 ---@param scale? number nil to leave the parameters' gradients alone
 ---@return any gradInput

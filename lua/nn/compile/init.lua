@@ -35,9 +35,9 @@ Compiled.lower, Compiled.__buffers = lower_wrapper, { _state = true }
 ---@param self nn.Compiled
 ---@return nn.compile.State
 local function state_of(self)
-  local state = type(self._state) == "function" and self._state(self)
-  if state then return state end
-  state = { runners = {}, arenas = {} }
+  local held = type(self._state) == "function" and self._state(self)
+  if held then return held end
+  local state = { runners = {}, arenas = {} }
   function self._state(asker)
     return asker == self and state -- A copy of the fields must not share it.
   end
@@ -177,20 +177,24 @@ local function backward_runner(self)
 end
 
 ---@param self nn.Compiled
+---@param input? nn.Value
 ---@param gradOutput nn.Value
 ---@param scale? number
 ---@return nn.Value
-local function propagate(self, gradOutput, scale)
-  local gradient = backward_runner(self):backward(gradOutput, scale)
+local function propagate(self, input, gradOutput, scale)
+  local runner = backward_runner(self)
+  runner:offer(input)
+  local gradient = runner:backward(gradOutput, scale)
   self.gradInput = self.propagates and gradient or nil
   state_of(self).propagated = gradOutput
   return self.gradInput
 end
 
+---@param input nn.Value
 ---@param gradOutput nn.Value
 ---@return nn.Value
-function Compiled:updateGradInput(_, gradOutput)
-  return propagate(self, gradOutput)
+function Compiled:updateGradInput(input, gradOutput)
+  return propagate(self, input, gradOutput)
 end
 
 ---The latest runner, once it holds the gradients that follow from `gradOutput`.
@@ -200,7 +204,7 @@ end
 local function propagated(self, gradOutput)
   local runner = backward_runner(self)
   if not (gradOutput and rawequal(state_of(self).propagated, gradOutput)) then
-    propagate(self, gradOutput)
+    propagate(self, nil, gradOutput)
   end
   return runner
 end
@@ -211,9 +215,7 @@ function Compiled:accGradParameters(_, gradOutput, scale)
   propagated(self, gradOutput):revisit(scale or 1, "accGradParameters", scale or 1)
 end
 
-one_pass(Compiled, function(self, _, gradOutput, scale)
-  return propagate(self, gradOutput, scale)
-end)
+one_pass(Compiled, propagate)
 
 ---The programs accumulate into their gradients, which then get back what they held.
 ---@param gradOutput nn.Value

@@ -139,6 +139,8 @@ define_accumulation(Bottle, fold_both)
 ---@return nn.GraphValue?
 function Bottle:lower(graph, input)
   if not graph:is_tensor(input) then return nil end
+  local tensor = graph:data(input)
+  if tensor and tensor:dim() <= self.nInputDim then return graph:call(self.modules[1], input) end
   local function regroup(layer, operand)
     local settings = { nInputDim = self.nInputDim, nOutputDim = self.nOutputDim }
     return graph:layer(layer, settings, operand, { is_view = true })

@@ -157,10 +157,16 @@ local function add_call(self, call)
   call.cluster = parent and parent.cluster
   if call.is_node then
     local is_result = parent and call.layer and parent.output == call.output
+    -- Of the views that a container takes only the last is drawn, and without what gives its sizes.
+    local input = call.is_view and type(call.input) == "table" and call.input[1] or call.input
+    if call.is_view and not is_result then
+      self.boxes[call.output] = self:box_of(input)
+      return
+    end
     self.data[call.output] = (is_result and assert(parent).module or module).output
     local caption = caption_of(call)
     caption.cluster = call.cluster
-    self:add(call.input, call.output, caption)
+    self:add(input, call.output, caption)
   elseif parent then
     local title = (call.label and "%s  (%s)" or "%s%s"):format(call.label or "", module.__typename)
     table.insert(self.clusters, { title = title, parent = call.cluster })

@@ -126,7 +126,7 @@ for classes, op in pairs({
   ["LogSoftMax SpatialLogSoftMax"] = "LogSoftmax",
 }) do
   convert[classes] = function(call)
-    local dim = call.module.classDim or 2 - call.input:dim() % 2
+    local dim = call.module.classDim or (2 - call.input:dim() % 2)
     return call.graph:add(op, { call.x, axis = dim < 0 and dim or dim - 1 })
   end
 end

@@ -259,6 +259,15 @@ describe("nn.compile", function()
     })
   end)
 
+  it("gives a lone module of a script's own the input that backward is given", function()
+    check(nn.SpecCube(), batches(1, 5, 4), {
+      pass = function(model, input, gradient)
+        model:forward(input * 2)
+        model:backward(input, gradient)
+      end,
+    })
+  end)
+
   it("gives the right gradient for an opaque module with two places", function()
     local cube = nn.SpecCube()
     check(chain(cube, nn.Linear(4, 4), cube, nn.Linear(4, 4), cube), batches(2, 5, 4))

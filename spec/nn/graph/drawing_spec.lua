@@ -81,6 +81,18 @@ describe("saveDot", function()
     assert.same({ "nn.Tanh -> nn.Exp", "nn.Abs -> nn.Log" }, { edges[3], edges[4] })
   end)
 
+  it("draws what a container does itself as one box, after its modules", function()
+    local net = nn.Parallel(1, 1):add(nn.Bottle(nn.Tanh())):add(nn.Abs())
+    assert.same({
+      "input -> nn.Tanh",
+      "nn.Tanh -> nn.Bottle",
+      "input -> nn.Abs",
+      "nn.Bottle -> nn.Parallel 1",
+      "nn.Abs -> nn.Parallel 2",
+      "nn.Parallel -> output",
+    }, edges_of(dot_of(net, { clusters = true })))
+  end)
+
   it("keeps any label text", function()
     local module = block()
     local dag = nn.DAG():setInput(module):setOutput(module)
