@@ -121,6 +121,9 @@ static rk_status run_forward(rk_plan *plan, const rk_step *step, const rk_run *r
     call->input = step->tensors[0];
     call->input_count = step->reads;
     call->output = step->tensors[step->reads];
+    /* A layer tells the passes apart by these, which the last backward pass has set. */
+    call->grad_output = call->grad_input = NULL;
+    call->grad_inputs = NULL;
     call->generator = run->generator;
     call->activation = node->activates ? &node->formula : NULL;
     RK_TRY(provide_buffers(plan, node));

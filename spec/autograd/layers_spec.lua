@@ -152,6 +152,18 @@ describe("autograd.functionalize", function()
     assert.same(model:backward(batch, { g, batch[2] })[1]:totable(), gradient:totable())
   end)
 
+  it("finds the channels of a PReLU where the layer does", function()
+    local layer = nn.PReLU(3)
+    layer.weight:uniform()
+    for _, sizes in ipairs({ { 3, 3, 1 }, { 3, 2, 2 }, { 3, 3, 1, 1, 2 } }) do
+      check(layer, sizes)
+    end
+  end)
+
+  it("calls a compiled model more than once", function()
+    check(nn.compile(sequence(nn.Linear(4, 2), nn.Tanh())), { 2, 4 })
+  end)
+
   it("drops in evaluation with stochastic inference", function()
     local layer = nn.Dropout(0.5, false, false, true)
     layer:evaluate()

@@ -168,10 +168,12 @@ layers("SoftMin", function(module, x)
   return reductions.softMax(ops.neg(x), class_dim(x, module.classDim))
 end)
 
+-- Channels come second, unless only the first size fits an image.
 layers("PReLU", function(module, x, given)
-  local sizes, planes = plain(x):size():fill(1), module.weight:nElement()
-  if planes > 1 and plain(x):size(class_dim(x)) ~= planes then return nil end
-  sizes[class_dim(x)] = planes
+  local sizes, planes = plain(x):size(), module.weight:nElement()
+  local dim = (#sizes == 1 or #sizes == 3 and sizes[2] ~= planes) and 1 or 2
+  if planes > 1 and sizes[dim] ~= planes then return nil end
+  sizes:fill(1)[dim] = planes
   return ops.prelu(x, shapes.reshape(given[module.weight], sizes))
 end)
 

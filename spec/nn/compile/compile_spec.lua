@@ -79,6 +79,13 @@ describe("nn.compile", function()
     end
   end)
 
+  it("broadcasts in a forward pass that follows a backward one", function()
+    for _, layer in ipairs({ nn.CAddTable(), nn.CMulTable(), nn.CMaxTable() }) do
+      local both = fill(nn.ConcatTable(), nn.Identity(), nn.Mean(1))
+      check(chain(both, layer, nn.AddConstant(1)), batches(3, 3, 3, 5, 2))
+    end
+  end)
+
   it("takes positions, strided inputs and tables with names", function()
     check(chain(nn.LookupTable(9, 4), nn.Sum(2), mlp()), { torch.LongTensor(5, 3):random(9) })
     local model, strided = mlp(), torch.randn(4, 5):t()
