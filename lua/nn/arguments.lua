@@ -44,6 +44,7 @@ local KINDS = {
   },
   { words = "a tensor", accepts = torch.isTensor, names = set_of("kernel w weight weights") },
 }
+local FLAG, NUMBER = KINDS[1], KINDS[2]
 
 ---Parameters that take more than their name says. Their constructors check them.
 local OF_OTHER_KIND = set_of([[
@@ -146,6 +147,22 @@ local function spread_named(module, given, names)
   end
 end
 
+---@param module table
+---@param given table
+---@param names string[]
+local function check_kinds(module, given, names)
+  local flag_follows = false
+  for i = #names, 1, -1 do
+    local name, value, kind = names[i], given[i], kind_of(module, names[i])
+    -- A last `false` in the place of a number is meant for a later flag, as in LayerNorm(4, false).
+    local is_misplaced = value == false and i == given.n and flag_follows and kind == NUMBER
+    if kind and (value or is_misplaced) then
+      check.that(module, kind.accepts(value), kind.words .. " as " .. name, value)
+    end
+    flag_follows = flag_follows or kind == FLAG and name ~= "inplace"
+  end
+end
+
 ---@param given table
 local function drop_hints(given)
   while type(given[given.n]) == "boolean" do
@@ -174,12 +191,7 @@ function arguments.construct(module, ...)
     names[count + 1] = extra_name(module, names)
     spread_named(module, given, names)
   end
-  for i, name in ipairs(names) do
-    local kind = given[i] and kind_of(module, name)
-    if kind then
-      check.that(module, kind.accepts(given[i]), kind.words .. " as " .. name, given[i])
-    end
-  end
+  check_kinds(module, given, names)
 
   module:__init(unpack(given, 1, takes_more and given.n or count))
   for i = count + 1, takes_more and 0 or given.n do

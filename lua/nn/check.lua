@@ -1,4 +1,5 @@
 ---Errors that name the module, the bad value and what was expected.
+local sorted_keys = require("torch.support.sorted_keys")
 local torch = require("torch")
 
 local check = {}
@@ -10,7 +11,10 @@ local function describe(value)
     local sizes = table.concat(value:size():totable(), "x")
     return ("a %s of %s"):format(torch.type(value), sizes == "" and "no elements" or sizes)
   end
-  if torch.type(value) == "table" then return ("a table of %d"):format(#value) end
+  if torch.type(value) == "table" then
+    local key = #value == 0 and sorted_keys(value)[1]
+    return key and "a table with the key " .. tostring(key) or ("a table of %d"):format(#value)
+  end
   if type(value) == "string" then return ("%q"):format(value) end
   return torch.typename(value) or tostring(value)
 end

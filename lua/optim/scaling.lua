@@ -94,7 +94,7 @@ function Scaling:gradient(gradient, searches)
 end
 
 ---Evaluates the objective at a trial point with the factors applied, then restores the point.
----@param opfunc optim.Objective
+---@param opfunc function
 ---@param point torch.Tensor
 ---@param ... any
 ---@return number, torch.Tensor
@@ -112,9 +112,9 @@ function Scaling:try(opfunc, point, ...)
 end
 
 ---Wraps an objective so that the factors are applied to every point that it sees.
----@param opfunc optim.Objective
+---@param opfunc function
 ---@param searches boolean whether the method chooses its steps by comparing values
----@return optim.Objective
+---@return function
 function Scaling:objective(opfunc, searches)
   return function(point, ...)
     local value, gradient

@@ -1,5 +1,6 @@
 ---Layers that show the same elements under other sizes, as views wherever the strides allow.
 ---Given a padded batch of sequences, they may regroup only the features.
+local arguments = require("nn.arguments")
 local check = require("nn.check")
 local common = require("nn.reshaping.common")
 local describe = require("nn.describe")
@@ -157,6 +158,7 @@ local Permute = common.define("nn.Permute", { "order" })
 function Permute:__init(...)
   Module.__init(self)
   local given = { ... }
+  if type(given[1]) == "table" then arguments.expect_end(self, "the list", select(2, ...)) end
   self.order = common.dimension_list(self, type(given[1]) == "table" and given[1] or given)
 end
 
