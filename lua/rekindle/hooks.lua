@@ -1,9 +1,9 @@
----Watching the modules of a model at work, and leaving no trace on them.
+---Temporary hooks on the methods of modules.
 local hooks = {}
 
 ---Calls `body`. Meanwhile `after(module, method, result)` follows each call of one of `methods` on
----one of `modules`, except those that a module makes on itself. A module sees its own methods as
----they were, so that it takes the same paths as ever.
+---one of `modules`, except those that a module makes on itself. The hooks are removed while a
+---module runs, so it does not take them for a script's overrides.
 ---@param modules nn.Module[] each at most once
 ---@param methods string[]
 ---@param after fun(module: nn.Module, method: string, result: any)

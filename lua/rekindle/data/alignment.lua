@@ -5,23 +5,23 @@ local torch = require("torch")
 
 local alignment = {}
 
----The place of each of `names` among `others`.
+---The index of each of `names` among `others`.
 ---@param names any[]
 ---@param others any[]
----@return integer[]? places nil if the lists agree as far as both go
+---@return integer[]? indices nil if the lists agree as far as both go
 ---@return any missing a name that `others` lacks
-local function places_among(names, others)
-  local place_of, places, agree, missing = {}, {}, true, nil
-  for place, name in ipairs(others) do
-    place_of[tostring(name)] = place
+local function indices_in(names, others)
+  local index_of, indices, agree, missing = {}, {}, true, nil
+  for index, name in ipairs(others) do
+    index_of[tostring(name)] = index
   end
   for i, name in ipairs(names) do
-    places[i] = place_of[tostring(name)]
+    indices[i] = index_of[tostring(name)]
     agree = agree and (others[i] == nil or tostring(others[i]) == tostring(name))
-    if not places[i] then missing = missing or name end
+    if not indices[i] then missing = missing or name end
   end
   if agree then return nil, nil end
-  return places, missing
+  return indices, missing
 end
 
 ---The new number of each class, if any changes.
@@ -29,7 +29,7 @@ end
 ---@param wanted any[]
 ---@return integer[]?
 local function class_numbers(classes, wanted)
-  local numbers, missing = places_among(classes, wanted)
+  local numbers, missing = indices_in(classes, wanted)
   if not (numbers and missing) then return numbers end
   -- One format only numbers its classes, and the other names them: there is nothing to compare.
   if type(classes[1]) ~= type(wanted[1]) and not next(numbers) then return nil end
@@ -43,13 +43,13 @@ end
 ---@param wanted string[]
 ---@return torch.Tensor?
 local function column_order(columns, wanted)
-  local order, missing = places_among(wanted, columns)
+  local order, missing = indices_in(wanted, columns)
   if not order or missing or tablex.size(tablex.makeset(order)) ~= #columns then return nil end
   return torch.LongTensor(order)
 end
 
----A function that turns a sample under one set of names into one under another, and the names that
----then hold. It returns nothing if samples can stay as they are.
+---Returns a transform that renumbers a sample's class and reorders its columns to match `to`, and
+---the names after that. Returns nothing if samples can stay as they are.
 ---@param from rekindle.Names
 ---@param to rekindle.Names
 ---@return rekindle.Transform?

@@ -1,5 +1,4 @@
----Stacking samples into one batch, on any thread.
-local math_random = require("rekindle.data.math_random")
+---Collating samples into one batch, on any thread.
 local random = require("rekindle.data.random")
 local torch = require("torch")
 local tree = require("torch.support.tree")
@@ -20,12 +19,12 @@ local batch = {}
 ---The sizes and nesting of a sample, as text.
 ---@param sample any
 ---@return string
-local function outline(sample)
+local function describe(sample)
   if torch.isTensor(sample) then return table.concat(sample:size():totable(), "x") end
   if type(sample) ~= "table" then return sample == nil and "nothing" or "a " .. type(sample) end
   local parts = {}
   for key, item in pairs(sample) do
-    parts[#parts + 1] = ("%s = %s"):format(key, outline(item))
+    parts[#parts + 1] = ("%s = %s"):format(key, describe(item))
   end
   table.sort(parts)
   return "{" .. table.concat(parts, ", ") .. "}"
@@ -37,23 +36,23 @@ end
 local function alike(a, b)
   if type(a) ~= type(b) then return false end
   if torch.isTensor(a) then return torch.isTensor(b) and a:isSameSizeAs(b) end
-  return type(a) ~= "table" or outline(a) == outline(b)
+  return type(a) ~= "table" or describe(a) == describe(b)
 end
 
----Room for `count` samples like this one.
+---Tensors, nested as `sample` is, for a batch of `count` such samples.
 ---@param recipe rekindle.Recipe
----@param spare any an earlier result, whose memory it uses
+---@param spare any an earlier result, whose memory is reused
 ---@param sample any
 ---@param count integer
 ---@return nn.Value
-local function make_room(recipe, spare, sample, count)
+local function allocate(recipe, spare, sample, count)
   if sample == nil then return nil end
   if torch.type(sample) == "table" then
-    local rooms = {}
+    local buffers = {}
     for key, item in pairs(sample) do
-      rooms[key] = make_room(recipe, type(spare) == "table" and spare[key], item, count)
+      buffers[key] = allocate(recipe, type(spare) == "table" and spare[key], item, count)
     end
-    return rooms
+    return buffers
   end
   if type(sample) ~= "number" and not (torch.isTensor(sample) and sample:dim() > 0) then
     local message = "expected numbers, tensors with elements or tables of them, got %s"
@@ -66,100 +65,97 @@ local function make_room(recipe, spare, sample, count)
   return spare:resize(count, unpack(type(sample) == "number" and {} or sample:size():totable()))
 end
 
----For each tensor of a batch, the samples of whole numbers that its type cannot hold, by place.
----@alias rekindle.Misfits table<torch.Tensor, table<integer, number|torch.Tensor>>
+---For each tensor of a batch, the integer samples that its type would round, by their row.
+---@alias rekindle.InexactSamples table<torch.Tensor, table<integer, number|torch.Tensor>>
 
 local WIDE_INTEGERS = { ["torch.LongTensor"] = true, ["torch.IntTensor"] = true }
 
----@param room nn.Value
----@param place integer
+---@param buffer nn.Value
+---@param row integer
 ---@param sample any
----@param misfits rekindle.Misfits
-local function store(room, place, sample, misfits)
-  local misfit
+---@param inexact rekindle.InexactSamples
+local function store(buffer, row, sample, inexact)
+  local rounded
   if type(sample) == "number" then
-    room[place] = sample
-    misfit = sample % 1 == 0 and math.abs(sample) < 2 ^ 63 and room[place] ~= sample and sample
+    buffer[row] = sample
+    rounded = sample % 1 == 0 and math.abs(sample) < 2 ^ 63 and buffer[row] ~= sample and sample
   elseif type(sample) == "table" then
     for key, item in pairs(sample) do
-      store(room[key], place, item, misfits)
+      store(buffer[key], row, item, inexact)
     end
   elseif sample then
-    local stored = room:select(1, place):copy(sample)
-    misfit = WIDE_INTEGERS[torch.type(sample)]
+    local stored = buffer:select(1, row):copy(sample)
+    rounded = WIDE_INTEGERS[torch.type(sample)]
       and not stored:typeAs(sample):equal(sample)
       and sample:clone()
   end
-  if not misfit then return end
-  misfits[room] = misfits[room] or {}
-  misfits[room][place] = misfit
+  if not rounded then return end
+  inexact[buffer] = inexact[buffer] or {}
+  inexact[buffer][row] = rounded
 end
 
----A LongTensor with the samples' own values, unless the other samples hold fractions.
----@param room torch.Tensor
----@param misfits table<integer, number|torch.Tensor>
+---The batch as a LongTensor with the exact values, unless its other samples hold fractions.
+---@param buffer torch.Tensor
+---@param inexact table<integer, number|torch.Tensor>
 ---@return torch.Tensor
-local function widen(room, misfits)
-  local others = room:double():clone()
-  for place in pairs(misfits) do
-    others[place] = 0
+local function widen(buffer, inexact)
+  local others = buffer:double():clone()
+  for row in pairs(inexact) do
+    others[row] = 0
   end
   local wide = others:long()
-  if not wide:double():equal(others) then return room end
-  for place, sample in pairs(misfits) do
-    wide[place] = sample
+  if not wide:double():equal(others) then return buffer end
+  for row, sample in pairs(inexact) do
+    wide[row] = sample
   end
   return wide
 end
 
----Each sample has random streams of its own, so it is the same whoever reads it, in any batch.
----The thread's own streams are left as they were.
+---Reads samples and stacks them. The generators are seeded for each sample, so it is the same on
+---any thread and in any batch. Their state is restored afterwards.
 ---@param recipe rekindle.Recipe
 ---@param epoch integer
 ---@param indices torch.Tensor
 ---@param spare? rekindle.Batch one that is no longer needed
 ---@return rekindle.Batch
-function batch.assemble(recipe, epoch, indices, spare)
+function batch.collate(recipe, epoch, indices, spare)
   local source, count, result = recipe.source, indices:size(1), spare or {}
-  local streams = source.draws and { torch = torch.getRNGState(), math = math_random.get() }
-  local misfits, index = {}, indices[1]
+  local rng_state = source.is_random and random.get_state()
+  local inexact, index = {}, indices[1]
   local first_input, first_target
 
   local function check(role, sample, first)
     if alike(sample, first) then return end
     local message = "its %s is %s, but that of %s is %s; scale, crop or pad them to one size"
-    error(message:format(role, outline(sample), source.name(indices[1]), outline(first)), 0)
+    error(message:format(role, describe(sample), source.name(indices[1]), describe(first)), 0)
   end
 
   local ok, problem = pcall(function()
-    for place = 1, count do
-      index = indices[place]
-      if streams then
+    for row = 1, count do
+      index = indices[row]
+      if rng_state then
         local seed = random.mix(recipe.seed, epoch, index)
         torch.manualSeed(seed)
         math.randomseed(seed + random.mix(seed, index) / 2 ^ 32)
       end
       local input, target = source.get(index)
       if input == nil then error("it has no input", 0) end
-      if place == 1 then
+      if row == 1 then
         first_input, first_target = input, target
-        result.input = make_room(recipe, result.input, input, count)
-        result.target = make_room(recipe, result.target, target, count)
+        result.input = allocate(recipe, result.input, input, count)
+        result.target = allocate(recipe, result.target, target, count)
       end
       check("input", input, first_input)
       check("target", target, first_target)
-      store(result.input, place, input, misfits)
-      store(result.target, place, target, misfits)
+      store(result.input, row, input, inexact)
+      store(result.target, row, target, inexact)
     end
   end)
-  if streams then
-    torch.setRNGState(streams.torch)
-    math_random.set(streams.math)
-  end
+  if rng_state then random.set_state(rng_state) end
   if not ok then return { problem = ("%s: %s"):format(source.name(index), problem) } end
-  if not next(misfits) then return result end
-  return tree.map(function(room)
-    return misfits[room] and widen(room, misfits[room]) or room
+  if not next(inexact) then return result end
+  return tree.map(function(buffer)
+    return inexact[buffer] and widen(buffer, inexact[buffer]) or buffer
   end, result)
 end
 

@@ -7,13 +7,13 @@ local tablex = require("pl.tablex")
 local torch = require("torch")
 local tree = require("torch.support.tree")
 
----What a loader needs of a dataset. It travels to worker threads, so its functions never have a
----dataset as an upvalue.
+---The part of a dataset that a loader needs. It is serialised for worker threads, so its functions
+---must not have a dataset as an upvalue.
 ---@class rekindle.Source
 ---@field count integer
 ---@field get fun(index: integer): any, any the input and the target
 ---@field name? fun(index: integer): string what messages call a sample
----@field draws? boolean whether `get` may draw random numbers
+---@field is_random? boolean whether `get` may draw random numbers
 
 ---@alias rekindle.Transform fun(input: any, target: any): any, any
 
@@ -23,8 +23,8 @@ local tree = require("torch.support.tree")
 ---@field classes? any[] the name of each class
 ---@field columns? string[] the name of each input of a CSV file
 ---@field source rekindle.Source
----@field package own_classes? any[] `classes` as its files have them, whatever a script renames
----@field package rebuild? fun(names: rekindle.Names): rekindle.Dataset from its aligned parts
+---@field package own_classes? any[] the original `classes`, in case a script replaces them
+---@field package rebuild? fun(names: rekindle.Names): rekindle.Dataset makes it again, aligned
 local Dataset = {}
 Dataset.__index = Dataset
 
@@ -35,19 +35,19 @@ dataset.kind = options.kind("a dataset of rekindle.data", function(value)
 end)
 
 ---@param source rekindle.Source
----@param model? rekindle.Names whose names it takes
+---@param like? rekindle.Names whose class and column names it takes
 ---@param rebuild? fun(names: rekindle.Names): rekindle.Dataset for one that is made of others
 ---@return rekindle.Dataset
-function dataset.new(source, model, rebuild)
+function dataset.new(source, like, rebuild)
   source.name = source.name or function(index)
     return "sample " .. index
   end
-  model = model or {}
+  like = like or {}
   return setmetatable({
     source = source,
-    classes = model.classes,
-    columns = model.columns,
-    own_classes = model.own_classes or model.classes,
+    classes = like.classes,
+    columns = like.columns,
+    own_classes = like.own_classes or like.classes,
     rebuild = rebuild,
   }, Dataset)
 end
@@ -95,7 +95,7 @@ end
 ---A copy that a transform may overwrite, in Float or Double.
 ---@param value any
 ---@return any
-local function own(value)
+local function writable_copy(value)
   if torch.isTensor(value) then
     if torch.type(value) == "torch.LongTensor" then check_exact(magnitude(value)) end
     local class = WIDE[torch.type(value)] and torch.DoubleTensor or torch.FloatTensor
@@ -104,12 +104,13 @@ local function own(value)
   if type(value) ~= "table" then return value end
   local copy = {}
   for key, item in pairs(value) do
-    copy[key] = own(item)
+    copy[key] = writable_copy(item)
   end
   return copy
 end
 
----Makes a transformed Long or Int a Long again, if it is still whole and a float would round it.
+---Converts a transformed integer tensor back to Long, if it still holds integers and a float would
+---round them.
 ---@param value any
 ---@param original any
 ---@return any
@@ -129,7 +130,7 @@ function Dataset:map(...)
   end
   local function get(index)
     local first_input, first_target = source.get(index)
-    local input, target = own(first_input), own(first_target)
+    local input, target = writable_copy(first_input), writable_copy(first_target)
     for i, transform in ipairs(transforms) do
       local new_input, new_target = transform(input, target)
       if new_input == nil then error(("transform %d returned nothing"):format(i), 0) end
@@ -138,7 +139,7 @@ function Dataset:map(...)
     return tree.map(restore_whole, input, first_input),
       tree.map(restore_whole, target, first_target)
   end
-  local mapped = { count = source.count, get = get, name = source.name, draws = true }
+  local mapped = { count = source.count, get = get, name = source.name, is_random = true }
   return dataset.new(mapped, self, function(names)
     return self:alignedWith(names):map(unpack(transforms))
   end)
@@ -157,7 +158,7 @@ function Dataset:subset(indices)
   check_index("dataset:subset", chosen:max(), source.count)
   local subset = {
     count = chosen:size(1),
-    draws = source.draws,
+    is_random = source.is_random,
     get = function(index)
       return source.get(chosen[index])
     end,
@@ -185,17 +186,18 @@ function Dataset:alignedWith(names)
   local source, convert, new_names =
     self.source, alignment.converter(self:names(), Dataset.names(names))
   if not convert then return self end
-  -- Unless a script has named the classes only here, above its transforms.
+  -- Align before the transforms, unless a script set `classes` only on the transformed dataset.
   if self.rebuild and (self.own_classes or not self.classes) then return self.rebuild(names) end
   local function get(index)
     return convert(source.get(index))
   end
-  local aligned = { count = source.count, get = get, name = source.name, draws = source.draws }
+  local aligned =
+    { count = source.count, get = get, name = source.name, is_random = source.is_random }
   return dataset.new(aligned, new_names)
 end
 
 ---Divides the samples at random, in the same way for the same seed.
----@param fraction number the share of the first part
+---@param fraction number of the samples that go to the first part
 ---@param seed? integer 1 by default
 ---@return rekindle.Dataset
 ---@return rekindle.Dataset
@@ -222,7 +224,7 @@ end
 ---@param ... rekindle.Dataset
 ---@return rekindle.Dataset
 function dataset.concat(...)
-  local parts, sources, count, draws = { ... }, {}, 0, false
+  local parts, sources, count, is_random = { ... }, {}, 0, false
   for i = 1, math.max(select("#", ...), 1) do
     local part = options.expect("data.concat", "argument " .. i, parts[i], dataset.kind)
     local classes, first_classes = part.classes, parts[1].classes
@@ -232,7 +234,8 @@ function dataset.concat(...)
       end
     end
     part = part:alignedWith({ columns = parts[1].columns })
-    sources[i], count, draws = part.source, count + part:size(), draws or part.source.draws or false
+    sources[i], count, is_random =
+      part.source, count + part:size(), is_random or part.source.is_random or false
   end
   local function route(field)
     return function(index)
@@ -242,7 +245,7 @@ function dataset.concat(...)
       end
     end
   end
-  local source = { count = count, get = route("get"), name = route("name"), draws = draws }
+  local source = { count = count, get = route("get"), name = route("name"), is_random = is_random }
   return dataset.new(source, parts[1], function(names)
     return dataset.concat(unpack(tablex.imap(Dataset.alignedWith, parts, names)))
   end)
@@ -308,7 +311,7 @@ end
 function dataset.generate(count, get)
   options.expect("data.generate", "the count", count, options.count)
   options.expect("data.generate", "the second argument", get, options.callback)
-  return dataset.new({ count = count, get = get, draws = true })
+  return dataset.new({ count = count, get = get, is_random = true })
 end
 
 return dataset

@@ -5,13 +5,13 @@ local options = require("rekindle.options")
 
 ---@class rekindle.File
 ---@field name string what messages call it
----@field path string of the plain bytes
+---@field path string of the decompressed bytes
 ---@field size integer in bytes
 ---@field spool? userdata the temporary file at that path, if the bytes are not the user's file
 local File = {}
 File.__index = File
 
-local MOST_LISTED = 10
+local MAX_LISTED = 10
 
 ---@param format string
 ---@param ... any
@@ -35,7 +35,7 @@ function File:read(offset, count)
   return bytes or ""
 end
 
----A temporary file of the same name, which `fill` writes.
+---A temporary file, which `fill` writes. Messages call it by this file's name.
 ---@param fill fun(spool: userdata, path: string): string? returns the cause of a failure
 ---@return rekindle.File
 function File:derive(fill)
@@ -58,7 +58,7 @@ function File:is_archive()
   return (head:find("^PK\3\4") or head:find("^PK\5\6") or head:find("^ustar ? ?%z", 258)) ~= nil
 end
 
----Unpacks the members that `is_wanted`. Folders, and the hidden files that macOS adds, are none.
+---Unpacks the members that `is_wanted`. Skips folders, and the hidden files that macOS adds.
 ---@param is_wanted fun(name: string): any
 ---@return fun(): string?, rekindle.File
 function File:members(is_wanted)
@@ -94,7 +94,7 @@ function File:only_member()
     only = member
   end
   if #names == 1 then return only end
-  local listed = table.concat(names, ", ", 1, math.min(#names, MOST_LISTED))
+  local listed = table.concat(names, ", ", 1, math.min(#names, MAX_LISTED))
   local message = "it is a workbook or an archive of %d files (%s): save or unpack the table alone"
   return self:fail(message, #names, listed)
 end

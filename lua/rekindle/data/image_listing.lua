@@ -1,4 +1,4 @@
----Finds the pictures in a folder, among the other things that people and systems leave there.
+---Finds the image files in a folder, and skips thumbnails, recycle bins and other files.
 local formats = require("image.formats")
 local image = require("image")
 local lfs = require("lfs")
@@ -10,7 +10,7 @@ local utils = require("pl.utils")
 local listing = {}
 
 ---Patterns for the lower-case names of thumbnails, recycle bins and snapshots.
-local LITTER = {
+local IGNORED = {
   "^%.",
   "^__macosx$",
   "^@eadir$", -- Synology
@@ -39,14 +39,14 @@ local READ_ONLY = tablex.makeset({ "avif", "heic", "heif", "jfif", "jpe", "pbm",
 
 local SIGNATURE_BYTES = 64
 
----The sorted names in a folder, without litter.
+---The sorted names in a folder, without those that match IGNORED.
 ---@param folder string
 ---@return string[]
 function listing.visible(folder)
   local all = paths.dir(folder) or options.fail("data.images", "cannot list %s", folder)
   return tablex.filter(all, function(name)
     local lower = name:lower()
-    for _, pattern in ipairs(LITTER) do
+    for _, pattern in ipairs(IGNORED) do
       if lower:find(pattern) then return false end
     end
     return true
@@ -72,21 +72,21 @@ end
 ---Appends to `files` the picture at `path`, or those in and below that folder.
 ---@param files string[]
 ---@param path string
----@param above? table<string, boolean> the folders on the way here, to which a link may lead back
-function listing.collect(files, path, above)
+---@param ancestors? table<string, boolean> the enclosing folders, to which a link may lead back
+function listing.collect(files, path, ancestors)
   if not paths.dirp(path) then
     if is_picture(path) then files[#files + 1] = path end
     return
   end
-  above = above or {}
-  local facts = lfs.attributes(path)
-  local identity = facts.dev .. ":" .. facts.ino
-  if above[identity] then return end
-  above[identity] = true
+  ancestors = ancestors or {}
+  local info = lfs.attributes(path)
+  local identity = info.dev .. ":" .. info.ino
+  if ancestors[identity] then return end
+  ancestors[identity] = true
   for _, name in ipairs(listing.visible(path)) do
-    listing.collect(files, path .. "/" .. name, above)
+    listing.collect(files, path .. "/" .. name, ancestors)
   end
-  above[identity] = nil
+  ancestors[identity] = nil
 end
 
 return listing

@@ -89,7 +89,7 @@ local function supplier(self, epoch, order)
   end
   if self.settings.workers == 0 then
     return function(number)
-      return batch.assemble(self.recipe, arguments(number))
+      return batch.collate(self.recipe, arguments(number))
     end
   end
   self.workers = self.workers

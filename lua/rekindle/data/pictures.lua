@@ -15,8 +15,8 @@ local utils = require("pl.utils")
 local pictures = {}
 
 local CIFAR_SIDE, CIFAR_BYTES = 32, 3 * 32 * 32
-local MOST_CLASSES = 2 ^ 24 -- that a float counts exactly
-local REAL = { ["torch.FloatTensor"] = true, ["torch.DoubleTensor"] = true }
+local MAX_CLASSES = 2 ^ 24 -- that a float counts exactly
+local FLOATING = { ["torch.FloatTensor"] = true, ["torch.DoubleTensor"] = true }
 
 local PART = options.kind('"train" or "test"', function(value)
   return value == "train" or value == "test"
@@ -50,7 +50,7 @@ function pictures.idx(images_path, labels_path)
   if images:dim() < 2 or labels:dim() ~= 1 or images:size(1) ~= labels:size(1) then
     options.fail("data.idx", "%s needs one label for each image of %s", labels_path, images_path)
   end
-  if labels:min() < 0 or labels:max() >= MOST_CLASSES or REAL[torch.type(labels)] then
+  if labels:min() < 0 or labels:max() >= MAX_CLASSES or FLOATING[torch.type(labels)] then
     options.fail("data.idx", "%s does not hold classes: use data.readIDX", labels_path)
   end
   if images:dim() == 3 then images = images:view(-1, 1, images:size(2), images:size(3)) end
@@ -69,7 +69,7 @@ local function find(folder, ...)
   end
 end
 
----MNIST, Fashion-MNIST and their kin, under the usual file names.
+---MNIST, Fashion-MNIST and the like, under the usual file names.
 ---@param folder string
 ---@param part "train"|"test"
 ---@return rekindle.Dataset
@@ -105,7 +105,7 @@ local function cifar_file(path, label_bytes, classes)
 end
 
 ---@param path string a file with a name on each line
----@param count integer how many numbers stand in for them if it is missing
+---@param count integer of the classes, which are named by number if the file is missing
 ---@return any[]
 local function class_names(path, count)
   local names = utils.split(utils.readfile(path) or "")

@@ -18,7 +18,7 @@ local Snapshot = {}
 Snapshot.__index = Snapshot
 
 ---Entries beyond these are bulk: data, such as a list of files, that is too slow to compare often.
-local MOST_IN_TABLE, MOST_IN_ALL = 1000, 20000
+local MAX_SMALL_TABLE, MAX_SMALL_TOTAL = 1000, 20000
 
 -- LuaJIT's instruction that reads a global: its low byte says so, and its high half has the name.
 local GET_GLOBAL = bit.band(jit_util.funcbc(loadstring("return x"), 1), 0xff)
@@ -28,14 +28,14 @@ local GET_GLOBAL = bit.band(jit_util.funcbc(loadstring("return x"), 1), 0xff)
 ---@param strings table<string, boolean> receives its constant strings
 local function scan(fn, globals, strings)
   local info = jit_util.funcinfo(fn)
-  for position = 1, (info.bytecodes or 0) - 1 do
-    local instruction = jit_util.funcbc(fn, position)
+  for index = 1, (info.bytecodes or 0) - 1 do
+    local instruction = jit_util.funcbc(fn, index)
     if bit.band(instruction, 0xff) == GET_GLOBAL then
       globals[jit_util.funck(fn, -1 - bit.rshift(instruction, 16))] = true
     end
   end
-  for position = 1, info.gcconsts or 0 do
-    local constant = jit_util.funck(fn, -position)
+  for index = 1, info.gcconsts or 0 do
+    local constant = jit_util.funck(fn, -index)
     if type(constant) == "string" then strings[constant] = true end
     if type(constant) == "proto" then scan(constant, globals, strings) end
   end
@@ -72,8 +72,8 @@ local function contents(object, builtin)
   end
   local held = {}
   if type(object) ~= "function" or debug.getinfo(object, "S").what == "C" then return held end
-  for position = 1, debug.getinfo(object, "u").nups do
-    held[position] = select(2, debug.getupvalue(object, position))
+  for index = 1, debug.getinfo(object, "u").nups do
+    held[index] = select(2, debug.getupvalue(object, index))
   end
   for name in pairs(names_in(object).globals) do
     if not builtin[name] then held[name] = rawget(getfenv(object), name) end
@@ -99,7 +99,7 @@ end
 ---@param held table its contents
 ---@param libraries table<table, string>
 ---@return table[] tables those that are to be followed too
-local function note_needs(self, object, held, libraries)
+local function record_dependencies(self, object, held, libraries)
   local tables, class = {}, torch.typename(object)
   if class then
     local name = class:match("^[^.]*")
@@ -136,10 +136,10 @@ function Snapshot.take(root, builtin, with_bulk)
         for key, value in next, contents(object, builtin) do
           copy[key], count = value, count + 1
         end
-        local is_small = count <= MOST_IN_TABLE and entries + count <= MOST_IN_ALL
+        local is_small = count <= MAX_SMALL_TABLE and entries + count <= MAX_SMALL_TOTAL
         local place = is_small and tier or "bulk"
         self[place][object], entries = copy, entries + (place == "small" and count or 0)
-        for _, list in ipairs({ copy, note_needs(self, object, copy, libraries) }) do
+        for _, list in ipairs({ copy, record_dependencies(self, object, copy, libraries) }) do
           for _, value in next, list do
             if not SCALAR[type(value)] then table.insert(queues[place], value) end
           end
@@ -182,7 +182,7 @@ end
 ---Finds state that carries from one call to the next: a counter, a queue or a generator. Filling a
 ---cache, and writing or replacing a buffer, do not count.
 ---@return string? name of what has changed
-function Snapshot:find_moving_state()
+function Snapshot:find_carried_state()
   for object, before in next, self.small do
     local is_buffer = torch.isTensor(object) or torch.isStorage(object)
     local now = is_buffer and before or contents(object, self.builtin)

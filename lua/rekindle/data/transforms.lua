@@ -8,14 +8,15 @@ local tree = require("torch.support.tree")
 
 local transforms = {}
 
----A target that is smaller still is more likely a list of boxes or points than a map.
-local COARSEST_MAP = 8
+---A map may be up to this many times smaller than its image. A smaller target is more likely a list
+---of boxes or points.
+local MAX_MAP_STRIDE = 8
 
 ---@param caller string
 ---@param picture any
 ---@return integer height
 ---@return integer width
-local function extent(caller, picture)
+local function image_size(caller, picture)
   local dims = torch.isTensor(picture) and picture:dim()
   if dims ~= 2 and dims ~= 3 then
     local shown = dims and ("a %dD tensor"):format(dims) or torch.type(picture)
@@ -38,7 +39,7 @@ local function move_maps(target, height, width, move)
     if not torch.isTensor(leaf) or leaf:dim() < 2 then return leaf end
     local dim = leaf:dim() - 1
     local rows, columns = leaf:size(dim), leaf:size(dim + 1)
-    local divides = rows % height == 0 or height % rows == 0 and rows * COARSEST_MAP >= height
+    local divides = rows % height == 0 or height % rows == 0 and rows * MAX_MAP_STRIDE >= height
     if not divides or rows * width ~= columns * height then return leaf end
     has_map = true
     return move(leaf, dim)
@@ -98,7 +99,7 @@ local function cropper(caller, height, width, pad, place)
   local columns = options.expect(caller, "the width", width or height, options.count)
   options.expect(caller, "the padding", pad, options.whole)
   return function(picture, target)
-    local full_height, full_width = extent(caller, picture)
+    local full_height, full_width = image_size(caller, picture)
     local slack_height, slack_width = full_height + 2 * pad - height, full_width + 2 * pad - columns
     if math.min(slack_height, slack_width) < 0 then
       local message = "cannot cut %dx%d from an image of %dx%d"
@@ -167,10 +168,10 @@ function transforms.scale(height, width)
   options.expect("data.scale", "the height", height, options.count)
   options.expect("data.scale", "the width", width or height, options.count)
   return function(picture, target)
-    local old_height, old_width = extent("data.scale", picture)
+    local old_height, old_width = image_size("data.scale", picture)
     local scaled = width and image.scale(picture, width, height)
       or image.scale(picture, "^" .. height)
-    local new_height, new_width = extent("data.scale", scaled)
+    local new_height, new_width = image_size("data.scale", scaled)
     local moved = move_maps(target, old_height, old_width, function(map, dim)
       local rows = math.ceil(new_height * map:size(dim) / old_height)
       local columns = math.ceil(new_width * map:size(dim) / old_height)

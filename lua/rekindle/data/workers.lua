@@ -1,8 +1,8 @@
----Threads that assemble batches ahead, with the results that the calling thread would get.
+---Worker threads that prefetch batches, with the same results as the calling thread would get.
 ---
----Each has a copy of all that the dataset's functions depend on, whose tensors take memory only
----once it writes to them. When the script changes any of that, the workers get a new copy, and the
----batches that they made ahead are dropped. If copies will not do, the calling thread takes over.
+---Each has a copy of all that the dataset's functions depend on; tensors are copied on write. When
+---the script changes any of that, the workers get a new copy and prefetched batches are dropped.
+---If the dataset cannot be copied, or keeps state between samples, the calling thread takes over.
 local Snapshot = require("rekindle.data.snapshot")
 local Threads = require("threads").Threads --[[@as any]]
 local batch = require("rekindle.data.batch")
@@ -16,27 +16,27 @@ local tree = require("torch.support.tree")
 ---@field package builtin table<string, boolean> the globals that a thread starts with
 ---@field package sent? rekindle.Snapshot of what the threads have copies of
 ---@field package default_type? string theirs
----@field package is_unfit? boolean
+---@field package is_disabled? boolean
 local Workers = {}
 Workers.__index = Workers
 
-local AHEAD_PER_WORKER = 2
+local PREFETCH_PER_WORKER = 2
 
----In a worker thread: its copy, and how that was when it came.
----@type { recipe: rekindle.Recipe, snapshot: rekindle.Snapshot, is_proven: boolean? }
-local adopted
+---In a worker thread: its copy of the dataset, and a snapshot of that copy as it arrived.
+---@type { recipe: rekindle.Recipe, snapshot: rekindle.Snapshot, is_repeatable: boolean? }
+local received
 
 ---Runs in a worker thread.
 ---@param message string
 ---@param packages table<string, boolean>
 ---@param builtin table<string, boolean>
-function Workers.adopt(message, packages, builtin)
+function Workers.receive(message, packages, builtin)
   for name in pairs(packages) do
     require(name)
   end
   local copy = transfer.decode(message)
   torch.setdefaulttensortype(copy.default_type)
-  for name in pairs(adopted and adopted.snapshot.globals or {}) do
+  for name in pairs(received and received.snapshot.globals or {}) do
     if not package.loaded[name] then rawset(_G, name, nil) end
   end
   for name, value in pairs(copy.globals) do
@@ -48,7 +48,7 @@ function Workers.adopt(message, packages, builtin)
   for object, metatable in pairs(copy.metatables) do
     setmetatable(object, metatable)
   end
-  adopted = { recipe = copy.recipe, snapshot = Snapshot.take(copy.recipe, builtin, false) }
+  received = { recipe = copy.recipe, snapshot = Snapshot.take(copy.recipe, builtin, false) }
 end
 
 ---@param a torch.Tensor
@@ -64,16 +64,16 @@ end
 ---@param indices torch.Tensor
 ---@param spare? rekindle.Batch
 ---@return rekindle.Batch
----@return string? moving_state what makes a sample depend on those before it
-function Workers.assemble(epoch, indices, spare)
-  local result = batch.assemble(adopted.recipe, epoch, indices, spare)
-  local moving_state = adopted.snapshot:find_moving_state()
-  if moving_state or result.problem or adopted.is_proven then return result, moving_state end
-  if not adopted.snapshot:has_changed(false) then return result end
+---@return string? carried_state what makes a sample depend on those before it
+function Workers.collate(epoch, indices, spare)
+  local result = batch.collate(received.recipe, epoch, indices, spare)
+  local carried_state = received.snapshot:find_carried_state()
+  if carried_state or result.problem or received.is_repeatable then return result, carried_state end
+  if not received.snapshot:has_changed(false) then return result end
   -- Something was written. If it is only scratch or a cache, the same batch comes out again.
-  local again = batch.assemble(adopted.recipe, epoch, indices)
-  adopted.is_proven = not again.problem and tree.alike(same_values, result, again)
-  return result, not adopted.is_proven and "what its functions write" or nil
+  local again = batch.collate(received.recipe, epoch, indices)
+  received.is_repeatable = not again.problem and tree.alike(same_values, result, again)
+  return result, not received.is_repeatable and "what its functions write" or nil
 end
 
 ---@param recipe rekindle.Recipe
@@ -110,7 +110,7 @@ local function send_copies(self)
   pool:specific(true)
   for thread = 1, pool.N do
     pool:addjob(thread, function(...)
-      Workers.adopt(...)
+      Workers.receive(...)
     end, nil, transfer.encode(original, "copy on write"), sent.packages, self.builtin)
   end
   pool:specific(false)
@@ -118,9 +118,9 @@ end
 
 ---@param self rekindle.Workers
 ---@param reason string
-local function give_up(self, reason)
+local function disable(self, reason)
   io.stderr:write("rekindle.data: reading without workers, since ", reason, "\n")
-  self.is_unfit = true
+  self.is_disabled = true
   pcall(self.close, self)
 end
 
@@ -129,47 +129,47 @@ end
 ---@param with_bulk boolean
 local function update(self, with_bulk)
   local same_type = self.default_type == torch.getdefaulttensortype()
-  if self.is_unfit or same_type and not self.sent:has_changed(with_bulk) then return end
+  if self.is_disabled or same_type and not self.sent:has_changed(with_bulk) then return end
   local ok, problem = pcall(send_copies, self)
   if ok then return end
-  give_up(self, "they cannot copy what the dataset uses: " .. tostring(problem):match("[^\n]*"))
+  disable(self, "they cannot copy what the dataset uses: " .. tostring(problem):match("[^\n]*"))
 end
 
 ---A function that returns batch `number`, to be called with rising numbers up to `last`.
----@param arguments fun(number: integer): ... those of `batch.assemble`, after the recipe
+---@param arguments fun(number: integer): ... those of `batch.collate`, after the recipe
 ---@param last integer
 ---@return fun(number: integer): rekindle.Batch
 function Workers:supplier(arguments, last)
-  local most_ahead = AHEAD_PER_WORKER * self.pool.N
-  local basis, ready, ordered, ahead
+  local max_ahead = PREFETCH_PER_WORKER * self.pool.N
+  local snapshot, ready, last_queued, ahead
   return function(number)
-    update(self, basis == nil)
-    if self.is_unfit then return batch.assemble(self.recipe, arguments(number)) end
-    if basis ~= self.sent then
-      -- A script that has changed something may do so at every step, and would waste work ahead.
-      basis, ready, ordered, ahead = self.sent, {}, number - 1, basis and 1 or most_ahead
+    update(self, snapshot == nil)
+    if self.is_disabled then return batch.collate(self.recipe, arguments(number)) end
+    if snapshot ~= self.sent then
+      -- A script that changed something may do so at every step, so prefetching restarts at one.
+      snapshot, ready, last_queued, ahead = self.sent, {}, number - 1, snapshot and 1 or max_ahead
     end
     local results = ready
-    for later = ordered + 1, math.min(number + ahead - 1, last) do
+    for later = last_queued + 1, math.min(number + ahead - 1, last) do
       self.pool:addjob(function(...)
-        return Workers.assemble(...)
+        return Workers.collate(...)
       end, function(...)
         results[later] = { ... }
       end, arguments(later))
-      ordered = later
+      last_queued = later
     end
     while not results[number] do
       self.pool:dojob()
     end
-    local result, moving_state = unpack(results[number], 1, 2)
-    results[number], ahead = nil, math.min(2 * ahead, most_ahead)
-    if not (moving_state or result.problem) then return result end
-    -- No earlier batch changed anything, so the originals are just as this one needs them.
-    local own = batch.assemble(self.recipe, arguments(number))
-    if moving_state then
-      give_up(self, ("each sample depends on those before it, by way of %s"):format(moving_state))
+    local result, carried_state = unpack(results[number], 1, 2)
+    results[number], ahead = nil, math.min(2 * ahead, max_ahead)
+    if not (carried_state or result.problem) then return result end
+    -- No earlier batch changed any state, so this thread's own dataset gives the right batch.
+    local own = batch.collate(self.recipe, arguments(number))
+    if carried_state then
+      disable(self, ("each sample depends on those before it, by way of %s"):format(carried_state))
     elseif not own.problem then
-      give_up(self, "only they fail on " .. result.problem)
+      disable(self, "only they fail on " .. result.problem)
     end
     return own
   end

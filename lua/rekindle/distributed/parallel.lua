@@ -1,13 +1,13 @@
 ---Data parallelism: each rank has the whole model, and backward adds up their gradients.
 ---
----The flat gradient is cut into buckets from its end, where backward starts. A bucket leaves once
----every module that writes to it has run, and all ranks send them in the same order.
+---The flat gradient is cut into buckets from its end, where backward starts. A bucket's all-reduce
+---starts once every module that writes to it has run, in the same order on all ranks.
 local collectives = require("rekindle.distributed.collectives")
 local hooks = require("rekindle.hooks")
 local options = require("rekindle.options")
 local overrides = require("nn.overrides")
 local sorted_keys = require("torch.support.sorted_keys")
-local tally = require("rekindle.distributed.tally")
+local meter = require("rekindle.distributed.meter")
 local torch = require("torch")
 local whole_batch = require("rekindle.distributed.whole_batch")
 local world = require("rekindle.distributed.world")
@@ -24,8 +24,8 @@ local world = require("rekindle.distributed.world")
 local Parallel = {}
 Parallel.__index = Parallel
 
-local USUAL_BUCKETS, MOST_BUCKETS = 8, 512
-local SMALLEST_BUCKET, LARGEST_BUCKET = 2 ^ 16, 25 * 2 ^ 20
+local DEFAULT_BUCKETS, MAX_BUCKETS = 8, 512
+local MIN_BUCKET_BYTES, MAX_BUCKET_BYTES = 2 ^ 16, 25 * 2 ^ 20
 local RULES = { bucketBytes = { options.count }, syncBatchNorm = { options.boolean, true } }
 local BACKWARD_METHODS = { "backward", "accGradParameters" }
 
@@ -45,10 +45,10 @@ local TRANSPARENT = {
 ---@param self rekindle.Parallel
 ---@param module nn.Module
 ---@param length integer of a bucket
-local function enlist(self, module, length)
+local function register_writers(self, module, length)
   if overrides.lookup(TRANSPARENT, module, overrides.PASSES) then
     for _, inner in ipairs(module.modules) do
-      enlist(self, inner, length)
+      register_writers(self, inner, length)
     end
     return
   end
@@ -85,14 +85,14 @@ function Parallel.new(model, settings)
 
   local count, width = self.gradients:nElement(), self.gradients:elementSize()
   local bytes = settings.bucketBytes
-    or math.min(math.max(count * width / USUAL_BUCKETS, SMALLEST_BUCKET), LARGEST_BUCKET)
-  local length = math.ceil(math.max(bytes / width, count / MOST_BUCKETS))
+    or math.min(math.max(count * width / DEFAULT_BUCKETS, MIN_BUCKET_BYTES), MAX_BUCKET_BYTES)
+  local length = math.ceil(math.max(bytes / width, count / MAX_BUCKETS))
   collectives.agree(caller, ("%d parameters in buckets of %d"):format(count, length))
   for last = count, 1, -length do
     table.insert(self.buckets, self.gradients:sub(math.max(last - length + 1, 1), last))
     table.insert(self.writes, 0)
   end
-  enlist(self, model, length)
+  register_writers(self, model, length)
   collectives.broadcast(self.weights)
   self:shareBuffers()
   return self
@@ -163,7 +163,7 @@ end
 ---@param target nn.Value
 ---@param count integer the samples in this part, as the loader gives it
 ---@return number loss of the whole batch
----@return rekindle.Tally parts the same, as sums and divisors
+---@return rekindle.Meter parts the same, as sums and divisors
 function Parallel:computeGradients(criterion, input, target, count)
   options.expect("parallel:computeGradients", "the count of samples", count, options.whole)
   local model, loss, whole = self.model, 0, {}
@@ -171,8 +171,8 @@ function Parallel:computeGradients(criterion, input, target, count)
   whole_batch.during(model, count, self.syncBatchNorm, function()
     local output = model:forward(input)
     local terms, factors = criterion:_terms(output, target, count), {}
-    local own = tally.of_loss(terms, count)
-    whole = tally.over_ranks(own)
+    local own = meter.of_loss(terms, count)
+    whole = meter.over_ranks(own)
     for i, term in ipairs(terms) do
       local is_mean = term.divisor and whole[i].divisor ~= 0
       factors[i] = is_mean and own[i].divisor / whole[i].divisor or 1

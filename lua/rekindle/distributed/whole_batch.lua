@@ -12,14 +12,14 @@ require("nn")
 
 local whole_batch = {}
 
----0 while this rank has no samples, and repeats one of another rank to keep in step; otherwise 1.
-local presence = 1
+---False while this rank has no samples, and only repeats another rank's to stay in step.
+local has_samples = true
 
 ---Sums a tensor over the ranks that have samples, in place.
 ---@param tensor torch.Tensor
 ---@return torch.Tensor tensor
 local function total(tensor)
-  return collectives.sum_in_step(presence == 0 and tensor:zero() or tensor)
+  return collectives.sum_in_step(has_samples and tensor or tensor:zero())
 end
 
 ---@param number number
@@ -32,21 +32,22 @@ end
 ---@field class table
 ---@field applies fun(module: any): any whether a module of the class needs the other ranks
 ---@field methods table<string, function> the replacements, always the same so that plans stay valid
----@field usual table<string, function> what they replace
+---@field original table<string, function> what they replace
 
 ---@type rekindle.Coupling[]
 local couplings = {}
 
 ---@param name string of a class
 ---@param applies fun(module: any): any
----@param methods table<string, fun(usual: function, module: any, ...): any> for such a module
+---@param methods table<string, fun(original: function, module: any, ...): any> for such a module
 local function couple(name, applies, methods)
-  local coupling = { class = torch.getmetatable(name), applies = applies, methods = {}, usual = {} }
+  local coupling =
+    { class = torch.getmetatable(name), applies = applies, methods = {}, original = {} }
   for key, method in pairs(methods) do
     coupling.methods[key] = function(module, input, gradOutput, scale)
-      local usual = coupling.usual[key]
-      if applies(module) then return method(usual, module, input, gradOutput, scale) end
-      return usual(module, input, gradOutput, scale)
+      local original = coupling.original[key]
+      if applies(module) then return method(original, module, input, gradOutput, scale) end
+      return original(module, input, gradOutput, scale)
     end
   end
   table.insert(couplings, coupling)
@@ -56,9 +57,9 @@ end
 couple("nn.L1Penalty", function(module)
   return module.sizeAverage
 end, {
-  updateGradInput = function(usual, self, input, gradOutput)
-    local share = input:nElement() / total_number(input:nElement())
-    return substitute(self, { l1weight = share * self.l1weight }, usual, input, gradOutput)
+  updateGradInput = function(original, self, input, gradOutput)
+    local fraction = input:nElement() / total_number(input:nElement())
+    return substitute(self, { l1weight = fraction * self.l1weight }, original, input, gradOutput)
   end,
 })
 
@@ -66,8 +67,8 @@ end, {
 couple("nn.ClipGradient", function(module)
   return module.by == "norm"
 end, {
-  updateGradInput = function(usual, self, input, gradOutput)
-    local gradient = substitute(self, { limit = math.huge }, usual, input, gradOutput)
+  updateGradInput = function(original, self, input, gradOutput)
+    local gradient = substitute(self, { limit = math.huge }, original, input, gradOutput)
     local tensors, squares = {}, 0
     values.map_tensors(gradient, function(tensor)
       if tensor:dim() == 0 then return end
@@ -87,33 +88,32 @@ end, {
 ---@param self nn.LookupTable
 ---@param input torch.Tensor
 ---@return torch.Tensor counts
----@return torch.Tensor positions this rank's, as a vector
+---@return torch.Tensor indices this rank's, as a vector
 local function row_counts(self, input)
-  local positions = input:long():contiguous():view(-1)
-  local ones = torch.DoubleTensor(positions:size(1)):fill(1)
-  return total(torch.DoubleTensor(self.weight:size(1)):zero():indexAdd(1, positions, ones)),
-    positions
+  local indices = input:long():contiguous():view(-1)
+  local ones = torch.DoubleTensor(indices:size(1)):fill(1)
+  return total(torch.DoubleTensor(self.weight:size(1)):zero():indexAdd(1, indices, ones)), indices
 end
 
 couple("nn.LookupTable", function(module)
   return module.maxNorm
 end, {
-  renorm = function(usual, self, input)
-    usual(self, row_counts(self, input):nonzero())
+  renorm = function(original, self, input)
+    original(self, row_counts(self, input):nonzero())
   end,
 })
 
 couple("nn.LookupTable", function(module)
   return module.shouldScaleGradByFreq
 end, {
-  accGradParameters = function(usual, self, input, gradOutput, scale)
-    local counts, positions = row_counts(self, input)
-    local rows = gradOutput:clone():view(positions:size(1), -1)
-    rows:cdiv(counts:index(1, positions):typeAs(rows):view(-1, 1):expandAs(rows))
+  accGradParameters = function(original, self, input, gradOutput, scale)
+    local counts, indices = row_counts(self, input)
+    local rows = gradOutput:clone():view(indices:size(1), -1)
+    rows:cdiv(counts:index(1, indices):typeAs(rows):view(-1, 1):expandAs(rows))
     substitute(
       self,
       { shouldScaleGradByFreq = false },
-      usual,
+      original,
       input,
       rows:viewAs(gradOutput),
       scale
@@ -142,18 +142,18 @@ local layer = native.methods("BatchNormalization")
 
 ---For each layer, the fields with which the C layer runs on the whole batch's statistics.
 ---@type table<nn.Module, table>
-local fixed_of = setmetatable({}, { __mode = "k" })
+local eval_layers = setmetatable({}, { __mode = "k" })
 
 ---@param self nn.BatchNormalization
 ---@param input torch.Tensor
----@param fixed table lends its output, which is overwritten
+---@param eval_layer table its output serves as scratch
 ---@return torch.Tensor mean of each channel over all ranks, in Double
 ---@return torch.Tensor variance
 ---@return number count of the values in a channel
-local function statistics(self, input, fixed)
+local function statistics(self, input, eval_layer)
   local channels = self.running_mean:nElement()
   local own = input:nElement() / channels
-  local probe = { nDim = self.nDim, momentum = 1, output = fixed.output }
+  local probe = { nDim = self.nDim, momentum = 1, output = eval_layer.output }
   probe.running_mean, probe.running_var = input.new(channels):zero(), input.new(channels):zero()
   layer.updateOutput(probe, input)
   local mean = (own > 1 and probe.running_mean or input):double():contiguous():view(channels)
@@ -166,10 +166,11 @@ local function statistics(self, input, fixed)
   return mean, (sums[3] / count):addcmul(-1, mean, mean):cmax(0), count
 end
 
-local function normalize_together(_, self, input)
-  local fixed = fixed_of[self] or { train = false, gradInput = input.new(), correction = {} }
-  fixed_of[self] = fixed
-  local mean, variance, count = statistics(self, input, fixed)
+local function sync_update_output(_, self, input)
+  local eval_layer = eval_layers[self]
+    or { train = false, gradInput = input.new(), correction = {} }
+  eval_layers[self] = eval_layer
+  local mean, variance, count = statistics(self, input, eval_layer)
   if count > 1 then
     local momentum = self.momentum or 0.1
     self.running_mean:mul(1 - momentum):add(momentum, mean:typeAs(input))
@@ -177,51 +178,51 @@ local function normalize_together(_, self, input)
   else
     mean, variance = self.running_mean, self.running_var
   end
-  fixed.count, fixed.nDim, fixed.eps = count, self.nDim, self.eps or 1e-5
-  fixed.running_mean, fixed.running_var = mean:typeAs(input), variance:typeAs(input)
-  fixed.weight = self.weight or input.new(mean:size()):fill(1)
-  fixed.bias = self.bias or input.new(mean:size()):zero()
-  self.output = layer.updateOutput(fixed, input)
+  eval_layer.count, eval_layer.nDim, eval_layer.eps = count, self.nDim, self.eps or 1e-5
+  eval_layer.running_mean, eval_layer.running_var = mean:typeAs(input), variance:typeAs(input)
+  eval_layer.weight = self.weight or input.new(mean:size()):fill(1)
+  eval_layer.bias = self.bias or input.new(mean:size()):zero()
+  self.output = layer.updateOutput(eval_layer, input)
   return self.output
 end
 
-local function differentiate_together(usual, self, input, gradOutput)
-  local fixed = fixed_of[self]
-  if not fixed then return usual(self, input, gradOutput) end -- a script's own forward ran
+local function sync_update_grad_input(original, self, input, gradOutput)
+  local eval_layer = eval_layers[self]
+  if not eval_layer then return original(self, input, gradOutput) end -- a script's own forward ran
   if not self.gradInput then return nil end
-  self.gradInput = layer.updateGradInput(fixed, input, gradOutput)
-  if fixed.count == 1 then return self.gradInput end
+  self.gradInput = layer.updateGradInput(eval_layer, input, gradOutput)
+  if eval_layer.count == 1 then return self.gradInput end
 
   -- The term is -weight / deviation * (mean(dy) + normalised x * mean(dy * normalised x)). Those
   -- means are the parameters' gradients, and the whole is one more normalisation of x.
-  local sums = input.new(2, fixed.weight:nElement()):zero()
-  fixed.gradWeight, fixed.gradBias = sums[1], sums[2]
-  layer.accGradParameters(fixed, input, gradOutput, -1 / fixed.count)
-  local slope = torch.add(fixed.running_var, fixed.eps):rsqrt():cmul(fixed.weight)
-  total(sums):cmul(slope:view(1, -1):expandAs(sums))
-  local correction = fixed.correction
+  local sums = input.new(2, eval_layer.weight:nElement()):zero()
+  eval_layer.gradWeight, eval_layer.gradBias = sums[1], sums[2]
+  layer.accGradParameters(eval_layer, input, gradOutput, -1 / eval_layer.count)
+  local gain = torch.add(eval_layer.running_var, eval_layer.eps):rsqrt():cmul(eval_layer.weight)
+  total(sums):cmul(gain:view(1, -1):expandAs(sums))
+  local correction = eval_layer.correction
   for _, field in ipairs({ "train", "nDim", "eps", "running_mean", "running_var" }) do
-    correction[field] = fixed[field]
+    correction[field] = eval_layer[field]
   end
   correction.weight, correction.bias = sums[1], sums[2]
   return self.gradInput:add(layer.updateOutput(correction, input))
 end
 
-local function accumulate_together(usual, self, input, gradOutput, scale)
-  local fixed = fixed_of[self]
-  if not fixed then return usual(self, input, gradOutput, scale) end
-  fixed.gradWeight, fixed.gradBias = self.gradWeight, self.gradBias
+local function sync_acc_grad_parameters(original, self, input, gradOutput, scale)
+  local eval_layer = eval_layers[self]
+  if not eval_layer then return original(self, input, gradOutput, scale) end
+  eval_layer.gradWeight, eval_layer.gradBias = self.gradWeight, self.gradBias
   if self.gradWeight or self.gradBias then
-    layer.accGradParameters(fixed, input, gradOutput, scale)
+    layer.accGradParameters(eval_layer, input, gradOutput, scale)
   end
 end
 
 couple("nn.BatchNormalization", function(module)
   return module.train ~= false
 end, {
-  updateOutput = normalize_together,
-  updateGradInput = differentiate_together,
-  accGradParameters = accumulate_together,
+  updateOutput = sync_update_output,
+  updateGradInput = sync_update_grad_input,
+  accGradParameters = sync_acc_grad_parameters,
 })
 
 ---@param coupling rekindle.Coupling
@@ -245,15 +246,15 @@ end
 function whole_batch.during(model, samples, shares_statistics, body)
   if world.size == 1 then return body() end
   local modules = model:listModules()
-  presence = math.min(samples, 1)
-  -- Those methods do not call the usual ones, so they would hide a script's patch of the class.
+  has_samples = samples > 0
+  -- Those methods do not call the original ones, so they would hide a script's patch of the class.
   local keeps_apart = not shares_statistics
     or overrides.any(BatchNormalization, overrides.PASSES, BatchNormalization)
   for _, coupling in ipairs(couplings) do
     local class, inner = coupling.class, body
     if not (class == BatchNormalization and keeps_apart) and is_needed(coupling, modules) then
       for key in pairs(coupling.methods) do
-        coupling.usual[key] = class[key]
+        coupling.original[key] = class[key]
       end
       body = function()
         return substitute(class, coupling.methods, inner)

@@ -1,8 +1,8 @@
 /* rekindle.mpi: collective operations on host tensors. types/rekindle describes it.
  *
- * Between joining and leaving no call blocks inside MPI, so a rank can always give up. A rank that
- * fails aborts the job. One that ends well tells the next how many operations it took part in,
- * which is how that one knows that it waits in vain.
+ * All operations are non-blocking and polled, so a rank can always time out. A rank that fails
+ * aborts the job. A rank that exits normally sends the next rank its count of operations. If that
+ * one has started more, it knows that they will never finish.
  *
  * MPI's default error handler stays, and aborts the job: no call returns a failure. Only the main
  * thread calls MPI, as MPI_THREAD_FUNNELED demands. */
@@ -16,11 +16,11 @@
 static struct {
     pid_t process;
     int rank, size;
-    double patience;
+    double timeout;
     bool has_failed;
     rk_pending pending;
-    MPI_Request request[RK_MOST_PENDING];
-    MPI_Request farewell; /* from the rank before */
+    MPI_Request request[RK_MAX_PENDING];
+    MPI_Request exit_request; /* receives that count from the rank before */
     int64_t operations, operations_before;
 } job;
 
@@ -59,7 +59,7 @@ static void leave(int status, void *unused) {
     MPI_Send(&job.operations, 1, MPI_INT64_T, (job.rank + 1) % job.size, 0, MPI_COMM_WORLD);
     const double start = rk_seconds();
     for (int has_come = 0; !has_come; rk_keep_waiting(start, 0))
-        MPI_Test(&job.farewell, &has_come, MPI_STATUS_IGNORE);
+        MPI_Test(&job.exit_request, &has_come, MPI_STATUS_IGNORE);
     MPI_Finalize();
 }
 
@@ -74,14 +74,14 @@ static void initialize(lua_State *L) {
 }
 
 static int start(lua_State *L) {
-    const double patience = luaL_checknumber(L, 1);
+    const double timeout = luaL_checknumber(L, 1);
     initialize(L);
-    job.patience = patience;
+    job.timeout = timeout;
     job.process = getpid();
     MPI_Comm_rank(MPI_COMM_WORLD, &job.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &job.size);
     MPI_Irecv(&job.operations_before, 1, MPI_INT64_T, rank_before(), 0, MPI_COMM_WORLD,
-              &job.farewell);
+              &job.exit_request);
     on_exit(leave, NULL);
 
     int local_rank = 0, local_size = 0;
@@ -98,7 +98,7 @@ static int start(lua_State *L) {
     return 5;
 }
 
-static rk_tensor *enlist(lua_State *L, MPI_Request **request) {
+static rk_tensor *add_pending(lua_State *L, MPI_Request **request) {
     const rk_tensor *x = rkl_check(L, 1, &rkl_tensor);
     if (job.has_failed) luaL_error(L, "distributed: the job has failed, and cannot go on");
     luaL_argcheck(L, rk_device_of(x)->is_host && rk_count(x) <= INT_MAX, 1, "not fit for MPI");
@@ -113,7 +113,7 @@ static int sum(lua_State *L) {
     if (rk_dtype_is_storage_only(dtype))
         return luaL_error(L, "distributed: MPI cannot add up %s tensors", rk_dtype_name(dtype));
     MPI_Request *request = NULL;
-    const rk_tensor *x = enlist(L, &request);
+    const rk_tensor *x = add_pending(L, &request);
     MPI_Iallreduce(MPI_IN_PLACE, rk_data(x), (int)rk_count(x), datatype_of(x->dtype), MPI_SUM,
                    MPI_COMM_WORLD, request);
     return 0;
@@ -122,7 +122,7 @@ static int sum(lua_State *L) {
 static int broadcast(lua_State *L) {
     const int root = luaL_checkint(L, 2) - 1;
     MPI_Request *request = NULL;
-    const rk_tensor *x = enlist(L, &request);
+    const rk_tensor *x = add_pending(L, &request);
     MPI_Ibcast(rk_data(x), (int)rk_count(x), datatype_of(x->dtype), root, MPI_COMM_WORLD, request);
     return 0;
 }
@@ -135,7 +135,7 @@ static bool all_finished(void) {
 
 static bool is_abandoned(void) {
     int has_left = 0;
-    MPI_Test(&job.farewell, &has_left, MPI_STATUS_IGNORE);
+    MPI_Test(&job.exit_request, &has_left, MPI_STATUS_IGNORE);
     return has_left && job.operations_before < job.operations;
 }
 
@@ -151,9 +151,9 @@ static int finish(lua_State *L) {
         if (is_abandoned())
             lua_pushfstring(L, "distributed: rank %d ended while rank %d was waiting for it",
                             rank_before() + 1, job.rank + 1);
-        else if (!rk_keep_waiting(since, job.patience))
+        else if (!rk_keep_waiting(since, job.timeout))
             lua_pushfstring(L, "distributed: rank %d waited for the others for the timeout of %f s",
-                            job.rank + 1, job.patience);
+                            job.rank + 1, job.timeout);
         else
             continue;
         job.has_failed = true;
@@ -163,13 +163,10 @@ static int finish(lua_State *L) {
     return 0;
 }
 
-int luaopen_rekindle_mpi(lua_State *L);
-
 int luaopen_rekindle_mpi(lua_State *L) {
     static const luaL_Reg functions[] = {{"start", start},         {"sum", sum},
                                          {"broadcast", broadcast}, {"advance", advance},
                                          {"finish", finish},       {NULL}};
-    lua_newtable(L);
-    luaL_register(L, NULL, functions);
+    luaL_newlib(L, functions);
     return 1;
 }

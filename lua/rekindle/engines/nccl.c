@@ -11,7 +11,7 @@ static struct {
     ncclComm_t peers;
     cudaStream_t stream;
     int gpu;
-    double patience;
+    double timeout;
     rk_pending pending;
 } job;
 
@@ -40,7 +40,7 @@ static int start(lua_State *L) {
     memcpy(id.internal, bytes, length);
     const int rank = luaL_checkint(L, 2) - 1, size = luaL_checkint(L, 3);
     job.gpu = luaL_checkint(L, 4) - 1;
-    job.patience = luaL_checknumber(L, 5);
+    job.timeout = luaL_checknumber(L, 5);
     check_cuda(L, cudaSetDevice(job.gpu));
     check_cuda(L, cudaStreamCreateWithFlags(&job.stream, cudaStreamNonBlocking));
     check_nccl(L, ncclCommInitRank(&job.peers, size, id, rank));
@@ -64,11 +64,11 @@ static int finish(lua_State *L) {
     while ((state = cudaStreamQuery(job.stream)) == cudaErrorNotReady) {
         ncclResult_t fault = ncclSuccess;
         check_nccl(L, ncclCommGetAsyncError(job.peers, &fault));
-        if (fault == ncclSuccess && rk_keep_waiting(since, job.patience)) continue;
+        if (fault == ncclSuccess && rk_keep_waiting(since, job.timeout)) continue;
         ncclCommAbort(job.peers);
         job.peers = NULL;
         check_nccl(L, fault);
-        return luaL_error(L, "distributed: NCCL waited for the timeout of %f s", job.patience);
+        return luaL_error(L, "distributed: NCCL waited for the timeout of %f s", job.timeout);
     }
     check_cuda(L, state);
     rk_pending_clear(&job.pending);
@@ -78,7 +78,6 @@ static int finish(lua_State *L) {
 int luaopen_rekindle_nccl(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"new_id", new_id}, {"start", start}, {"sum", sum}, {"finish", finish}, {NULL}};
-    lua_newtable(L);
-    luaL_register(L, NULL, functions);
+    luaL_newlib(L, functions);
     return 1;
 }

@@ -8,10 +8,10 @@
 #include <sched.h>
 #include <time.h>
 
-enum { RK_MOST_PENDING = 1024 };
+enum { RK_MAX_PENDING = 1024 };
 
 typedef struct rk_pending {
-    rk_storage *storage[RK_MOST_PENDING];
+    rk_storage *storage[RK_MAX_PENDING];
     int count;
 } rk_pending;
 
@@ -20,14 +20,14 @@ static inline rk_tensor *rk_pending_add(rk_pending *pending, lua_State *L, int i
     rk_tensor *x = rkl_check(L, index, &rkl_tensor);
     RKL_RUN(L, "distributed", rk_check_bounds(x));
     luaL_argcheck(L, x->ndim > 0 && rk_is_contiguous(x), index, "not a contiguous tensor");
-    luaL_argcheck(L, pending->count < RK_MOST_PENDING, index, "too many unfinished operations");
+    luaL_argcheck(L, pending->count < RK_MAX_PENDING, index, "too many unfinished operations");
     rk_storage_retain(x->storage);
     __atomic_add_fetch(&x->storage->borrowers, 1, __ATOMIC_RELAXED);
     pending->storage[pending->count++] = x->storage;
     return x;
 }
 
-/* Only for operations that have finished: after a failure the engine may still write. */
+/* Releases the storages. Never call it after a failure, when the engine may still write to them. */
 static inline void rk_pending_clear(rk_pending *pending) {
     while (pending->count > 0) {
         rk_storage *storage = pending->storage[--pending->count];
@@ -43,15 +43,15 @@ static inline double rk_seconds(void) {
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
-/* Passes the time between two polls. Ranks may share cores, so a long wait gives them up.
- * False once `patience` seconds have passed since `start`. */
-static inline bool rk_keep_waiting(double start, double patience) {
+/* Waits between two polls. Ranks may share cores, so it yields at first and later sleeps.
+ * False once `timeout` seconds have passed since `start`. */
+static inline bool rk_keep_waiting(double start, double timeout) {
     const double waited = rk_seconds() - start;
     if (waited < 0.02)
         sched_yield();
     else
         nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
-    return waited < patience;
+    return waited < timeout;
 }
 
 #endif

@@ -11,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { PIECE = 1 << 16 };
+enum { CHUNK = 1 << 16 };
 
 static void release(void *reader) {
     archive_read_free(reader);
@@ -41,7 +41,7 @@ static int open_archive(lua_State *L) {
         archive_read_support_filter_zstd(reader);
         archive_read_support_format_raw(reader);
     }
-    if (archive_read_open_filename(reader, path, PIECE) == ARCHIVE_OK) return 1;
+    if (archive_read_open_filename(reader, path, CHUNK) == ARCHIVE_OK) return 1;
     return return_cause(L, archive_error_string(reader));
 }
 
@@ -74,12 +74,9 @@ static int extract(lua_State *L) {
     return 1;
 }
 
-int luaopen_rekindle_archive(lua_State *L);
-
 int luaopen_rekindle_archive(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"open", open_archive}, {"next", next_member}, {"extract", extract}, {NULL}};
-    lua_newtable(L);
-    luaL_register(L, NULL, functions);
+    luaL_newlib(L, functions);
     return 1;
 }

@@ -9,7 +9,7 @@
 #include <unicode/unorm2.h>
 #include <unicode/ustring.h>
 
-enum { PIECE = 1 << 14, REPLACEMENT = 0xFFFD, LONGEST_TEXT = 1 << 24 };
+enum { CHUNK = 1 << 14, REPLACEMENT = 0xFFFD, MAX_TEXT = 1 << 24 };
 
 static int valid_length(lua_State *L) {
     size_t length = 0, valid = 0;
@@ -26,7 +26,7 @@ static int valid_length(lua_State *L) {
 static const char *check_text(lua_State *L, int32_t *length) {
     size_t size = 0;
     const char *text = luaL_checklstring(L, 1, &size);
-    luaL_argcheck(L, size <= LONGEST_TEXT, 1, "longer than 16 MB");
+    luaL_argcheck(L, size <= MAX_TEXT, 1, "longer than 16 MB");
     *length = (int32_t)size;
     return text;
 }
@@ -52,19 +52,19 @@ static int detect(lua_State *L) {
 }
 
 /* Returns the cause of a failure, or NULL. */
-static const char *pump(FILE *in, UConverter *from, FILE *out, UConverter *to) {
-    char bytes[PIECE], text[PIECE];
-    UChar pivot[PIECE], *pivot_read = pivot, *pivot_written = pivot;
+static const char *transcode(FILE *in, UConverter *from, FILE *out, UConverter *to) {
+    char bytes[CHUNK], text[CHUNK];
+    UChar pivot[CHUNK], *pivot_read = pivot, *pivot_written = pivot;
     for (bool is_last = false; !is_last;) {
-        const char *source = bytes, *end = bytes + fread(bytes, 1, PIECE, in);
+        const char *source = bytes, *end = bytes + fread(bytes, 1, CHUNK, in);
         if (ferror(in)) return strerror(errno);
         is_last = feof(in);
         UErrorCode status = U_BUFFER_OVERFLOW_ERROR;
         while (status == U_BUFFER_OVERFLOW_ERROR) {
             char *target = text;
             status = U_ZERO_ERROR;
-            ucnv_convertEx(to, from, &target, text + PIECE, &source, end, pivot, &pivot_read,
-                           &pivot_written, pivot + PIECE, false, (UBool)is_last, &status);
+            ucnv_convertEx(to, from, &target, text + CHUNK, &source, end, pivot, &pivot_read,
+                           &pivot_written, pivot + CHUNK, false, (UBool)is_last, &status);
             const size_t count = target - text;
             if (fwrite(text, 1, count, out) != count) return strerror(errno);
         }
@@ -80,7 +80,7 @@ static int convert(lua_State *L) {
     UConverter *from = ucnv_open(encoding, &status), *to = ucnv_open("UTF-8", &status);
     if (U_SUCCESS(status)) {
         FILE *in = fopen(source, "rbe"), *out = in ? fopen(target, "wbe") : NULL;
-        cause = out ? pump(in, from, out, to) : strerror(errno);
+        cause = out ? transcode(in, from, out, to) : strerror(errno);
         if (in) fclose(in);
         if (out) fclose(out);
     }
@@ -108,15 +108,12 @@ static int normalize(lua_State *L) {
     return 1;
 }
 
-int luaopen_rekindle_charset(lua_State *L);
-
 int luaopen_rekindle_charset(lua_State *L) {
     static const luaL_Reg functions[] = {{"valid_length", valid_length},
                                          {"detect", detect},
                                          {"convert", convert},
                                          {"normalize", normalize},
                                          {NULL}};
-    lua_newtable(L);
-    luaL_register(L, NULL, functions);
+    luaL_newlib(L, functions);
     return 1;
 }

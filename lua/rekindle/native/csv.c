@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-enum { LONGEST_CELL = 1 << 20, MOST_CELLS = 1 << 20 };
+enum { MAX_CELL_BYTES = 1 << 20, MAX_CELLS = 1 << 20 };
 
 /* The stack of `split`. */
 enum { AT_TEXT = 1, AT_DELIMITER, AT_QUOTE, AT_LINE, AT_IS_LAST, AT_ROWS, AT_ROW, AT_QUOTED };
@@ -62,14 +62,14 @@ static const char *closing_quote(const scanner *s, bool by_backslash) {
     return p;
 }
 
-static void note_oddities(scanner *s, const char *first, const char *stop) {
+static void check_plain(scanner *s, const char *first, const char *stop) {
     for (const char *p = first; p < stop; p++)
         if ((unsigned char)(*p - ' ') > '~' - ' ' || (*p == ' ' && p[1] == ' '))
             s->is_plain = false;
 }
 
 static void push_quoted(scanner *s, const char *close, bool by_backslash) {
-    note_oddities(s, s->at, close);
+    check_plain(s, s->at, close);
     if (is_blank(s->at[1]) || is_blank(close[-1])) s->is_plain = false;
     luaL_Buffer cell;
     luaL_buffinit(s->L, &cell);
@@ -87,7 +87,7 @@ static void push_bare(scanner *s, const char *p) {
     while (!ends_cell(s, p)) p++;
     const char *stop = p;
     while (stop > s->at && is_blank(stop[-1])) stop--;
-    note_oddities(s, s->at, stop);
+    check_plain(s, s->at, stop);
     lua_pushlstring(s->L, s->at, stop - s->at);
     s->at = p;
 }
@@ -98,7 +98,7 @@ static bool push_cell(scanner *s) {
     if (!s->quote || *s->at != s->quote) return push_bare(s, s->at), false;
     for (int by_backslash = 0; by_backslash <= 1; by_backslash++) {
         const char *close = closing_quote(s, by_backslash);
-        if (close == s->end && !s->is_last && close - s->at <= LONGEST_CELL)
+        if (close == s->end && !s->is_last && close - s->at <= MAX_CELL_BYTES)
             return push_bare(s, s->end), false; /* the row is read again with more text */
         if (close < s->end && ends_cell(s, after_padding(s, close + 1)))
             return push_quoted(s, close, by_backslash), true;
@@ -132,8 +132,8 @@ static int read_cells(scanner *s) {
         const bool is_quoted = push_cell(s);
         lua_rawseti(s->L, AT_ROW, ++width);
         if (is_quoted) mark_quoted(s->L, width);
-        if (s->at - first > LONGEST_CELL) s->fault = "a cell passes 1 MB: is a quote not closed?";
-        if (width > MOST_CELLS) s->fault = "the row has more than 1048576 cells";
+        if (s->at - first > MAX_CELL_BYTES) s->fault = "a cell passes 1 MB: is a quote not closed?";
+        if (width > MAX_CELLS) s->fault = "the row has more than 1048576 cells";
         if (s->at == s->end || ends_line(*s->at)) break;
         s->at += is_spaced ? 1 : s->delimiter_length;
     }

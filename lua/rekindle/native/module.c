@@ -1,7 +1,5 @@
 #include "rekindle/native/module.h"
 
-int luaopen_rekindle_native(lua_State *L);
-
 int luaopen_rekindle_native(lua_State *L) {
     lua_newtable(L);
     rkl_open_spool(L);

@@ -5,7 +5,6 @@ local options = require("rekindle.options")
 local paths = require("paths")
 local random = require("rekindle.data.random")
 local sorted_keys = require("torch.support.sorted_keys")
-local streams = require("rekindle.trainer.streams")
 local structure = require("rekindle.trainer.structure")
 local torch = require("torch")
 local world = require("rekindle.distributed.world")
@@ -20,16 +19,16 @@ local PARTS = {
 }
 
 ---What a recurrent or attention layer that remembers carries from one batch to the next.
-local MEMORY = { "continues", "train", "state", "keys", "values", "keyMask" }
+local CARRIED_FIELDS = { "continues", "train", "state", "keys", "values", "keyMask" }
 
 ---@param parts rekindle.Structure
 ---@return table<string, table> memories those fields, by the path of each layer that continues
-local function memories_of(parts)
+local function carried_state_of(parts)
   local memories = {}
   for path, layer in pairs(parts.objects) do
     if layer.continues then
       memories[path] = {}
-      for _, field in ipairs(MEMORY) do
+      for _, field in ipairs(CARRIED_FIELDS) do
         memories[path][field] = layer[field]
       end
     end
@@ -59,9 +58,9 @@ end
 ---@param run rekindle.Run
 ---@param path string
 function checkpoint.save(run, path)
-  local all_streams = collectives.gather(streams.get(run.weights))
+  local rng_states = collectives.gather(random.get_state(run.weights))
   local parts = structure.of(run.model, run.criterion)
-  local all_memories = collectives.gather(memories_of(parts))
+  local all_memories = collectives.gather(carried_state_of(parts))
   if world.rank ~= 1 then return end
   structure.update(run.structure, parts)
   local changed, given = {}, {} -- the settings that the method wrote, and what they were
@@ -82,7 +81,7 @@ function checkpoint.save(run, path)
     state = run.state,
     config = changed,
     given = given,
-    random = all_streams,
+    random = rng_states,
     memories = all_memories,
     history = run.history,
     extra = run.settings.extra or {},
@@ -149,7 +148,7 @@ function checkpoint.restore(run, path)
   run.position, run.history, run.best, run.state =
     saved.position, saved.history, saved.best, saved.state
   run.structure = saved.structure
-  structure.catch_up(saved.structure, parts)
+  structure.restore_changes(saved.structure, parts)
   for place, memory in pairs(#saved.memories == world.size and saved.memories[world.rank] or {}) do
     for field, value in pairs(parts.objects[place] and memory or {}) do
       parts.objects[place][field] = value
@@ -161,9 +160,9 @@ function checkpoint.restore(run, path)
   for key, value in pairs(run.settings.extra and saved.extra or {}) do
     run.settings.extra[key] = value
   end
-  streams.set(saved.random[world.rank] or saved.random[1])
+  random.set_state(saved.random[world.rank] or saved.random[1])
   if not saved.random[world.rank] then
-    streams.seed(run.weights, random.mix(run.setup.seed, world.rank, run.position.step))
+    random.seed(run.weights, random.mix(run.setup.seed, world.rank, run.position.step))
   end
   return true
 end

@@ -4,7 +4,7 @@ local nn = require("nn")
 local options = require("rekindle.options")
 local random = require("rekindle.data.random")
 local sorted_keys = require("torch.support.sorted_keys")
-local tally = require("rekindle.distributed.tally")
+local meter = require("rekindle.distributed.meter")
 local whole_batch = require("rekindle.distributed.whole_batch")
 
 ---Returns its mean over one batch and, if that is not over the samples, over how many items.
@@ -12,30 +12,30 @@ local whole_batch = require("rekindle.distributed.whole_batch")
 
 local evaluation = {}
 
----For the batches that are measured, so that generated samples are not those of the training set.
+---The seed of validation and test batches. Training never uses it, so generated samples differ.
 evaluation.SEED = random.mix(0, 0)
 
 ---@param criterion nn.Criterion
 ---@param output nn.Value
 ---@param target nn.Value
----@return number share
+---@return number fraction
 ---@return integer counted
-local function share_right(criterion, output, target)
-  local guesses, truths = criterion:_guesses(output, target)
-  local counted = truths:nElement()
-  return counted > 0 and guesses:eq(truths):sum() / counted or 0, counted
+local function accuracy_of(criterion, output, target)
+  local predictions, labels = criterion:_guesses(output, target)
+  local counted = labels:nElement()
+  return counted > 0 and predictions:eq(labels):sum() / counted or 0, counted
 end
 
----The share of the targets that the output predicts, by the rule of the criterion and leaving out
+---The fraction of the targets that the output predicts, by the criterion's rule and leaving out
 ---those that it ignores. With no criterion, the sizes of the two decide the rule.
 ---@param output nn.Value
 ---@param target nn.Value
 ---@param criterion? nn.Criterion
----@return number share
----@return integer? counted how many targets that is a share of, if a criterion is given
+---@return number fraction
+---@return integer? counted the number of targets that count, if a criterion is given
 function evaluation.accuracy(output, target, criterion)
-  if criterion then return share_right(criterion, output, target) end
-  return (share_right(nn.Criterion(), output, target))
+  if criterion then return accuracy_of(criterion, output, target) end
+  return (accuracy_of(nn.Criterion(), output, target))
 end
 
 ---@param name string
@@ -44,12 +44,12 @@ end
 ---@param output nn.Value
 ---@param target nn.Value
 ---@param count integer
----@return rekindle.Tally
+---@return rekindle.Meter
 local function measure(name, metric, criterion, output, target, count)
   if count == 0 then return { { sum = 0, divisor = 0 } } end
   local mean, items
   if metric == evaluation.accuracy then
-    mean, items = share_right(criterion, output, target)
+    mean, items = accuracy_of(criterion, output, target)
   else
     mean, items = metric(output, target)
   end
@@ -67,7 +67,7 @@ end
 ---@return number loss
 ---@return table<string, number> means
 function evaluation.run(model, criterion, loader, metrics)
-  local names, loss, tallies, means = sorted_keys(metrics), {}, {}, {}
+  local names, loss, meters, means = sorted_keys(metrics), {}, {}, {}
   collectives.agree(
     "trainer",
     ("%d batches to measure %d metrics on"):format(loader:size(), #names)
@@ -77,16 +77,16 @@ function evaluation.run(model, criterion, loader, metrics)
     local output = whole_batch.during(model, count, false, function()
       return model:forward(input)
     end)
-    tally.add(loss, tally.of_loss(criterion:_terms(output, target, count), count))
+    meter.add(loss, meter.of_loss(criterion:_terms(output, target, count), count))
     for _, name in ipairs(names) do
-      tallies[name] = tallies[name] or {}
-      tally.add(tallies[name], measure(name, metrics[name], criterion, output, target, count))
+      meters[name] = meters[name] or {}
+      meter.add(meters[name], measure(name, metrics[name], criterion, output, target, count))
     end
   end
   for _, name in ipairs(names) do
-    means[name] = tally.mean(tally.over_ranks(tallies[name]))
+    means[name] = meter.mean(meter.over_ranks(meters[name]))
   end
-  return tally.mean(tally.over_ranks(loss)), means
+  return meter.mean(meter.over_ranks(loss)), means
 end
 
 return evaluation

@@ -88,7 +88,7 @@ function report.write_log(folder, history, metrics)
   replace(paths.concat(folder, "log.csv"), table.concat(lines))
 end
 
----Adds an epoch to log.csv. A line that a kill cuts short is mended when the run resumes.
+---Adds an epoch to log.csv. Resuming rewrites the file, which repairs a half-written line.
 ---@param folder string
 ---@param record rekindle.Record
 ---@param metrics string[]

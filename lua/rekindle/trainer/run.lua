@@ -1,8 +1,10 @@
----A training run: its epochs, and what happens between the steps.
+---A training run: its steps, its epochs, and when it saves.
 local Parallel = require("rekindle.distributed.parallel")
+local anomaly = require("rekindle.trainer.anomaly")
 local checkpoint = require("rekindle.trainer.checkpoint")
 local collectives = require("rekindle.distributed.collectives")
 local evaluation = require("rekindle.trainer.evaluation")
+local meter = require("rekindle.distributed.meter")
 local method = require("optim.method")
 local optim = require("optim")
 local options = require("rekindle.options")
@@ -10,12 +12,9 @@ local paths = require("paths")
 local random = require("rekindle.data.random")
 local report = require("rekindle.trainer.report")
 local sorted_keys = require("torch.support.sorted_keys")
-local step = require("rekindle.trainer.step")
-local streams = require("rekindle.trainer.streams")
 local structure = require("rekindle.trainer.structure")
 local sys = require("sys")
 local tablex = require("pl.tablex")
-local tally = require("rekindle.distributed.tally")
 local torch = require("torch")
 local values = require("nn.values")
 local world = require("rekindle.distributed.world")
@@ -24,8 +23,8 @@ local xlua = require("xlua")
 ---@class rekindle.Position
 ---@field step integer how many have been taken
 ---@field batch integer how many of them in the present epoch
----@field loss rekindle.Tally of this epoch
----@field samples integer in that tally
+---@field loss rekindle.Meter of this epoch
+---@field samples integer in that meter
 ---@field earlier? { loss: number, samples: integer } of this epoch, from a checkpoint of version 1
 ---@field seconds number
 ---@field rate? number of the last step
@@ -56,12 +55,12 @@ local xlua = require("xlua")
 local Run = {}
 Run.__index = Run
 
----Ranks must agree on the time, which costs a message, so they look at it only this often.
-local STEPS_PER_LOOK = 16
+---Ranks must agree on the time, which costs a message, so they check it only this often.
+local STEPS_PER_CLOCK_CHECK = 16
 
 ---The checkpoint and the plots take time in proportion to the epochs so far. To keep the cost of an
----epoch constant, they are written once the new epochs are this share of all, or when it is time.
-local SHARE_OF_NEW_EPOCHS = 1 / 32
+---epoch constant, they are written when this fraction of the epochs is new, or a save is due.
+local MIN_NEW_EPOCHS = 1 / 32
 
 ---@param optimiser function
 ---@return string
@@ -104,7 +103,7 @@ function Run.new(settings)
     config = tablex.copy(settings.config),
     state = {},
     setup = setup,
-    structure = { start = structure.of(settings.model, settings.criterion).facts, changed = {} },
+    structure = { start = structure.of(settings.model, settings.criterion).values, changed = {} },
     position = { step = 0, batch = 0, loss = {}, samples = 0, seconds = 0 },
     history = {},
     train = settings.train:batches(tablex.union(common, order)),
@@ -117,20 +116,82 @@ function Run.new(settings)
 end
 
 ---@return boolean
-function Run:speaks()
+function Run:is_verbose()
   return world.rank == 1 and not self.settings.quiet
 end
 
 ---@param format string
 ---@param ... any
-function Run:say(format, ...)
-  if not self:speaks() then return end
+function Run:log(format, ...)
+  if not self:is_verbose() then return end
   print(format:format(...))
   io.stdout:flush()
 end
 
+---@param number number
+---@return boolean
+local function is_finite(number)
+  return math.abs(number) < math.huge
+end
+
+---Stops the run on every rank, with the first anomaly that any of them found.
+---@param finding? string
+function Run:stop(finding)
+  local place = ("step %d (epoch %d)"):format(self.position.step + 1, #self.history + 1)
+  for rank, found in ipairs(collectives.gather(finding or false)) do
+    local origin = world.size > 1 and " on rank " .. rank or ""
+    if found then options.fail("trainer", "stopped before %s: %s%s", place, found, origin) end
+  end
+  options.fail("trainer", "stopped before %s: the gradient is too large for its type", place)
+end
+
+---Stops the run if an update has made a parameter NaN or infinite, so that they are never saved.
+function Run:check_parameters()
+  if is_finite(self.weights:norm()) then return end
+  local finding = anomaly.parameters(self.model)
+  if finding then self:stop(finding) end
+end
+
+---@param norm number of the gradient
+function Run:clip(norm)
+  local max_norm, max_value = self.settings.clipNorm, self.settings.clipValue
+  if max_norm and norm > max_norm then self.gradients:mul(max_norm / norm) end
+  if max_value then self.gradients:clamp(-max_value, max_value) end
+end
+
+---One step of the optimiser, on one batch.
+---@param input nn.Value
+---@param target nn.Value
+---@param count integer of the samples in this rank's part of the batch
+---@return rekindle.Meter loss of the whole batch, before the step
+function Run:take_step(input, target, count)
+  local model, criterion, weights, gradients =
+    self.model, self.criterion, self.weights, self.gradients
+  local rng_state, first_loss = random.get_state(weights), nil
+
+  local function objective(x)
+    if x ~= weights then weights:copy(x) end
+    -- A line search needs the same function in each evaluation, so the same random numbers.
+    if first_loss then random.set_state(rng_state) end
+    local loss, parts = self.parallel:computeGradients(criterion, input, target, count)
+    local norm = gradients:norm()
+    -- A method's later evaluations are trials, which may overshoot.
+    if not (first_loss or is_finite(loss) and is_finite(norm)) then
+      random.set_state(rng_state)
+      self:stop(anomaly.batch(model, criterion, input, target))
+    end
+    first_loss = first_loss or parts
+    self:clip(norm)
+    return loss, gradients
+  end
+
+  local result = self.method(objective, weights, self.config, self.state)
+  if torch.isTensor(result) and result ~= weights then weights:copy(result) end
+  return first_loss or options.fail("trainer", "the method never called its objective")
+end
+
 function Run:save()
-  step.check_parameters(self)
+  self:check_parameters()
   self.position.seconds = sys.clock() - self.started
   if self.path then checkpoint.save(self, self.path) end
   self.saved_at = sys.clock()
@@ -147,7 +208,7 @@ function Run:is_save_due()
   local taken, every = self.position.step, self.settings.checkpointSteps
   if not self.path then return false end
   if every then return taken % every == 0 end
-  if world.size > 1 and taken % STEPS_PER_LOOK ~= 0 then return false end
+  if world.size > 1 and taken % STEPS_PER_CLOCK_CHECK ~= 0 then return false end
   return self:is_time_to_save(self.saved_at)
 end
 
@@ -169,16 +230,16 @@ function Run:begin()
   end
   if has_resumed then
     local note = self:is_over() and ", the last (resume = false starts again)" or ""
-    self:say("resumed from %s after step %d%s", self.path, self.position.step, note)
+    self:log("resumed from %s after step %d%s", self.path, self.position.step, note)
     return
   end
   -- Otherwise ranks with one seed would all drop the same units.
-  if world.rank > 1 then streams.seed(self.weights, random.mix(torch.random(), world.rank)) end
+  if world.rank > 1 then random.seed(self.weights, random.mix(torch.random(), world.rank)) end
   self:save()
 end
 
----@return rekindle.Moment
-function Run:moment()
+---@return rekindle.Progress
+function Run:progress()
   local epochs = self.settings.epochs
   return {
     step = self.position.step + 1,
@@ -193,7 +254,7 @@ end
 ---@return number
 function Run:epoch_loss()
   local position = self.position
-  local loss, earlier = tally.mean(position.loss), position.earlier
+  local loss, earlier = meter.mean(position.loss), position.earlier
   if not earlier then return loss end
   return (earlier.loss + loss * position.samples) / (earlier.samples + position.samples)
 end
@@ -203,22 +264,22 @@ function Run:train_epoch()
   local settings, position = self.settings, self.position
   self.model:training()
   for input, target, count, total in self.train:epoch(#self.history + 1, position.batch) do
-    local at = self:moment() --[[@as table]]
+    local at = self:progress() --[[@as table]]
     if settings.schedule then
       local factor = settings.schedule(at)
       options.expect("trainer", "the schedule's result", factor, options.amount)
       self.config.learningRate = settings.config.learningRate * factor
     end
-    local loss = step.take(self, input, target, count)
+    local loss = self:take_step(input, target, count)
     position.step, position.batch = position.step + 1, position.batch + 1
     position.samples = position.samples + total
-    tally.add(position.loss, loss)
+    meter.add(position.loss, loss)
     position.rate = self.config.learningRate
     if settings.onStep then
-      at.loss, at.rate = tally.mean(loss), position.rate
+      at.loss, at.rate = meter.mean(loss), position.rate
       settings.onStep(at)
     end
-    if settings.progress and self:speaks() then
+    if settings.progress and self:is_verbose() then
       local rate = position.rate and ("  rate %.2e"):format(position.rate) or ""
       local note = ("loss %#.4g%s"):format(self:epoch_loss(), rate)
       xlua.progress(position.batch, self.train:size(), note)
@@ -245,10 +306,10 @@ function Run:measure()
   return record
 end
 
----Whatever a kill leaves undone here is done again, since the checkpoint comes last.
+---The checkpoint is written last, so a run that is killed in here repeats all of it on resuming.
 function Run:end_epoch()
   local settings, position = self.settings, self.position
-  step.check_parameters(self)
+  self:check_parameters()
   local record = self:measure()
   table.insert(self.history, record)
   position.batch, position.loss, position.samples, position.earlier = 0, {}, 0, nil
@@ -256,13 +317,13 @@ function Run:end_epoch()
   if record.best and settings.patience then
     self.best = values.copy(self.best, self.model:stateDict())
   end
-  self:say("%s", report.line(record, settings.epochs, self.metrics))
+  self:log("%s", report.line(record, settings.epochs, self.metrics))
   if settings.onEpoch then settings.onEpoch(record) end
   if not settings.folder then return end
   if world.rank == 1 then report.extend_log(settings.folder, record, self.metrics) end
   local epochs = #self.history
-  local has_news = epochs - self.plotted.epochs >= SHARE_OF_NEW_EPOCHS * epochs
-  if not (has_news or self:is_over() or self:is_time_to_save(self.plotted.at)) then return end
+  local has_new_epochs = epochs - self.plotted.epochs >= MIN_NEW_EPOCHS * epochs
+  if not (has_new_epochs or self:is_over() or self:is_time_to_save(self.plotted.at)) then return end
   if world.rank == 1 then report.write_plots(settings.folder, self.history, self.metrics) end
   self.plotted = { epochs = epochs, at = sys.clock() }
   self:save()
@@ -284,7 +345,7 @@ function Run:complete()
   end
   if self.best and self.settings.patience then
     self.model:loadStateDict(self.best)
-    self:say("keeping the weights of epoch %d, the best", self.best_record.epoch)
+    self:log("keeping the weights of epoch %d, the best", self.best_record.epoch)
   end
   self.model:evaluate()
   if self.settings.save and world.rank == 1 then

@@ -1,16 +1,16 @@
 ---Schedules: each returns a function that gives the factor of the learning rate for a step. The
----factor follows from the moment alone, so a resumed run needs nothing of them.
+---factor depends only on the run's progress, so a checkpoint needs no state of theirs.
 local options = require("rekindle.options")
 
 ---Where a run stands, just before a step.
----@class rekindle.Moment
+---@class rekindle.Progress
 ---@field step integer from 1, over the whole run
 ---@field steps integer
 ---@field epoch integer from 1
 ---@field epochs integer
 ---@field history rekindle.Record[] of the finished epochs
 
----@alias rekindle.Schedule fun(at: rekindle.Moment): number
+---@alias rekindle.Schedule fun(at: rekindle.Progress): number
 
 local schedules = {}
 
@@ -27,7 +27,7 @@ local function rise_and_fall(caller, warmup, fall)
   end
 end
 
----Climbs from 0 for a share of the run, and then falls to 0 in a straight line.
+---Climbs from 0 for a fraction of the run, and then falls to 0 in a straight line.
 ---@param warmup? number
 ---@return rekindle.Schedule
 function schedules.linear(warmup)

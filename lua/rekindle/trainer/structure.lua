@@ -9,20 +9,20 @@ local tree = require("torch.support.tree")
 local structure = {}
 
 ---@class rekindle.Structure
----@field facts table<string, string|number|boolean>
+---@field values table<string, string|number|boolean>
 ---@field objects table<string, table> each module and criterion
----@field homes table<string, { [1]: any, [2]: any }> the owner and key of each number that a
+---@field settable table<string, { [1]: any, [2]: any }> the owner and key of each number that a
 ---resumed run may set
 
-local MOST_LEVELS = 8
+local MAX_DEPTH = 8
 
 ---Fields that say how or what a module last ran, or what it is called, and not what it computes.
-local PASSING = {}
+local TRANSIENT = {}
 for field in
   ([[output gradInput loss train forwarded continues carries counted shared inplace
   name labels verbose oldSizeAverage trainedOn]]):gmatch("%S+")
 do
-  PASSING[field] = true
+  TRANSIENT[field] = true
 end
 
 ---The text of a setting; nil for anything but numbers, strings, flags and collections of them.
@@ -33,7 +33,7 @@ local function text_of(value, level)
   if torch.isStorage(value) then value = value:totable() end
   local kind = torch.type(value)
   if kind == "number" or kind == "string" or kind == "boolean" then return tostring(value) end
-  if kind ~= "table" or level > MOST_LEVELS then return nil end
+  if kind ~= "table" or level > MAX_DEPTH then return nil end
   local keys, positions = tree.keys(value)
   local parts = {}
   for i, key in ipairs(keys) do
@@ -104,35 +104,35 @@ end
 ---@param found rekindle.Structure
 ---@param object table
 ---@param path string
-local function note_settings(found, object, path)
+local function record_settings(found, object, path)
   local arguments, is_plain = arguments_of(object), not has_scratch(object)
-  local function note(owner, key, place, may_set)
+  local function record(owner, key, place, may_set)
     local value = owner[key]
     local is_number = type(value) == "number" and value == value
-    found.facts[place] = is_number and value or text_of(value, 1)
-    if is_number and may_set then found.homes[place] = { owner, key } end
+    found.values[place] = is_number and value or text_of(value, 1)
+    if is_number and may_set then found.settable[place] = { owner, key } end
   end
   for field in pairs(arguments) do
-    if object[field] == nil and not PASSING[field] then
-      found.facts[path .. "." .. field] = "nil"
+    if object[field] == nil and not TRANSIENT[field] then
+      found.values[path .. "." .. field] = "nil"
     end
   end
   for field in pairs(object) do
     local is_rate = field == "factor" and torch.isTypeOf(object, "nn.LearningRateFactor")
-    if type(field) == "string" and field:find("^%a") and not (PASSING[field] or is_rate) then
-      note(object, field, path .. "." .. field, is_plain or arguments[field])
+    if type(field) == "string" and field:find("^%a") and not (TRANSIENT[field] or is_rate) then
+      record(object, field, path .. "." .. field, is_plain or arguments[field])
     end
   end
   for i = 1, object.criterions and object.weights and #object.criterions or 0 do
-    note(object.weights, i, path .. ".weights." .. i, true)
+    record(object.weights, i, path .. ".weights." .. i, true)
   end
   local weights = torch.isTensor(object.weights) and object.weights:double()
   if weights and weights:dim() == 1 and torch.isTypeOf(object, "nn.Criterion") then
     local checksum = weights:dot(torch.DoubleTensor():range(1, weights:size(1)))
-    found.facts[path .. ".weights"] = ("a vector with the checksum %.6g"):format(checksum)
+    found.values[path .. ".weights"] = ("a vector with the checksum %.6g"):format(checksum)
   end
   if object.forwardnodes then
-    found.facts[path .. ".wiring"] = text_of(sources_of(object.forwardnodes), 1)
+    found.values[path .. ".wiring"] = text_of(sources_of(object.forwardnodes), 1)
   end
 end
 
@@ -140,20 +140,20 @@ end
 ---@param criterion nn.Criterion
 ---@return rekindle.Structure
 function structure.of(model, criterion)
-  local found, paths = { facts = {}, objects = {}, homes = {} }, {}
+  local found, paths = { values = {}, objects = {}, settable = {} }, {}
   local function visit(object, path)
     while state.is_wrapper(object) do
       object = object.modules[1]
     end
     if paths[object] then
-      found.facts[path] = "the same as " .. paths[object]
+      found.values[path] = "the same as " .. paths[object]
       return
     end
     paths[object], found.objects[path] = path, object
-    found.facts[path] = torch.type(object):gsub("^cudnn%.", "nn.")
-    note_settings(found, object, path)
+    found.values[path] = torch.type(object):gsub("^cudnn%.", "nn.")
+    record_settings(found, object, path)
     local parts = object.modules or object.criterions
-    if parts then found.facts[path .. " (number of parts)"] = #parts end
+    if parts then found.values[path .. " (number of parts)"] = #parts end
     for i, part in ipairs(parts or {}) do
       visit(part, path .. "." .. i)
     end
@@ -170,17 +170,17 @@ end
 
 ---How a run began, and what it has changed since.
 ---@class rekindle.SavedStructure
----@field start table<string, string|number|boolean> the facts before the first step
+---@field start table<string, string|number|boolean> the values before the first step
 ---@field changed table<string, number|false> the present value of those that training
 ---changes, such as a counter or an annealed setting; false for one that cannot be restored
 
----Notes which facts have changed.
+---Notes which values have changed.
 ---@param saved rekindle.SavedStructure
 ---@param now rekindle.Structure
 function structure.update(saved, now)
-  for place, fact in pairs(saved.start) do
-    if now.facts[place] ~= fact or saved.changed[place] ~= nil then
-      saved.changed[place] = now.homes[place] and now.facts[place] --[[@as number]] or false
+  for place, value in pairs(saved.start) do
+    if now.values[place] ~= value or saved.changed[place] ~= nil then
+      saved.changed[place] = now.settable[place] and now.values[place] --[[@as number]] or false
     end
   end
 end
@@ -192,7 +192,7 @@ end
 ---@return string?
 function structure.difference(saved, now)
   for _, place in ipairs(sorted_keys(saved.start)) do
-    local was, is = saved.start[place], now.facts[place]
+    local was, is = saved.start[place], now.values[place]
     if is ~= nil and is ~= was and saved.changed[place] == nil then
       return ("its %s is %s, but this run's is %s"):format(place, was, is)
     end
@@ -202,10 +202,10 @@ end
 ---Repeats the changes that the saved run made to numbers, such as a dropout rate.
 ---@param saved rekindle.SavedStructure
 ---@param now rekindle.Structure
-function structure.catch_up(saved, now)
+function structure.restore_changes(saved, now)
   for place, value in pairs(saved.changed) do
-    local home = now.homes[place]
-    if home and value and now.facts[place] == saved.start[place] then home[1][home[2]] = value end
+    local slot = now.settable[place]
+    if slot and value and now.values[place] == saved.start[place] then slot[1][slot[2]] = value end
   end
 end
 

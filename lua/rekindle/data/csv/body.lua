@@ -1,4 +1,4 @@
----Telling the samples below the header from comments, blank rows, and what follows the table.
+---Finds the samples below the header, and skips comments, blank rows and the footer.
 local Set = require("pl.Set")
 local cells = require("rekindle.data.csv.cells")
 local header = require("rekindle.data.csv.header")
@@ -6,8 +6,8 @@ local header = require("rekindle.data.csv.header")
 local body = {}
 
 local HASH, PERCENT, SLASH, NINE = ("#%/9"):byte(1, 4)
-local LONGEST_FOOTER = 1000 -- rows
-local LONGEST_LABEL = 32 -- bytes
+local MAX_FOOTER = 1000 -- rows
+local MAX_LABEL = 32 -- bytes
 -- stylua: ignore
 local SUMMARIES = Set({
   "total", "totals", "grand total", "all", "sum", "average", "mean", "summe", "gesamt",
@@ -26,7 +26,7 @@ local function is_comment(layout, row)
   if row.quoted and row.quoted[1] or cells.is_missing(row[1]) then return false end
   local is_full = row.width == layout.raw_width
   if layout.kinds[1] ~= "text" then return not (is_full and row[1]:find("^###+$") and #row > 1) end
-  return not is_full or #row == 1 or select(2, cells.census(row, layout.kinds)) > 0
+  return not is_full or #row == 1 or select(2, cells.count_kinds(row, layout.kinds)) > 0
 end
 
 ---Whether a row repeats the header, as in files that were joined.
@@ -58,7 +58,9 @@ local function is_note(layout, row, follows_note)
   if first:find("^%(%d+ rows?.*%)$") or first:find("^```") or header.is_rule(row) then
     return true
   end
-  if cells.census(row, layout.kinds) > 0 and (row.width >= layout.raw_width or not is_apart) then
+  if
+    cells.count_kinds(row, layout.kinds) > 0 and (row.width >= layout.raw_width or not is_apart)
+  then
     return false
   end
   if layout.width == 1 or cells.kind(first) ~= "text" then return false end
@@ -76,7 +78,7 @@ function body.summary_label(layout, row)
   end
   if row[column] and row[column]:byte() <= NINE then column = layout.first_text or column end
   local cell = row[column]
-  if not cell or #cell > LONGEST_LABEL or (cell:byte() or 0) <= NINE then return nil end
+  if not cell or #cell > MAX_LABEL or (cell:byte() or 0) <= NINE then return nil end
   return SUMMARIES[cell:lower():gsub(" ?[:(].*", "")] and column or nil
 end
 
@@ -102,7 +104,7 @@ end
 ---@param keeps_empty boolean whether a row of empty cells between samples is a sample
 ---@param footer? integer how many rows at the end are no samples, if the user has said
 ---@param take fun(row: rekindle.Row)
----@return rekindle.Row[] summaries the last rows, if they are labelled as no sample is
+---@return rekindle.Row[] summaries trailing rows with a label such as "Total" that no sample has
 function body.read(layout, keeps_empty, footer, take)
   local waiting, first, last, filled = {}, 1, 0, 0 -- a queue, and how many in it are not empty
   local sample_labels, has_begun, in_notes = {}, layout.header ~= nil, false
@@ -124,7 +126,7 @@ function body.read(layout, keeps_empty, footer, take)
     waiting[last] = row
     if row[1] and not footer then in_notes = is_note(layout, row, in_notes) end
     local may_end = in_notes or is_summary(row) or not row[1] and layout.width > 1
-    local allowed = footer or may_end and LONGEST_FOOTER or 0
+    local allowed = footer or may_end and MAX_FOOTER or 0
     while filled > allowed or allowed == 0 and not may_end and first <= last do
       release()
     end

@@ -1,4 +1,4 @@
----What the text of a cell means: a number as spreadsheets write it, a truth value, or none.
+---What the text of a cell means: a number as spreadsheets write it, a boolean, or a missing value.
 local Set = require("pl.Set")
 
 local cells = {}
@@ -15,7 +15,7 @@ local UNITS = Set({
 })
 local INFINITIES = Set({ "inf", "infinity", "∞" })
 -- stylua: ignore
-local TRUTHS = {
+local BOOLEANS = {
   ["true"] = 1, yes = 1, t = 1, wahr = 1, vrai = 1, verdadero = 1, verdadeiro = 1, vero = 1,
   ["false"] = 0, no = 0, f = 0, falsch = 0, faux = 0, falso = 0,
 }
@@ -23,7 +23,7 @@ local TRUTHS = {
 local ABSENT = Set({ "", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "?" })
 ---Missing among numbers, in any case.
 -- stylua: ignore
-local GAPS = Set({
+local MISSING_NUMBERS = Set({
   "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "(null)", "none", "nil", "missing", "-", "--",
   "–", "—", ".", "..", "1.#qnan", "-1.#qnan", "1.#ind", "-1.#ind", "#na", "#n/a", "#nv", "#n/d",
 })
@@ -56,7 +56,7 @@ end
 ---@return string? digits
 ---@return integer sign
 ---@return string? unit
-local function undress(text)
+local function strip_sign_and_unit(text)
   local before, digits, after = text:match("^([^%d.]*)(.*%d%.?)(%D*)$")
   if not digits then return nil, 1 end
   local around = before .. after
@@ -82,7 +82,7 @@ function cells.number(text, mark)
   if INFINITIES[text:lower():gsub("^[+-]", "")] then
     return text:find("^%-") and -math.huge or math.huge
   end
-  local digits, sign, unit = undress(text)
+  local digits, sign, unit = strip_sign_and_unit(text)
   if not digits then return nil end
   local whole, rest = digits:match("^([%d '" .. other .. "]*)(.*)")
   if not is_well_grouped(whole) or rest:find(other, 1, true) then return nil end
@@ -97,10 +97,10 @@ function cells.is_number(text)
   return (cells.number(text, ".") or cells.number(text, ",")) ~= nil
 end
 
----The decimal mark that a cell proves, by being a number with that one only.
+---The decimal mark that a cell implies, because it is a number with that mark only.
 ---@param text string
 ---@return rekindle.Mark?
-function cells.proof(text)
+function cells.implied_mark(text)
   if not text:find("[.,]") then return nil end
   local point, unit = cells.number(text, ".")
   local is_money_in_thousands = (unit == "$" or unit == "£") and text:find(",")
@@ -110,8 +110,8 @@ end
 
 ---@param text string
 ---@return (0|1)?
-function cells.truth(text)
-  return TRUTHS[text:lower()]
+function cells.boolean(text)
+  return BOOLEANS[text:lower()]
 end
 
 ---Whether a cell is missing in a column of text. Spreadsheets' errors, such as #DIV/0!, are too.
@@ -125,28 +125,28 @@ end
 ---@param text string
 ---@return boolean
 function cells.is_missing(text)
-  return cells.is_absent(text) or GAPS[text:lower()] or false
+  return cells.is_absent(text) or MISSING_NUMBERS[text:lower()] or false
 end
 
----@alias rekindle.CellKind "number"|"truth"|"text"
+---@alias rekindle.CellKind "number"|"boolean"|"text"
 
 ---@param text string
 ---@return rekindle.CellKind? kind nil if it is missing
 function cells.kind(text)
   if cells.is_number(text) then return "number" end
-  return cells.truth(text) and "truth" or not cells.is_missing(text) and "text" or nil
+  return cells.boolean(text) and "boolean" or not cells.is_missing(text) and "text" or nil
 end
 
----How many cells of a row are values in the columns that hold values, and how many are words.
+---Counts the values (numbers or booleans) and the words in a row, skipping the columns of text.
 ---@param row rekindle.Row
 ---@param kinds rekindle.CellKind[] of the columns; without one, any kind of value counts
 ---@return integer values
 ---@return integer words
-function cells.census(row, kinds)
+function cells.count_kinds(row, kinds)
   local values, words = 0, 0
   for column, cell in ipairs(row) do
     local kind = kinds[column] ~= "text" and cells.kind(cell)
-    if kind == "number" or kind == "truth" and (kinds[column] or kind) == kind then
+    if kind == "number" or kind == "boolean" and (kinds[column] or kind) == kind then
       values = values + 1
     elseif kind then
       words = words + 1

@@ -8,15 +8,15 @@ local dialect = {}
 ---In a tie the earlier one wins, as the later ones are the likelier to occur inside a cell.
 local DELIMITERS = { "\t", ";", "|", " ", "," }
 
----The width of the table, which is that of the rows with the most values among them.
----@param evidence rekindle.Row[]
+---Groups the rows by width, and returns the group that holds the most values: the table itself.
+---@param data_rows rekindle.Row[]
 ---@return integer width
 ---@return rekindle.Row[] rows of that width
-function dialect.main_rows(evidence)
+function dialect.main_rows(data_rows)
   local groups, weights, best = { [0] = {} }, { [0] = 0 }, 0
-  for i, row in ipairs(evidence) do
-    local width, values = row.width, cells.census(row, {})
-    local is_header = values == 0 and i < #evidence and evidence[i + 1].width == width
+  for i, row in ipairs(data_rows) do
+    local width, values = row.width, cells.count_kinds(row, {})
+    local is_header = values == 0 and i < #data_rows and data_rows[i + 1].width == width
     if is_header and best == 2 and width > 2 then weights[2] = 0 end -- they were names and settings
     groups[width] = groups[width] or {}
     table.insert(groups[width], row)
@@ -26,18 +26,18 @@ function dialect.main_rows(evidence)
   return best, groups[best]
 end
 
----How many rows a delimiter cuts to one width. A row without values counts for little, and since
----any text has spaces, so does one in which spaces leave words.
+---Scores a delimiter by how many rows it cuts to the same width. A row without values counts less.
+---For a space, so does a row with words, since any prose can be cut at spaces.
 ---@param delimiter string
----@param evidence rekindle.Row[]
+---@param data_rows rekindle.Row[]
 ---@return number
-local function score(delimiter, evidence)
-  local width, main = dialect.main_rows(evidence)
+local function score(delimiter, data_rows)
+  local width, main = dialect.main_rows(data_rows)
   local total = 0
   for _, row in ipairs(width > 1 and main or {}) do
-    local values, words = cells.census(row, {})
-    local worth = values == 0 and 0.25 or delimiter == " " and words > 0 and 0.5 or 1
-    total = total + (delimiter == " " and values == 0 and worth / 2 or worth)
+    local values, words = cells.count_kinds(row, {})
+    local points = values == 0 and 0.25 or delimiter == " " and words > 0 and 0.5 or 1
+    total = total + (delimiter == " " and values == 0 and points / 2 or points)
   end
   return total
 end
@@ -85,16 +85,16 @@ local function find_delimiter(file, settings, try)
 end
 
 ---Whether text is in single quotes, as SQL and Weka write it, and never in double ones.
----@param evidence rekindle.Row[] cut with double quotes
+---@param data_rows rekindle.Row[] cut with double quotes
 ---@return boolean
-local function has_single_quotes(evidence)
+local function has_single_quotes(data_rows)
   local count = 0
-  for _, row in ipairs(evidence) do
+  for _, row in ipairs(data_rows) do
     if row.quoted then return false end
     local line = "\n" .. table.concat(row, "\n") .. "\n"
     if line:find("\n'") and line:find("'\n") then count = count + 1 end
   end
-  return count > #evidence / 2
+  return count > #data_rows / 2
 end
 
 ---Also moves the start of the text past Excel's line "sep=;", and the lines to be skipped.
@@ -107,8 +107,8 @@ function dialect.find(file, settings)
   text.skip_to(file, math.max(named and 2 or 1, settings.skip + 1, header_line))
   local quote = settings.quote == false and "" or settings.quote or '"'
   local function try(delimiter)
-    local _, evidence = rows.sample(file, { delimiter = delimiter, quote = quote }, true)
-    return evidence
+    local _, data_rows = rows.sample(file, { delimiter = delimiter, quote = quote }, true)
+    return data_rows
   end
   local delimiter = settings.delimiter or named or find_delimiter(file, settings, try)
   if settings.quote == nil and has_single_quotes(try(delimiter)) then quote = "'" end

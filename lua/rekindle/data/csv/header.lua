@@ -1,4 +1,4 @@
----Telling the header from the titles above it, and from the data below it.
+---Finds the header row, between any titles above it and the data below it.
 local cells = require("rekindle.data.csv.cells")
 local rows = require("rekindle.data.csv.rows")
 local tablex = require("pl.tablex")
@@ -7,14 +7,14 @@ local utils = require("pl.utils")
 
 local header = {}
 
-local NAMED = 2 ^ 22 -- a merit above any count of names
+local NAME_BONUS = 2 ^ 22 -- a score above any count of names
 ---Words that head a column of text, and that no sample has there.
 local TYPICAL_NAMES = tablex.makeset({ "label", "class", "target", "name", "id" })
 
 ---A name without its case, or a comment mark before it.
 ---@param name string
 ---@return string
-local function loosely(name)
+local function fold_name(name)
   return (text.clean(name):lower():gsub("^[#%%] ?(.)", "%1"))
 end
 
@@ -23,9 +23,9 @@ end
 ---@param name string
 ---@return integer[]
 function header.columns_named(row, name)
-  local columns, gist = {}, loosely(name)
+  local columns, key = {}, fold_name(name)
   for column, cell in ipairs(row) do
-    if loosely(cell) == gist then columns[#columns + 1] = column end
+    if fold_name(cell) == key then columns[#columns + 1] = column end
   end
   return columns
 end
@@ -97,10 +97,10 @@ end
 ---@param below? rekindle.Row
 ---@param name? string
 ---@return number
-local function merit(layout, row, below, name)
+local function header_score(layout, row, below, name)
   local width, is_comment = layout.width, rows.is_comment(row)
   local names = as_names(row, width)
-  local values, words = cells.census(names, layout.kinds)
+  local values, words = cells.count_kinds(names, layout.kinds)
   local is_named = name ~= nil and names.width >= width - 1 and header.columns_named(names, name)[1]
   local fits = names.width >= width and #names >= math.max(width - 1, math.min(width, 2))
   if is_comment then
@@ -115,8 +115,8 @@ local function merit(layout, row, below, name)
   for _, cell in ipairs(names) do
     distinct[cell] = cell ~= "" or nil
   end
-  local worth = tablex.size(distinct) + (is_comment and 0 or 0.5)
-  return worth + (is_named and NAMED or 0) + (values == 0 and NAMED / 2 or 0)
+  local points = tablex.size(distinct) + (is_comment and 0 or 0.5)
+  return points + (is_named and NAME_BONUS or 0) + (values == 0 and NAME_BONUS / 2 or 0)
 end
 
 ---Finds the first full row of data, and the row above it that makes the best header. A header with
@@ -126,20 +126,20 @@ end
 ---@param name? string of some column
 ---@return rekindle.Row? best
 ---@return rekindle.Row? first_full
-local function survey(layout, sample, name)
-  local best, best_merit, first_full = nil, 0, nil
+local function find_candidates(layout, sample, name)
+  local best, best_score, first_full = nil, 0, nil
   for i, row in ipairs(sample) do
-    local has_values = not rows.is_comment(row) and cells.census(row, layout.kinds) > 0
+    local has_values = not rows.is_comment(row) and cells.count_kinds(row, layout.kinds) > 0
     if has_values and #row >= layout.usual_length then
       first_full = first_full or row
-      if not name or best_merit >= NAMED then break end
+      if not name or best_score >= NAME_BONUS then break end
     else
-      local worth = merit(layout, row, sample[i + 1], name)
+      local points = header_score(layout, row, sample[i + 1], name)
       -- Of two that are as good, the second gives units, unless the first is a title.
       local wins_tie = best and (row.follows_blank or rows.is_comment(best))
-      local is_better = worth > best_merit or worth == best_merit and wins_tie
-      if is_better and (not first_full or worth >= NAMED and not has_values) then
-        best, best_merit, first_full = row, worth, nil
+      local is_better = points > best_score or points == best_score and wins_tie
+      if is_better and (not first_full or points >= NAME_BONUS and not has_values) then
+        best, best_score, first_full = row, points, nil
       end
     end
   end
@@ -151,7 +151,7 @@ end
 ---@param row rekindle.Row
 ---@return boolean
 local function gives_units(layout, row)
-  local values, words = cells.census(row, layout.kinds)
+  local values, words = cells.count_kinds(row, layout.kinds)
   local seen, has_brackets = {}, false
   for column, cell in ipairs(row) do
     local is_bracketed = cell:find("^[%[(].*[%])]$") ~= nil
@@ -183,7 +183,7 @@ local function start_of_data(layout, sample, first_full)
   local start = first_full or sample[1]
   for i = (tablex.find(sample, start) or 1) - 1, 1, -1 do
     local row = sample[i]
-    local values, words = cells.census(row, layout.kinds)
+    local values, words = cells.count_kinds(row, layout.kinds)
     local is_narrow = row.width < layout.raw_width
     local is_title = values == 0 and (words > 0 or is_narrow or start.follows_blank)
       or is_narrow and (words > 0 or start.follows_blank)
@@ -212,7 +212,7 @@ end
 ---@return boolean
 local function is_header(layout, row, name)
   if name and header.columns_named(row, name)[1] then return true end
-  local words = select(2, cells.census(row, layout.kinds))
+  local words = select(2, cells.count_kinds(row, layout.kinds))
   local has_odd_numbers = may_be_names(layout, row)
   local has_names = words > 0 or has_typical_name(layout, row) and monotonic_numbers(row)
   if has_odd_numbers and (has_names or row[1] == "") then return true end
@@ -251,7 +251,7 @@ end
 ---@return rekindle.Row? names
 ---@return integer first_line of the data
 function header.find(layout, sample, wanted, name)
-  local names, first_full = survey(layout, sample, name)
+  local names, first_full = find_candidates(layout, sample, name)
   local is_named = names and name and header.columns_named(names, name)[1]
   local is_apart = first_full and first_full.follows_blank and not is_named
   if type(wanted) == "table" then
@@ -269,7 +269,7 @@ function header.find(layout, sample, wanted, name)
       and #title > 1
       and #title == title.width
       and layout.dialect.delimiter ~= " "
-    if title and is_list and wanted == nil and cells.census(title, {}) == 0 then
+    if title and is_list and wanted == nil and cells.count_kinds(title, {}) == 0 then
       refuse_too_few(layout, title)
     end
     return nil, line

@@ -14,7 +14,7 @@ local tablex = require("pl.tablex")
 local text = require("rekindle.data.csv.text")
 local torch = require("torch")
 
-local PIECE = 2 ^ 13 -- numbers that gather before they are written
+local CHUNK = 2 ^ 13 -- numbers that gather before they are written
 
 ---@param words string
 ---@param pattern string
@@ -119,7 +119,7 @@ local function read_records(layout, values)
     local keeps_empty = settings.missing ~= nil and not values.labels
     summaries = body.read(layout, keeps_empty, settings.footer, function(row)
       check_width(layout, row)
-      if count >= PIECE then
+      if count >= CHUNK then
         native.append(spool, torch.DoubleTensor(numbers))
         numbers, count = {}, 0
       end
@@ -161,7 +161,7 @@ return function(path, given)
   local values = Values.new(layout, settings)
   local records = read_records(layout, values)
   layout.file:close()
-  local classes, places = values:classes()
+  local classes, indices = values:classes()
   local columns = layout.header
     and tablex.imap(function(column)
       return layout.header[column] or ""
@@ -170,7 +170,7 @@ return function(path, given)
     count = records:size(1),
     get = function(index)
       local record = records[index]
-      local target = places and places[record[inputs + 1]]
+      local target = indices and indices[record[inputs + 1]]
         or targets > 0 and record:narrow(1, inputs + 1, targets)
       return record:narrow(1, 1, inputs), target or nil
     end,

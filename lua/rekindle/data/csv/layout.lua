@@ -47,10 +47,10 @@ function Layout:rows()
 end
 
 ---Finds the width of the table, and what its columns hold. The first half of the rows may be
----titles, so it has a say only where the second half is empty.
----@param evidence rekindle.Row[]
-function Layout:measure(evidence)
-  self.raw_width, self.main = dialect.main_rows(evidence)
+---titles, so it counts only for a column that is empty in the second half.
+---@param data_rows rekindle.Row[]
+function Layout:measure(data_rows)
+  self.raw_width, self.main = dialect.main_rows(data_rows)
   local main, lengths = self.main, {}
   for i, row in ipairs(main) do
     lengths[i] = #row
@@ -59,13 +59,13 @@ function Layout:measure(evidence)
   self.width, self.usual_length = lengths[#main], lengths[math.floor(#main / 2) + 1]
   self.kinds = {}
   for column = 1, self.raw_width do
-    local votes, best = { number = 0, truth = 0, text = 0 }, "number"
+    local votes, best = { number = 0, boolean = 0, text = 0 }, "number"
     for i = #main, math.min(2, #main), -1 do
       if i <= #main / 2 and votes[best] > 0 then break end
       local kind = cells.kind(main[i][column] or "")
       if kind then votes[kind] = votes[kind] + 1 end
-      best = votes.number >= math.max(votes.truth, votes.text) and "number"
-        or votes.text == 0 and "truth"
+      best = votes.number >= math.max(votes.boolean, votes.text) and "number"
+        or votes.text == 0 and "boolean"
         or "text"
     end
     self.kinds[column] = best
@@ -106,7 +106,7 @@ end
 
 ---@param column integer
 ---@return boolean
-function Layout:is_vacant(column)
+function Layout:is_empty_column(column)
   for _, row in ipairs(self.main) do
     if row.line >= self.first_line and (row[column] or "") ~= "" then return false end
   end
@@ -122,12 +122,12 @@ end
 
 ---Takes as inputs all columns but the targets, those to ignore, an index at the left, and margins.
 ---@param ignored integer[]
-function Layout:take_the_rest(ignored)
+function Layout:choose_default_inputs(ignored)
   local is_taken = tablex.makeset(tablex.insertvalues(ignored, self.targets))
   local is_at_left = true
   for column = 1, self.width do
     local name = self.header and (self.header[column] or "")
-    local is_margin = (name == "" or not name and is_at_left) and self:is_vacant(column)
+    local is_margin = (name == "" or not name and is_at_left) and self:is_empty_column(column)
     is_at_left = is_at_left and (is_margin or name ~= nil and names_index(name))
     if not is_taken[column] and (is_margin or not is_at_left) then
       table.insert(is_margin and self.margins or self.inputs, column)
@@ -152,9 +152,9 @@ end
 return function(file, settings)
   local self = setmetatable({ file = file, inputs = {}, margins = {} }, Layout)
   self.dialect = dialect.find(file, settings)
-  local sample, evidence = rows.sample(file, self.dialect)
+  local sample, data_rows = rows.sample(file, self.dialect)
   if #sample == 0 then file:fail("it has no rows") end
-  self:measure(evidence)
+  self:measure(data_rows)
 
   self.header, self.first_line = header.find(self, sample, settings.header, some_name(settings))
   if self.header then
@@ -164,7 +164,7 @@ return function(file, settings)
   if settings.inputs then
     self.inputs = self:resolve(settings.inputs)
   else
-    self:take_the_rest(self:resolve(settings.ignore))
+    self:choose_default_inputs(self:resolve(settings.ignore))
   end
   if #self.inputs == 0 then file:fail("no column is left for the inputs") end
   self.last_used = tablex.reduce(math.max, self.targets, tablex.reduce(math.max, self.inputs))

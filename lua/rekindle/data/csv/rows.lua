@@ -17,8 +17,8 @@ local text = require("rekindle.data.csv.text")
 
 local rows = {}
 
-local PIECE = 2 ^ 16
-local SAMPLE_ROWS, SAMPLE_CELLS, FEWEST_ROWS = 200, 20000, 16
+local CHUNK = 2 ^ 16
+local SAMPLE_ROWS, SAMPLE_CELLS, MIN_ROWS = 200, 20000, 16
 
 ---@param row rekindle.Row
 local function clean(row)
@@ -35,16 +35,16 @@ end
 ---@param file rekindle.Text
 ---@param dialect rekindle.Dialect
 ---@param first_line integer
----@param is_trial? boolean whether it just stops at a fault
+---@param is_lenient? boolean whether malformed text ends the rows instead of raising an error
 ---@return fun(): rekindle.Row?
-function rows.each(file, dialect, first_line, is_trial)
-  local pending, taken, offset, line, length = {}, 0, file.offset, file.line, PIECE
-  local has_ended, was_blank, fault = false, false, nil
+function rows.each(file, dialect, first_line, is_lenient)
+  local pending, taken, offset, line, length = {}, 0, file.offset, file.line, CHUNK
+  local has_ended, was_blank, problem = false, false, nil
   local function read_more()
     local piece = file:read(offset, length)
     local used
     has_ended = #piece < length
-    pending, used, line, fault =
+    pending, used, line, problem =
       native.split_csv(piece, dialect.delimiter, dialect.quote, line, has_ended)
     offset, taken, length = offset + used, 0, used > 0 and length or 2 * length
   end
@@ -55,9 +55,9 @@ function rows.each(file, dialect, first_line, is_trial)
         clean(row)
         taken, row.follows_blank, was_blank = taken + 1, was_blank or nil, row[1] == nil
         if row.line >= first_line then return row end
-      elseif fault and not is_trial then
-        file:fail("line %d: %s", line, fault)
-      elseif fault or has_ended then
+      elseif problem and not is_lenient then
+        file:fail("line %d: %s", line, problem)
+      elseif problem or has_ended then
         return nil
       else
         read_more()
@@ -76,20 +76,20 @@ end
 ---The first rows that are not empty.
 ---@param file rekindle.Text
 ---@param dialect rekindle.Dialect
----@param is_trial? boolean
+---@param is_lenient? boolean
 ---@return rekindle.Row[] sample
----@return rekindle.Row[] evidence those that are no comments, unless all are
-function rows.sample(file, dialect, is_trial)
-  local sample, evidence, cells = {}, {}, 0
-  for row in rows.each(file, dialect, 1, is_trial) do
+---@return rekindle.Row[] data_rows those that are not comments, unless nearly all are
+function rows.sample(file, dialect, is_lenient)
+  local sample, data_rows, cells = {}, {}, 0
+  for row in rows.each(file, dialect, 1, is_lenient) do
     if row[1] then sample[#sample + 1] = row end
     if row[1] and not rows.is_comment(row) then
-      evidence[#evidence + 1], cells = row, cells + #row
+      data_rows[#data_rows + 1], cells = row, cells + #row
     end
-    local is_enough = #evidence == SAMPLE_ROWS or #evidence >= FEWEST_ROWS and cells > SAMPLE_CELLS
+    local is_enough = #data_rows == SAMPLE_ROWS or #data_rows >= MIN_ROWS and cells > SAMPLE_CELLS
     if is_enough or #sample == SAMPLE_CELLS then break end
   end
-  return sample, #evidence > 1 and evidence or sample
+  return sample, #data_rows > 1 and data_rows or sample
 end
 
 return rows

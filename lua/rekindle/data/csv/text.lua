@@ -9,7 +9,7 @@ local foreign = require("torch.file.foreign")
 
 local text = {}
 
-local PIECE = 2 ^ 16
+local CHUNK = 2 ^ 16
 local NO_EVIDENCE, SURE = 10, 100 -- degrees of ICU's confidence
 local BLOCK = 1024 -- bytes; a multiple of any code unit
 local BYTE_ORDER_MARK, ZERO_WIDTH_SPACE = "\239\187\191", "\226\128\139"
@@ -21,7 +21,7 @@ local INVISIBLE = { [BYTE_ORDER_MARK] = "", [ZERO_WIDTH_SPACE] = "" }
 local function first_invalid(file)
   local offset = 0
   while offset < file.size do
-    local length = require("rekindle.charset").valid_length(file:read(offset, PIECE))
+    local length = require("rekindle.charset").valid_length(file:read(offset, CHUNK))
     if length == 0 then return offset end
     offset = offset + length
   end
@@ -53,7 +53,7 @@ local function detect(file)
   local invalid = first_invalid(file)
   if not invalid then return nil end
   local start = math.max(invalid - invalid % BLOCK - BLOCK, 0)
-  local encoding, confidence = require("rekindle.charset").detect(file:read(start, PIECE))
+  local encoding, confidence = require("rekindle.charset").detect(file:read(start, CHUNK))
   if encoding == "UTF-8" then return nil end -- its stray bytes matter only in a column that is used
   -- ICU goes by words, and a table may have none.
   if not encoding or confidence <= NO_EVIDENCE then return "windows-1252", false end

@@ -56,14 +56,14 @@ end
 ---@return rekindle.Mark
 function Values:find_decimal(row, column)
   local layout, cell = self.layout, row[column]
-  local mark = cells.proof(cell)
+  local mark = cells.implied_mark(cell)
   if mark then return mark end
   -- Files with decimal commas mostly have semicolons. In others, only the first rows are searched.
   local is_point_usual = layout.dialect.delimiter ~= ";" and not cell:find(",")
   for other in layout:rows() do
     if is_point_usual and other.line > layout.main[#layout.main].line then break end
     for i, each in ipairs(other) do
-      mark = layout.kinds[i] == "number" and cells.proof(each) or nil
+      mark = layout.kinds[i] == "number" and cells.implied_mark(each) or nil
       if mark then return mark end
     end
   end
@@ -98,7 +98,7 @@ function Values:number(row, column)
   local value = not self.settings.na[cell] and self:parse(row, column)
   if value then return value end
   local kind, lower = layout.kinds[column], cell:lower()
-  value = (kind == "truth" or lower == "true" or lower == "false") and cells.truth(cell)
+  value = (kind == "boolean" or lower == "true" or lower == "false") and cells.boolean(cell)
   if value then return value end
   if cells.is_missing(cell) or self.settings.na[cell] then
     return self.settings.missing
@@ -109,7 +109,7 @@ function Values:number(row, column)
     advice = (" with the decimal mark '%s', which decimal sets"):format(self.decimal)
   elseif kind == "text" then
     advice = ": name the column in ignore"
-  elseif cells.census(row, layout.kinds) == 0 then
+  elseif cells.count_kinds(row, layout.kinds) == 0 then
     advice = ": if the row is no sample, set skip, header or footer"
   end
   return layout:fail(row, column, "'%.80s' is not a number%s", cell, advice)
@@ -149,12 +149,12 @@ function Values:add_class(row, column, label)
     layout:fail(row, column, "the class '%s' may be misread: set encoding", cell)
   end
   -- Single letters differ by their case, as in a set of handwritten ones.
-  local gist = #cell > 1 and cell:lower():gsub("%.$", "") or cell
-  if self.spellings[gist] then
+  local key = #cell > 1 and cell:lower():gsub("%.$", "") or cell
+  if self.spellings[key] then
     local message = "is '%s' the class '%s'? Spell them alike, or list both in classes"
-    layout:fail(row, column, message, cell, self.spellings[gist])
+    layout:fail(row, column, message, cell, self.spellings[key])
   end
-  self.spellings[gist], self.label_count = cell, self.label_count + 1
+  self.spellings[key], self.label_count = cell, self.label_count + 1
   self.labels[label] = self.label_count
 end
 
@@ -184,17 +184,17 @@ function Values:target(row, column)
   return labels[label]
 end
 
----The names of the classes, sorted unless they were given, and the place there of each number.
+---The names of the classes, sorted unless they were given, and the index there of each label.
 ---@return any[]? classes
----@return integer[]? places
+---@return integer[]? indices
 function Values:classes()
   if not self.labels then return nil end
   local is_listed = type(self.settings.classes) == "table"
-  local classes, places = is_listed and self.settings.classes or sorted_keys(self.labels), {}
-  for place, label in ipairs(classes) do
-    places[is_listed and place or self.labels[label]] = place
+  local classes, indices = is_listed and self.settings.classes or sorted_keys(self.labels), {}
+  for index, label in ipairs(classes) do
+    indices[is_listed and index or self.labels[label]] = index
   end
-  return classes, places
+  return classes, indices
 end
 
 return Values

@@ -1,18 +1,18 @@
----Means that are added up over the parts of a batch, over ranks or over an epoch. Each is kept as a
----sum and what to divide it by, so that the result does not depend on how the samples were grouped.
+---A meter accumulates means over the parts of a batch, over ranks or over an epoch. It keeps a sum
+---and a divisor for each, so that the result does not depend on how the samples were grouped.
 local collectives = require("rekindle.distributed.collectives")
 local torch = require("torch")
 local world = require("rekindle.distributed.world")
 
----@alias rekindle.Tally { sum: number, divisor: number }[]
+---@alias rekindle.Meter { sum: number, divisor: number }[]
 
-local tally = {}
+local meter = {}
 
----The tally of a loss. A term that is a sum is reported for one sample.
+---The meter of a loss. A term that is a sum is reported for one sample.
 ---@param terms nn.LossTerm[]
 ---@param samples integer 0 for a batch that only keeps a rank in step with the others
----@return rekindle.Tally
-function tally.of_loss(terms, samples)
+---@return rekindle.Meter
+function meter.of_loss(terms, samples)
   local entries = {}
   for i, term in ipairs(terms) do
     entries[i] = samples == 0 and { sum = 0, divisor = 0 }
@@ -21,19 +21,19 @@ function tally.of_loss(terms, samples)
   return entries
 end
 
----@param total rekindle.Tally
----@param part rekindle.Tally
-function tally.add(total, part)
+---@param total rekindle.Meter
+---@param part rekindle.Meter
+function meter.add(total, part)
   for i, entry in ipairs(part) do
     local before = total[i] or { sum = 0, divisor = 0 }
     total[i] = { sum = before.sum + entry.sum, divisor = before.divisor + entry.divisor }
   end
 end
 
----The sum of every rank's tally, which all have the same length.
----@param own rekindle.Tally
----@return rekindle.Tally
-function tally.over_ranks(own)
+---The sum of every rank's meter, which all have the same length.
+---@param own rekindle.Meter
+---@return rekindle.Meter
+function meter.over_ranks(own)
   if world.size == 1 then return own end
   local rows, total = torch.DoubleTensor(#own, 2), {}
   for i, entry in ipairs(own) do
@@ -47,9 +47,9 @@ function tally.over_ranks(own)
 end
 
 ---The sum of the entries' means. A mean over nothing is 0.
----@param entries rekindle.Tally
+---@param entries rekindle.Meter
 ---@return number
-function tally.mean(entries)
+function meter.mean(entries)
   local mean = 0
   for _, entry in ipairs(entries) do
     mean = mean + entry.sum / (entry.divisor ~= 0 and entry.divisor or 1)
@@ -57,4 +57,4 @@ function tally.mean(entries)
   return mean
 end
 
-return tally
+return meter

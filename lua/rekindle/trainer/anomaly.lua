@@ -1,9 +1,9 @@
----Finding where a NaN or an infinity first appears, by running a batch again.
+---Anomaly detection: runs a batch again to find where a NaN or an infinity first appears.
 local hooks = require("rekindle.hooks")
 local torch = require("torch")
 local values = require("nn.values")
 
-local blame = {}
+local anomaly = {}
 
 local PASSES = { "updateOutput", "backward", "updateGradInput", "accGradParameters" }
 
@@ -22,7 +22,7 @@ end
 
 ---@param value nn.Value
 ---@return ("NaN"|"an infinity")?
-local function fault_in(value)
+local function anomaly_in(value)
   if type(value) == "number" then value = torch.DoubleTensor({ value }) end
   if values.any(value, has_nan) then return "NaN" end
   return values.any(value, has_infinity) and "an infinity" or nil
@@ -32,7 +32,7 @@ end
 ---@param model nn.Module
 ---@return nn.Module[]
 ---@return table<nn.Module, string>
-local function survey(model)
+local function named_modules(model)
   local modules, names = {}, {}
   local function visit(module, path, label)
     if names[module] then return end
@@ -52,11 +52,11 @@ end
 ---Where parameters are not finite, if anywhere.
 ---@param model nn.Module
 ---@return string?
-function blame.parameters(model)
-  local modules, names = survey(model)
+function anomaly.parameters(model)
+  local modules, names = named_modules(model)
   for _, module in ipairs(modules) do
-    local fault = fault_in((module:parameters()))
-    if fault then return ("%s in the parameters of %s"):format(fault, names[module]) end
+    local kind = anomaly_in((module:parameters()))
+    if kind then return ("%s in the parameters of %s"):format(kind, names[module]) end
   end
 end
 
@@ -67,19 +67,19 @@ end
 ---@param input nn.Value
 ---@param target nn.Value
 ---@return string? finding
-function blame.batch(model, criterion, input, target)
-  local modules, names = survey(model)
+function anomaly.batch(model, criterion, input, target)
+  local modules, names = named_modules(model)
   local findings, seen = {}, {}
   local function inspect(value, place)
-    local fault = not seen.NaN and fault_in(value)
-    if not fault or seen[fault] then return end
-    seen[fault] = true
-    table.insert(findings, fault .. " in " .. place)
+    local kind = not seen.NaN and anomaly_in(value)
+    if not kind or seen[kind] then return end
+    seen[kind] = true
+    table.insert(findings, kind .. " in " .. place)
   end
 
   inspect(input, "the input")
   inspect(target, "the target")
-  local earlier = findings[1] or blame.parameters(model)
+  local earlier = findings[1] or anomaly.parameters(model)
   if earlier then return earlier end
   model:zeroGradParameters()
   hooks.during(modules, PASSES, function(module, method, result)
@@ -96,4 +96,4 @@ function blame.batch(model, criterion, input, target)
   return findings[1] and table.concat(findings, ", and then ")
 end
 
-return blame
+return anomaly
