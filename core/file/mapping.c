@@ -18,20 +18,20 @@ static void unmap(rk_storage *storage) {
 }
 
 static rk_status map_elements(rk_storage *storage, int descriptor, rk_mapping_options options) {
-    struct stat facts;
-    if (fstat(descriptor, &facts) != 0) return rk_fail_with_errno("");
-    if (!S_ISREG(facts.st_mode)) return rk_fail(RK_ERROR_FILE, "it is not a regular file");
+    struct stat info;
+    if (fstat(descriptor, &info) != 0) return rk_fail_with_errno("");
+    if (!S_ISREG(info.st_mode)) return rk_fail(RK_ERROR_FILE, "it is not a regular file");
     const int64_t element = rk_dtype_size(storage->dtype);
-    const int64_t size = options.size ? options.size : facts.st_size / element;
+    const int64_t size = options.size ? options.size : info.st_size / element;
     if (size == 0) return RK_OK;
-    if (size * element > facts.st_size) {
+    if (size * element > info.st_size) {
         if (!options.is_shared)
             return rk_fail(RK_ERROR_FILE, "it holds %" PRId64 " %s elements, not %" PRId64,
-                           facts.st_size / element, rk_dtype_name(storage->dtype), size);
+                           info.st_size / element, rk_dtype_name(storage->dtype), size);
         /* Not ftruncate, after which a full disk would be a crash at some later write. */
         const int cause = posix_fallocate(descriptor, 0, size * element);
         if (cause != 0) {
-            (void)!ftruncate(descriptor, facts.st_size);
+            (void)!ftruncate(descriptor, info.st_size);
             errno = cause;
             return rk_fail_with_errno("");
         }

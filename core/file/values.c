@@ -2,9 +2,11 @@
 
 #include "base/heap.h"
 #include "device/memory.h"
-#include "file/ascii.h"
 
+#include <errno.h>
 #include <inttypes.h>
+#include <locale.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -12,6 +14,162 @@ enum {
     STAGE_BYTES = 8 << 20, /* of a device's memory passed through the host at a time */
     TRUSTED_COUNT = 8192,  /* values allocated without asking whether the file holds them */
 };
+
+/* ASCII */
+
+/* Room for the largest double written without an exponent. */
+enum { WORD_ROOM = 400 };
+
+typedef struct word {
+    char text[WORD_ROOM];
+    int length;
+} word;
+
+/* A program may have chosen a locale whose decimal point is a comma. */
+static locale_t c_locale;
+
+RK_AT_LOAD void make_c_locale(void) {
+    c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+}
+
+static bool is_among(int byte, const char *set) {
+    return byte > 0 && strchr(set, byte);
+}
+
+/* Moves the next byte to the end of `word`, if it is in `set`. */
+static bool take(rk_file *file, word *number, const char *set) {
+    if (number->length == WORD_ROOM - 1 || !is_among(rk_file_peek(file), set)) return false;
+    number->text[number->length++] = (char)rk_file_next(file);
+    return true;
+}
+
+static void take_digits(rk_file *file, word *number) {
+    while (take(file, number, "0123456789")) {
+    }
+}
+
+/* Takes as much of the lower-case `name` as follows, in either case. */
+static bool take_name(rk_file *file, word *number, const char *name) {
+    const int before = number->length;
+    while (*name && take(file, number, (char[]){*name, (char)(*name - 'a' + 'A'), '\0'})) name++;
+    return number->length > before;
+}
+
+/* Like scanf, stops at the first byte that cannot continue a number. */
+static void scan(rk_file *file, word *number, bool is_floating) {
+    while (is_among(rk_file_peek(file), " \t\n\v\f\r")) rk_file_next(file);
+    number->length = 0;
+    take(file, number, "+-");
+    if (!is_floating) {
+        take_digits(file, number);
+    } else if (!take_name(file, number, "infinity") && !take_name(file, number, "nan")) {
+        take_digits(file, number);
+        if (take(file, number, ".")) take_digits(file, number);
+        if (number->length > 0 && take(file, number, "eE")) {
+            take(file, number, "+-");
+            take_digits(file, number);
+        }
+    }
+    number->text[number->length] = '\0';
+}
+
+static rk_status fail_to_parse(rk_file *file, const word *number) {
+    const int next = rk_file_peek(file);
+    if (next == EOF) return rk_file_fail_short(file);
+    if (next < ' ' || next > '~')
+        return rk_fail(RK_ERROR_FILE, "read error: expected a number, found '%.20s' and byte %d",
+                       number->text, next);
+    return rk_fail(RK_ERROR_FILE, "read error: expected a number, found '%.20s%c'", number->text,
+                   next);
+}
+
+static rk_status read_number(rk_file *file, void *value, rk_dtype dtype) {
+    word number;
+    scan(file, &number, rk_dtype_is_floating(dtype));
+    char *end = NULL;
+    int64_t whole = 0;
+    double floating = 0;
+    errno = 0;
+    if (!rk_dtype_is_floating(dtype))
+        whole = strtoll(number.text, &end, 10);
+    else if (dtype == RK_DOUBLE)
+        floating = strtod_l(number.text, &end, c_locale);
+    else
+        floating = strtof_l(number.text, &end, c_locale);
+    if (end == number.text || *end || number.length == WORD_ROOM - 1)
+        return fail_to_parse(file, &number);
+
+    if (rk_dtype_is_floating(dtype)) {
+        rk_element_store(value, dtype, floating);
+        return RK_OK;
+    }
+    if (errno == ERANGE || (dtype == RK_INT && whole != (int32_t)whole) ||
+        (dtype == RK_SHORT && whole != (int16_t)whole))
+        return rk_fail(RK_ERROR_FILE, "read error: %.40s is out of range for type %s", number.text,
+                       rk_dtype_name(dtype));
+    if (dtype == RK_LONG)
+        *(int64_t *)value = whole;
+    else
+        rk_element_store(value, dtype, (double)whole);
+    return RK_OK;
+}
+
+/* Whatever turned the file's line ends into CR LF did the same to those inside its strings. */
+static rk_status read_raw(rk_file *file, char *bytes, int64_t count, int64_t *done) {
+    if (!file->has_crlf) return rk_file_read(file, bytes, count, done);
+    for (; *done < count; ++*done) {
+        int byte = rk_file_next(file);
+        if (byte == EOF) return rk_file_fail_short(file);
+        if (byte == '\r' && rk_file_peek(file) == '\n') byte = rk_file_next(file);
+        bytes[*done] = (char)byte;
+    }
+    return RK_OK;
+}
+
+static rk_status read_ascii(rk_file *file, void *values, rk_dtype dtype, int64_t count,
+                            int64_t *done) {
+    const int64_t size = rk_dtype_size(dtype);
+    if (size == 1) RK_TRY(read_raw(file, values, count, done));
+    for (; *done < count; ++*done) RK_TRY(read_number(file, (char *)values + *done * size, dtype));
+    return RK_OK;
+}
+
+static void skip_line_end(rk_file *file) {
+    if (file->is_unspaced) return;
+    const bool after_cr = rk_file_peek(file) == '\r';
+    if (after_cr) rk_file_next(file);
+    file->line_ended = rk_file_peek(file) == '\n';
+    if (!file->line_ended) return;
+    rk_file_next(file);
+    file->has_crlf = after_cr;
+}
+
+static int format_number(char *text, size_t room, const void *value, rk_dtype dtype) {
+    if (dtype == RK_LONG) return snprintf(text, room, "%" PRId64, *(const int64_t *)value);
+    const double number = rk_element_load(value, dtype);
+    if (!rk_dtype_is_floating(dtype)) return snprintf(text, room, "%d", (int)number);
+    const locale_t chosen = uselocale(c_locale);
+    const int length = snprintf(text, room, "%.*g", dtype == RK_DOUBLE ? 17 : 9, number);
+    uselocale(chosen);
+    return length;
+}
+
+/* `continues` says that the line has values already. */
+static rk_status write_ascii(rk_file *file, const void *values, rk_dtype dtype, int64_t count,
+                             bool continues, int64_t *done) {
+    const int64_t size = rk_dtype_size(dtype);
+    if (size == 1) return rk_file_write(file, values, count, done);
+    for (int64_t written = 0; *done < count; ++*done) {
+        char text[32] = " ";
+        const int gap = !file->is_unspaced && (continues || *done > 0);
+        const int length =
+            format_number(text + gap, sizeof text - 1, (const char *)values + *done * size, dtype);
+        RK_TRY(rk_file_write(file, text, gap + length, &written));
+    }
+    return RK_OK;
+}
+
+/* Binary */
 
 static int64_t size_in_file(const rk_file *file, rk_dtype dtype) {
     return dtype == RK_LONG && file->has_short_longs ? 4 : rk_dtype_size(dtype);
@@ -75,12 +233,14 @@ static rk_status write_binary(rk_file *file, const void *values, rk_dtype dtype,
     return RK_OK;
 }
 
+/* Either encoding */
+
 /* These move one chunk of the values of a call, without the line end, and add to `*done`. */
 static rk_status read_chunk(rk_file *file, void *values, rk_dtype dtype, int64_t count,
                             int64_t *done) {
     int64_t moved = 0;
     const rk_status status =
-        (file->is_binary ? read_binary : rk_ascii_read)(file, values, dtype, count, &moved);
+        (file->is_binary ? read_binary : read_ascii)(file, values, dtype, count, &moved);
     *done += moved;
     return status;
 }
@@ -90,18 +250,20 @@ static rk_status write_chunk(rk_file *file, const void *values, rk_dtype dtype, 
     int64_t moved = 0;
     const rk_status status = file->is_binary
                                  ? write_binary(file, values, dtype, count, &moved)
-                                 : rk_ascii_write(file, values, dtype, count, *done > 0, &moved);
+                                 : write_ascii(file, values, dtype, count, *done > 0, &moved);
     *done += moved;
     return status;
 }
 
 static rk_status end_read(rk_file *file, int64_t count) {
-    if (!file->is_binary && count > 0) rk_ascii_end_read(file);
+    if (!file->is_binary && count > 0) skip_line_end(file);
     return RK_OK;
 }
 
 static rk_status end_write(rk_file *file, int64_t count) {
-    return !file->is_binary && count > 0 ? rk_ascii_end_write(file) : RK_OK;
+    int64_t written = 0;
+    if (file->is_binary || count == 0) return RK_OK;
+    return rk_file_write(file, "\n", !file->is_unspaced, &written);
 }
 
 rk_status rk_file_read_values(rk_file *file, void *values, rk_dtype dtype, int64_t count,

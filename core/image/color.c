@@ -1,4 +1,5 @@
-/* Colour spaces, one pixel at a time. RGB is sRGB in 0..1, and a hue is a share of a full turn. */
+/* Colour spaces, one pixel at a time. RGB is sRGB in 0..1, and a hue is a fraction of a full turn.
+ */
 #include "cpu/cpu.h"
 #include "image/planes.h"
 
@@ -170,7 +171,7 @@ rk_status rk_image_convert(rk_tensor *result, const rk_tensor *source, const cha
     RK_TRY(rk_planes_read(&j.from, &input, source));
     j.to = j.from;
     if (j.converter->channels == 1) j.to.channels = 1;
-    RK_TRY(rk_planes_make(&j.to, &output));
+    RK_TRY(rk_planes_allocate(&j.to, &output));
     rk_parallel_for(j.to.height * j.to.width, 32, convert_pixels, &j);
-    return rk_planes_deliver(result, &output, 3);
+    return rk_planes_store(result, &output, 3);
 }

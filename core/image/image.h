@@ -1,5 +1,6 @@
 /* Images: tensors of channels x height x width, or height x width, in host memory. Results are of
- * the source's element type, and may overlap it. Integers are rounded, and bytes held to 0..255. */
+ * the source's element type, and may overlap it. Integers are rounded, and bytes clamped to 0..255.
+ */
 #ifndef RK_IMAGE_IMAGE_H
 #define RK_IMAGE_IMAGE_H
 
@@ -18,7 +19,8 @@ typedef struct rk_sampling {
     double fill;   /* the value further out; with no margin, RK_CUBIC blends it in at the edge */
 } rk_sampling;
 
-/* Reads `source` at the places in `field`, 2 x height x width: rows, then columns, from 0. */
+/* Samples `source` at the coordinates in `field`, 2 x height x width: rows, then columns, from 0.
+ */
 rk_status rk_image_sample(rk_tensor *result, const rk_tensor *source, const rk_tensor *field,
                           rk_sampling sampling);
 

@@ -16,14 +16,14 @@ rk_status rk_planes_read(rk_planes *planes, rk_tensor *scratch, const rk_tensor 
     return RK_OK;
 }
 
-rk_status rk_planes_make(rk_planes *planes, rk_tensor *scratch) {
+rk_status rk_planes_allocate(rk_planes *planes, rk_tensor *scratch) {
     *scratch = rk_empty(rk_cpu(), planes->dtype);
     RK_TRY(rk_tensor_resize(scratch, RK_SHAPE(planes->channels, planes->height, planes->width)));
     planes->data = rk_data(scratch);
     return RK_OK;
 }
 
-rk_status rk_planes_deliver(rk_tensor *result, rk_tensor *scratch, int ndim) {
+rk_status rk_planes_store(rk_tensor *result, rk_tensor *scratch, int ndim) {
     if (ndim == 2) RK_TRY(rk_tensor_select(scratch, scratch, 0, 0));
     if (rk_dtype_is_floating(scratch->dtype) && !rk_dtype_is_floating(result->dtype))
         RK_TRY(rk_map(scratch, RK_EXPR(round, .x = scratch)));

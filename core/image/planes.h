@@ -18,10 +18,10 @@ static inline rk_dtype rk_pixel_type(rk_dtype dtype) {
 rk_status rk_planes_read(rk_planes *planes, rk_tensor *scratch, const rk_tensor *image);
 
 /* Gives the empty tensor `scratch` the type and sizes in `planes`, whose data it then sets. */
-rk_status rk_planes_make(rk_planes *planes, rk_tensor *scratch);
+rk_status rk_planes_allocate(rk_planes *planes, rk_tensor *scratch);
 
-/* Moves what rk_planes_make made to `result`; as a matrix if `ndim` is 2. */
-rk_status rk_planes_deliver(rk_tensor *result, rk_tensor *scratch, int ndim);
+/* Moves what rk_planes_allocate made to `result`; as a matrix if `ndim` is 2. */
+rk_status rk_planes_store(rk_tensor *result, rk_tensor *scratch, int ndim);
 
 RK_INLINE double rk_pixel(const void *data, rk_dtype dtype, int64_t at) {
     if (dtype == RK_BYTE) return ((const uint8_t *)data)[at];
@@ -43,7 +43,7 @@ RK_INLINE void rk_set_pixel(void *data, rk_dtype dtype, int64_t at, double value
      : (dtype) == RK_FLOAT ? function(RK_FLOAT, __VA_ARGS__)                                       \
                            : function(RK_DOUBLE, __VA_ARGS__))
 
-/* The Catmull-Rom weights of four neighbours, for a place `t` past the second. */
+/* The Catmull-Rom weights of four neighbours, for a coordinate `t` past the second. */
 static inline void rk_cubic_weights(double weight[4], double t) {
     const double u = 1 - t;
     weight[0] = -0.5 * t * u * u;

@@ -5,7 +5,7 @@
 #include <string.h>
 
 rk_status rk_raster_allocate(rk_raster *raster) {
-    enum { SIDE_LIMIT = 10000000 }; /* libvips holds a longer side to this */
+    enum { SIDE_LIMIT = 10000000 }; /* libvips's limit */
     const double pixels = (double)raster->height * (double)raster->width;
     if (pixels < 1 || pixels > 0x1p30 || rk_max(raster->height, raster->width) >= SIDE_LIMIT)
         return rk_fail(RK_ERROR_SHAPE,
@@ -36,7 +36,7 @@ RK_INLINE double scaled(rk_dtype dtype, double sample, int maximum) {
     return maximum == UINT16_MAX ? (int)sample >> 8 : sample * unit * 255;
 }
 
-RK_INLINE void separate(rk_dtype dtype, rk_planes to, rk_raster raster) {
+RK_INLINE void deinterleave(rk_dtype dtype, rk_planes to, rk_raster raster) {
     const int64_t area = to.height * to.width;
     for (int64_t c = 0; c < to.channels; c++)
         for (int64_t at = 0; at < area; at++) {
@@ -47,7 +47,7 @@ RK_INLINE void separate(rk_dtype dtype, rk_planes to, rk_raster raster) {
 }
 
 /* The same for samples of one byte, which nearly all files have, by looking each up. */
-RK_INLINE void separate_bytes(rk_dtype dtype, rk_planes to, rk_raster raster) {
+RK_INLINE void deinterleave_bytes(rk_dtype dtype, rk_planes to, rk_raster raster) {
     union {
         double doubles[256];
         float floats[256];
@@ -67,12 +67,12 @@ rk_status rk_image_from_raster(rk_tensor *image, const rk_raster *raster) {
     RK_SCRATCH rk_tensor output = {0};
     rk_planes to = {NULL, rk_pixel_type(image->dtype), raster->channels - raster->is_cmyk,
                     raster->height, raster->width};
-    RK_TRY(rk_planes_make(&to, &output));
+    RK_TRY(rk_planes_allocate(&to, &output));
     if (raster->maximum >= 1 && raster->maximum <= 255 && !raster->is_cmyk)
-        RK_FOR_PIXEL_TYPE(to.dtype, separate_bytes, to, *raster);
+        RK_FOR_PIXEL_TYPE(to.dtype, deinterleave_bytes, to, *raster);
     else
-        RK_FOR_PIXEL_TYPE(to.dtype, separate, to, *raster);
-    return rk_planes_deliver(image, &output, 3);
+        RK_FOR_PIXEL_TYPE(to.dtype, deinterleave, to, *raster);
+    return rk_planes_store(image, &output, 3);
 }
 
 rk_status rk_image_to_raster(rk_raster *raster, const rk_tensor *image) {

@@ -1,40 +1,44 @@
-/* Reading an image between its pixels, which is all that rotating and warping need. */
+/* Sampling an image at a grid of coordinates, as rotating and warping do. */
 #include "cpu/cpu.h"
 #include "image/planes.h"
 
 #include <math.h>
 
-enum { LANCZOS_RADIUS = 3, MOST_TAPS = 2 * LANCZOS_RADIUS, OUTSIDE = -1 };
+enum { LANCZOS_RADIUS = 3, MAX_TAPS = 2 * LANCZOS_RADIUS, OUTSIDE = -1 };
 
-/* The neighbours of a place along one axis. */
+/* The neighbours of a coordinate along one axis. */
 typedef struct taps {
     int count;
-    int64_t position[MOST_TAPS];
-    double weight[MOST_TAPS];
+    int64_t index[MAX_TAPS];
+    double weight[MAX_TAPS];
 } taps;
 
 static double sinc(double x) {
     return x == floor(x) ? x == 0 : sin(M_PI * x) / (M_PI * x);
 }
 
-static void lanczos_weights(double weight[MOST_TAPS], double t) {
+static void lanczos_weights(double weight[MAX_TAPS], double t) {
     double total = 0;
-    for (int k = 0; k < MOST_TAPS; k++) {
+    for (int k = 0; k < MAX_TAPS; k++) {
         const double distance = t + (LANCZOS_RADIUS - 1 - k);
         total += weight[k] = sinc(distance) * sinc(distance / LANCZOS_RADIUS);
     }
-    for (int k = 0; k < MOST_TAPS; k++) weight[k] /= total;
+    for (int k = 0; k < MAX_TAPS; k++) weight[k] /= total;
 }
 
-/* False if the place is off the image, as NaN is. */
-RK_INLINE bool find_taps(taps *out, rk_filter filter, double margin, double place, int64_t length) {
-    static const int counts[] = {1, 2, 4, MOST_TAPS};
+/* False if the coordinate is off the image, as NaN is. */
+RK_INLINE bool find_taps(taps *out, rk_filter filter, double margin, double coordinate,
+                         int64_t length) {
+    static const int counts[] = {1, 2, 4, MAX_TAPS};
     const double last = (double)(length - 1);
-    const double reach = margin + 1e-9; /* for a place that rounding has moved off the edge */
-    if (!(place >= -reach && place <= last + reach)) return false;
-    place = (place < 0 ? 0 : place > last ? last : place) + (filter == RK_NEAREST ? 0.5 : 0);
-    const int64_t left = (int64_t)place;
-    const double t = place - (double)left;
+    const double reach = margin + 1e-9; /* for a coordinate that rounding has moved off the edge */
+    if (!(coordinate >= -reach && coordinate <= last + reach)) return false;
+    coordinate = (coordinate < 0      ? 0
+                  : coordinate > last ? last
+                                      : coordinate) +
+                 (filter == RK_NEAREST ? 0.5 : 0);
+    const int64_t left = (int64_t)coordinate;
+    const double t = coordinate - (double)left;
     out->count = counts[filter];
     switch (filter) {
     case RK_NEAREST: out->weight[0] = 1; break;
@@ -45,8 +49,7 @@ RK_INLINE bool find_taps(taps *out, rk_filter filter, double margin, double plac
     for (int k = 0; k < out->count; k++) {
         const int64_t wanted = left + k - (out->count - 1) / 2;
         const int64_t nearest = rk_min(rk_max(wanted, 0), length - 1);
-        out->position[k] =
-            filter == RK_CUBIC && margin == 0 && nearest != wanted ? OUTSIDE : nearest;
+        out->index[k] = filter == RK_CUBIC && margin == 0 && nearest != wanted ? OUTSIDE : nearest;
     }
     return true;
 }
@@ -60,9 +63,9 @@ RK_INLINE double blend(rk_dtype dtype, const job *j, int64_t channel, const taps
                        const taps *columns) {
     double sum = 0;
     for (int r = 0; r < rows->count; r++) {
-        const int64_t y = rows->position[r], start = (channel * j->from.height + y) * j->from.width;
+        const int64_t y = rows->index[r], start = (channel * j->from.height + y) * j->from.width;
         for (int c = 0; c < columns->count; c++) {
-            const int64_t x = columns->position[c];
+            const int64_t x = columns->index[c];
             const bool inside = y != OUTSIDE && x != OUTSIDE;
             const double weight = rows->weight[r] * columns->weight[c];
             if (weight == 0) continue; /* or a neighbour that is not finite would make NaN */
@@ -103,12 +106,12 @@ rk_status rk_image_sample(rk_tensor *result, const rk_tensor *source, const rk_t
     if (field->ndim != 3 || field->size[0] != 2)
         return rk_fail(RK_ERROR_SHAPE, "the field must be 2 x height x width, not %s",
                        RK_SIZES(field));
-    RK_SCRATCH rk_tensor input = {0}, places = {0}, output = {0};
+    RK_SCRATCH rk_tensor input = {0}, grid = {0}, output = {0};
     job j = {.how = sampling};
     RK_TRY(rk_planes_read(&j.from, &input, source));
-    RK_TRY(rk_planes_read(&j.field, &places, field));
+    RK_TRY(rk_planes_read(&j.field, &grid, field));
     j.to = (rk_planes){NULL, j.from.dtype, j.from.channels, j.field.height, j.field.width};
-    RK_TRY(rk_planes_make(&j.to, &output));
+    RK_TRY(rk_planes_allocate(&j.to, &output));
     rk_parallel_for(j.to.height * j.to.width, 16 * j.to.channels, sample_pixels, &j);
-    return rk_planes_deliver(result, &output, source->ndim);
+    return rk_planes_store(result, &output, source->ndim);
 }

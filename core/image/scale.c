@@ -1,5 +1,5 @@
-/* Scaling, as two passes of one filter: along the rows, then along the columns. Positions are
- * worked out in float, as Torch7's are, since that decides which pixels are read. */
+/* Scaling, as two passes of one filter: along the rows, then along the columns. Coordinates are
+ * computed in float, as Torch7's are, since that decides which pixels are read. */
 #include "base/heap.h"
 #include "cpu/cpu.h"
 #include "image/planes.h"
@@ -12,8 +12,8 @@ typedef struct taps {
     double *weight;
 } taps;
 
-static void pick(taps *out, int64_t position) {
-    out->first = position;
+static void pick(taps *out, int64_t index) {
+    out->first = index;
     out->count = 1;
     out->weight[0] = 1;
 }
@@ -44,21 +44,21 @@ static void interpolate_cubic(taps *out, int64_t left, double t, int64_t length)
 /* The taps of pixel `i` when a line of `from` pixels becomes one of `to`. */
 static void find_taps(taps *out, rk_filter filter, int64_t i, int64_t from, int64_t to) {
     const float step = (float)from / (float)to;
-    const float place = (float)i * ((float)(from - 1) / (float)rk_max(to - 1, 1));
-    const int64_t left = (int64_t)place;
+    const float coordinate = (float)i * ((float)(from - 1) / (float)rk_max(to - 1, 1));
+    const int64_t left = (int64_t)coordinate;
     if (filter == RK_NEAREST) {
         pick(out, rk_min((int64_t)((float)i * step), from - 1));
     } else if (filter == RK_LINEAR && to < from) {
         average(out, (float)i * step, (float)(i + 1) * step, from);
     } else if (i == to - 1 || left >= from - 1) {
         pick(out, from - 1);
-    } else if (place == (float)left) {
+    } else if (coordinate == (float)left) {
         pick(out, left);
     } else if (filter == RK_CUBIC) {
-        interpolate_cubic(out, left, place - (float)left, from);
+        interpolate_cubic(out, left, coordinate - (float)left, from);
     } else {
         *out = (taps){left, 2, out->weight};
-        out->weight[1] = place - (float)left;
+        out->weight[1] = coordinate - (float)left;
         out->weight[0] = 1 - out->weight[1];
     }
 }
@@ -128,7 +128,7 @@ static rk_status run_pass(rk_planes to, rk_planes from, rk_filter filter) {
 
 rk_status rk_image_scale(rk_tensor *result, const rk_tensor *source, rk_filter filter,
                          int64_t height, int64_t width) {
-    enum { LONGEST = 1 << 22 }; /* floats tell positions apart up to here */
+    enum { LONGEST = 1 << 22 }; /* floats tell coordinates apart up to here */
     RK_SCRATCH rk_tensor input = {0}, between = {0}, output = {0};
     rk_planes from;
     RK_TRY(rk_planes_read(&from, &input, source));
@@ -139,12 +139,12 @@ rk_status rk_image_scale(rk_tensor *result, const rk_tensor *source, rk_filter f
     rk_planes to = from;
     if (width != from.width) {
         to.width = width;
-        RK_TRY(rk_planes_make(&to, &between));
+        RK_TRY(rk_planes_allocate(&to, &between));
         RK_TRY(run_pass(to, from, filter));
         from = to;
     }
     to.height = height;
-    RK_TRY(rk_planes_make(&to, &output));
+    RK_TRY(rk_planes_allocate(&to, &output));
     RK_TRY(run_pass(to, from, filter));
-    return rk_planes_deliver(result, &output, source->ndim);
+    return rk_planes_store(result, &output, source->ndim);
 }

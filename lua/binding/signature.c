@@ -26,7 +26,7 @@ static const word words[] = {
     {"storage", {RKL_STORAGE}},
     {"number", {RKL_NUMBER}},
     {"integer", {RKL_INTEGER}},
-    {"position", {RKL_INTEGER, .origin = 1}},
+    {"index", {RKL_INTEGER, .origin = 1}},
     {"dim", {RKL_DIM, .origin = 1, .fallback = NAN}},
     {"boolean", {RKL_BOOLEAN}},
     {"text", {RKL_TEXT}},

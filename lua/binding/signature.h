@@ -16,7 +16,7 @@
  *   storage    storage[]
  *   number     number[]
  *   integer    integer[]  with any fraction dropped
- *   position   integer[]  the same, less 1
+ *   index      integer[]  the same, less 1
  *   dim        dim[]      less 1, and not yet checked against any tensor
  *   boolean    flag[]
  *   text       text[]

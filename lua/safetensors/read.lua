@@ -8,8 +8,8 @@ local torch = require("torch")
 
 json.decode_invalid_numbers(false)
 
-local LONGEST_HEADER = 100e6 -- the format's limit
-local MOST_DIMENSIONS = 16
+local MAX_HEADER_BYTES = 100e6 -- the format's limit
+local MAX_DIMS = 16
 
 ---@class safetensors.Entry
 ---@field name string
@@ -55,7 +55,7 @@ local function read_header(file)
     refuse(file, "it is %s", kind or "not a safetensors file")
   end
   local length = file:seek(1):readLong()
-  if length > LONGEST_HEADER then refuse(file, "its header is longer than 100 MB") end
+  if length > MAX_HEADER_BYTES then refuse(file, "its header is longer than 100 MB") end
   if length > size - 8 then refuse(file, "it is cut off within its header") end
   local text = file:readChar(length):string()
   if text:find("%z") then refuse(file, "its header holds a zero byte") end
@@ -87,9 +87,7 @@ local function checked_entry(file, name, fields)
   local dtype, shape, offsets = dtypes[fields.dtype], fields.shape, fields.data_offsets
   if not dtype then refuse(file, "'%s' has the unsupported dtype %s", name, fields.dtype) end
   if not is_sizes(shape) then refuse(file, "the shape of '%s' is not a list of sizes", name) end
-  if #shape > MOST_DIMENSIONS then
-    refuse(file, "'%s' has more than %d dimensions", name, MOST_DIMENSIONS)
-  end
+  if #shape > MAX_DIMS then refuse(file, "'%s' has more than %d dimensions", name, MAX_DIMS) end
   if not is_sizes(offsets) or #offsets ~= 2 or offsets[1] > offsets[2] then
     refuse(file, "the offsets of '%s' are not a start and an end", name)
   end

@@ -17,7 +17,7 @@ for _, dtype in ipairs(require("torch.tensor.classes").dtypes) do
   if kind then NPY_ELEMENTS[kind:lower() .. dtype.size] = dtype.name end
 end
 
-local MOST_DIMENSIONS, LONGEST_HEADER = 16, 2 ^ 16
+local MAX_DIMS, MAX_HEADER_BYTES = 16, 2 ^ 16
 
 ---@param bytes string the highest first
 ---@return integer
@@ -34,9 +34,9 @@ end
 ---@return torch.Tensor
 function arrays.readIDX(path)
   local file = File.open(path)
-  local head = file:read(0, 4 + 4 * MOST_DIMENSIONS)
+  local head = file:read(0, 4 + 4 * MAX_DIMS)
   local element, dims = IDX_ELEMENTS[head:byte(3)], head:byte(4) or 0
-  if not (head:find("^%z%z") and element and dims >= 1 and dims <= MOST_DIMENSIONS) then
+  if not (head:find("^%z%z") and element and dims >= 1 and dims <= MAX_DIMS) then
     file:fail("it is not an IDX file")
   end
   if #head < 4 + 4 * dims then file:fail("it is cut off in its header") end
@@ -52,13 +52,13 @@ end
 ---@param file rekindle.File
 ---@return rekindle.Array
 local function describe(file)
-  local head = file:read(0, LONGEST_HEADER)
+  local head = file:read(0, MAX_HEADER_BYTES)
   if not head:find("^\147NUMPY[\1-\3]") then
     file:fail("it is not a .npy file of version 1 to 3")
   end
   local start = head:byte(7) == 1 and 10 or 12
   local offset = start + to_integer(head:sub(9, start):reverse())
-  if offset > LONGEST_HEADER then file:fail("its header is longer than 64 kB") end
+  if offset > MAX_HEADER_BYTES then file:fail("its header is longer than 64 kB") end
   local header = head:sub(start + 1, offset):gsub('"', "'")
   local shape = header:match("'shape'%s*:%s*%(([%dL, ]*)%)")
   if offset > #head or not shape then file:fail("its header is cut off or damaged") end
@@ -72,7 +72,7 @@ local function describe(file)
   for size in shape:gmatch("%d+") do
     sizes[#sizes + 1] = tonumber(size)
   end
-  if #sizes > MOST_DIMENSIONS then file:fail("it has over %d dimensions", MOST_DIMENSIONS) end
+  if #sizes > MAX_DIMS then file:fail("it has over %d dimensions", MAX_DIMS) end
   return {
     offset = offset,
     sizes = #sizes > 0 and sizes or { 1 },

@@ -3,7 +3,8 @@ local random = require("rekindle.data.random")
 local torch = require("torch")
 local tree = require("torch.support.tree")
 
----@class rekindle.Recipe
+---What a thread needs to make batches.
+---@class rekindle.BatchSpec
 ---@field source rekindle.Source
 ---@field seed integer
 ---@field element string "Float", "Double"...
@@ -40,17 +41,17 @@ local function alike(a, b)
 end
 
 ---Tensors, nested as `sample` is, for a batch of `count` such samples.
----@param recipe rekindle.Recipe
+---@param spec rekindle.BatchSpec
 ---@param spare any an earlier result, whose memory is reused
 ---@param sample any
 ---@param count integer
 ---@return nn.Value
-local function allocate(recipe, spare, sample, count)
+local function allocate(spec, spare, sample, count)
   if sample == nil then return nil end
   if torch.type(sample) == "table" then
     local buffers = {}
     for key, item in pairs(sample) do
-      buffers[key] = allocate(recipe, type(spare) == "table" and spare[key], item, count)
+      buffers[key] = allocate(spec, type(spare) == "table" and spare[key], item, count)
     end
     return buffers
   end
@@ -58,9 +59,9 @@ local function allocate(recipe, spare, sample, count)
     local message = "expected numbers, tensors with elements or tables of them, got %s"
     error(message:format(torch.type(sample)), 0)
   end
-  local name = recipe.element .. "Tensor"
+  local name = spec.element .. "Tensor"
   if torch.type(spare) ~= "torch." .. name then
-    spare = recipe.pinned and require("cutorch")["createCudaHost" .. name]() or torch[name]()
+    spare = spec.pinned and require("cutorch")["createCudaHost" .. name]() or torch[name]()
   end
   return spare:resize(count, unpack(type(sample) == "number" and {} or sample:size():totable()))
 end
@@ -113,13 +114,13 @@ end
 
 ---Reads samples and stacks them. The generators are seeded for each sample, so it is the same on
 ---any thread and in any batch. Their state is restored afterwards.
----@param recipe rekindle.Recipe
+---@param spec rekindle.BatchSpec
 ---@param epoch integer
 ---@param indices torch.Tensor
 ---@param spare? rekindle.Batch one that is no longer needed
 ---@return rekindle.Batch
-function batch.collate(recipe, epoch, indices, spare)
-  local source, count, result = recipe.source, indices:size(1), spare or {}
+function batch.collate(spec, epoch, indices, spare)
+  local source, count, result = spec.source, indices:size(1), spare or {}
   local rng_state = source.is_random and random.get_state()
   local inexact, index = {}, indices[1]
   local first_input, first_target
@@ -134,7 +135,7 @@ function batch.collate(recipe, epoch, indices, spare)
     for row = 1, count do
       index = indices[row]
       if rng_state then
-        local seed = random.mix(recipe.seed, epoch, index)
+        local seed = random.mix(spec.seed, epoch, index)
         torch.manualSeed(seed)
         math.randomseed(seed + random.mix(seed, index) / 2 ^ 32)
       end
@@ -142,8 +143,8 @@ function batch.collate(recipe, epoch, indices, spare)
       if input == nil then error("it has no input", 0) end
       if row == 1 then
         first_input, first_target = input, target
-        result.input = allocate(recipe, result.input, input, count)
-        result.target = allocate(recipe, result.target, target, count)
+        result.input = allocate(spec, result.input, input, count)
+        result.target = allocate(spec, result.target, target, count)
       end
       check("input", input, first_input)
       check("target", target, first_target)

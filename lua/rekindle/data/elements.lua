@@ -4,7 +4,7 @@ local native = require("rekindle.native")
 local options = require("rekindle.options")
 local torch = require("torch")
 
----How an array lies in a file, whose rest it fills.
+---The layout of an array that fills a file from `offset` to the end.
 ---@class rekindle.Array
 ---@field offset integer in bytes
 ---@field sizes integer[]
@@ -15,8 +15,8 @@ local torch = require("torch")
 
 local elements = {}
 
-local PIECE = 2 ^ 16
-local LARGEST_LOADED = 2 ^ 26 -- bytes
+local CHUNK = 2 ^ 16
+local MAX_BYTES_IN_MEMORY = 2 ^ 26
 local WIDER = { Short = "Int", Int = "Long" }
 
 ---Checks the size of the file.
@@ -61,14 +61,14 @@ local function convert(file, array, count, width)
   local element = wider or array.element
   local stream = open_stream(file, array)
   local copy = file:derive(function(spool)
-    for done = 0, count - 1, PIECE do
-      local storage = stream["read" .. array.element](stream, math.min(PIECE, count - done))
-      local piece = torch[array.element .. "Tensor"](storage):type("torch." .. element .. "Tensor")
-      if wider then piece:remainder(256 ^ width) end
-      if array.unsigned and piece:min() < 0 then
+    for done = 0, count - 1, CHUNK do
+      local storage = stream["read" .. array.element](stream, math.min(CHUNK, count - done))
+      local chunk = torch[array.element .. "Tensor"](storage):type("torch." .. element .. "Tensor")
+      if wider then chunk:remainder(256 ^ width) end
+      if array.unsigned and chunk:min() < 0 then
         return "it holds a uint64 of 2^63 or more, which is too large for a LongTensor"
       end
-      native.append(spool, piece)
+      native.append(spool, chunk)
     end
   end)
   stream:close()
@@ -80,11 +80,11 @@ end
 ---@param file rekindle.File
 ---@param array rekindle.Array
 ---@return torch.Storage
----@return integer first the position there of the first element
+---@return integer first the index there of the first element
 local function private_storage(file, array)
   local count, width, is_native = measure(file, array)
   if not is_native then return convert(file, array, count, width), 1 end
-  if not file.spool and file.size <= LARGEST_LOADED then
+  if not file.spool and file.size <= MAX_BYTES_IN_MEMORY then
     local stream = open_stream(file, array)
     local storage = stream["read" .. array.element](stream, count)
     stream:close()
@@ -121,7 +121,7 @@ end
 ---@return fun(index: integer): torch.Tensor|number
 function elements.slices(file, array)
   local count, width, is_native = measure(file, array)
-  if file.spool or file.size <= LARGEST_LOADED or array.column_major or not is_native then
+  if file.spool or file.size <= MAX_BYTES_IN_MEMORY or array.column_major or not is_native then
     local tensor = elements.tensor(file, array)
     return function(index)
       return tensor[index]

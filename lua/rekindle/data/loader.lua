@@ -9,7 +9,7 @@ local world = require("rekindle.distributed.world")
 
 ---@class rekindle.Loader
 ---@field package settings table<string, any>
----@field package recipe rekindle.Recipe
+---@field package spec rekindle.BatchSpec
 ---@field package workers? rekindle.Workers
 ---@field package spares rekindle.Batch[] pinned memory, which is slow to allocate
 local Loader = {}
@@ -41,9 +41,9 @@ function Loader.new(source, given)
   local class = settings.type:find("Tensor$") and torch.getconstructortable(settings.type)
   if not class then options.fail(caller, "there is no tensor type %s", settings.type) end
   local kind = tensor_classes.type_of(class())
-  local recipe =
+  local spec =
     { source = source, seed = settings.seed, element = kind.dtype.name, pinned = not kind.on_host }
-  local self = setmetatable({ settings = settings, recipe = recipe, spares = {} }, Loader)
+  local self = setmetatable({ settings = settings, spec = spec, spares = {} }, Loader)
   if self:size() == 0 then
     local message = "dropLast leaves nothing of %d samples in batches of %d"
     options.fail(caller, message, source.count, settings.size * settings.shards)
@@ -56,21 +56,21 @@ end
 function Loader:size()
   local settings = self.settings
   local round = settings.dropLast and math.floor or math.ceil
-  return round(self.recipe.source.count / (settings.size * settings.shards))
+  return round(self.spec.source.count / (settings.size * settings.shards))
 end
 
----The shards divide each batch that one process of `shards` times the size would get. One that
----is left nothing repeats a sample, with a count of 0, so that all take the same steps.
+---This shard's part of the batch `number`, which has `size * shards` samples in all. A shard that
+---gets none repeats a sample with a count of 0, so that all shards take the same number of steps.
 ---@param self rekindle.Loader
 ---@param order? torch.Tensor
 ---@param number integer
 ---@return torch.Tensor indices
 ---@return integer count
 ---@return integer total of all the shards
-local function share(self, order, number)
+local function shard_indices(self, order, number)
   local shard, shards = self.settings.shard, self.settings.shards
   local before = (number - 1) * self.settings.size * shards
-  local total = math.min(self.settings.size * shards, self.recipe.source.count - before)
+  local total = math.min(self.settings.size * shards, self.spec.source.count - before)
   local skipped = math.ceil(total * (shard - 1) / shards)
   local count = math.ceil(total * shard / shards) - skipped
   local first = before + math.min(skipped + 1, total)
@@ -85,15 +85,15 @@ end
 ---@return fun(number: integer): rekindle.Batch
 local function supplier(self, epoch, order)
   local function arguments(number)
-    return epoch, (share(self, order, number)), (table.remove(self.spares))
+    return epoch, (shard_indices(self, order, number)), (table.remove(self.spares))
   end
   if self.settings.workers == 0 then
     return function(number)
-      return batch.collate(self.recipe, arguments(number))
+      return batch.collate(self.spec, arguments(number))
     end
   end
   self.workers = self.workers
-    or require("rekindle.data.workers").new(self.recipe, self.settings.workers)
+    or require("rekindle.data.workers").new(self.spec, self.settings.workers)
   return self.workers:supplier(arguments, self:size())
 end
 
@@ -115,23 +115,23 @@ end
 ---@param skip? integer the number of batches to leave out at the start
 ---@return fun(): nn.Value, nn.Value, integer?, integer?
 function Loader:epoch(epoch, skip)
-  local settings, recipe = self.settings, self.recipe
+  local settings, spec = self.settings, self.spec
   epoch = options.expect("loader:epoch", "the epoch", epoch or 1, options.count)
   local number = options.expect("loader:epoch", "skip", skip or 0, options.whole)
   local seed = random.mix(settings.seed, epoch)
-  local order = settings.shuffle and random.permutation(recipe.source.count, seed) or nil
+  local order = settings.shuffle and random.permutation(spec.source.count, seed) or nil
   local supply, on_device = supplier(self, epoch, order), nil
   return function()
     if number >= self:size() then return nil end
     number = number + 1
     local result = supply(number)
     if result.problem then options.fail("rekindle.data", "%s", result.problem) end
-    if recipe.pinned then
+    if spec.pinned then
       on_device = upload(on_device, result, settings.type)
       table.insert(self.spares, result)
       result = on_device
     end
-    return result.input, result.target, select(2, share(self, order, number))
+    return result.input, result.target, select(2, shard_indices(self, order, number))
   end
 end
 

@@ -11,7 +11,7 @@ local transfer = require("threads.transfer")
 local tree = require("torch.support.tree")
 
 ---@class rekindle.Workers
----@field package recipe rekindle.Recipe
+---@field package spec rekindle.BatchSpec
 ---@field package pool threads.Threads
 ---@field package builtin table<string, boolean> the globals that a thread starts with
 ---@field package sent? rekindle.Snapshot of what the threads have copies of
@@ -23,7 +23,7 @@ Workers.__index = Workers
 local PREFETCH_PER_WORKER = 2
 
 ---In a worker thread: its copy of the dataset, and a snapshot of that copy as it arrived.
----@type { recipe: rekindle.Recipe, snapshot: rekindle.Snapshot, is_repeatable: boolean? }
+---@type { spec: rekindle.BatchSpec, snapshot: rekindle.Snapshot, is_repeatable: boolean? }
 local received
 
 ---Runs in a worker thread.
@@ -48,7 +48,7 @@ function Workers.receive(message, packages, builtin)
   for object, metatable in pairs(copy.metatables) do
     setmetatable(object, metatable)
   end
-  received = { recipe = copy.recipe, snapshot = Snapshot.take(copy.recipe, builtin, false) }
+  received = { spec = copy.spec, snapshot = Snapshot.take(copy.spec, builtin, false) }
 end
 
 ---@param a torch.Tensor
@@ -66,21 +66,21 @@ end
 ---@return rekindle.Batch
 ---@return string? carried_state what makes a sample depend on those before it
 function Workers.collate(epoch, indices, spare)
-  local result = batch.collate(received.recipe, epoch, indices, spare)
+  local result = batch.collate(received.spec, epoch, indices, spare)
   local carried_state = received.snapshot:find_carried_state()
   if carried_state or result.problem or received.is_repeatable then return result, carried_state end
   if not received.snapshot:has_changed(false) then return result end
   -- Something was written. If it is only scratch or a cache, the same batch comes out again.
-  local again = batch.collate(received.recipe, epoch, indices)
+  local again = batch.collate(received.spec, epoch, indices)
   received.is_repeatable = not again.problem and tree.alike(same_values, result, again)
   return result, not received.is_repeatable and "what its functions write" or nil
 end
 
----@param recipe rekindle.Recipe
+---@param spec rekindle.BatchSpec
 ---@param count integer
 ---@return rekindle.Workers
-function Workers.new(recipe, count)
-  local pinned, serialization = recipe.pinned, Threads.serialization()
+function Workers.new(spec, count)
+  local pinned, serialization = spec.pinned, Threads.serialization()
   Threads.serialization("threads.sharedserialize")
   local ok, pool, results = pcall(Threads.new, count, function()
     torch.setnumthreads(1)
@@ -93,15 +93,15 @@ function Workers.new(recipe, count)
   end)
   Threads.serialization(serialization)
   if not ok then error(("rekindle.data: cannot start the workers: %s"):format(pool), 0) end
-  return setmetatable({ recipe = recipe, pool = pool, builtin = results[1][1] }, Workers)
+  return setmetatable({ spec = spec, pool = pool, builtin = results[1][1] }, Workers)
 end
 
 ---@param self rekindle.Workers
 local function send_copies(self)
-  local sent, pool = Snapshot.take(self.recipe, self.builtin, true), self.pool
+  local sent, pool = Snapshot.take(self.spec, self.builtin, true), self.pool
   self.sent, self.default_type = sent, torch.getdefaulttensortype()
   local original = {
-    recipe = self.recipe,
+    spec = self.spec,
     default_type = self.default_type,
     globals = sent.globals,
     modules = sent.modules,
@@ -136,7 +136,7 @@ local function update(self, with_bulk)
 end
 
 ---A function that returns batch `number`, to be called with rising numbers up to `last`.
----@param arguments fun(number: integer): ... those of `batch.collate`, after the recipe
+---@param arguments fun(number: integer): ... those of `batch.collate`, after the spec
 ---@param last integer
 ---@return fun(number: integer): rekindle.Batch
 function Workers:supplier(arguments, last)
@@ -144,7 +144,7 @@ function Workers:supplier(arguments, last)
   local snapshot, ready, last_queued, ahead
   return function(number)
     update(self, snapshot == nil)
-    if self.is_disabled then return batch.collate(self.recipe, arguments(number)) end
+    if self.is_disabled then return batch.collate(self.spec, arguments(number)) end
     if snapshot ~= self.sent then
       -- A script that changed something may do so at every step, so prefetching restarts at one.
       snapshot, ready, last_queued, ahead = self.sent, {}, number - 1, snapshot and 1 or max_ahead
@@ -165,7 +165,7 @@ function Workers:supplier(arguments, last)
     results[number], ahead = nil, math.min(2 * ahead, max_ahead)
     if not (carried_state or result.problem) then return result end
     -- No earlier batch changed any state, so this thread's own dataset gives the right batch.
-    local own = batch.collate(self.recipe, arguments(number))
+    local own = batch.collate(self.spec, arguments(number))
     if carried_state then
       disable(self, ("each sample depends on those before it, by way of %s"):format(carried_state))
     elseif not own.problem then

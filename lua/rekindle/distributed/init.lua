@@ -1,15 +1,14 @@
 ---Training on several processes and machines. See docs/distributed.md.
 local Parallel = require("rekindle.distributed.parallel")
-local collectives = require("rekindle.distributed.collectives")
 local options = require("rekindle.options")
 local torch = require("torch")
 local world = require("rekindle.distributed.world")
 
 local distributed = {
-  sum = collectives.sum,
-  broadcast = collectives.broadcast,
-  gather = collectives.gather,
-  barrier = collectives.barrier,
+  sum = world.sum,
+  broadcast = world.broadcast,
+  gather = world.gather,
+  barrier = world.barrier,
   parallel = Parallel.new,
 }
 
@@ -43,7 +42,7 @@ local function choose_gpu(local_rank, settings)
   if not (settings.nccl or settings.nccl == nil and is_built("nccl")) then return end
   if not is_built("nccl") then options.fail(CALLER, "Rekindle was built without NCCL") end
   local nccl = require("rekindle.nccl")
-  local id = collectives.broadcast(world.rank == 1 and nccl.new_id() or "")
+  local id = world.broadcast(world.rank == 1 and nccl.new_id() or "")
   nccl.start(id, world.rank, world.size, world.gpu, settings.timeout)
   world.nccl = nccl
 end

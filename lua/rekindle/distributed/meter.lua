@@ -1,6 +1,5 @@
 ---A meter accumulates means over the parts of a batch, over ranks or over an epoch. It keeps a sum
 ---and a divisor for each, so that the result does not depend on how the samples were grouped.
-local collectives = require("rekindle.distributed.collectives")
 local torch = require("torch")
 local world = require("rekindle.distributed.world")
 
@@ -39,7 +38,7 @@ function meter.over_ranks(own)
   for i, entry in ipairs(own) do
     rows[i][1], rows[i][2] = entry.sum, entry.divisor
   end
-  collectives.sum_in_step(rows)
+  world.all_reduce(rows)
   for i = 1, #own do
     total[i] = { sum = rows[i][1], divisor = rows[i][2] }
   end

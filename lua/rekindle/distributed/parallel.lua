@@ -2,7 +2,6 @@
 ---
 ---The flat gradient is cut into buckets from its end, where backward starts. A bucket's all-reduce
 ---starts once every module that writes to it has run, in the same order on all ranks.
-local collectives = require("rekindle.distributed.collectives")
 local hooks = require("rekindle.hooks")
 local options = require("rekindle.options")
 local overrides = require("nn.overrides")
@@ -87,13 +86,13 @@ function Parallel.new(model, settings)
   local bytes = settings.bucketBytes
     or math.min(math.max(count * width / DEFAULT_BUCKETS, MIN_BUCKET_BYTES), MAX_BUCKET_BYTES)
   local length = math.ceil(math.max(bytes / width, count / MAX_BUCKETS))
-  collectives.agree(caller, ("%d parameters in buckets of %d"):format(count, length))
+  world.agree(caller, ("%d parameters in buckets of %d"):format(count, length))
   for last = count, 1, -length do
     table.insert(self.buckets, self.gradients:sub(math.max(last - length + 1, 1), last))
     table.insert(self.writes, 0)
   end
   register_writers(self, model, length)
-  collectives.broadcast(self.weights)
+  world.broadcast(self.weights)
   self:shareBuffers()
   return self
 end
@@ -102,7 +101,7 @@ end
 function Parallel:shareBuffers()
   local buffers = world.size > 1 and self.model:namedBuffers() or {}
   for _, name in ipairs(sorted_keys(buffers)) do
-    collectives.broadcast(buffers[name])
+    world.broadcast(buffers[name])
   end
 end
 
@@ -123,7 +122,7 @@ local function backward_and_sum(self, input, gradOutput, share)
   local function send_next()
     sent = sent + 1
     if share ~= 1 then buckets[sent]:mul(share) end
-    collectives.start_sum(buckets[sent])
+    world.start_all_reduce(buckets[sent])
   end
 
   local gradInput = hooks.during(self.writers, BACKWARD_METHODS, function(module)
@@ -140,7 +139,7 @@ local function backward_and_sum(self, input, gradOutput, share)
   while sent < #buckets do
     send_next()
   end
-  collectives.finish()
+  world.finish()
   return gradInput
 end
 

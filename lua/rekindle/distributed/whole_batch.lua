@@ -1,6 +1,5 @@
 ---Layers whose effect on one sample depends on the others in its batch. While a batch that the
 ---ranks share passes through a model, their classes get methods that consult the other ranks.
-local collectives = require("rekindle.distributed.collectives")
 local native = require("nn.native")
 local overrides = require("nn.overrides")
 local substitute = require("nn.substitute")
@@ -19,7 +18,7 @@ local has_samples = true
 ---@param tensor torch.Tensor
 ---@return torch.Tensor tensor
 local function total(tensor)
-  return collectives.sum_in_step(has_samples and tensor or tensor:zero())
+  return world.all_reduce(has_samples and tensor or tensor:zero())
 end
 
 ---@param number number
@@ -128,7 +127,7 @@ function whole_batch.limit_rows(model)
   for _, module in ipairs(model:listModules()) do
     if module.maxNorm and torch.isTypeOf(module, "nn.LookupTable") then
       local norms = module.weight:norm(module.normType or 2, 2):double():view(-1)
-      local means = collectives.sum_in_step(norms:clone()):div(world.size)
+      local means = world.all_reduce(norms:clone()):div(world.size)
       module:renorm(norms:gt(means:mul(1 + 1e-12)):nonzero())
     end
   end

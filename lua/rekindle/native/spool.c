@@ -11,7 +11,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
-enum { PIECE = 1 << 16 };
+enum { CHUNK = 1 << 16 };
 
 static void close_spool(void *file) {
     fclose(file);
@@ -105,8 +105,8 @@ static int inflate_file(lua_State *L) {
     gzFile file = *place = gzopen(path, "rbe");
     if (!file) return return_cause(L, strerror(errno));
 
-    char piece[PIECE];
-    for (int count = 0; (count = gzread(file, piece, PIECE)) > 0;) put(L, spool, piece, count);
+    char chunk[CHUNK];
+    for (int count = 0; (count = gzread(file, chunk, CHUNK)) > 0;) put(L, spool, chunk, count);
     int code = Z_OK;
     gzerror(file, &code);
     const char *cause = code == Z_ERRNO ? strerror(errno) : "it is cut off or damaged";

@@ -1,5 +1,5 @@
-/* Reading from a file that may be rewritten meanwhile. A mapping would then show the new bytes, or
- * crash past the new end; a read can fail instead.
+/* Reading a file that may be rewritten while it is open. A mapping would show the new bytes, or
+ * crash past the new end. These reads check the file's size and time, and fail if it has changed.
  *
  * The open file is held by a LongStorage, so that worker threads can share it like any other. */
 #include "rekindle/native/module.h"
@@ -19,10 +19,10 @@ typedef struct watch {
 enum { FIELDS = sizeof(watch) / sizeof(int64_t) };
 
 static watch observe(int descriptor) {
-    struct stat facts;
-    if (fstat(descriptor, &facts) != 0) return (watch){.descriptor = -1};
-    return (watch){descriptor, (int64_t)facts.st_ino, facts.st_size, facts.st_mtim.tv_sec,
-                   facts.st_mtim.tv_nsec};
+    struct stat info;
+    if (fstat(descriptor, &info) != 0) return (watch){.descriptor = -1};
+    return (watch){descriptor, (int64_t)info.st_ino, info.st_size, info.st_mtim.tv_sec,
+                   info.st_mtim.tv_nsec};
 }
 
 static void release(rk_storage *storage) {

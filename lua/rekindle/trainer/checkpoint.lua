@@ -1,6 +1,5 @@
 ---The checkpoint: one .t7 table of numbers, strings and tensors, laid out in docs/training.md.
 ---Files of every earlier version must stay readable, and spec/promises holds one of each.
-local collectives = require("rekindle.distributed.collectives")
 local options = require("rekindle.options")
 local paths = require("paths")
 local random = require("rekindle.data.random")
@@ -58,9 +57,9 @@ end
 ---@param run rekindle.Run
 ---@param path string
 function checkpoint.save(run, path)
-  local rng_states = collectives.gather(random.get_state(run.weights))
+  local rng_states = world.gather(random.get_state(run.weights))
   local parts = structure.of(run.model, run.criterion)
-  local all_memories = collectives.gather(carried_state_of(parts))
+  local all_memories = world.gather(carried_state_of(parts))
   if world.rank ~= 1 then return end
   structure.update(run.structure, parts)
   local changed, given = {}, {} -- the settings that the method wrote, and what they were
@@ -141,7 +140,7 @@ end
 ---@return boolean has_resumed
 function checkpoint.restore(run, path)
   local parts = structure.of(run.model, run.criterion)
-  local saved = collectives.broadcast(world.rank == 1 and read(run, path, parts) or nil)
+  local saved = world.broadcast(world.rank == 1 and read(run, path, parts) or nil)
   if not saved then return false end
   local fits, problem = pcall(run.model.loadStateDict, run.model, saved.model)
   if not fits then refuse(path, "%s", problem) end

@@ -1,11 +1,11 @@
 ---Measuring a model on a dataset.
-local collectives = require("rekindle.distributed.collectives")
 local nn = require("nn")
 local options = require("rekindle.options")
 local random = require("rekindle.data.random")
 local sorted_keys = require("torch.support.sorted_keys")
 local meter = require("rekindle.distributed.meter")
 local whole_batch = require("rekindle.distributed.whole_batch")
+local world = require("rekindle.distributed.world")
 
 ---Returns its mean over one batch and, if that is not over the samples, over how many items.
 ---@alias rekindle.Metric fun(output: nn.Value, target: nn.Value): number, number?
@@ -68,10 +68,7 @@ end
 ---@return table<string, number> means
 function evaluation.run(model, criterion, loader, metrics)
   local names, loss, meters, means = sorted_keys(metrics), {}, {}, {}
-  collectives.agree(
-    "trainer",
-    ("%d batches to measure %d metrics on"):format(loader:size(), #names)
-  )
+  world.agree("trainer", ("%d batches to measure %d metrics on"):format(loader:size(), #names))
   model:evaluate()
   for input, target, count in loader:epoch() do
     local output = whole_batch.during(model, count, false, function()

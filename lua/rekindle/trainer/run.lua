@@ -2,7 +2,6 @@
 local Parallel = require("rekindle.distributed.parallel")
 local anomaly = require("rekindle.trainer.anomaly")
 local checkpoint = require("rekindle.trainer.checkpoint")
-local collectives = require("rekindle.distributed.collectives")
 local evaluation = require("rekindle.trainer.evaluation")
 local meter = require("rekindle.distributed.meter")
 local method = require("optim.method")
@@ -90,7 +89,7 @@ function Run.new(settings)
     totalBatchSize = settings.batchSize * world.size,
   })
   for _, key in ipairs({ "samples", "seed", "shuffle", "totalBatchSize" }) do
-    collectives.agree("trainer.fit", ("%s = %s"):format(key, setup[key]))
+    world.agree("trainer.fit", ("%s = %s"):format(key, setup[key]))
   end
   return setmetatable({
     settings = settings,
@@ -138,7 +137,7 @@ end
 ---@param finding? string
 function Run:stop(finding)
   local place = ("step %d (epoch %d)"):format(self.position.step + 1, #self.history + 1)
-  for rank, found in ipairs(collectives.gather(finding or false)) do
+  for rank, found in ipairs(world.gather(finding or false)) do
     local origin = world.size > 1 and " on rank " .. rank or ""
     if found then options.fail("trainer", "stopped before %s: %s%s", place, found, origin) end
   end
@@ -200,7 +199,7 @@ end
 ---@param last number when the last save was
 ---@return boolean
 function Run:is_time_to_save(last)
-  return collectives.broadcast(sys.clock() - last >= self.settings.checkpointSeconds)
+  return world.broadcast(sys.clock() - last >= self.settings.checkpointSeconds)
 end
 
 ---@return boolean

@@ -41,7 +41,7 @@ end
 local LAST_DIGIT = ("9"):byte() -- a name starts with a later character, and a number never does
 
 ---Looks names up in Lua, which LuaJIT compiles, and leaves only the other keys to the native code.
----A number in a string, as scripts get from a text file, is a position.
+---A number in a string, as scripts get from a text file, is an index.
 ---@param metatable table
 local function find_methods_in_lua(metatable)
   local index, type = metatable.__index, type
@@ -127,7 +127,7 @@ function torch.getdefaulttensortype()
   return torch.Tensor.__typename
 end
 
----Only records the wish: the collector always counts tensor memory.
+---Has no effect: the collector always counts tensor memory.
 ---@param enabled boolean
 function torch.setheaptracking(enabled)
   torch._heaptracking = enabled
@@ -165,5 +165,10 @@ end
 function Storage:__len__()
   return self:size()
 end
+
+for _, dtype in ipairs(classes.dtypes) do
+  classes.declare(dtype.name, native.cpu, dtype, dtype.name:lower())
+end
+torch.setdefaulttensortype("torch.DoubleTensor")
 
 return classes

@@ -99,7 +99,7 @@ describe("torch.cat", function()
 end)
 
 describe("positions and masks", function()
-  it("change nothing when a position is out of range", function()
+  it("change nothing when an index is out of range", function()
     local x = torch.zeros(3)
     assert.error_matches(function()
       x:indexFill(1, Long({ 1, 77 }), 5)

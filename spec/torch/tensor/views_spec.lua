@@ -37,7 +37,7 @@ describe("on a 3x4 tensor,", function()
     end)
   end
 
-  it("a number in a string is a position to assign to, and a name is not", function()
+  it("a number in a string is an index to assign to, and a name is not", function()
     x["2"]["3"] = "0.5"
     assert.equal(0.5, x[2][3])
     assert.same({}, { x.nan, x[""], x["2nd"] })

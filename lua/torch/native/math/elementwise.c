@@ -56,7 +56,7 @@ static rk_status to_power(const rkl_args *args) {
     return rk_power(RESULT, X, NUMBER);
 }
 
-/* Whether an integer tensor meets a number that has no equal among the integers. */
+/* Whether the tensor holds integers and the number is not one, so that the op must use doubles. */
 static bool needs_fractions(const rkl_args *args) {
     return !rk_dtype_is_floating(X->dtype) && NUMBER != (double)rk_truncate(NUMBER);
 }
@@ -72,8 +72,8 @@ static rk_status compare_with_number(const rkl_args *args) {
 /* The op on plain numbers: its operands, and for lerp its setting. */
 static rk_status of_numbers(const rkl_args *args) {
     double value = args->number[0];
-    rk_storage shell;
-    rk_tensor cell = rk_host_view(&shell, &value, RK_DOUBLE, 1);
+    rk_storage storage;
+    rk_tensor cell = rk_host_view(&storage, &value, RK_DOUBLE, 1);
     rk_expr expr = {.op = args->variant, .x = &cell};
     if (rk_ops[expr.op].operands > 1) expr.number = args->number[1];
     if (expr.op == rk_op_lerp) expr.a = args->number[2];
@@ -91,7 +91,7 @@ static rk_status divided(const rkl_args *args) {
     return rk_map(rkl_new_like(args->L, x), &(rk_expr){args->variant, .x = x, .number = NUMBER});
 }
 
-static rk_status product_of_tensors(const rkl_args *args) {
+static rk_status matmul_or_dot(const rkl_args *args) {
     const rk_tensor *a = args->tensor[0], *b = args->tensor[1];
     if (a->ndim == 1 && b->ndim == 1) {
         double dot = 0;
@@ -103,7 +103,7 @@ static rk_status product_of_tensors(const rkl_args *args) {
 }
 
 /* clang-format off */
-#define RK_UNARY(op, types, value, slope)                                                          \
+#define RK_UNARY(op, types, value, derivative)                                                     \
     {#op, "inout source", unary, rk_op_##op},                                                      \
     {#op, "number", of_numbers, rk_op_##op, RKL_FUNCTION},
 #define BY_NUMBER(name, op) {name, "inout source number", with_number, rk_op_##op}
@@ -147,7 +147,7 @@ static const rkl_row rows[] = {
     {"__sub__", "out tensor tensor number=1", subtract_tensor, .place = RKL_METHOD},
     {"__sub__", "out tensor number", subtract_number, .place = RKL_METHOD},
     {"__sub__", "out number tensor", subtract_from_number, .place = RKL_METHOD},
-    {"__mul__", "tensor tensor", product_of_tensors, .place = RKL_METHOD},
+    {"__mul__", "tensor tensor", matmul_or_dot, .place = RKL_METHOD},
     {"__mul__", "out tensor number", with_setting, rk_op_scale, RKL_METHOD},
     {"__mul__", "out number tensor", with_setting, rk_op_scale, RKL_METHOD},
     {"__div__", "tensor number", divided, rk_op_cdiv, RKL_METHOD},

@@ -1,4 +1,4 @@
-/* Choosing elements by position or by mask. */
+/* Choosing elements by index or by mask. */
 #include "ops/index.h"
 #include "ops/math/mask.h"
 #include "torch/native/module.h"

@@ -42,7 +42,7 @@ FUNCTION(orgqr, "", rk_reflectors_expand(TENSOR(0), TENSOR(1), TENSOR(2)))
 FUNCTION(ormqr, "LRNT",
          rk_reflectors_apply(TENSOR(0), TENSOR(1), TENSOR(2), TENSOR(3), LETTER(0), LETTER(1)))
 
-/* No word of a signature makes the Int tensor that the pivots need. */
+/* Makes its own results, because a signature cannot ask for the Int tensor of the pivots. */
 static rk_status pstrf_into_new(const rkl_args *args) {
     rkl_args whole = *args;
     whole.tensor[2] = TENSOR(0);

@@ -1,4 +1,4 @@
-/* Products of vectors and matrices, and sliding kernels. */
+/* Matrix multiplication and other products, convolution and cross-correlation. */
 #include "ops/math/products.h"
 #include "torch/native/module.h"
 

@@ -53,12 +53,12 @@ static rk_status set_state(const rkl_args *args) {
 
 /* Fills `tensor`, or if that is NULL returns one draw. */
 static rk_status draw(const rkl_args *args, rk_tensor *tensor, double a, double b) {
-    const rk_random_args law = {args->variant, a, b, args->generator};
-    if (tensor) return rk_sample(tensor, &law);
+    const rk_random_args distribution = {args->variant, a, b, args->generator};
+    if (tensor) return rk_sample(tensor, &distribution);
     double value = 0;
-    rk_storage shell;
-    rk_tensor cell = rk_host_view(&shell, &value, RK_DOUBLE, 1);
-    RK_TRY(rk_sample(&cell, &law));
+    rk_storage storage;
+    rk_tensor cell = rk_host_view(&storage, &value, RK_DOUBLE, 1);
+    RK_TRY(rk_sample(&cell, &distribution));
     return rkl_return_number(args, value);
 }
 
@@ -104,7 +104,7 @@ static rk_status integers_up_to(const rkl_args *args) {
     return draw_between(args, 1, args->integer[0]);
 }
 
-/* From 0 up to where the type has a gap in its integers, or to the end of a word. */
+/* From 0 up to the largest integer below which the type holds them all, or at most 2^32 - 1. */
 static rk_status any_integers(const rkl_args *args) {
     const rk_dtype_traits *type = &rk_dtypes[args->tensor[0] ? args->tensor[0]->dtype : RK_LONG];
     const uint64_t largest = (UINT64_C(1) << type->digits) - (type->kind != RK_FLOATING);

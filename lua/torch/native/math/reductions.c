@@ -1,4 +1,4 @@
-/* Sums, extremes, statistics and sorting. */
+/* Sums, minima and maxima, statistics and sorting. */
 #include "ops/math/arrange.h"
 #include "ops/math/lines.h"
 #include "ops/math/statistics.h"
@@ -56,7 +56,7 @@ static rk_status equal(const rkl_args *args) {
 }
 
 /* Pushes the result of a row that starts "tensor? tensor". For integers, a new one is Double. */
-static rk_tensor *real_result(const rkl_args *args) {
+static rk_tensor *floating_result(const rkl_args *args) {
     const rk_tensor *x = args->tensor[1];
     if (!args->tensor[0])
         return rkl_new_tensor(args->L, rk_device_of(x),
@@ -72,7 +72,7 @@ static rk_status mean_all(const rkl_args *args) {
 }
 
 static rk_status mean_along(const rkl_args *args) {
-    return rk_mean(real_result(args), args->tensor[1], args->dim[0]);
+    return rk_mean(floating_result(args), args->tensor[1], args->dim[0]);
 }
 
 static rk_spread spread_of(const rkl_args *args) {
@@ -86,7 +86,7 @@ static rk_status spread_all(const rkl_args *args) {
 }
 
 static rk_status spread_along(const rkl_args *args) {
-    return rk_variance(real_result(args), args->tensor[1], args->dim[0], spread_of(args));
+    return rk_variance(floating_result(args), args->tensor[1], args->dim[0], spread_of(args));
 }
 
 static rk_status norm_all(const rkl_args *args) {
@@ -97,7 +97,7 @@ static rk_status norm_all(const rkl_args *args) {
 }
 
 static rk_status norm_along(const rkl_args *args) {
-    return rk_norm(real_result(args), args->tensor[1], args->number[0], args->dim[0]);
+    return rk_norm(floating_result(args), args->tensor[1], args->number[0], args->dim[0]);
 }
 
 static rk_status renorm(const rkl_args *args) {
@@ -107,7 +107,7 @@ static rk_status renorm(const rkl_args *args) {
 
 static rk_status histogram(const rkl_args *args) {
     const rk_bins bins = {args->integer[0], args->number[0], args->number[1]};
-    return rk_histogram(real_result(args), args->tensor[1], bins, args->variant == 2);
+    return rk_histogram(floating_result(args), args->tensor[1], bins, args->variant == 2);
 }
 
 /* The rows below start "out indices tensor", and work along the last dimension unless told. */
@@ -123,7 +123,7 @@ static int64_t line_length(const rkl_args *args) {
     return dim >= 0 && dim < args->tensor[2]->ndim ? args->tensor[2]->size[dim] : 1;
 }
 
-static rk_status extreme(const rkl_args *args) {
+static rk_status min_or_max(const rkl_args *args) {
     return rk_extreme(ALONG_LINES(args), args->variant == LARGEST);
 }
 
@@ -153,9 +153,9 @@ static const rkl_row rows[] = {
     {"prod", "tensor", fold_all, RK_FOLD_PRODUCT},
     {"prod", "out tensor dim", fold_along, RK_FOLD_PRODUCT},
     {"max", "tensor", fold_all, RK_FOLD_MAX},
-    {"max", "out indices tensor dim", extreme, LARGEST},
+    {"max", "out indices tensor dim", min_or_max, LARGEST},
     {"min", "tensor", fold_all, RK_FOLD_MIN},
-    {"min", "out indices tensor dim", extreme, SMALLEST},
+    {"min", "out indices tensor dim", min_or_max, SMALLEST},
     {"cumsum", "out tensor dim=1", scan, RK_FOLD_SUM},
     {"cumprod", "out tensor dim=1", scan, RK_FOLD_PRODUCT},
     {"trace", "tensor", trace},

@@ -1,5 +1,5 @@
-/* tensor[key] and tensor[key] = value. A key is a position, a mask, a LongStorage of positions, or
- * a table with a position or a range {first, last} for each leading dimension. */
+/* tensor[key] and tensor[key] = value. A key is an index, a mask, a LongStorage of indices, or
+ * a table with an index or a range {first, last} for each leading dimension. */
 #include "ops/copy.h"
 #include "torch/native/tensor/classes.h"
 
@@ -13,21 +13,21 @@ typedef struct selection {
     int entries;          /* of the key that have been applied */
 } selection;
 
-/* Positions count from 1, or from -1 at the end. */
-static rk_status resolve(const selection *s, double position, int64_t *index) {
+/* Indices count from 1, or from -1 at the end. */
+static rk_status resolve(const selection *s, double index, int64_t *offset) {
     RK_TRY(rk_shape_check_dim(&s->all->shape, s->entries));
-    const int64_t size = s->all->size[s->entries], whole = rk_truncate(position);
-    *index = whole < 0 ? whole + size : whole - 1;
-    if (*index >= 0 && *index < size) return RK_OK;
-    return rk_fail(RK_ERROR_RANGE, "index %.14g is out of range for dimension %d of %s", position,
+    const int64_t size = s->all->size[s->entries], whole = rk_truncate(index);
+    *offset = whole < 0 ? whole + size : whole - 1;
+    if (*offset >= 0 && *offset < size) return RK_OK;
+    return rk_fail(RK_ERROR_RANGE, "index %.14g is out of range for dimension %d of %s", index,
                    s->entries + 1, RK_SIZES(s->all));
 }
 
-static rk_status pick_position(selection *s, double position) {
+static rk_status pick_index(selection *s, double index) {
     rk_tensor *view = &s->view;
-    int64_t index = 0;
-    RK_TRY(resolve(s, position, &index));
-    view->offset += index * view->stride[s->dim];
+    int64_t offset = 0;
+    RK_TRY(resolve(s, index, &offset));
+    view->offset += offset * view->stride[s->dim];
     view->ndim--;
     for (int d = s->dim; d < view->ndim; d++) {
         view->size[d] = view->size[d + 1];
@@ -37,11 +37,11 @@ static rk_status pick_position(selection *s, double position) {
     return RK_OK;
 }
 
-/* Reads item `i` of the range on top of the stack, leaving `*index` alone if there is none. */
-static rk_status read_bound(lua_State *L, const selection *s, int i, int64_t *index) {
+/* Reads item `i` of the range on top of the stack, leaving `*offset` alone if there is none. */
+static rk_status read_bound(lua_State *L, const selection *s, int i, int64_t *offset) {
     lua_rawgeti(L, -1, i);
     if (lua_isnumber(L, -1))
-        RK_TRY(resolve(s, lua_tonumber(L, -1), index));
+        RK_TRY(resolve(s, lua_tonumber(L, -1), offset));
     else if (!lua_isnil(L, -1))
         return rk_fail(RK_ERROR_ARGUMENT, "a range holds numbers, not %s", RKL_VALUE(L, -1));
     lua_pop(L, 1);
@@ -70,12 +70,12 @@ static rk_status pick_by_table(lua_State *L, selection *s) {
     for (int i = 1; i <= length; i++) {
         lua_rawgeti(L, 2, i);
         if (lua_isnumber(L, -1))
-            RK_TRY(pick_position(s, lua_tonumber(L, -1)));
+            RK_TRY(pick_index(s, lua_tonumber(L, -1)));
         else if (lua_istable(L, -1))
             RK_TRY(pick_range(L, s));
         else
-            return rk_fail(RK_ERROR_ARGUMENT, "expected a position or a range as item %d, got %s",
-                           i, RKL_VALUE(L, -1));
+            return rk_fail(RK_ERROR_ARGUMENT, "expected an index or a range as item %d, got %s", i,
+                           RKL_VALUE(L, -1));
         lua_pop(L, 1);
     }
     return RK_OK;
@@ -85,15 +85,15 @@ static rk_status pick(lua_State *L, selection *s, const rk_tensor *tensor) {
     s->view = *tensor;
     s->all = tensor;
     s->dim = s->entries = 0;
-    rk_shape positions;
-    if (lua_isnumber(L, 2)) return pick_position(s, lua_tonumber(L, 2));
+    rk_shape indices;
+    if (lua_isnumber(L, 2)) return pick_index(s, lua_tonumber(L, 2));
     if (lua_istable(L, 2)) return pick_by_table(L, s);
-    if (!rkl_to_sizes(L, 2, &positions))
+    if (!rkl_to_sizes(L, 2, &indices))
         return rk_fail(RK_ERROR_ARGUMENT,
-                       "expected a position, a table, a LongStorage or a Byte mask, got %s",
+                       "expected an index, a table, a LongStorage or a Byte mask, got %s",
                        RKL_VALUE(L, 2));
-    RK_TRY(rk_shape_check_rank(positions.ndim));
-    for (int d = 0; d < positions.ndim; d++) RK_TRY(pick_position(s, (double)positions.size[d]));
+    RK_TRY(rk_shape_check_rank(indices.ndim));
+    for (int d = 0; d < indices.ndim; d++) RK_TRY(pick_index(s, (double)indices.size[d]));
     return RK_OK;
 }
 

@@ -4,8 +4,7 @@
 
 #include "torch/native/module.h"
 
-/* The constructors, whose upvalues are the device and the element type of their class. */
-int torch_new_tensor(lua_State *L);
+/* A constructor's upvalues are the device and the element type of its class. */
 int torch_new_storage(lua_State *L);
 
 static inline rk_device *torch_class_device(lua_State *L) {

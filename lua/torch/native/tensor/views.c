@@ -1,4 +1,4 @@
-/* Tensors that show the elements of another. */
+/* Views: tensors that share the storage of another. */
 #include "ops/copy.h"
 #include "torch/native/module.h"
 
@@ -29,11 +29,11 @@ static rk_status select_slice(const rkl_args *args) {
     return return_element(args, x, slice.offset);
 }
 
-/* The sizes are the first and last positions in each leading dimension. */
+/* The sizes are the first and last indices in each leading dimension. */
 static rk_status sub(const rkl_args *args) {
     const rk_shape *bounds = &args->sizes;
     if (bounds->ndim % 2 != 0)
-        return rk_fail(RK_ERROR_ARGUMENT, "expected a first and a last position per dimension");
+        return rk_fail(RK_ERROR_ARGUMENT, "expected a first and a last index per dimension");
     rk_tensor *view = rkl_new_view(args->L, args->tensor[0]);
     for (int d = 0; d < bounds->ndim / 2; d++) {
         RK_TRY(rk_shape_check_dim(&view->shape, d));
@@ -95,10 +95,10 @@ static rk_status squeeze(const rkl_args *args) {
     return has_none_left ? return_element(args, &x, x.offset) : RK_OK;
 }
 
-enum { BY_SIZES, BY_MODEL };
+enum { BY_SIZES, BY_TENSOR };
 
 static const rk_shape *wanted_shape(const rkl_args *args) {
-    return args->variant == BY_MODEL ? &args->tensor[2]->shape : &args->sizes;
+    return args->variant == BY_TENSOR ? &args->tensor[2]->shape : &args->sizes;
 }
 
 static rk_status view(const rkl_args *args) {
@@ -110,8 +110,8 @@ static rk_status expand(const rkl_args *args) {
 }
 
 static const rkl_row rows[] = {
-    {"narrow", "tensor dim position integer ...", narrow, .place = RKL_METHOD},
-    {"select", "tensor dim position ...", select_slice, .place = RKL_METHOD},
+    {"narrow", "tensor dim index integer ...", narrow, .place = RKL_METHOD},
+    {"select", "tensor dim index ...", select_slice, .place = RKL_METHOD},
     {"sub", "tensor sizes", sub, .place = RKL_METHOD},
     {"transpose", "tensor dim dim ...", transpose, .place = RKL_METHOD},
     {"t", "tensor ...", transpose_matrix, .place = RKL_METHOD},
@@ -119,8 +119,8 @@ static const rkl_row rows[] = {
     {"unfold", "tensor dim integer integer ...", unfold, .place = RKL_METHOD},
     {"squeeze", "out tensor dim?", squeeze},
     {"view", "out tensor sizes", view, BY_SIZES},
-    {"viewAs", "out tensor tensor ...", view, BY_MODEL},
+    {"viewAs", "out tensor tensor ...", view, BY_TENSOR},
     {"expand", "out tensor sizes", expand, BY_SIZES},
-    {"expandAs", "out tensor tensor ...", expand, BY_MODEL},
+    {"expandAs", "out tensor tensor ...", expand, BY_TENSOR},
 };
 TORCH_ROWS(rows)
