@@ -59,7 +59,7 @@ describe("image files", function()
     end)
   end
 
-  it("keeps all 16 bits in a real type", function()
+  it("keeps all 16 bits in a floating-point type", function()
     assert.near(0x1234 / 65535, image.load(sample("grey-16-bit.png"), 1, "double")[1][1][1], 1e-15)
   end)
 

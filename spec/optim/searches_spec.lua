@@ -58,11 +58,11 @@ describe("optim.lswolfe", function()
       local x, objective = torch.zeros(2), valley()
       local start, gradient = objective(x)
       local direction = -gradient
-      local slope = gradient:dot(direction)
+      local derivative = gradient:dot(direction)
       local value, final, _, step =
-        optim.lswolfe(objective, x, first, direction, start, gradient, slope, { c2 = 0.1 })
-      assert.is_true(value <= start + 1e-4 * step * slope)
-      assert.is_true(math.abs(final:dot(direction)) <= -0.1 * slope)
+        optim.lswolfe(objective, x, first, direction, start, gradient, derivative, { c2 = 0.1 })
+      assert.is_true(value <= start + 1e-4 * step * derivative)
+      assert.is_true(math.abs(final:dot(direction)) <= -0.1 * derivative)
       assert.near(0, x:dist(direction * step), 1e-12)
     end)
   end

@@ -138,8 +138,8 @@ end)
 describe("optim.rprop", function()
   it("halves the step and rests when the sign flips", function()
     local x, state = torch.Tensor({ 1 }), {}
-    for _, slope in ipairs({ 1, -1, -1 }) do
-      optim.rprop(constant(torch.Tensor({ slope })), x, state)
+    for _, derivative in ipairs({ 1, -1, -1 }) do
+      optim.rprop(constant(torch.Tensor({ derivative })), x, state)
     end
     assert.near(1 - 0.1 + 0.05, x[1], 1e-12)
   end)

@@ -201,7 +201,7 @@ describe("rekindle.distributed on two ranks #mpi", function()
   end)
 
   it("gives each rank its own device, whose tensors can travel by way of the host", function()
-    local stand_in = paths.concat(paths.install_prefix, "spec/hidden/?.so;;")
+    local mock_path = paths.concat(paths.install_prefix, "spec/hidden/?.so;;")
     local first, second = results(
       [[
       require("cunn")
@@ -210,7 +210,7 @@ describe("rekindle.distributed on two ranks #mpi", function()
       options.model:cuda()
       options.criterion:cuda()
       keep({ cutorch.getDevice(), training.outcome(options) })]],
-      ("LUA_CPATH='%s' "):format(stand_in)
+      ("LUA_CPATH='%s' "):format(mock_path)
     )
     assert.same({ 1, 2 }, { first[1], second[1] })
     assert.near(0, training.gap(training.outcome(training.options({}, true)), second[2]), 1e-4)

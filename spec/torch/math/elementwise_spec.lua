@@ -76,7 +76,7 @@ describe("elementwise arithmetic", function()
     assert.same({ 0.75 }, T({ 3 }):rshift(2):totable())
   end)
 
-  it("converts reals beyond 32 bits exactly", function()
+  it("converts floats beyond 32 bits exactly", function()
     assert.same({ 2 ^ 40, -1 }, T({ 2 ^ 40, -1.9 }):long():totable())
   end)
 end)

@@ -10,7 +10,7 @@ describe("reductions", function()
     assert.near(2e5, x:view(-1):cumsum()[2e6], 0.2)
   end)
 
-  it("find the extremes among infinities of both signs", function()
+  it("find the min and max among infinities of both signs", function()
     local x = torch.range(1, 5000)
     x[7], x[4000] = -math.huge, math.huge
     assert.same({ -math.huge, math.huge }, { x:min(), x:max() })

@@ -71,11 +71,11 @@ static void push_row(lua_State *L, const rk_shape *shape, int dim, const double 
 }
 
 static rk_status push_table(lua_State *L, const rk_tensor *tensor) {
-    enum { LONGEST_TABLE = 1 << 27 };
+    enum { MAX_TABLE_ITEMS = 1 << 27 };
     for (int d = 0; d < tensor->ndim; d++)
-        if (tensor->size[d] > LONGEST_TABLE)
+        if (tensor->size[d] > MAX_TABLE_ITEMS)
             return rk_fail(RK_ERROR_SHAPE, "a Lua table holds at most %d items, too few for %s",
-                           LONGEST_TABLE, RK_SIZES(tensor));
+                           MAX_TABLE_ITEMS, RK_SIZES(tensor));
     luaL_checkstack(L, RK_MAX_DIMS + LUA_MINSTACK, NULL);
     rk_tensor *numbers = rkl_new_tensor(L, rk_cpu(), RK_DOUBLE);
     RK_TRY(rk_assign(numbers, tensor));
