@@ -59,14 +59,23 @@ function overrides.seal_package(package)
   end
 end
 
----Whether any of these methods of a module is not the one that `class` was defined with.
+---Whether a method of a module is not the one that `class` was defined with.
+---@param module table
+---@param name string
+---@param class table the module's own, or one above it
+---@return boolean
+function overrides.one(module, name, class)
+  return module[name] ~= original(class, name)
+end
+
+---The same for any of several methods.
 ---@param module table
 ---@param methods string[]
----@param class table the module's own, or one above it
+---@param class table
 ---@return boolean
 function overrides.any(module, methods, class)
   for i = 1, #methods do
-    if module[methods[i]] ~= original(class, methods[i]) then return true end
+    if overrides.one(module, methods[i], class) then return true end
   end
   return false
 end

@@ -20,8 +20,8 @@ local passes = {}
 
 ---The latest forward pass of a root.
 ---@class nn.Pass
----@field serial integer counts the root's passes
----@field running boolean
+---@field serial integer no two runs of any roots have the same
+---@field running boolean stays true after an error
 ---@field input? nn.Value nil if backward is not to be checked
 ---@field place? number the input's stamp after the pass
 ---@field version? number
@@ -29,54 +29,60 @@ local passes = {}
 ---@field overwrote? boolean whether a layer worked in place on the input
 ---@field intruder? nn.Pass a later pass of another root, which has run some of these modules
 ---@field by_hand? boolean whether that root is itself one of these modules
+---@field replicated? table<table, integer> how many replicas have run, for each module with any
 
----The latest forward call of a module.
----@class nn.Call
----@field pass? nn.Pass
----@field serial? integer that of the pass at the time
----@field repeats integer the module's places in that pass, less one
----@field announced? boolean whether the call is about to come, as part of that pass
----@field own? nn.Pass the record that the module uses as a root
+local WEAK_KEYS = { __mode = "k" }
 
----@type table<table, nn.Call?>
-local calls = setmetatable({}, { __mode = "k" })
+-- Each pass visits every module's entries, and flat tables take less of the cache than records.
+
+---The pass that a module uses as a root.
+---@type table<table, nn.Pass?>
+local own_pass = setmetatable({}, WEAK_KEYS)
+
+---The pass that last claimed a module.
+---@type table<table, nn.Pass?>
+local claimed_by = setmetatable({}, WEAK_KEYS)
+
+---The serial that this pass had then.
+---@type table<table, integer?>
+local claimed_in = setmetatable({}, WEAK_KEYS)
+
+---The serial of the pass in which a container last ran. A call that no claim has announced, by
+---bringing a new serial, comes from a script.
+---@type table<table, integer?>
+local ran_in = setmetatable({}, WEAK_KEYS)
 
 ---For a container that runs replicas, its modules with those in their places.
 ---@type table<table, table[]?>
-local substituted = setmetatable({}, { __mode = "k" })
+local substituted = setmetatable({}, WEAK_KEYS)
+
+local last_serial = 0
 
 -- Forward
 
+---Makes a module part of a pass, and tells the pass that it is taken from.
 ---@param module table
----@return nn.Call
-local function call_of(module)
-  local call = calls[module]
-  if not call then
-    call = { repeats = 0 }
-    calls[module] = call
-  end
-  return call
-end
-
----Makes a call part of a pass, and tells the pass that it is taken from.
----@param call nn.Call
 ---@param pass nn.Pass
-local function join(call, pass)
-  local earlier = call.pass
-  if earlier ~= pass and earlier and earlier.serial == call.serial and not earlier.running then
-    earlier.intruder, earlier.by_hand = pass, pass == call.own
+local function join(module, pass)
+  local earlier = claimed_by[module]
+  if earlier ~= pass then
+    if earlier and earlier.serial == claimed_in[module] and not earlier.running then
+      earlier.intruder, earlier.by_hand = pass, pass == own_pass[module]
+    end
+    claimed_by[module] = pass
   end
-  call.pass, call.serial, call.repeats, call.announced = pass, pass.serial, 0, true
+  claimed_in[module] = pass.serial
 end
 
 ---Starts a pass of which the module is the root.
----@param call nn.Call
+---@param module table
 ---@return nn.Pass
-local function open(call)
-  local pass = call.own or { serial = 0 }
-  call.own, pass.serial, pass.running = pass, pass.serial + 1, false
-  pass.input, pass.intruder = nil, nil
-  join(call, pass)
+local function open(module)
+  local pass = own_pass[module] or {}
+  own_pass[module], last_serial = pass, last_serial + 1
+  pass.serial, pass.running = last_serial, false
+  pass.input, pass.intruder, pass.replicated = nil, nil, nil
+  join(module, pass)
   return pass
 end
 
@@ -86,16 +92,16 @@ end
 ---@param input nn.Value
 ---@return nn.Value output
 function passes.forward(module, method, input)
-  local call = call_of(module)
-  local pass = open(call)
+  local pass = open(module)
   if module.__stateless then return method(module, input) end
   local _, before = stamp(input)
   pass.running = true
   local output = method(module, input)
-  pass.running, call.announced = false, false
+  pass.running, ran_in[module] = false, claimed_in[module]
   pass.place, pass.version, pass.is_read = stamp(input)
   pass.overwrote = pass.version ~= before
-  if type(input) == "userdata" or not getmetatable(input) then pass.input = input end
+  -- An object may refer to the model, which the record would then keep alive.
+  if type(input) ~= "table" or not getmetatable(input) then pass.input = input end
   return output
 end
 
@@ -104,13 +110,12 @@ end
 ---@param pass nn.Pass
 ---@return table
 local function enlist(module, pass)
-  local call = call_of(module)
-  if call.pass == pass and call.serial == pass.serial then
-    call.repeats = call.repeats + 1
-    module = replicas.get(module, call.repeats)
-    call = call_of(module)
+  if claimed_in[module] == pass.serial then
+    local counts = pass.replicated or setmetatable({}, WEAK_KEYS)
+    pass.replicated, counts[module] = counts, (counts[module] or 0) + 1
+    module = replicas.get(module, counts[module])
   end
-  join(call, pass)
+  join(module, pass)
   return module
 end
 
@@ -119,12 +124,13 @@ end
 ---@param modules table[]
 ---@return table[]
 function passes.claim(container, modules)
-  local own = call_of(container)
-  local pass, chosen = own.announced and own.pass or open(own), nil
-  own.announced = false
+  local pass = ran_in[container] ~= claimed_in[container] and claimed_by[container]
+    or open(container)
+  local chosen
+  ran_in[container] = claimed_in[container]
   for i = 1, #modules do
     local module = enlist(modules[i], pass)
-    if module ~= modules[i] then
+    if not rawequal(module, modules[i]) then
       chosen = chosen or table.move(modules, 1, #modules, 1, {})
       chosen[i] = module
     end
@@ -138,7 +144,7 @@ end
 ---@param module table
 ---@return table module the one to run
 function passes.claim_another(container, module)
-  return enlist(module, assert(call_of(container).pass))
+  return enlist(module, assert(claimed_by[container]))
 end
 
 ---The modules that a container ran in its last forward pass.
@@ -148,18 +154,26 @@ function passes.claimed(container)
   return substituted[container] or container.modules
 end
 
+---A module's last forward pass, if it was the root of that.
+---@param module table
+---@return nn.Pass?
+local function pass_rooted_at(module)
+  local pass = own_pass[module]
+  return pass and claimed_by[module] == pass and pass or nil
+end
+
 ---The input of a module's last forward pass, if it was the root of that.
 ---@param module table
 ---@return nn.Value?
 function passes.last_input(module)
-  local call = calls[module]
-  return call and call.own and call.pass == call.own and call.own.input or nil
+  local pass = pass_rooted_at(module)
+  return pass and pass.input
 end
 
 ---Lets go of a module's last input, and of its replicas.
 ---@param module table
 function passes.clear(module)
-  local pass = calls[module] and calls[module].own
+  local pass = own_pass[module]
   if pass then
     pass.input, pass.intruder = nil, nil
   end
@@ -174,6 +188,16 @@ end
 ---@return boolean
 local function differ_in_kind(a, b)
   return torch.isTensor(a) ~= torch.isTensor(b) or type(a) ~= type(b)
+end
+
+---Whether two leaves that have no stamp, such as numbers or layouts of sequences, differ.
+---@param a any
+---@param b any
+---@return boolean
+local function differ_in_value(a, b)
+  if rawequal(a, b) or torch.type(a) ~= torch.type(b) then return false end
+  if torch.type(a) == "nn.SequenceLayout" then return not a:equals(b) end
+  return type(a) == "number" and a == a
 end
 
 ---Whether a leaf is a tensor with other elements than its match. NaN equals NaN.
@@ -200,13 +224,16 @@ local function holds_results(root, pass, input)
   if intruder then
     return intruder.place == place and intruder.version == version and "perhaps" or "no"
   end
-  if is_same or tree.any(differ_in_kind, pass.input, input) then return "yes" end
+  if is_same and rawequal(pass.input, input) then return "yes" end
+  if tree.any(differ_in_kind, pass.input, input) then return "yes" end -- It is a placeholder.
+  local at_best = tree.any(differ_in_value, pass.input, input) and "perhaps" or "yes"
+  if is_same then return at_best end
   -- Programs that unroll a gModule reuse the memory of its input on purpose.
   local changed = root.__reuses_input and "yes" or "perhaps"
-  if place == pass.place then return pass.is_read and changed or "yes" end
+  if place == pass.place then return pass.is_read and changed or at_best end
   local place_now, version_now = stamp(pass.input)
   if place_now ~= pass.place or version_now ~= pass.version then return changed end
-  if not tree.any(differ_in_elements, pass.input, input) then return "yes" end
+  if not tree.any(differ_in_elements, pass.input, input) then return at_best end
   return pass.overwrote and "perhaps" or "no"
 end
 
@@ -256,9 +283,17 @@ end
 ---@param module table
 ---@param input nn.Value
 function passes.prepare_backward(module, input)
-  local call = calls[module]
-  local pass = call and call.own
-  if not (pass and pass.input and call.pass == pass) then return end
+  local pass = pass_rooted_at(module)
+  if not pass then return end
+  if pass.running and input ~= nil then -- An error stopped it halfway.
+    passes.try_repeat(module, input)
+  end
+  if pass.replicated then
+    for original in pairs(pass.replicated) do
+      replicas.follow(original)
+    end
+  end
+  if not pass.input then return end
   local answer = holds_results(module, pass, input)
   if answer == "yes" or pairs_itself(module) then return end
   local obstacle = first_unrepeatable(module)
@@ -286,23 +321,21 @@ function passes.try_repeat(module, input)
 end
 
 ---Lets a container that claims its modules be a root whichever of its methods a script calls.
+---A `backward` of its own must call `prepare_backward`, as one made by nn.one_pass does.
 ---@param class table with its forward and backward methods defined
 function passes.track(class)
   class.__claims = true
   local update_output = rawget(class, "updateOutput")
   function class:updateOutput(input)
-    local call = calls[self]
-    if call and call.announced then return update_output(self, input) end
+    if ran_in[self] ~= claimed_in[self] then return update_output(self, input) end
     return passes.forward(self, update_output, input)
   end
-  for _, name in ipairs({ "updateGradInput", "backward" }) do
-    local method = rawget(class, name)
-    class[name] = method
-      and function(self, input, gradOutput, scale)
-        passes.prepare_backward(self, input)
-        return method(self, input, gradOutput, scale)
-      end
-  end
+  local update_grad_input = rawget(class, "updateGradInput")
+  class.updateGradInput = update_grad_input
+    and function(self, input, gradOutput)
+      passes.prepare_backward(self, input)
+      return update_grad_input(self, input, gradOutput)
+    end
 end
 
 return passes

@@ -14,6 +14,8 @@ local replicas = {}
 local copies_of = setmetatable({}, { __mode = "k" })
 
 local LEARNED = { weight = true, bias = true, gradWeight = true, gradBias = true }
+local BACKWARD_READS = { "gradWeight", "gradBias", unpack(overrides.PASSES) }
+local NONE = {}
 
 ---Whether a field of a module lasts from one pass to the next.
 ---@param module table
@@ -121,6 +123,21 @@ function replicas.get(module, number)
   end
   copies_of[module], list[number] = list, copies
   return refresh(module, copies)
+end
+
+---Passes on to a module's replicas the changes by which a script freezes or thaws it between
+---forward and backward: methods of its own, and the fields of its gradients.
+---@param module table
+function replicas.follow(module)
+  for _, copies in pairs(copies_of[module] or NONE) do
+    for original, copy in pairs(copies) do
+      if torch.isTypeOf(original, "nn.Module") then
+        for _, key in ipairs(BACKWARD_READS) do
+          rawset(copy, key, rawget(original, key))
+        end
+      end
+    end
+  end
 end
 
 ---Frees the replicas of a module.

@@ -69,13 +69,23 @@ end, table_for)
 ---`values.add(sum, term)` adds one gradient to another, and returns the sum or its replacement.
 ---A part that is missing or empty counts as zero. Other leaves fill only the places that are free.
 values.add = tree.merger(function(sum, term)
-  if not torch.isTensor(term) then return sum == nil and term or sum end
-  if term:dim() == 0 then return sum or term.new() end
+  if native.try_sum(sum, sum, term) then return sum end
+  if not torch.isTensor(term) or term:dim() == 0 then return sum or values.copy(nil, term) end
   if torch.isTensor(sum) and sum:dim() > 0 then return sum:add(term) end
   return values.copy(sum, term)
 end, function(sum)
   return tree.is_branch(sum) and sum or {}
 end)
+
+---The sum of two gradients, in what can be reused of the buffer.
+---@param buffer nn.Value
+---@param a nn.Value
+---@param b nn.Value
+---@return nn.Value
+function values.sum(buffer, a, b)
+  if native.try_sum(buffer, a, b) then return buffer end
+  return values.add(values.copy(buffer, a), b)
+end
 
 ---Whether `test` holds for any tensor in `value`.
 ---@param value nn.Value

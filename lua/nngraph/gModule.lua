@@ -9,6 +9,7 @@ local lower_wiring = require("nn.lowering.wiring")
 local nn = require("nn")
 local nngraph = require("nngraph.package")
 local one_pass = require("nn.one_pass")
+local overrides = require("nn.overrides")
 local passes = require("nn.passes")
 local protect = require("nn.containers.protect")
 local torch = require("torch")
@@ -174,7 +175,7 @@ end
 local substituted = setmetatable({}, { __mode = "k" })
 
 ---A list that each claim fills anew, so that a warm pass allocates nothing.
-local listed = setmetatable({}, { __mode = "v" })
+local listed, listed_count = setmetatable({}, { __mode = "v" }), 0
 
 ---Claims the modules of the nodes, which scripts replace at any time.
 ---@param self nn.gModule
@@ -186,9 +187,10 @@ local function claim(self)
       listed[count] = node.data.module
     end
   end
-  for i = count + 1, table.maxn(listed) do
+  for i = count + 1, listed_count do
     listed[i] = nil
   end
+  listed_count = count
   local chosen, nodes = passes.claim(self, listed), nil
   if chosen ~= listed then
     nodes, count = {}, 0
@@ -245,9 +247,10 @@ end
 ---@param input any
 ---@return any
 local function update_output(node, input)
-  local data = node.data
-  note_input(data, input)
-  return protect(data.module, data.module:updateOutput(input))
+  local module = assert(node.data.module)
+  note_input(node.data, input)
+  if module.__layer then return module:updateOutput(input) end -- A tail call is quicker.
+  return protect(module, module:updateOutput(input))
 end
 
 ---A forward pass with another function in the place of each module's updateOutput.
@@ -296,6 +299,12 @@ end
 ---@param scale number
 ---@return any
 local function both(node, input, gradient, scale)
+  local module = assert(node.data.module)
+  -- Torch7 never calls a node's `backward`, but a C layer's only saves a call.
+  if module.weight and module.__layer and overrides.is_built_in(module.backward) then
+    note(node.data, "gradOutput", gradient)
+    return module:backward(input, gradient, scale) or module.gradInput
+  end
   local result = update_grad_input(node, input, gradient)
   acc_grad_parameters(node, input, gradient, scale)
   return result

@@ -131,6 +131,24 @@ for name, build in pairs(CONTAINERS) do
       assert_near({ step(apart, a, g) }, got)
     end)
 
+    it("backward is right after a forward that failed halfway", function()
+      local model = build(nn.Tanh(), nn.Linear(3, 3))
+      local expected = step(model, a, g)
+      model:zeroGradParameters()
+      assert.is_false((pcall(model.forward, model, torch.randn(4, 2))))
+      assert_near(expected, gradients(model, model:backward(a, g)))
+    end)
+
+    it("a module that is frozen after forward is frozen in all its places", function()
+      local scale = nn.CMul(3)
+      local model = build(scale, nn.Tanh(), scale)
+      model:zeroGradParameters()
+      model:forward(a)
+      function scale.accGradParameters() end
+      model:backward(a, g)
+      assert.equal(0, scale.gradWeight:norm())
+    end)
+
     it("backward keeps the mode of its forward", function()
       local model = build(nn.BatchNormalization(3), nn.Dropout(), nn.RReLU())
       for _, modes in ipairs({ { "training", "evaluate" }, { "evaluate", "training" } }) do
@@ -190,6 +208,24 @@ describe("backward", function()
     model:zeroGradParameters()
     model:forward(buffer)
     assert_near(expected, gradients(model, model:backward(buffer:copy(a), g)))
+  end)
+
+  it("sees that the same tensor came with another layout", function()
+    local model, x, g = nn.Framewise(nn.Tanh()), torch.randn(3, 2, 2), torch.ones(3, 2, 2)
+    local short, long = nn.SequenceLayout({ 3, 1 }), nn.SequenceLayout({ 1, 3 })
+    model:forward({ x, short })
+    local expected = model:backward({ x, short }, { g, short })[1]:clone()
+    model:forward({ x, long })
+    assert_near(expected, model:backward({ x, short }, { g, short })[1])
+  end)
+
+  it("sums the gradients of branches that share their memory", function()
+    local double, triple, one = nn.MulConstant(2), nn.MulConstant(3), torch.ones(1)
+    triple.gradInput = double.gradInput
+    for second, sum in pairs({ [triple] = 2 + 3, [nn.Identity()] = 2 + 1 }) do
+      local model = fill(nn.ConcatTable(), double, second)
+      assert.equal(sum, step(model, one, { one, one })[1][1])
+    end
   end)
 
   it("accepts the original of an input that a layer overwrote", function()

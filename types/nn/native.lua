@@ -22,6 +22,13 @@ function native.keep(value) end
 ---@param from torch.Tensor
 function native.assign(to, from) end
 
+---Makes `sum` hold `a + b` if all are tensors of one type, and `a` and `b` have elements.
+---@param sum any may be `a`
+---@param a any
+---@param b any
+---@return boolean added
+function native.try_sum(sum, a, b) end
+
 ---The device whose tensors have sizes and no values.
 ---@return lightuserdata
 function native.shapes_device() end

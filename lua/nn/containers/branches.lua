@@ -1,5 +1,7 @@
 ---What the containers whose modules run side by side have in common.
+local classes = require("torch.class")
 local native = require("nn.native")
+local overrides = require("nn.overrides")
 local passes = require("nn.passes")
 local values = require("nn.values")
 
@@ -11,6 +13,19 @@ local branches = {}
 ---@field operands fun(self: any, i: integer, input: any, gradOutput: any): any, any
 ---@field collect? fun(self: any, i: integer, gradient: nn.Value, input: nn.Value) by default, sums
 ---@field fused? boolean whether `backward` finishes with each module before it starts the next
+
+---Whether a module's backward only hands its gradOutput on, so that the gradient of the module
+---before it needs no copy. Any other might overwrite that, since scripts share such memory.
+---@param module table
+---@return boolean
+local function is_shortcut(module)
+  local class = classes.find("nn.Identity") --[[@as table]]
+  return not (
+    overrides.one(module, "updateGradInput", class)
+    or overrides.one(module, "accGradParameters", class)
+    or overrides.one(module, "backward", class)
+  )
+end
 
 ---Gives a class that has its `updateOutput` the backward methods.
 ---@param class table
@@ -30,11 +45,17 @@ function branches.define_backward(class, routing)
     if returns and not collect then self.gradInput = values.apart(self.gradInput, gradOutput) end
     local count = prepare(self, input, gradOutput) or #modules
     native.keep(gradOutput) -- its parts may share memory
+    local is_residual = returns and not collect and count == 2 and is_shortcut(modules[2])
+    local first
     for i = 1, count do
       local source, part = operands(self, i, input, gradOutput)
       local gradient = self:rethrowErrors(modules[i], i, method, source, part, factor)
       if returns and collect then
         collect(self, i, gradient, input)
+      elseif is_residual and i == 1 then
+        first = gradient
+      elseif first then
+        self.gradInput = values.sum(self.gradInput, first, gradient)
       elseif returns and gradient then
         self.gradInput, merge = merge(self.gradInput, gradient), values.add
       end
@@ -53,6 +74,7 @@ function branches.define_backward(class, routing)
   end
   if routing.fused then
     class.backward = function(self, input, gradOutput, scale)
+      passes.prepare_backward(self, input)
       return run(self, "backward", true, input, gradOutput, scale or 1)
     end
   end

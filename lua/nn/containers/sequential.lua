@@ -124,6 +124,7 @@ end
 ---@param scale? number
 ---@return nn.Value
 function Sequential:backward(input, gradOutput, scale)
+  passes.prepare_backward(self, input)
   self.gradInput = run_backward(self, "backward", true, input, gradOutput, scale or 1)
   return self.gradInput
 end

@@ -276,6 +276,7 @@ end
 ---@param input any
 ---@return any
 local function update_output(module, input)
+  if module.__layer then return module:updateOutput(input) end -- A tail call is quicker.
   return protect(module, module:updateOutput(input))
 end
 

@@ -1,5 +1,6 @@
 /* nn.native: the methods of any layer or criterion, driven by its descriptor. */
 #include "binding/tree.h"
+#include "graph/sum.h"
 #include "kernel/shapes.h"
 #include "nn/native/fields.h"
 #include "nn/native/program.h"
@@ -136,6 +137,18 @@ static int assign(lua_State *L) {
     return 0;
 }
 
+static int try_sum(lua_State *L) {
+    rk_tensor *sum = rkl_to_tensor(L, 1);
+    const rk_tensor *a = rkl_to_tensor(L, 2), *b = rkl_to_tensor(L, 3);
+    const bool can = sum && a && b && a->ndim > 0 && rk_same_type(sum, a) && rk_same_type(a, b) &&
+                     rk_count(a) == rk_count(b);
+    rkl_enter(L);
+    if (can && sum != a) RKL_RUN(L, "nn", rk_own(sum, &a->shape));
+    if (can) RKL_RUN(L, "nn", rk_sum_gradients(sum, a, b));
+    lua_pushboolean(L, can);
+    return 1;
+}
+
 static int shapes_device(lua_State *L) {
     rk_device *device = NULL;
     RKL_RUN(L, "nn", rk_shapes_open(&device));
@@ -153,6 +166,7 @@ int luaopen_nn_native(lua_State *L) {
                                          {"loss_method", loss_method},
                                          {"keep", keep},
                                          {"assign", assign},
+                                         {"try_sum", try_sum},
                                          {"mark_as_view", mark_as_view},
                                          {"shapes_device", shapes_device},
                                          {"shapes_operations", shapes_operations},
