@@ -94,8 +94,8 @@ end
 function passes.forward(module, method, input)
   local pass = open(module)
   if module.__stateless then return method(module, input) end
-  local _, before = stamp(input)
-  pass.running = true
+  local place, before = stamp(input)
+  pass.place, pass.running = place, true
   local output = method(module, input)
   pass.running, ran_in[module] = false, claimed_in[module]
   pass.place, pass.version, pass.is_read = stamp(input)
@@ -267,11 +267,14 @@ local function first_unrepeatable(root)
   end
 end
 
----Whether a model only wraps one module of a script's own. That may count its calls, as the
----layers of the `rnn` package do, and so pair them by itself.
+---Whether a model may count its calls, and so pair them by itself: it holds a recurrent layer of
+---the `rnn` package, or only wraps one module of a script's own.
 ---@param root table
 ---@return boolean
 local function pairs_itself(root)
+  for _, module in ipairs(root:listModules()) do
+    if module.getStepModule and not overrides.is_built_in(module.updateOutput) then return true end
+  end
   while overrides.is_built_in(root.updateOutput) do
     if #(root.modules or {}) ~= 1 then return false end
     root = root.modules[1]
@@ -285,9 +288,8 @@ end
 function passes.prepare_backward(module, input)
   local pass = pass_rooted_at(module)
   if not pass then return end
-  if pass.running and input ~= nil then -- An error stopped it halfway.
-    passes.try_repeat(module, input)
-  end
+  local failed_on_another = pass.running and input ~= nil and stamp(input) ~= pass.place
+  if failed_on_another then passes.try_repeat(module, input) end
   if pass.replicated then
     for original in pairs(pass.replicated) do
       replicas.follow(original)

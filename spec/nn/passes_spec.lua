@@ -234,6 +234,18 @@ describe("backward", function()
     assert_near(output, model:backward(x, torch.ones(20)))
   end)
 
+  it("leaves a model with a layer of the rnn package to pair its calls", function()
+    local recurrent, one = nn.Identity(), torch.ones(1)
+    function recurrent.getStepModule() end
+    function recurrent.updateOutput(_, input)
+      return input
+    end
+    local steps = { chain(nn.MulConstant(2), recurrent), chain(nn.MulConstant(3), recurrent) }
+    steps[1]:forward(one)
+    steps[2]:forward(torch.zeros(1))
+    assert.equal(2, steps[1]:backward(one, one)[1])
+  end)
+
   it("leaves a script's own module to pair its calls", function()
     local counter, calls = nn.Identity(), 0
     function counter:updateOutput(input)

@@ -127,6 +127,7 @@ end
 
 for _, method in ipairs({ "updateGradInput", "backward" }) do
   Framewise[method] = function(self, input, gradOutput, scale)
+    passes.prepare_backward(self, input)
     local result, layout = call_back(self, method, input, gradOutput, scale)
     self.gradInput = batch_of(self, "gradInput", result or self.modules[1].gradInput, layout, input)
     return self.gradInput
