@@ -94,8 +94,8 @@ end
 function passes.forward(module, method, input)
   local pass = open(module)
   if module.__stateless then return method(module, input) end
-  local place, before = stamp(input)
-  pass.place, pass.running = place, true
+  local _, before = stamp(input)
+  pass.running = true
   local output = method(module, input)
   pass.running, ran_in[module] = false, claimed_in[module]
   pass.place, pass.version, pass.is_read = stamp(input)
@@ -288,8 +288,10 @@ end
 function passes.prepare_backward(module, input)
   local pass = pass_rooted_at(module)
   if not pass then return end
-  local failed_on_another = pass.running and input ~= nil and stamp(input) ~= pass.place
-  if failed_on_another then passes.try_repeat(module, input) end
+  if pass.running and input ~= nil then -- An error stopped it halfway.
+    local ok, problem = pcall(passes.try_repeat, module, input)
+    if not ok then check.fail(module, "backward needs a forward that succeeds: %s", problem) end
+  end
   if pass.replicated then
     for original in pairs(pass.replicated) do
       replicas.follow(original)
