@@ -4,7 +4,7 @@ local nn = require("nn")
 local paths = require("paths")
 local torch = require("torch")
 
-local hub, resnet = paths.dofile("hub.lua"), paths.dofile("resnet.lua")
+local resnet = paths.dofile("resnet.lua")
 
 local cmd = torch.CmdLine()
 cmd:argument("photograph", "a JPEG or PNG file")
@@ -18,7 +18,8 @@ local net, config = resnet.load(options.model)
 local labels = config.label_names
 if options.labels ~= "" then
   labels = {}
-  for line in hub.read(options.labels):gmatch("%S[^\r\n]*") do
+  local text = assert(require("pl.utils").readfile(options.labels)):gsub("^\239\187\191", "")
+  for line in text:gmatch("%S[^\r\n]*") do
     labels[#labels + 1] = line
   end
   if #labels ~= config.num_classes then

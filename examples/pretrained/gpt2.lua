@@ -1,10 +1,8 @@
 ---GPT-2 as a DAG, and the way from Hugging Face's tensors to its own.
+local hub = require("rekindle.pretrained.hub")
 local nn = require("nn")
-local paths = require("paths")
 local safetensors = require("safetensors")
 local torch = require("torch")
-
-local hub = paths.dofile("hub.lua")
 
 local gpt2 = {}
 
@@ -98,12 +96,13 @@ end
 ---@return nn.DAG net
 ---@return table config
 function gpt2.load(model)
-  local config = hub.json(model, "config.json")
+  local files = hub.open(model)
+  local config = files:json("config.json")
   local net = gpt2.build(config)
   for _, gradient in ipairs(select(2, net:parameters())) do
     gradient:set()
   end
-  net:loadStateDict(convert((safetensors.load(hub.path(model, "model.safetensors")))))
+  net:loadStateDict(convert((safetensors.load(files:path("model.safetensors")))))
   net:evaluate()
   return net:remember(), config
 end

@@ -1,12 +1,11 @@
 ---timm's ResNet-18 and ResNet-34 as a DAG, with the names that their tensors have there.
 local cjson = require("cjson")
 local data = require("rekindle.data")
+local hub = require("rekindle.pretrained.hub")
 local nn = require("nn")
 local paths = require("paths")
 local safetensors = require("safetensors")
 local torch = require("torch")
-
-local hub = paths.dofile("hub.lua")
 
 local resnet = {}
 
@@ -80,12 +79,13 @@ end
 ---@return nn.DAG net
 ---@return table config
 function resnet.load(model, classes)
-  local config = hub.json(model, "config.json")
+  local files = hub.open(model)
+  local config = files:json("config.json")
   if classes then
     config.num_classes, config.label_names, config.label_descriptions = #classes, classes, nil
   end
   local net = resnet.build(config)
-  local tensors = safetensors.load(hub.path(model, "model.safetensors"))
+  local tensors = safetensors.load(files:path("model.safetensors"))
   net:loadStateDict(tensors, { ignore = classes and { "^fc%." } })
   net:evaluate()
   return net, config

@@ -1,9 +1,7 @@
 ---GPT-2's byte-level byte-pair encoding. Text is cut into words, each word starts as one token for
 ---each byte, and neighbours are merged in the order of a learned list. Ids count from 0.
-local paths = require("paths")
+local hub = require("rekindle.pretrained.hub")
 local rex = require("rex_pcre2")
-
-local hub = paths.dofile("hub.lua")
 
 local END_OF_TEXT = "<|endoftext|>"
 local UTF, NO_UTF_CHECK = rex.flags().UTF, rex.flags().NO_UTF_CHECK
@@ -46,13 +44,14 @@ Tokenizer.__index = Tokenizer
 ---@param model string a folder with vocab.json and merges.txt, or a name
 ---@return example.Tokenizer
 function Tokenizer.load(model)
+  local files = hub.open(model)
   local ids, tokens, ranks, rank = {}, {}, {}, 0
-  for spelled, id in pairs(hub.json(model, "vocab.json")) do
+  for spelled, id in pairs(files:json("vocab.json")) do
     tokens[id] = bytes_of(spelled)
     ids[tokens[id]] = id
   end
-  local path = hub.path(model, "merges.txt")
-  for line in hub.read(path):gsub("^#version[^\n]*", ""):gmatch("[^\r\n]+") do
+  local path = files:path("merges.txt")
+  for line in files:read("merges.txt"):gsub("^#version[^\n]*", ""):gmatch("[^\r\n]+") do
     local left, right = line:match("^([^ ]+) ([^ ]+)$")
     local first, second = left and ids[bytes_of(left)], right and ids[bytes_of(right)]
     if not (first and second and ids[bytes_of(left .. right)]) then

@@ -7,6 +7,9 @@ pkg_check_modules(ICU REQUIRED IMPORTED_TARGET icu-uc icu-i18n)
 rk_native_module(lua_archive rekindle archive
   SOURCES libraries/archive.c LIBRARIES PkgConfig::Archive)
 rk_native_module(lua_charset rekindle charset SOURCES libraries/charset.c LIBRARIES PkgConfig::ICU)
+pkg_check_modules(Transfer REQUIRED IMPORTED_TARGET libcurl>=7.85 libcrypto)
+rk_native_module(lua_transfer rekindle transfer
+  SOURCES libraries/transfer.c LIBRARIES PkgConfig::Transfer)
 
 # An engine is a module of its own, so that only the programs that use it need its library.
 function(rk_engine name)

@@ -56,6 +56,11 @@ function lua.files()
   return classifier()
 end
 
+function lua.pretrained()
+  paths.mkdir("my-model")
+  utils.writefile("my-model/config.json", '{"model_type": "bert"}')
+end
+
 function lua.sequences()
   local model = require("nn").MultiHeadAttention(4, 2, { causal = true })
   return { model = model, prompt = torch.randn(10, 2, 4), next_frame = torch.randn(1, 2, 4) }

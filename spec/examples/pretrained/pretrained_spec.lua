@@ -1,20 +1,21 @@
 -- The real models against recorded.json, which record.py wrote from timm and transformers.
+local hub = require("rekindle.pretrained.hub")
 local paths = require("paths")
 local torch = require("torch")
 
 local EXAMPLES = paths.thisfile("../../../examples/pretrained") .. "/"
 local RESNET, GPT2 = "timm/resnet18.a1_in1k", "distilbert/distilgpt2"
 
-local hub = dofile(EXAMPLES .. "hub.lua")
-local recorded = hub.json(paths.thisfile("."), "recorded.json")
+local recorded = hub.open(paths.thisfile(".")):json("recorded.json")
 
 local unavailable = {}
 
 -- Why the model's files are neither cached nor to be downloaded, if so.
 local function lack_of(model, ...)
+  local files = hub.open(model)
   for _, file in ipairs({ "config.json", ... }) do
     if not unavailable[model] then
-      local ok, cause = pcall(hub.path, model, file)
+      local ok, cause = pcall(files.path, files, file)
       if not ok and not cause:find("^cannot download") then error(cause) end
       unavailable[model] = not ok and cause
     end
