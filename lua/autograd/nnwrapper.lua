@@ -6,6 +6,8 @@ local native = require("autograd.native")
 local nest = require("autograd.core.nest")
 local opaque = require("autograd.layers.opaque")
 local overrides = require("nn.overrides")
+local shapes = require("autograd.rules.shapes")
+local tensor_classes = require("torch.tensor.classes")
 local torch = require("torch")
 
 local plain = box.plain
@@ -22,6 +24,16 @@ local function real_type(value)
     local name = real_type(item)
     if name then return name end
   end
+end
+
+---A parameter in the type that it is computed in, which for one of 16 bits is float.
+---@param value any
+---@return any
+local function widened(value)
+  local tensor = plain(value)
+  local kind = torch.isTensor(tensor) and tensor_classes.type_of(tensor)
+  if not (kind and kind.dtype.is_storage_only) then return value end
+  return shapes.convert(value, tensor_classes.compute_type(tensor))
 end
 
 ---Passes a parameter on, and leaves its gradient in the module's own tensor, as `backward` would.
@@ -58,7 +70,7 @@ local UNLISTED = {
       end
       given.by_view = by_view
     end
-    return by_view[view_key(tensor)] or tensor
+    return by_view[view_key(tensor)] or widened(tensor)
   end,
 }
 
@@ -92,6 +104,7 @@ local function call_module(module, listed, params, input)
   elseif input == nil then
     box.refuse("%s: the input is missing", torch.type(module))
   end
+  params = nest.map(widened, params)
   local name, places = real_type(params) or real_type(input), places_of(module, listed)
   if name and name ~= module._type then module:type(name) end
   local given, weights, gradients = {}, module:parameters()

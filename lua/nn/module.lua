@@ -180,6 +180,9 @@ function Module:share(other, ...)
   for _, field in ipairs({ ... }) do
     if self[field] ~= nil then
       self[field]:set(other[field])
+      -- An empty gradient has no memory to share yet, so the tensor itself is shared.
+      local is_gradient = field == "gradWeight" or field == "gradBias"
+      if is_gradient and other[field]:dim() == 0 then self[field] = other[field] end
       self.shared, other.shared = true, true
       parameters.follow_flattening(self)
       parameters.follow_flattening(other)

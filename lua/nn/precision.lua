@@ -97,8 +97,7 @@ local function compute_type(module, name)
   local dtype = torch.isTensor(tensor) and tensor_classes.type_of(tensor).dtype
   local wanted = "a type such as torch.BFloat16Tensor or torch.HalfTensor"
   check.that(module, dtype and dtype.is_storage_only, wanted, name)
-  ---@cast dtype torch.Dtype
-  return (name:gsub(dtype.name, dtype.compute):gsub("CudaFloat", "Cuda"))
+  return tensor_classes.compute_type(tensor --[[@as torch.Tensor]])
 end
 
 ---Stores the weights and biases in a 16-bit type, and converts the rest of the model to the type

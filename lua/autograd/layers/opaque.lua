@@ -107,7 +107,7 @@ end
 local function borrowing(own, given, work)
   local kept, lent = {}, {}
   for i, tensor in ipairs(own) do
-    kept[i], lent[i] = tensor.new(tensor), given[i].new(given[i])
+    kept[i], lent[i] = tensor.new(tensor), tensor.new(given[i]:typeAs(tensor))
   end
   for i, tensor in ipairs(own) do
     tensor:set(lent[i])

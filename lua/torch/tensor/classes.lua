@@ -24,6 +24,7 @@ classes.dtypes = native.dtypes
 ---An element type on one family of devices.
 ---@class torch.ElementType
 ---@field dtype torch.Dtype
+---@field device lightuserdata
 ---@field on_host boolean
 ---@field tensor table the class of tensors
 ---@field storage table the class of storages
@@ -36,6 +37,19 @@ local types = {}
 function classes.type_of(object)
   return types[getmetatable(object)]
     or error("expected a tensor or a storage, got " .. torch.type(object), 3)
+end
+
+---The name of the tensor type that arithmetic on a tensor is done in, on the same devices.
+---@param tensor torch.Tensor
+---@return string
+function classes.compute_type(tensor)
+  local own = classes.type_of(tensor)
+  for _, other in pairs(types) do
+    if other.device == own.device and other.dtype.name == own.dtype.compute then
+      return other.tensor.__typename
+    end
+  end
+  error("no tensor class computes for " .. own.tensor.__typename)
 end
 
 local LAST_DIGIT = ("9"):byte() -- a name starts with a later character, and a number never does
@@ -84,6 +98,7 @@ function classes.declare(prefix, device, dtype, converter)
 
   types[tensor] = {
     dtype = dtype,
+    device = device,
     on_host = device == native.cpu,
     tensor = tensor,
     storage = storage,
