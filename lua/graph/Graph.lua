@@ -45,16 +45,16 @@ end
 ---@param first string the end of each edge that its copy starts from
 ---@param second string
 ---@return graph.Graph
----@return table<graph.Node, graph.Node> twins
+---@return table<graph.Node, graph.Node> copies
 local function copy(self, first, second)
-  local copied, twins = graph.Graph(), {}
+  local copied, copies = graph.Graph(), {}
   for _, node in ipairs(self.nodes) do
-    twins[node] = node.new(node.data)
+    copies[node] = node.new(node.data)
   end
   for _, edge in ipairs(self.edges) do
-    copied:add(edge.new(twins[edge[first]], twins[edge[second]], edge.weight))
+    copied:add(edge.new(copies[edge[first]], copies[edge[second]], edge.weight))
   end
-  return copied, twins
+  return copied, copies
 end
 
 ---@return graph.Graph clone whose nodes share their data with these
@@ -63,7 +63,7 @@ function Graph:clone()
 end
 
 ---@return graph.Graph reversed whose nodes share their data with these
----@return table<graph.Node, graph.Node> twins the new node for each of these
+---@return table<graph.Node, graph.Node> copies the new node for each of these
 function Graph:reverse()
   return copy(self, "to", "from")
 end

@@ -1,9 +1,6 @@
 ---DOT for graphs other than models, from the writer in core/graph.
 local native = require("graph.native")
-local replace = require("torch.file.replace")
 local sorted_keys = require("torch.support.sorted_keys")
-
-local dot = {}
 
 ---@param value any
 ---@return string
@@ -15,7 +12,7 @@ end
 ---@param edges integer[][] pairs of positions in `nodes`
 ---@param title? string
 ---@return string
-function dot.text(nodes, edges, title)
+return function(nodes, edges, title)
   local rows = {}
   for node, attributes in ipairs(nodes) do
     for _, name in ipairs(sorted_keys(attributes)) do
@@ -27,12 +24,3 @@ function dot.text(nodes, edges, title)
   end
   return native.to_dot(title and text_of(title), rows, edges) or error("not enough memory", 0)
 end
-
----Writes DOT, or a picture made from it.
----@param path string
----@param bytes string
-function dot.save(path, bytes)
-  replace(path, bytes)
-end
-
-return dot

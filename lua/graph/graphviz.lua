@@ -1,6 +1,7 @@
 ---Pictures of a graph.Graph, by way of Graphviz's `dot` command.
-local dot = require("graph.dot")
 local graph = require("graph.package")
+local replace = require("torch.file.replace")
+local to_dot = require("graph.dot")
 local torch = require("torch")
 
 ---@class graph.Graph
@@ -20,7 +21,7 @@ function Graph:todot(title)
   for i, edge in ipairs(self.edges) do
     edges[i] = { self.nodes[edge.from], self.nodes[edge.to] }
   end
-  return dot.text(nodes, edges, title)
+  return to_dot(nodes, edges, title)
 end
 
 ---@param text string
@@ -33,7 +34,7 @@ local function render(text, algorithm, format)
     if not word:find("^%w+$") then error(("graph: Graphviz has no %q"):format(word), 0) end
   end
   local source = os.tmpname()
-  dot.save(source, text)
+  replace(source, text)
   local pipe = assert(io.popen(("dot -K%s -T%s '%s'"):format(algorithm, format, source)))
   local picture = pipe:read("*a")
   pipe:close()
@@ -48,7 +49,7 @@ end
 ---@param path string
 function graph.graphvizFile(g, algorithm, path)
   local format = path:match("%.(%w+)$") or error("graph: " .. path .. " has no extension", 2)
-  dot.save(path, render(g:todot(), algorithm, format:lower()))
+  replace(path, render(g:todot(), algorithm, format:lower()))
 end
 
 ---@param g graph.Graph
@@ -71,8 +72,8 @@ end
 function graph.dot(g, title, name)
   local stem, text = name or os.tmpname(), g:todot(title)
   if not name then os.remove(stem) end
-  dot.save(stem .. ".dot", text)
-  dot.save(stem .. ".svg", render(text, "dot", "svg"))
+  replace(stem .. ".dot", text)
+  replace(stem .. ".svg", render(text, "dot", "svg"))
   if not name then io.stderr:write("graph.dot: the picture is in ", stem, ".svg\n") end
   return stem .. ".svg"
 end

@@ -52,9 +52,9 @@ function gModule:__init(inputs, outputs)
   end
 
   self.bg = self.outnode:graph()
-  local forward_graph, twins = self.bg:reverse()
+  local forward_graph, copies = self.bg:reverse()
   self.fg, self.nInputs, self.verbose = forward_graph, #inputs, false
-  self.innode = twins[source] --[[@as nngraph.Node]]
+  self.innode = copies[source] --[[@as nngraph.Node]]
   self.forwardnodes, self.backwardnodes = self.fg:topsort(), self.bg:topsort()
   for _, node in ipairs(self.forwardnodes) do
     node.data.forwardNodeId = node.id
@@ -364,11 +364,11 @@ passes.track(gModule)
 ---@param fn fun(mine: table, theirs: table)
 function gModule:map(other, fn)
   for number, node in ipairs(self.forwardnodes) do
-    local twin = other.forwardnodes[number]
-    if not twin or (node.data.module == nil) ~= (twin.data.module == nil) then
+    local theirs = other.forwardnodes[number]
+    if not theirs or (node.data.module == nil) ~= (theirs.data.module == nil) then
       error(("nn.gModule: the two graphs differ at node %d"):format(number), 2)
     end
-    if node.data.module then fn(node.data.module, twin.data.module) end
+    if node.data.module then fn(node.data.module, theirs.data.module) end
   end
 end
 

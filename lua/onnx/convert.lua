@@ -26,6 +26,7 @@ local convert = {}
 ---@field pass nn.ShapePass
 ---@field graph onnx.Graph
 ---@field names table<integer, string> by value
+---@field results torch.Tensor[] the outputs
 
 ---@param module table
 ---@return onnx.Converter?

@@ -3,8 +3,8 @@ local Graph = require("onnx.Graph")
 local convert = require("onnx.convert")
 local replace = require("torch.file.replace")
 local shape_pass = require("nn.shapes.pass")
-local sorted_keys = require("torch.support.sorted_keys")
 local torch = require("torch")
+local tree = require("torch.support.tree")
 local wire = require("onnx.wire")
 
 local onnx = {}
@@ -15,32 +15,20 @@ local MOST_WEIGHTS = 500e6
 ---The sizes that stand for "N". Many numbers divide the first two, and the others leave remainders.
 local FREE_SIZES = { 720, 1440, 1441, 1447 }
 
----Calls `fn` on each leaf of nested tables, in a fixed order, with a name made from its place.
----@param value any
----@param name string
----@param is_leaf fun(value: any): boolean
----@param fn fun(leaf: any, name: string): any
----@return any results nested like `value`
-local function each_leaf(value, name, is_leaf, fn)
-  if is_leaf(value) then return fn(value, name) end
-  local results = {}
-  for _, key in ipairs(sorted_keys(value)) do
-    results[key] = each_leaf(value[key], name .. "_" .. key, is_leaf, fn)
-  end
-  return results
-end
+---Trees whose leaves are lists of sizes.
+local shape_trees = tree.with({
+  is_branch = function(value)
+    if type(value) ~= "table" then error("expected a list of sizes, got " .. tostring(value), 0) end
+    return type(value[1]) ~= "number" and type(value[1]) ~= "string"
+  end,
+})
 
----@param value any
----@return boolean
-local function is_shape(value)
-  if type(value) ~= "table" then error("expected a list of sizes, got " .. tostring(value), 0) end
-  return type(value[1]) == "number" or type(value[1]) == "string"
-end
-
----@param value nn.GraphValue
----@return boolean
-local function is_value(value)
-  return type(value) == "number"
+---The name of an input or an output, such as "input_2".
+---@param stem string
+---@param path any[]
+---@return string
+local function name_of(stem, path)
+  return table.concat({ stem, unpack(path) }, "_")
 end
 
 ---Lowers the model at each size that it takes in place of "N".
@@ -54,13 +42,13 @@ local function probe(model, shapes)
     if refusal then error(refusal, 0) end
   end
   for _, free in ipairs(FREE_SIZES) do
-    local sizes = each_leaf(shapes, "input", is_shape, function(shape)
+    local sizes = shape_trees.map(function(shape)
       local given = {}
       for d, size in ipairs(shape) do
         given[d], is_free = size == "N" and free or size, is_free or size == "N"
       end
       return given
-    end)
+    end, shapes)
     local caller = is_free and ("cannot convert the model for N = %d"):format(free) or "onnx.export"
     local ok, pass = pcall(shape_pass, caller, model, sizes, { accept = accept })
     if refusal or not (ok or probes[1]) then error(refusal or pass, 0) end
@@ -75,36 +63,36 @@ end
 ---@param shapes table
 ---@return string bytes
 local function encode(model, shapes)
-  local probes, inputs, outputs, results = probe(model, shapes), {}, {}, {}
+  local probes, inputs, outputs = probe(model, shapes), {}, {}
   for _, each in ipairs(probes) do
-    each_leaf(each.pass.graph.calls[1].input, "input", is_value, function(value, name)
-      each.names[value] = name
-    end)
+    each.results = tree.flatten(each.pass.output)
+    tree.map_with_path(function(path, value)
+      each.names[value] = name_of("input", path)
+    end, each.pass.graph.calls[1].input)
   end
   convert.nodes(probes)
 
   local graph = probes[1].graph
-  for i, each in ipairs(probes) do
-    each_leaf(each.pass.graph.calls[1].output, "output", is_value, function(value, name)
-      results[name] = results[name] or {}
-      results[name][i] = each.pass.graph:data(value)
-    end)
-  end
-  each_leaf(probes[1].pass.graph.calls[1].output, "output", is_value, function(value, name)
-    graph:add("Identity", { probes[1].names[value] }, name)
-    local sizes = convert.sizes(results[name], false)
+  tree.map_with_path(function(path, value)
+    local name, results = name_of("output", path), {}
+    for i, each in ipairs(probes) do
+      results[i] = each.results[#outputs + 1]
+    end
+    local sizes = convert.sizes(results, false)
     for d, size in ipairs(sizes) do
       sizes[d] = size or ("%s_size%d"):format(name, d)
     end
+    graph:add("Identity", { probes[1].names[value] }, name)
     table.insert(outputs, wire.value_info(name, sizes, wire.FLOAT))
-  end)
-  each_leaf(shapes, "input", is_shape, function(shape, name)
+  end, probes[1].pass.graph.calls[1].output)
+  shape_trees.map_with_path(function(path, shape)
+    local name = name_of("input", path)
     local indices = graph.indices[name]
     if indices and indices < graph.readers[name] then
       error(("cannot convert %s, which is read both as floats and as indices"):format(name), 0)
     end
     table.insert(inputs, wire.value_info(name, shape, indices and wire.INT64 or wire.FLOAT))
-  end)
+  end, shapes)
   return wire.model(graph, inputs, outputs)
 end
 
@@ -126,8 +114,7 @@ function onnx.export(model, shapes, path)
   local is_cloned, copy = pcall(model.clone, model) -- It may hold a method that cannot be copied.
   if not is_cloned then error(convert.unsupported(model) or copy, 0) end
   copy:float():evaluate()
-  local bytes = encode(copy, shapes)
-  replace(path, bytes)
+  replace(path, encode(copy, shapes))
 end
 
 return onnx

@@ -1,7 +1,8 @@
 ---A tape as text: a listing, or a graph in DOT.
 local Tape = require("autograd.core.tape")
 local box = require("autograd.core.box")
-local dot = require("graph.dot")
+local replace = require("torch.file.replace")
+local to_dot = require("graph.dot")
 local torch = require("torch")
 
 local drawing = {}
@@ -46,13 +47,13 @@ function drawing.dot(tape)
       edges[#edges + 1] = { source, id }
     end
   end
-  return dot.text(nodes, edges)
+  return to_dot(nodes, edges)
 end
 
 ---@param tape autograd.Tape
 ---@param path string
 function drawing.save(tape, path)
-  dot.save(path, drawing.dot(tape))
+  replace(path, drawing.dot(tape))
 end
 
 return drawing

@@ -9,6 +9,7 @@ local layers = require("nn.compile.layers")
 local nn = require("nn.package")
 local overrides = require("nn.overrides")
 local torch = require("torch")
+local tree = require("torch.support.tree")
 
 ---@class nn.compile.Operation
 ---@field add function see nn.native.lowering
@@ -67,20 +68,14 @@ function Partition.key(call)
   return call.parent and Partition.key(call.parent) .. "." .. call.index or ""
 end
 
----Calls `fn` on the fields of each value in a table of them.
+---Counts a reader of each of these values, outside the program that gives it.
 ---@param self nn.compile.Partition
 ---@param value nn.GraphValue
----@param fn fun(fields: nn.lowering.Value)
-local function each_value(self, value, fn)
-  if type(value) == "number" then return fn(self.graph.values[value]) end
-  for _, item in pairs(value) do
-    each_value(self, item, fn)
+local function count_reader(self, value)
+  for _, number in ipairs((tree.flatten(value))) do
+    local fields = self.graph.values[number]
+    fields.readers = (fields.readers or 0) + 1
   end
-end
-
----@param fields nn.lowering.Value
-local function count_reader(fields)
-  fields.readers = (fields.readers or 0) + 1
 end
 
 ---Whether a module wants the gradient of its input. A script may change that before either pass.
@@ -103,7 +98,7 @@ function Partition:emit(operation)
   for _, source in ipairs(operation.sources) do
     if graph.values[source].stage ~= stage and not stage.borrowed[source] then
       stage.borrowed[source] = true
-      count_reader(graph.values[source])
+      count_reader(self, source)
     end
   end
   local node = graph.scope
@@ -126,9 +121,10 @@ local function lowering(self, call)
   call.stays = self.pinned[module] or next(self.refuted) and self.refuted[Partition.key(call)]
   -- After a wrong guess this module may be opaque, and then reads programs that have already run.
   if self.graph.has_guessed and type(call.input) == "table" then
-    each_value(self, call.input, function(fields)
+    for _, number in ipairs((tree.flatten(call.input))) do
+      local fields = self.graph.values[number]
       fields.is_kept = fields.is_kept or fields.stage ~= latest
-    end)
+    end
   end
   return not call.stays and Graph.lowering_of(module, overrides.PASSES) or nil
 end
@@ -140,7 +136,7 @@ local function visit(self, node)
   local output = not node.stays and layers.lower(self, node)
   if output then return output end
   local value = self.graph:add_value({ node = node })
-  each_value(self, node.input, count_reader)
+  count_reader(self, node.input)
   table.insert(self.stages, { node = node, value = value })
   node.is_opaque = true
   return value
@@ -222,7 +218,7 @@ function Partition.new(compiled, input, refuted)
   self.pinned[model] = self.pinned[model] or self.own_forward
   self.input = self.graph:bind(self.graph:add_value({}), input)
   self.output = self.graph:run(model, self.input)
-  each_value(self, self.output, count_reader)
+  count_reader(self, self.output)
   for number, fields in ipairs(self.graph.values) do
     fields.readers = (fields.readers or 0) + (fields.items and 1 or 0)
     fields.of_input = number == Partition.INPUT or (self.graph.values[fields.whole] or {}).of_input
@@ -231,30 +227,21 @@ function Partition.new(compiled, input, refuted)
   return self
 end
 
----@param self nn.compile.Partition
----@param value nn.GraphValue
+local plain_tables = tree.with({ is_branch = Graph.is_table })
+
+---@param number integer
 ---@param data any
+---@param graph nn.Graph
 ---@return boolean
-local function has_nesting(self, value, data)
-  if type(value) == "number" then
-    if self.graph.values[value].is_tensor then return torch.isTensor(data) end
-    return data ~= nil and not Graph.is_table(data) and not torch.isTensor(data)
-  end
-  if not Graph.is_table(data) then return false end
-  for key in pairs(data) do
-    if not value[key] then return false end
-  end
-  for key, item in pairs(value) do
-    if not has_nesting(self, item, data[key]) then return false end
-  end
-  return true
+local function is_like(number, data, graph)
+  return data ~= nil and graph.values[number].is_tensor == torch.isTensor(data)
 end
 
 ---Whether it stands for the model as that is now, and for this input.
 ---@param input any
 ---@return boolean
 function Partition:applies(input)
-  return has_nesting(self, self.input, input) and self.guards:hold()
+  return plain_tables.alike(is_like, self.input, input, self.graph) and self.guards:hold()
 end
 
 return Partition

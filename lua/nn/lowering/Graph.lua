@@ -11,6 +11,7 @@ local classes = require("torch.class")
 local layer_of = require("nn.lowering.layer")
 local overrides = require("nn.overrides")
 local torch = require("torch")
+local tree = require("torch.support.tree")
 
 ---What `lower` takes and returns: the number of a value, or any nesting of tables of those.
 ---@alias nn.GraphValue any
@@ -136,12 +137,9 @@ end
 ---@param value nn.GraphValue
 ---@return any
 function Graph:data(value)
-  if type(value) == "number" then return self.values[value].data end
-  local data = {}
-  for key, item in pairs(value) do
-    data[key] = self:data(item)
-  end
-  return data
+  return tree.map(function(number)
+    return self.values[number].data
+  end, value)
 end
 
 ---A wrong guess makes the guessing module opaque, so it may guess only until its first call.
@@ -213,11 +211,10 @@ end
 ---@param value any
 ---@return boolean
 local function is_value(self, value)
-  if not Graph.is_table(value) then return self.values[value] ~= nil end
-  for _, item in pairs(value) do
-    if not is_value(self, item) then return false end
-  end
-  return true
+  return value ~= nil
+    and not tree.any(function(number)
+      return not self.values[number]
+    end, value)
 end
 
 ---Raises an error under the name of the module that is being lowered.

@@ -83,9 +83,9 @@ local function table_unchanged(items)
 end
 
 ---@param list any a table or a storage
----@param items any[] a copy
 ---@return fun(): boolean
-local function list_unchanged(list, items)
+local function list_unchanged(list)
+  local items = torch.isStorage(list) and list:totable() or table.move(list, 1, #list, 1, {})
   return function()
     if #list ~= #items then return false end
     for i = 1, #items do
@@ -109,14 +109,12 @@ end
 ---@param levels? integer
 function Guards:watch_items(items, levels)
   levels = levels or LEVELS
-  if torch.isStorage(items) then
-    table.insert(self.tests, list_unchanged(items, items:totable()))
-  end
+  if torch.isStorage(items) then table.insert(self.tests, list_unchanged(items)) end
   if type(items) ~= "table" or getmetatable(items) or levels == 0 then return end
   if not (items[1] and is_list(items)) then
     table.insert(self.tests, table_unchanged(items))
   elseif #items > LONGEST_SPELT_OUT then
-    table.insert(self.tests, list_unchanged(items, table.move(items, 1, #items, 1, {})))
+    table.insert(self.tests, list_unchanged(items))
   else
     for i = 1, #items + 1 do
       watch(self, items, ("object[%d]"):format(i), items[i])
