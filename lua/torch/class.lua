@@ -29,6 +29,17 @@ function class.name(object)
   return name_of[debug.getmetatable(object)]
 end
 
+---The value that an object stands for, if its class has a `__torch_value` to say so, as autograd's
+---traced values have. Any other value stands for itself.
+---@param object any
+---@return any
+function class.unwrap(object)
+  local metatable = type(object) == "table" and class.of(object)
+  local unwrap = metatable and rawget(metatable, "__torch_value")
+  if unwrap then return unwrap(object) end
+  return object
+end
+
 ---@param name string
 ---@return table?
 function class.find(name)

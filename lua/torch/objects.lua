@@ -65,6 +65,7 @@ torch.setenv = debug.setfenv
 ---@param object any
 ---@return string
 function torch.type(object)
+  object = class.unwrap(object)
   return class.name(object) or type(object)
 end
 

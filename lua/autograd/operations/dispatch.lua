@@ -11,7 +11,6 @@ local writing = require("autograd.operations.writing")
 require("autograd.operations.operators")
 
 local Box, current, plain, new = box.class, box.current, box.plain, box.new
-local Tensor = require("torch.native").Tensor
 local getmetatable, type = getmetatable, type
 local element_of = ffi.cast("double (**)(void *, double)", require("autograd.native").element_of)[0]
 
@@ -274,29 +273,10 @@ end
 
 -- The parts of torch that are written in Lua, and so do not call __torch_function
 
-for _, name in ipairs({ "isTensor", "type" }) do
-  local ask = torch[name]
-  torch[name] = function(object)
-    if getmetatable(object) == Box then object = plain(object) end
-    return ask(object)
-  end
-end
+Box.__torch_value = plain
+methods.split, methods.chunk = torch.split, torch.chunk
 
-local type_as = Tensor.typeAs
-function Tensor:typeAs(other)
-  return type_as(self, plain(other))
-end
-
-for _, name in ipairs({ "split", "chunk" }) do
-  local cut = torch[name]
-  torch[name] = function(first, ...)
-    if box.is(first) then return cut({}, first, ...) end
-    return cut(first, ...)
-  end
-  methods[name] = torch[name]
-end
-
--- torch-autograd's programs call these methods as functions.
+-- torch-autograd adds these methods to torch as functions, and `copy` too.
 for name in
   ([[select index narrow clone contiguous size nDimension nElement isSameSizeAs transpose
   t long typeAs]]):gmatch("%w+")

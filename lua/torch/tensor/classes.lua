@@ -110,6 +110,7 @@ end
 ---@param object any
 ---@return boolean
 function torch.isTensor(object)
+  object = class.unwrap(object)
   return class.parent(getmetatable(object)) == Tensor and type(object) == "userdata"
 end
 
@@ -161,7 +162,7 @@ end
 ---@param other torch.Tensor
 ---@return torch.Tensor
 function Tensor:typeAs(other)
-  return self:type(classes.type_of(other).tensor.__typename)
+  return self:type(classes.type_of(class.unwrap(other)).tensor.__typename)
 end
 
 ---@return torch.Tensor tensor in the default type

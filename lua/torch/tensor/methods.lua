@@ -113,7 +113,7 @@ end
 ---@return fun(...): torch.Tensor[]
 local function splitter(name, piece_length)
   return function(result, tensor, amount, dim)
-    if type(result) ~= "table" then
+    if type(result) ~= "table" or torch.isTensor(result) then
       result, tensor, amount, dim = {}, result, tensor, amount
     end
     if not torch.isTensor(tensor) then
