@@ -4,6 +4,21 @@ local torch = require("torch")
 
 local chain, fill, linear, T = modules.chain, modules.fill, modules.linear, torch.Tensor
 
+describe("nn.MapTable's clearState", function()
+  it("drops only clones that have learned nothing of their own", function()
+    local kept = {
+      [nn.Linear(2, 2)] = 1,
+      [nn.BatchNormalization(2)] = 2,
+      [nn.WeightedEuclidean(2, 2)] = 2,
+    }
+    for module, count in pairs(kept) do
+      local map = nn.MapTable(module)
+      map:forward({ torch.randn(3, 2), torch.randn(3, 2) })
+      assert.equal(count, map:clearState():size())
+    end
+  end)
+end)
+
 describe("nn.Sequential", function()
   it("has a length through edits, clones and changes to its list", function()
     local net = chain(nn.Tanh(), nn.ReLU()):insert(nn.Abs(), 1)

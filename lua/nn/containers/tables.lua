@@ -4,6 +4,8 @@ local check = require("nn.check")
 local define = require("nn.define")
 local native = require("nn.native")
 local passes = require("nn.passes")
+local torch = require("torch")
+local tree = require("torch.support.tree")
 local values = require("nn.values")
 
 ---@param self nn.Container
@@ -182,11 +184,24 @@ function MapTable:lower(graph, input)
   return items and branches.lower(graph, self.modules, input, items) or nil
 end
 
----Drops the clones too, unless they have parameters of their own.
+---Whether the clones have parameters or running statistics that the module does not share.
+---@param self nn.MapTable
+---@return boolean
+local function clones_have_state(self)
+  local module, clone = self.modules[1], self.modules[2]
+  if not clone then return false end
+  for _, part in ipairs(clone:listModules()) do
+    if part.running_mean then return true end
+  end
+  return tree.any(function(own, original)
+    return torch.isTensor(own) and own:dim() > 0 and not values.share_memory(own, original)
+  end, (clone:parameters()), (module:parameters())) or false
+end
+
+---Drops the clones too, unless that would lose what they have learned.
 ---@return nn.MapTable self
 function MapTable:clearState()
-  local learns = not self.shared and #parent.parameters(self) > 0
-  if not learns then values.trim(self.modules, 1) end
+  if not clones_have_state(self) then values.trim(self.modules, 1) end
   return parent.clearState(self)
 end
 

@@ -1,6 +1,7 @@
 local check = require("nn.check")
 local define = require("nn.define")
 local lower_wrapper = require("nn.lowering.wrapper")
+local passes = require("nn.passes")
 local placing = require("nn.devices.placing")
 local tree = require("torch.support.tree")
 
@@ -90,6 +91,7 @@ end
 ---@param gradOutput any
 ---@return any
 function GPU:updateGradInput(input, gradOutput)
+  passes.prepare_backward(self, input)
   local gradient = call_backward(self, "updateGradInput", input, gradOutput)
   self.gradInput = fetch(self, "gradInput", gradient, input)
   return self.gradInput
@@ -100,6 +102,7 @@ end
 ---@param scale? number
 ---@return any
 function GPU:backward(input, gradOutput, scale)
+  passes.prepare_backward(self, input)
   local gradient = call_backward(self, "backward", input, gradOutput, scale or 1)
   self.gradInput = fetch(self, "gradInput", gradient, input)
   return self.gradInput

@@ -2,6 +2,7 @@ local Replicas = require("nn.devices.replicas")
 local check = require("nn.check")
 local define = require("nn.define")
 local lower_wrapper = require("nn.lowering.wrapper")
+local passes = require("nn.passes")
 local placing = require("nn.devices.placing")
 local torch = require("torch")
 local tree = require("torch.support.tree")
@@ -217,6 +218,7 @@ end
 ---@param gradOutput any
 ---@return any
 function Parallel:updateGradInput(input, gradOutput)
+  passes.prepare_backward(self, input)
   local gradient = run_backward(self, "updateGradInput", input, gradOutput)
   self.gradInput = self.gradInput and gradient
   return self.gradInput
@@ -227,6 +229,7 @@ end
 ---@param scale? number
 ---@return any
 function Parallel:backward(input, gradOutput, scale)
+  passes.prepare_backward(self, input)
   local gradient = run_backward(self, "backward", input, gradOutput, scale or 1)
   self.gradInput = self.gradInput and gradient
   return self.gradInput
