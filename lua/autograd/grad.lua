@@ -63,7 +63,7 @@ end
 ---@param hook function
 ---@param gradients any
 local function check_gradients(tape, hook, gradients)
-  local leaves, paths = nest.flatten(gradients)
+  local leaves, paths = nest.flatten_with_paths(gradients)
   for i, g in ipairs(leaves) do
     local name =
       table.concat(nest.map(tostring, { "the gradient of params", unpack(paths[i]) }), ".")

@@ -19,7 +19,7 @@ return function(options)
   checker.expect_known("gradcheck", options, checker.names("randomizeInput perturbation threshold"))
   return function(f, params, ...)
     -- Each parameter is a vector of its own, which can be perturbed without touching the caller's.
-    local places, leaves = nest.number(params)
+    local leaves, places = nest.flatten(params)
     local vectors, coarse = {}, false
     for i, leaf in ipairs(leaves) do
       if native.is_real(leaf) and leaf:dim() > 0 then
@@ -37,7 +37,7 @@ return function(options)
       for i, vector in pairs(vectors) do
         if type(leaves[i]) == "number" then leaves[i] = vector[1] end
       end
-      return nest.fill(places, leaves)
+      return nest.unflatten(places, leaves)
     end
     local function loss(...)
       local value = f(point(), ...)
@@ -48,7 +48,7 @@ return function(options)
     nest.map(function(place, g)
       gradients[place] = type(g) == "userdata" and g:view(-1) or { g }
     end, places, (grad(f)(point(), ...)))
-    local ordered, paths = nest.flatten(places)
+    local ordered, paths = nest.flatten_with_paths(places)
     for n, place in ipairs(ordered) do
       local vector = vectors[place]
       for i = 1, vector and vector:size(1) or 0 do

@@ -8,7 +8,7 @@ local util = require("autograd.util")
 ---@return fun(df: function, config: table?, params: any): function, table[]
 local function over_parameters(method)
   return function(df, config, params)
-    local leaves, paths = nest.flatten(params)
+    local leaves, paths = nest.flatten_with_paths(params)
     local states = {}
     for i = 1, #leaves do
       states[i] = util.deepCopy(config or {})

@@ -5,8 +5,8 @@ local backward = require("autograd.core.backward")
 local box = require("autograd.core.box")
 local drawing = require("autograd.core.drawing")
 local native = require("autograd.native")
-local sorted_keys = require("torch.support.sorted_keys")
 local transforms = require("autograd.transforms")
+local tree = require("torch.support.tree")
 
 local param = {}
 
@@ -103,23 +103,22 @@ function param.diff(f, ...)
   return setmetatable({ value = box.snapshot(loss), _gradients = gradients, _tape = tape }, Result)
 end
 
+local objects = tree.with({
+  keeps_sharing = true,
+  is_branch = function(value)
+    return type(value) == "table" and not box.is(value)
+  end,
+})
+
 ---Iterates over each Param in a model once: in tables and in objects, however they nest.
 ---@param model any
 ---@return fun(): autograd.Box?
 function param.each(model)
   local found, seen = {}, {}
-  local function visit(value)
-    if type(value) ~= "table" or seen[value] then return end
-    seen[value] = true
-    if is_param(value) then
-      found[#found + 1] = value
-    elseif not box.is(value) then
-      for _, key in ipairs(sorted_keys(value)) do
-        visit(rawget(value, key))
-      end
-    end
-  end
-  visit(model)
+  objects.map(function(leaf)
+    if not is_param(leaf) or seen[leaf] then return end
+    found[#found + 1], seen[leaf] = leaf, true
+  end, model)
   local at = 0
   return function()
     at = at + 1

@@ -194,7 +194,7 @@ end
 ---@return any
 function transforms.jacobian(f, x, ...)
   local value, pull = transforms.vjp(f, x, nil, ...)
-  local places, inputs = nest.number(value), nest.number(x)
+  local places, inputs = select(2, nest.flatten(value)), select(2, nest.flatten(x))
   return nest.map(function(place, output)
     if not is_numeric(output) or count_of(output) == 0 then return nil end
     local rows = {}

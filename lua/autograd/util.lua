@@ -19,7 +19,7 @@ local util = {
   logSoftMax = reductions.logSoftMax,
   sigmoid = elementwise.ops.sigmoid,
   where = elementwise.choose,
-  sortedFlattenKeys = nest.flatten,
+  sortedFlattenKeys = nest.flatten_with_paths,
 }
 
 -- Lua's own operators refuse to compare a number with a box.
@@ -122,7 +122,7 @@ end
 ---@param tree any
 ---@return any[] leaves in the order of their keys
 function util.sortedFlatten(tree)
-  return (nest.flatten(tree))
+  return (nest.flatten_with_paths(tree))
 end
 
 ---@param tree any

@@ -17,6 +17,7 @@
 local busted = require("busted")
 local modules = require("spec.support.modules")
 local torch = require("torch")
+local tree = require("torch.support.tree")
 local values = require("nn.values")
 
 local gradients = {}
@@ -42,23 +43,24 @@ end
 
 -- Calls `fn` on each Double tensor of `a`, with what stands at its place in `b`.
 local function each_pair(a, b, fn)
-  if torch.type(a) == "torch.DoubleTensor" then return fn(a, b) end
-  for key, item in pairs(torch.type(a) == "table" and a or {}) do
-    each_pair(item, b[key], fn)
-  end
+  tree.map(function(leaf, match)
+    if torch.type(leaf) == "torch.DoubleTensor" then fn(leaf, match) end
+  end, a, b)
 end
 
-local function make_input(form, case)
-  if type(form) == "function" then return form() end
-  if torch.isTensor(form) then return form:clone() end
-  if type(form[1]) == "number" then
+local forms = tree.with({
+  is_branch = function(form)
+    return tree.is_branch(form) and type(form[1]) ~= "number"
+  end,
+})
+
+local function make_input(inputs, case)
+  return forms.map(function(form)
+    if type(form) == "function" then return form() end
+    if torch.isTensor(form) then return form:clone() end
+    if not tree.is_branch(form) then return form end
     return torch.Tensor(unpack(form)):uniform(case.low or -2, case.high or 2)
-  end
-  local input = {}
-  for key, item in pairs(form) do
-    input[key] = make_input(item, case)
-  end
-  return input
+  end, inputs)
 end
 
 local function estimate(tensor, objective)

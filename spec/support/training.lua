@@ -5,6 +5,7 @@ local optim = require("optim")
 local tablex = require("pl.tablex")
 local torch = require("torch")
 local trainer = require("rekindle.trainer")
+local tree = require("torch.support.tree")
 
 local training = {}
 
@@ -56,12 +57,11 @@ end
 
 -- The largest difference between the numbers of two such outcomes.
 function training.gap(a, b)
-  if type(a) ~= "table" then return a == b and 0 or math.abs(a - b) end
   local gap = 0
-  for key, item in pairs(a) do
-    local own = training.gap(item, b[key])
+  tree.each(function(x, y)
+    local own = x == y and 0 or math.abs(x - y)
     if own ~= own or own > gap then gap = own end
-  end
+  end, a, b)
   return gap
 end
 

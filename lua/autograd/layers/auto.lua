@@ -71,7 +71,7 @@ end
 ---@return torch.Tensor[]? gradients
 function Module:parameters()
   if not self.params then return nn.Module.parameters(self) end
-  return (nest.flatten(self.params)), (nest.flatten(self.gradParams))
+  return (nest.flatten_with_paths(self.params)), (nest.flatten_with_paths(self.gradParams))
 end
 
 ---Sharing `weight` or `gradWeight` shares all of `params` or of their gradients.

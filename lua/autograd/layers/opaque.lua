@@ -125,12 +125,12 @@ end
 ---@return any[]
 local function run_forward(args, call)
   local module = call.module
-  call.input = nest.map(copy, nest.fill(call.places, args))
+  call.input = nest.map(copy, nest.unflatten(call.places, args))
   local output = borrowing(module:parameters() or {}, args, function()
     return passes.forward(module, call.method, call.input)
   end)
   local results
-  call.outputs, results = nest.number(nest.map(copy, nest.unshare(output)))
+  results, call.outputs = nest.flatten(nest.map(copy, nest.unshare(output)))
   call.stamp = native.stamp(module.output)
   return results
 end
@@ -176,7 +176,7 @@ function opaque.module(module, params, input, method, is_linear)
   local call = { module = module, count = #params, traces = {} }
   local args
   call.method, call.is_linear = method, is_linear
-  call.places, args = nest.number(nest.unshare(input), params)
+  args, call.places = nest.flatten(nest.unshare(input), params)
   call.operands = #args
 
   local forward = { name = name, compute = run_forward, linear = is_linear and math.huge or nil }
@@ -239,9 +239,9 @@ end
 ---@return autograd.Value
 function opaque.criterion(criterion, input, target)
   local name, saved = torch.type(criterion), {}
-  local places, args = nest.number(nest.unshare(input))
+  local args, places = nest.flatten(nest.unshare(input))
   local inputs, varies = #args, false
-  local target_places = target ~= nil and nest.number(target, args) or nil
+  local target_places = target ~= nil and select(2, nest.flatten(target, args)) or nil
   for _, arg in ipairs(args) do
     varies = varies or box.varies(arg)
   end
@@ -249,7 +249,8 @@ function opaque.criterion(criterion, input, target)
   -- The gradient is taken at once, so that the criterion is free for its next call.
   local op = { name = name, needs = {} }
   function op.compute(values)
-    local x, wanted = nest.fill(places, values), target_places and nest.fill(target_places, values)
+    local x, wanted =
+      nest.unflatten(places, values), target_places and nest.unflatten(target_places, values)
     local value = criterion:forward(x, wanted)
     if varies then
       nest.map(function(place, g)

@@ -3,14 +3,13 @@
 local classes = require("torch.tensor.classes")
 local native = require("nn.native")
 local torch = require("torch")
+local tree = require("torch.support.tree")
 local values = require("nn.values")
 
 local meta = {}
 
 ---What reading a meta tensor's values fails with.
 meta.NO_VALUES = "a tensor that has only a shape"
-
-local MOST_LEVELS = 100
 
 ---@type table<string, torch.ElementType> by element
 local types = {}
@@ -84,23 +83,23 @@ local function of_sizes(sizes)
   return types.Double.tensor.new(torch.LongStorage(sizes))
 end
 
+---Trees whose leaves are lists of sizes.
+local shapes = tree.with({
+  is_branch = function(shape)
+    return tree.is_branch(shape) and type(shape[1]) ~= "number"
+  end,
+})
+
 ---@param shape nn.Shape
----@param level? integer
 ---@return nn.Value
-function meta.of_shape(shape, level)
-  if torch.isTensor(shape) then return meta.like(shape, {}) end
-  if torch.isStorage(shape) then return of_sizes(shape:totable()) end
-  if torch.type(shape) == "nn.SequenceLayout" then return shape end
-  if torch.type(shape) ~= "table" then
-    error("expected a shape such as {64, 3, 32, 32}, got " .. torch.type(shape), 0)
-  end
-  if type(shape[1]) == "number" then return of_sizes(shape) end
-  if level == MOST_LEVELS then error(("shapes nest at most %d deep"):format(MOST_LEVELS), 0) end
-  local value = {}
-  for key, item in pairs(shape) do
-    value[key] = meta.of_shape(item, (level or 0) + 1)
-  end
-  return value
+function meta.of_shape(shape)
+  return shapes.map(function(leaf)
+    if torch.isTensor(leaf) then return meta.like(leaf, {}) end
+    if torch.isStorage(leaf) then return of_sizes(leaf:totable()) end
+    if torch.type(leaf) == "nn.SequenceLayout" then return leaf end
+    if torch.type(leaf) == "table" then return of_sizes(leaf) end
+    error("expected a shape such as {64, 3, 32, 32}, got " .. torch.type(leaf), 0)
+  end, shape)
 end
 
 ---@param value nn.Value

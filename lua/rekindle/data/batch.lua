@@ -34,27 +34,19 @@ end
 ---@param a any
 ---@param b any
 ---@return boolean
-local function alike(a, b)
-  if type(a) ~= type(b) then return false end
+local function have_one_size(a, b)
   if torch.isTensor(a) then return torch.isTensor(b) and a:isSameSizeAs(b) end
-  return type(a) ~= "table" or describe(a) == describe(b)
+  return type(a) == type(b)
 end
 
----Tensors, nested as `sample` is, for a batch of `count` such samples.
+---A tensor for `count` numbers or tensors like this one.
 ---@param spec rekindle.BatchSpec
 ---@param spare any an earlier result, whose memory is reused
 ---@param sample any
 ---@param count integer
----@return nn.Value
+---@return torch.Tensor?
 local function allocate(spec, spare, sample, count)
   if sample == nil then return nil end
-  if torch.type(sample) == "table" then
-    local buffers = {}
-    for key, item in pairs(sample) do
-      buffers[key] = allocate(spec, type(spare) == "table" and spare[key], item, count)
-    end
-    return buffers
-  end
   if type(sample) ~= "number" and not (torch.isTensor(sample) and sample:dim() > 0) then
     local message = "expected numbers, tensors with elements or tables of them, got %s"
     error(message:format(torch.type(sample)), 0)
@@ -71,7 +63,7 @@ end
 
 local WIDE_INTEGERS = { ["torch.LongTensor"] = true, ["torch.IntTensor"] = true }
 
----@param buffer nn.Value
+---@param buffer torch.Tensor
 ---@param row integer
 ---@param sample any
 ---@param inexact rekindle.InexactSamples
@@ -80,10 +72,6 @@ local function store(buffer, row, sample, inexact)
   if type(sample) == "number" then
     buffer[row] = sample
     rounded = sample % 1 == 0 and math.abs(sample) < 2 ^ 63 and buffer[row] ~= sample and sample
-  elseif type(sample) == "table" then
-    for key, item in pairs(sample) do
-      store(buffer[key], row, item, inexact)
-    end
   elseif sample then
     local stored = buffer:select(1, row):copy(sample)
     rounded = WIDE_INTEGERS[torch.type(sample)]
@@ -123,17 +111,25 @@ function batch.collate(spec, epoch, indices, spare)
   local source, count, result = spec.source, indices:size(1), spare or {}
   local rng_state = source.is_random and random.get_state()
   local inexact, index = {}, indices[1]
-  local first_input, first_target
+  local row, first_input, first_target
+
+  local function allocate_leaf(sample, old)
+    return allocate(spec, old, sample, count)
+  end
+
+  local function store_leaf(buffer, sample)
+    store(buffer, row, sample, inexact)
+  end
 
   local function check(role, sample, first)
-    if alike(sample, first) then return end
+    if tree.alike(have_one_size, sample, first) then return end
     local message = "its %s is %s, but that of %s is %s; scale, crop or pad them to one size"
     error(message:format(role, describe(sample), source.name(indices[1]), describe(first)), 0)
   end
 
   local ok, problem = pcall(function()
-    for row = 1, count do
-      index = indices[row]
+    for i = 1, count do
+      row, index = i, indices[i]
       if rng_state then
         local seed = random.mix(spec.seed, epoch, index)
         torch.manualSeed(seed)
@@ -143,13 +139,13 @@ function batch.collate(spec, epoch, indices, spare)
       if input == nil then error("it has no input", 0) end
       if row == 1 then
         first_input, first_target = input, target
-        result.input = allocate(spec, result.input, input, count)
-        result.target = allocate(spec, result.target, target, count)
+        result.input = tree.map(allocate_leaf, input, result.input)
+        result.target = tree.map(allocate_leaf, target, result.target)
       end
       check("input", input, first_input)
       check("target", target, first_target)
-      store(result.input, row, input, inexact)
-      store(result.target, row, target, inexact)
+      tree.each(store_leaf, result.input, input)
+      tree.each(store_leaf, result.target, target)
     end
   end)
   if rng_state then random.set_state(rng_state) end

@@ -96,17 +96,12 @@ end
 ---@param value any
 ---@return any
 local function writable_copy(value)
-  if torch.isTensor(value) then
-    if torch.type(value) == "torch.LongTensor" then check_exact(magnitude(value)) end
-    local class = WIDE[torch.type(value)] and torch.DoubleTensor or torch.FloatTensor
-    return class(value:size()):copy(value)
-  end
-  if type(value) ~= "table" then return value end
-  local copy = {}
-  for key, item in pairs(value) do
-    copy[key] = writable_copy(item)
-  end
-  return copy
+  return tree.map(function(leaf)
+    if not torch.isTensor(leaf) then return leaf end
+    if torch.type(leaf) == "torch.LongTensor" then check_exact(magnitude(leaf)) end
+    local class = WIDE[torch.type(leaf)] and torch.DoubleTensor or torch.FloatTensor
+    return class(leaf:size()):copy(leaf)
+  end, value)
 end
 
 ---Converts a transformed integer tensor back to Long, if it still holds integers and a float would
@@ -251,43 +246,43 @@ function dataset.concat(...)
   end)
 end
 
+---@param tensor? torch.Tensor
+---@param index integer
+---@return any
+local function sample_at(tensor, index)
+  local sample = tensor and tensor[index]
+  local is_long = type(sample) == "number" and torch.type(tensor) == "torch.LongTensor"
+  if is_long then check_exact(math.abs(sample)) end
+  return sample
+end
+
 ---@param value any a tensor, or any nesting of tables of them
 ---@param index integer
 ---@return any
 local function slice(value, index)
-  if type(value) ~= "table" then
-    local sample = value and value[index]
-    local is_long = type(sample) == "number" and torch.type(value) == "torch.LongTensor"
-    if is_long then check_exact(math.abs(sample)) end
-    return sample
-  end
-  local slices = {}
-  for key, item in pairs(value) do
-    slices[key] = slice(item, index)
-  end
-  return slices
+  if not tree.is_branch(value) then return sample_at(value, index) end
+  return tree.map(function(tensor)
+    return sample_at(tensor, index)
+  end, value)
 end
 
 ---@param value any
 ---@param count? integer that of the tensors seen so far
 ---@return integer? count
 local function common_length(value, count)
-  if torch.type(value) == "table" then
-    for _, item in pairs(value) do
-      count = common_length(item, count)
+  tree.map(function(leaf)
+    if not torch.isTensor(leaf) or leaf:dim() == 0 then
+      local shown = torch.isTensor(leaf) and "an empty one" or torch.type(leaf)
+      local hint = type(leaf) == "number" and ": torch.Tensor(list) makes one of a list" or ""
+      options.fail("rekindle.data", "expected a tensor of samples, got %s%s", shown, hint)
     end
-    return count
-  end
-  if not torch.isTensor(value) or value:dim() == 0 then
-    local shown = torch.isTensor(value) and "an empty one" or torch.type(value)
-    local hint = type(value) == "number" and ": torch.Tensor(list) makes one of a list" or ""
-    options.fail("rekindle.data", "expected a tensor of samples, got %s%s", shown, hint)
-  end
-  if count and value:size(1) ~= count then
-    local message = "the inputs and targets differ in length: %d samples and %d"
-    options.fail("rekindle.data", message, count, value:size(1))
-  end
-  return value:size(1)
+    if count and leaf:size(1) ~= count then
+      local message = "the inputs and targets differ in length: %d samples and %d"
+      options.fail("rekindle.data", message, count, leaf:size(1))
+    end
+    count = leaf:size(1)
+  end, value)
+  return count
 end
 
 ---Samples along the first dimension of tensors, which are not copied.

@@ -2,8 +2,9 @@
 ---and everything else is a leaf. `lua/binding/tree.c` does the same for C.
 ---
 ---Where a function takes `other`, its callback also gets what that tree holds at the leaf's place,
----or nil. Those that build a result visit the leaves in the order of `keys`. `any`, `alike` and
----mergers allocate nothing, so they suit code that runs at every step, and promise no order.
+---or nil. Those that build a result visit the leaves in the order of `keys`. `any`, `each`,
+---`alike` and mergers allocate nothing, which suits code that runs at every step, and promise no
+---order.
 local class = require("torch.class")
 local sorted_keys = require("torch.support.sorted_keys")
 
@@ -194,6 +195,9 @@ local function with(rules)
   function tree.any(test, value, other)
     return any(test, value, other, 0)
   end
+
+  ---`any`, with a function that returns nothing and so sees every leaf.
+  tree.each = tree.any
 
   ---@param test function
   ---@param a any
