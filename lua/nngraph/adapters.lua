@@ -1,7 +1,7 @@
 ---The modules that nngraph puts into a graph by itself.
 local check = require("nn.check")
 local torch = require("torch")
-local utils = require("nn.utils")
+local tree = require("torch.support.tree")
 local values = require("nn.values")
 
 ---Takes the one item out of a table.
@@ -79,7 +79,9 @@ end
 function FromCriterion:updateGradInput(input, gradOutput)
   local gradient = self.criterion:updateGradInput(input[1], input[2])
   self.gradInput[1] = values.zeros(self.gradInput[1], input[1])
-  utils.recursiveAdd(self.gradInput[1], gradOutput[1], gradient)
+  tree.map(function(term, sum)
+    if torch.isTensor(term) then sum:add(gradOutput[1], term) end
+  end, gradient, self.gradInput[1])
   for i = 2, #input do
     self.gradInput[i] =
       values.zeros(self.gradInput[i], type(input[i]) == "number" and 0 or input[i])

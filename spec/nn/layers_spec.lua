@@ -181,6 +181,30 @@ describe("the gradInput of", function()
     assert.same({ { 30, 40 }, { 10, 20 } }, model:backward(pair, T({ 10 })):totable())
   end)
 
+  it("nn.DontCast is that of a module that works in place", function()
+    local model = nn.Sequential():add(nn.ELU(1, true)):add(nn.Mul()):add(nn.MulConstant(3, true))
+    local layer, x = nn.DontCast(model, true, true), T({ math.log(0.25), 2 })
+    model:get(2).weight:fill(2)
+    layer:forward(x)
+    assert.near(2 * 3 * (0.25 + 1), layer:backward(x, T({ 1, 1 })):sum(), 1e-12)
+    assert.near(3 * (-0.75 + 2), model:get(2).gradWeight[1], 1e-12)
+  end)
+
+  it("a layer over one tensor and a list is zero for any further item", function()
+    for _, layer in ipairs({ nn.CAddTensorTable(), nn.ZipTableOneToMany() }) do
+      local input = { T({ 1 }), { T({ 2 }) }, T({ 3 }) }
+      assert.same({ 0 }, layer:backward(input, layer:forward(input))[3]:totable())
+    end
+  end)
+
+  it("nn.ModuleFromCriterion passes on the layout of a padded batch", function()
+    require("nngraph")
+    local layer = nn.ModuleFromCriterion(nn.FramewiseCriterion(nn.AbsCriterion(false)))
+    local input = { { torch.ones(2, 1, 1), nn.SequenceLayout({ 1 }, 2) }, torch.zeros(2, 1, 1) }
+    layer:forward(input)
+    assert.same({ 5, 0 }, layer:backward(input, T({ 5 }))[1][1]:view(-1):totable())
+  end)
+
   it("nn.ModuleFromCriterion is zero for every item but the first", function()
     require("nngraph")
     local layer, input = nn.ModuleFromCriterion(nn.MSECriterion()), { T({ 3 }), T({ 1 }), T({ 7 }) }

@@ -163,28 +163,27 @@ function DontCast:__init(module, castin, castout, moduleType)
   self.moduleType = moduleType or module:type()
 end
 
+---The operands of a backward method, in the module's type. A layer that works in place leaves its
+---results in these copies, so the input is that of forward, and each method has its own gradOutput.
 ---@param self nn.DontCast
 ---@param input nn.Value
----@param gradOutput? nn.Value
+---@param gradOutput nn.Value
+---@param field? string where the copy of gradOutput is kept
 ---@return nn.Value input
 ---@return nn.Value gradOutput
-local function cast_inward(self, input, gradOutput)
-  if self.castin then
-    self._input = values.copy(self._input, input, self.moduleType)
-    input = self._input
-  end
-  if self.castout and gradOutput then
-    self._gradOutput = values.copy(self._gradOutput, gradOutput, self.moduleType)
-    gradOutput = self._gradOutput
-  end
-  return input, gradOutput
+local function cast_inward(self, input, gradOutput, field)
+  field = field or "_accGradOutput"
+  if self.castin then self._input = self._input or values.copy(nil, input, self.moduleType) end
+  if self.castout then self[field] = values.copy(self[field], gradOutput, self.moduleType) end
+  return self.castin and self._input or input, self.castout and self[field] or gradOutput
 end
 
 ---@param input nn.Value
 ---@return nn.Value
 function DontCast:updateOutput(input)
   local buffer = self.output
-  local output = Decorator.updateOutput(self, (cast_inward(self, input)))
+  if self.castin then self._input = values.copy(self._input, input, self.moduleType) end
+  local output = Decorator.updateOutput(self, self.castin and self._input or input)
   if self.castout then self.output = values.copy(buffer, output, self._type) end
   return self.output
 end
@@ -194,7 +193,8 @@ end
 ---@return nn.Value
 function DontCast:updateGradInput(input, gradOutput)
   local buffer = self.gradInput
-  local gradient = Decorator.updateGradInput(self, cast_inward(self, input, gradOutput))
+  local gradient =
+    Decorator.updateGradInput(self, cast_inward(self, input, gradOutput, "_gradOutput"))
   if self.castin then self.gradInput = values.copy(buffer, gradient, self._type) end
   return self.gradInput
 end
@@ -213,7 +213,7 @@ end
 
 ---@return nn.Container self
 function DontCast:clearState()
-  self._input, self._gradOutput = nil, nil
+  self._input, self._gradOutput, self._accGradOutput = nil, nil, nil
   return Decorator.clearState(self)
 end
 

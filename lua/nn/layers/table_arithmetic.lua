@@ -83,8 +83,7 @@ end
 ---@param gradOutput torch.Tensor[]
 ---@return table
 function CAddTensorTable:updateGradInput(input, gradOutput)
-  local gradients = values.trim(self.gradInput, 2)
-  gradients[1] = values.zeros(gradients[1], input[1])
+  local gradients = values.zeros(self.gradInput, input)
   gradients[2] = values.copy(gradients[2], check.list(self, gradOutput, "gradOutput", #input[2]))
   for _, gradient in ipairs(gradOutput) do
     gradients[1]:add(gradient)

@@ -269,6 +269,9 @@ function ZipTableOneToMany:updateGradInput(input, gradOutput)
     sum, rest[i] = values.add(sum, pair[1]), pair[2]
   end
   self.gradInput = { sum, rest }
+  for i = 3, #input do
+    self.gradInput[i] = values.zeros(nil, input[i])
+  end
   return self.gradInput
 end
 
