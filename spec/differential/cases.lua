@@ -22,16 +22,19 @@ function cases.within(case, action, ...)
   end)
 end
 
--- The output of a new model in this step, and that model.
-local function forward(case, step)
-  local model = steps.build(case, routes.plain.dialect)
-  step = setmetatable({ forward_only = true }, { __index = step })
-  return steps.take(model, step, steps.input(case, step), routes.plain).output, model
+-- The output of a new model in one step, with the weights of that step, and that model.
+local function forward(case, number)
+  local model, input = steps.build(case, routes.plain.dialect), nil
+  for i = 1, number do
+    input = steps.advance(case, model, case.steps[i])
+  end
+  local step = setmetatable({ forward_only = true }, { __index = case.steps[number] })
+  return steps.take(model, step, input, routes.plain).output, model
 end
 
-local function can_take(case, step)
+local function can_take(case, number)
   local ran, output = pcall(models.strictly, function()
-    return cases.within(case, forward, step)
+    return cases.within(case, forward, number)
   end)
   return ran and trees.dot(output, output) < math.huge
 end
@@ -39,7 +42,7 @@ end
 -- Whether backward can run the last step's forward pass again. If not, it may refuse another input.
 function cases.is_repeatable(case)
   if case.patched then return false end
-  for _, module in ipairs(select(2, forward(case, case.steps[3])):listModules()) do
+  for _, module in ipairs(select(2, forward(case, 3)):listModules()) do
     if not (overrides.is_built_in(module.updateOutput) and module:_isRepeatable()) then
       return false
     end
@@ -48,9 +51,7 @@ function cases.is_repeatable(case)
 end
 
 local function is_sound(case)
-  return can_take(case, case.steps[1])
-    and can_take(case, case.steps[2])
-    and can_take(case, case.steps[3])
+  return can_take(case, 1) and can_take(case, 2) and can_take(case, 3)
 end
 
 local function draw_step()
@@ -78,10 +79,12 @@ function cases.draw(class, seed)
       step.in_place = case.model:find("IN_PLACE")
     end
     local second, last = case.steps[2], case.steps[3]
-    second.batch, second.forward_only = pick({ 1, 2, 5 }), math.random() < 0.3
-    case.takes_any_batch = can_take(case, second)
-      and can_take(case, setmetatable({ batch = 2 }, { __index = second }))
-    if not case.takes_any_batch then second.batch = models.BATCH end
+    second.batch, second.forward_only = 2, math.random() < 0.3
+    case.takes_any_batch = can_take(case, 2)
+    second.batch = case.takes_any_batch and pick({ 1, 2, 5 }) or models.BATCH
+    if not can_take(case, 2) then
+      second.batch, case.takes_any_batch = models.BATCH, false
+    end
     last.twist = math.random() < 0.6 and pick(TWISTS) or nil
     if is_sound(case) then
       -- An overwritten input cannot be compared, so backward must trust that it has the same one.

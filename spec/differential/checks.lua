@@ -68,6 +68,7 @@ local NOT_DERIVATIVES = {
   ClipGradient = "it limits the gradient",
   L1Penalty = "it adds the gradient of a penalty that is not in the output",
   Kmeans = "its gradient leads to the means of the clusters",
+  ["Power%(0%."] = "its derivative at 0 is infinite, which makes NaN after a ReLU or dropout",
   scaleGradByFreq = "it divides the gradient by counts",
   ["LookupTable%([^,)]*,[^,)]*,"] = "a padding row does not learn, and maxNorm changes the weight",
   ["ModuleFromCriterion"] = "the target gets no gradient",
@@ -79,8 +80,7 @@ local NOT_DERIVATIVES = {
 local function finite_differences(case)
   if mentions(case, NOT_DERIVATIVES) then return end
   local step, model = case.steps[1], steps.build(case, routes.plain.dialect)
-  local input, weights = steps.input(case, step), steps.parameters(model)
-  trees.add(weights, 0.1, trees.noise(weights))
+  local input, weights = steps.advance(case, model, step)
   local claimed = steps.take(model, step, input, routes.plain)
   local gradOutput = steps.gradient(claimed.output, step)
   local forward = setmetatable({ forward_only = true }, { __index = step })
@@ -132,7 +132,8 @@ table.insert(checks, { "outputShape", static_shapes })
 -- Exports for batches of any size, if the model takes them, and runs the second step's batch.
 local function through_onnx(case)
   if case.input:find("padded") then return end -- ONNX has no value like a padded batch.
-  local step = setmetatable({ train = false, forward_only = true }, { __index = case.steps[2] })
+  -- nn.Squeeze would drop a batch of 1, but a file has one number of dimensions for every batch.
+  local step = { seed = case.seed, batch = math.max(case.steps[2].batch, 2), forward_only = true }
   local alone = setmetatable({ steps = { step } }, { __index = case })
   local want, model = steps.run(alone, { plain = true })
   local input = steps.input(case, step)

@@ -133,14 +133,20 @@ function steps.take(model, step, input, route)
   }
 end
 
+-- Moves the weights, as training does between steps, and returns the step's input.
+function steps.advance(case, model, step)
+  local input, weights = steps.input(case, step), steps.parameters(model)
+  trees.add(weights, 0.1, trees.noise(weights))
+  return input, weights
+end
+
 -- The results of each step, and the model. `jitter` moves the inputs and weights a little.
 function steps.run(case, route, jitter)
   local model, results = steps.build(case, route.dialect), {}
   model = route.prepare and route.prepare(model) or model
   for i, step in ipairs(case.steps) do
     model = route.renew and route.renew(model) or model
-    local input, weights = steps.input(case, step), steps.parameters(model)
-    trees.add(weights, 0.1, trees.noise(weights))
+    local input, weights = steps.advance(case, model, step)
     if jitter then
       torch.manualSeed(jitter.seed)
       trees.add({ input, weights }, jitter.size, trees.noise({ input, weights }))
