@@ -37,16 +37,6 @@ end
 
 -- Faults that are yet to be fixed: a pattern in the name of a check, and one in a case.
 local KNOWN = {
-  { "ONNX", "JoinTable" },
-  { "ONNX", "LRN" },
-  { "ONNX", "FullConvolution" },
-  { "two calls on", "another forward" },
-  { "ONNX", "nn.C[AM][du][dl]%(" },
-  { "", "twice.*freezing" },
-  { "autograd", "PReLU" },
-  { "autograd", "Bottle" },
-  { "autograd", "Compiled" },
-  { "compiled", "another forward" },
   { "clearState", "MapTable" },
 }
 
