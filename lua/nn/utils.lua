@@ -99,6 +99,7 @@ local fill = tree.merger(function(_, leaf, number)
 end, as_table)
 
 local add = tree.merger(function(to, from, scale)
+  if torch.type(from) == "nn.SequenceLayout" then return from end -- It has no gradient.
   check_tensor("recursiveAdd", from)
   if torch.isTensor(to) then return to:add(scale, from) end
   error("nn.utils.recursiveAdd: cannot add a tensor to a " .. torch.type(to), 0)

@@ -149,6 +149,10 @@ end)
 
 describe("nn.utils", function()
   it("copies, fills and adds nested tables", function()
+    local layout = nn.SequenceLayout({ 1 })
+    local padded = nn.utils.recursiveAdd({ T({ 1 }), layout }, 2, { T({ 3 }), layout })
+    assert.equal(1 + 2 * 3, padded[1][1])
+    assert.equal(layout, padded[2])
     local value = nn.utils.recursiveCopy(nil, { T({ 1 }), { T({ 2 }) } })
     nn.utils.recursiveAdd(
       value,
