@@ -4,6 +4,8 @@
 #include "file/file.h"
 #include "graph/phrase.h"
 
+#include <string.h>
+
 static const char PREAMBLE[] =
     "digraph {\n"
     "  graph [fontname=\"Helvetica\", fontsize=10, fontcolor=\"#64748b\", labeljust=l,\n"
@@ -101,7 +103,21 @@ static void add_key(const pen *self, rk_phrase *phrase, int key) {
 
 /* ---- Statements */
 
+/* Whether text is a word that needs no quotes. Torch7's scripts look for `color=red` so spelt. */
+static bool is_plain_word(const char *text) {
+    static const char *const keywords[] = {"digraph", "edge",   "graph",
+                                           "node",    "strict", "subgraph"};
+    for (int i = 0; i < (int)RK_LENGTH(keywords); i++)
+        if (strcmp(text, keywords[i]) == 0) return false;
+    const size_t letters = strspn(text, "abcdefghijklmnopqrstuvwxyz");
+    return letters > 0 && letters < MAX_TEXT && !text[letters];
+}
+
 static void write_setting(FILE *file, const char *name, const char *value) {
+    if (is_plain_word(value)) {
+        fprintf(file, "%s=%s];\n", name, value);
+        return;
+    }
     fprintf(file, "%s=\"", name);
     write_text(file, value, QUOTED);
     fputs("\"];\n", file);

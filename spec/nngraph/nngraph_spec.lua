@@ -192,7 +192,7 @@ describe("a picture of a gModule", function()
       assert(not pcall(net.forward, net, torch.ones(3)))
     ]]):format(stem))
     assert.equal(("nngraph: the failure is drawn in %s.svg\n[0]"):format(stem), printed)
-    assert.matches('(n%d+) %[fillcolor="red"%];%s+%1 %[label="first', files.read(stem .. ".dot"))
+    assert.matches('(n%d+) %[fillcolor=red%];%s+%1 %[label="first', files.read(stem .. ".dot"))
   end)
 end)
 
