@@ -154,6 +154,14 @@ function passes.claimed(container)
   return substituted[container] or container.modules
 end
 
+---For a copy that is made between forward and backward: gives it the replicas that a container ran.
+---@param container table
+---@param copy table
+---@param duplicate fun(modules: table[]): table[]
+function passes.copy_claims(container, copy, duplicate)
+  if substituted[container] then substituted[copy] = duplicate(substituted[container]) end
+end
+
 ---A module's last forward pass, if it was the root of that.
 ---@param module table
 ---@return nn.Pass?

@@ -82,8 +82,9 @@ local function refresh(module, copies)
     if is_module and (original._remember or "neither") ~= "neither" then
       check.fail(original, "a layer that remembers can have only one place in a model: clone it")
     end
-    -- Such a container's modules get replicas of their own when it claims them.
-    local shares_tables = is_module
+    -- Such a container's modules get replicas of their own when it claims them. One that a layer
+    -- holds in a field runs a pass of its own, in which they would not, so it is copied whole.
+    local shares_tables = original == module
       and original.__claims
       and overrides.is_built_in(original.updateOutput)
     local fields = {}

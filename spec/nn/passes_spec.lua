@@ -173,6 +173,23 @@ describe("A module with two places", function()
     assert.equal(scale, both:get(2))
   end)
 
+  it("may hold a container in a field, also under autograd", function()
+    local square, holder = nn.Square(), nn.Module()
+    holder.inner = chain(square, square)
+    function holder:updateOutput(input)
+      self.output = self.inner:updateOutput(input)
+      return self.output
+    end
+    function holder:updateGradInput(input, gradOutput)
+      self.gradInput = self.inner:updateGradInput(input, gradOutput)
+      return self.gradInput
+    end
+    local model, x, autograd = chain(holder, holder), torch.Tensor({ 2 }), require("autograd")
+    assert.equal(16 * 2 ^ 15, step(model, x, torch.Tensor({ 1 }))[1][1])
+    local _, gradient = autograd.vjp(autograd.functionalize(model).entry, x, torch.Tensor({ 1 }))
+    assert.equal(16 * 2 ^ 15, gradient[1])
+  end)
+
   it("may be a script's own, with buffers", function()
     local square = nn.Module()
     square.saved = torch.Tensor()

@@ -72,6 +72,7 @@ local function preserve(module)
         fields[duplicate(key)] = duplicate(field)
       end
       setmetatable(fields, debug.getmetatable(value))
+      passes.copy_claims(value, fields, duplicate)
     end
     return copies[value] or value
   end
