@@ -35,26 +35,13 @@ local function kind_of(message)
   return brief(message):gsub("%S*%d%S*", ""):sub(-30)
 end
 
--- Faults that are yet to be fixed: a pattern in the name of a check, and one in a case.
-local KNOWN = {
-  { "clearState", "MapTable" },
-}
-
-local function is_known(check, case)
-  for _, known in ipairs(os.getenv("REKINDLE_KNOWN") and {} or KNOWN) do
-    if check[1]:find(known[1]) and cases.describe(case):find(known[2]) then return true end
-  end
-end
-
 -- The first check of a list that fails, and its message.
 local function first_failure(case, list)
   local ran, want = pcall(cases.within, case, steps.run, routes.plain)
   if not ran then return routes.plain, want end
   for _, check in ipairs(list) do
-    if not is_known(check, case) then
-      local holds, message = pcall(cases.within, case, check[2], want)
-      if not holds then return check, message end
-    end
+    local holds, message = pcall(cases.within, case, check[2], want)
+    if not holds then return check, message end
   end
 end
 
