@@ -2,11 +2,11 @@
 
 local native = {}
 
----The address of a pointer to `double element_of(void *vector, double position)`.
+---The address of a pointer to `double element_of(void *vector, double index)`.
 ---@type any
 native.element_of = nil
 
----Each row of ops.def by name: the texts of its slopes, its op, and a unary op's gradient op.
+---Each row of ops.def by name: the texts of its derivatives, its op, and a unary op's gradient op.
 ---@return table<string, { [integer]: string, code: integer, gradient_code: integer? }>
 function native.rows() end
 
@@ -35,10 +35,10 @@ function native.map(result, code, x, u, v, a, b) end
 ---@param result torch.Tensor?
 ---@param a torch.Tensor
 ---@param b torch.Tensor
----@param turn_a? boolean
----@param turn_b? boolean
+---@param transpose_a? boolean
+---@param transpose_b? boolean
 ---@return torch.Tensor
-function native.multiply(result, a, b, turn_a, turn_b) end
+function native.matmul(result, a, b, transpose_a, transpose_b) end
 
 ---Sums `x` over the dimensions in which `model` would be broadcast to it.
 ---@param result torch.Tensor?
@@ -69,7 +69,7 @@ function native.memory_of(x) end
 ---Whether it is a tensor of floating-point elements.
 ---@param value any
 ---@return boolean
-function native.is_real(value) end
+function native.is_floating(value) end
 
 ---Whether both are tensors, and of one shape.
 ---@param a any

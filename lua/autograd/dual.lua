@@ -12,22 +12,23 @@ local dual = {}
 local DUALS = Tangents.new(0)
 dual.trace = DUALS
 
----The views that cannot be written to, and so have no `put` to know them by.
+---The read-only views. Every other view is recognised by its `put`.
 local VIEWS = { expand = true, unfold = true }
 
----A rule may pass a tangent on as it is, or leave it out. A dual number needs one of its own.
+---A jvp may return an operand's tangent itself, or nil for zero. A dual number is written in place,
+---so its tangent must be a tensor of its own.
 ---@param op autograd.Op
 ---@param args any[]
 ---@param tangents any[]
----@param with any
+---@param settings any
 ---@param y any
 ---@return any
-function DUALS:record(op, args, tangents, with, y)
+function DUALS:record(op, args, tangents, settings, y)
   local given = {}
   for _, tangent in ipairs(tangents) do
     if type(tangent) == "userdata" then given[native.memory_of(tangent)] = true end
   end
-  local tangent = Tangents.record(self, op, args, tangents, with, y) or buffers.zeros(y)
+  local tangent = Tangents.record(self, op, args, tangents, settings, y) or buffers.zeros(y)
   if type(tangent) ~= "userdata" or op.put or VIEWS[op.name] then return tangent end
   local is_shared = given[native.memory_of(tangent)] or not tangent:isContiguous()
   return is_shared and buffers.copy(tangent) or tangent
@@ -83,8 +84,8 @@ end
 ---@param value any
 local function check_value(value)
   if box.is(value) then box.refuse("a dual number cannot hold a traced value; use jvp") end
-  if type(value) == "number" or native.is_real(value) then return end
-  box.refuse("a dual number holds a number or a real tensor, not %s", box.describe(value))
+  if type(value) == "number" or native.is_floating(value) then return end
+  box.refuse("a dual number holds a number or a floating-point tensor, not %s", box.describe(value))
 end
 
 ---A value and its derivative, both of which it shares. The derivative is 0 by default.

@@ -18,7 +18,7 @@ local transforms = require("autograd.transforms")
 ---@field showCode? boolean each call prints its tape
 ---@field debugHook? fun(debugger: table, message: string, code: table)
 
----Those of the last line tune torch-autograd's code generator, and cannot change a result.
+---The options from `optimize` on tune torch-autograd's code generator, and are ignored.
 local OPTIONS = checker.names([[
   gradArg withForward withGradients partialGrad stableGradients dotFile showCode debugHook
   optimize protected profile profileReportFrequency reduceFootprint signatureFn]])
@@ -79,12 +79,12 @@ local function keep(g, kept)
   return (torch.typename(kept) == g:type() and kept or g.new()):resizeAs(g):copy(g)
 end
 
----Runs a backward pass in the memory of the one before, and returns the same tensors as that did.
+---For `stableGradients`: runs backward in the last call's buffers, and returns the same tensors.
 ---@param memory { spares: torch.Tensor[], gradients: any }
 ---@param gradients_from function
 ---@param seeds any[][]
 ---@return any gradients
-local function pull_into(memory, gradients_from, seeds)
+local function backward_into(memory, gradients_from, seeds)
   buffers.recycling(memory.spares, function()
     memory.gradients = nest.map(keep, gradients_from(seeds), memory.gradients)
   end)
@@ -133,7 +133,8 @@ local function grad(f, options)
       local seeds = partial and transforms.seeds(results[1], seed)
         or transforms.unit_seed(results[1])
       local recycles = options.stableGradients and not tape.nested and not box.is(seed)
-      results[0] = recycles and pull_into(memory, gradients_from, seeds) or gradients_from(seeds)
+      results[0] = recycles and backward_into(memory, gradients_from, seeds)
+        or gradients_from(seeds)
       if hook then check_gradients(tape, hook, results[0]) end
     end
     tape:discard()

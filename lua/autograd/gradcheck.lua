@@ -22,7 +22,7 @@ return function(options)
     local leaves, places = nest.flatten(params)
     local vectors, coarse = {}, false
     for i, leaf in ipairs(leaves) do
-      if native.is_real(leaf) and leaf:dim() > 0 then
+      if native.is_floating(leaf) and leaf:dim() > 0 then
         leaves[i] = leaf:clone()
         vectors[i], coarse = leaves[i]:view(-1), coarse or leaf:elementSize() < 8
       elseif type(leaf) == "number" then

@@ -55,7 +55,7 @@ function autograd.value(x)
   return param.is_result(x) and x.value or primitive.stop_gradient(x)
 end
 
--- torch-autograd has two engines. There is one here, so these only record the wish.
+-- torch-autograd has two engines. There is one here, so these change nothing.
 local optimizing = false
 
 ---@param enabled boolean

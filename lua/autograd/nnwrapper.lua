@@ -15,13 +15,13 @@ local plain = box.plain
 local nnwrapper = {}
 
 ---@param value any
----@return string? name of the type of its first real tensor
-local function real_type(value)
+---@return string? name of the type of its first floating-point tensor
+local function floating_type(value)
   if not nest.is_branch(value) then
-    return native.is_real(plain(value)) and torch.type(value) or nil
+    return native.is_floating(plain(value)) and torch.type(value) or nil
   end
   for _, item in ipairs(value) do
-    local name = real_type(item)
+    local name = floating_type(item)
     if name then return name end
   end
 end
@@ -44,7 +44,7 @@ function parameter.compute(args)
   return args[1]
 end
 
-function parameter.pull(g, _, _, gradient)
+function parameter.vjp(g, _, _, gradient)
   if native.same_shape(gradient, g) then gradient:copy(g) end
   return g
 end
@@ -57,8 +57,8 @@ local function view_key(tensor)
   return ("%s+%d:%d"):format(native.memory_of(tensor), start, tensor:nElement())
 end
 
----For a tensor that is not listed: one that shows a listed parameter, as those of a MapTable's new
----clones do, has the value of that. Any other is a constant.
+---Looks up a tensor that is not a listed parameter. If it shares the memory of one, as in the
+---clones that a MapTable makes, it gets that parameter's value. Otherwise it is a constant.
 local UNLISTED = {
   __index = function(given, tensor)
     if not tensor then return nil end
@@ -105,7 +105,7 @@ local function call_module(module, listed, params, input)
     box.refuse("%s: the input is missing", torch.type(module))
   end
   params = nest.map(widened, params)
-  local name, places = real_type(params) or real_type(input), places_of(module, listed)
+  local name, places = floating_type(params) or floating_type(input), places_of(module, listed)
   if name and name ~= module._type then module:type(name) end
   local given, weights, gradients = {}, module:parameters()
   for i, place in ipairs(places) do
@@ -135,7 +135,7 @@ end
 local function wrap_criterion(criterion)
   local present
   return callable(criterion, function(input, target)
-    local name = real_type(input)
+    local name = floating_type(input)
     if name and name ~= present then criterion:type(name) end
     present = name
     local rule = overrides.lookup(known.rules, criterion, overrides.PASSES)

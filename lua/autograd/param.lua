@@ -17,8 +17,11 @@ local recordings = {}
 ---@param value any
 ---@return any
 local function checked(value)
-  if type(value) == "number" or native.is_real(value) then return value end
-  return box.refuse("a Param holds a number or a real tensor, not %s", box.describe(value))
+  if type(value) == "number" or native.is_floating(value) then return value end
+  return box.refuse(
+    "a Param holds a number or a floating-point tensor, not %s",
+    box.describe(value)
+  )
 end
 
 ---The trace of every Param. It is closed, so that each use asks `resolve` what the Param means.

@@ -33,19 +33,15 @@ function primitive.define(name, compute, rules)
   function op.compute(args, call)
     return compute(arguments(args, call))
   end
-  function op.pull(g, k, args, call, y)
+  function op.vjp(g, k, args, call, y)
     local place = call.places[k]
     local rule = rules[place] or box.refuse("%s has no rule for argument %d", name, place)
     -- The rule may change its gradient in place, or return a tensor that it keeps.
     g = type(g) == "userdata" and g:clone() or box.snapshot(g)
-    local pulled = rule(g, y, arguments(args, call))
-    if pulled == nil then return nil end
-    transforms.check_alike(
-      args[k],
-      pulled,
-      ("the gradient of argument %d of %s"):format(place, name)
-    )
-    return type(pulled) == "userdata" and pulled:clone() or box.current(pulled)
+    local grad = rule(g, y, arguments(args, call))
+    if grad == nil then return nil end
+    transforms.check_alike(args[k], grad, ("the gradient of argument %d of %s"):format(place, name))
+    return type(grad) == "userdata" and grad:clone() or box.current(grad)
   end
 
   return function(...)

@@ -18,7 +18,7 @@ local transforms = {}
 ---@return boolean
 local function is_differentiable(value)
   value = plain(value)
-  return type(value) == "number" or native.is_real(value)
+  return type(value) == "number" or native.is_floating(value)
 end
 
 ---@param value any
@@ -48,7 +48,7 @@ function transforms.check_callable(f, caller)
   box.refuse("%s: expected a function, got %s", caller, box.describe(f))
 end
 
----Turns the numbers and real tensors of `params` into the leaves of a tape.
+---Turns the numbers and floating-point tensors of `params` into the leaves of a tape.
 ---@param tape autograd.Tape
 ---@param params any
 ---@return any boxed
@@ -102,7 +102,7 @@ function transforms.unit_seed(loss)
   return { { loss, buffers.like(value):fill(1) } }
 end
 
----What a result is to the caller, once its trace is closed. A table without boxes stays itself.
+---Removes the boxes of closed traces from a result. A table that has none is returned as it is.
 ---@param result any
 ---@return any
 function transforms.unbox(result)
@@ -129,14 +129,14 @@ function transforms.vjp(f, x, v, ...)
   local boxed, gradients = transforms.watch(tape, x)
   local results = nest.map(box.snapshot, (f(boxed, ...)))
   tape:close()
-  local function pull(g)
+  local function vjp_fn(g)
     return gradients(transforms.seeds(results, g))
   end
   local value = transforms.unbox(results)
-  if v == nil then return value, pull end
-  local pulled = pull(v)
+  if v == nil then return value, vjp_fn end
+  local gradient = vjp_fn(v)
   tape:discard()
-  return value, pulled
+  return value, gradient
 end
 
 ---The value of `f(x, ...)` and its derivative in the direction `v`, by forward mode.
@@ -193,7 +193,7 @@ end
 ---@param ... any
 ---@return any
 function transforms.jacobian(f, x, ...)
-  local value, pull = transforms.vjp(f, x, nil, ...)
+  local value, vjp_fn = transforms.vjp(f, x, nil, ...)
   local places, inputs = select(2, nest.flatten(value)), select(2, nest.flatten(x))
   return nest.map(function(place, output)
     if not is_numeric(output) or count_of(output) == 0 then return nil end
@@ -207,7 +207,7 @@ function transforms.jacobian(f, x, ...)
       nest.map(function(input, g)
         rows[input] = rows[input] or {}
         rows[input][i] = g
-      end, inputs, pull(seed))
+      end, inputs, vjp_fn(seed))
     end
     return nest.map(function(input)
       return rows[input][1] and block(rows[input], output)
@@ -219,8 +219,8 @@ end
 ---@return function gradient of `f` in its first argument
 local function gradient_of(f)
   return function(x, ...)
-    local loss, pull = transforms.vjp(f, x, nil, ...)
-    return pull(transforms.unit_seed(loss)[1][2])
+    local loss, vjp_fn = transforms.vjp(f, x, nil, ...)
+    return vjp_fn(transforms.unit_seed(loss)[1][2])
   end
 end
 

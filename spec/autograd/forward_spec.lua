@@ -68,12 +68,12 @@ describe("nested derivatives", function()
     end
     for _, outer in ipairs({ grad, forward }) do
       for _, inner in ipairs({ grad, forward }) do
-        local slope = outer(function(x)
+        local derivative = outer(function(x)
           return x * inner(function(y)
             return x + y
           end)(1)
         end)(1)
-        assert.equal(1, slope)
+        assert.equal(1, derivative)
       end
     end
   end)

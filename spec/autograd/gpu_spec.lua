@@ -5,7 +5,7 @@ local gpu = require("spec.support.gpu")
 local nn = require("nn")
 local torch = require("torch")
 
----The gradient, the slope along `x`, and the Hessian times `x`, as one vector on the host.
+---The gradient, the derivative along `x`, and the Hessian times `x`, as one vector on the host.
 local function all_derivatives(f, x)
   local function loss(params)
     local y = f(params)

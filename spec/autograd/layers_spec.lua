@@ -135,10 +135,10 @@ describe("autograd.functionalize", function()
       end)(torch.ones(1))
       assert.equal(3, gradient[1])
     end
-    local _, pulled = autograd.vjp(function(p)
+    local _, gradient = autograd.vjp(function(p)
       return { p, p }
     end, { 0 }, { { 1 }, { 2 } })
-    assert.same({ 3 }, pulled)
+    assert.same({ 3 }, gradient)
   end)
 
   it("passes a padded batch from one opaque module to the next", function()
@@ -225,14 +225,14 @@ describe("autograd.AutoModule and AutoCriterion", function()
     return weight * input + bias
   end
 
-  local function twins()
+  local function equal_layers()
     local linear = nn.Linear(3, 2)
     return linear, autograd.AutoModule("Affine")(affine, linear.weight:clone(), linear.bias:clone())
   end
 
   it("match nn.Linear inside a DAG, before a layer that works in place", function()
     local x, g, found = torch.randn(3), torch.randn(2), {}
-    for i, layer in ipairs({ twins() }) do
+    for i, layer in ipairs({ equal_layers() }) do
       local net, last = nn.DAG(), nn.LeakyReLU(0.1, true)
       net:connect(layer, last)
       net:setInput(layer)
@@ -253,7 +253,7 @@ describe("autograd.AutoModule and AutoCriterion", function()
     check(layer, { 1 })
   end)
 
-  it("pull back through the random numbers of the forward pass", function()
+  it("differentiate through the random numbers of the forward pass", function()
     local layer = autograd.AutoModule("Noisy")(function(x)
       return autograd.util.dropout(x, 0.5)
     end)
@@ -262,14 +262,14 @@ describe("autograd.AutoModule and AutoCriterion", function()
   end)
 
   it("survive cloning after a pass", function()
-    local _, layer = twins()
+    local _, layer = equal_layers()
     local x = torch.randn(3)
     local output = layer:forward(x)
     assert.same(output:totable(), layer:clone():forward(x):totable())
   end)
 
   it("are twice differentiable inside a function", function()
-    check(select(2, twins()), { 3 })
+    check(select(2, equal_layers()), { 3 })
   end)
 
   it("give a criterion its gradient, however often it is asked", function()

@@ -42,12 +42,12 @@ describe("autograd.grad", function()
       end
       return sum
     end
-    local _, pull = autograd.vjp(f, T({ 1, 2 }))
+    local _, vjp_fn = autograd.vjp(f, T({ 1, 2 }))
     for k = 1, 3 do
       assert.same({ 15000 * (2 * k + 2), 15000 * k }, gradient(f, T({ k, 2 })):totable())
       if k == 2 then collectgarbage() end
     end
-    assert.same({ 60000, 15000 }, pull(1):totable())
+    assert.same({ 60000, 15000 }, vjp_fn(1):totable())
   end)
 
   it("gives gradients that are dense and share no memory", function()
@@ -73,7 +73,7 @@ describe("autograd.grad", function()
   it("scatters many reads of elements into one tensor", function()
     local allocations = require("torch.native").allocations
     local function count_backward(reads)
-      local _, pull = autograd.vjp(function(p)
+      local _, vjp_fn = autograd.vjp(function(p)
         local sum = 0
         for i = 1, reads do
           sum = sum + p[i][2] + p[{ i, 3 }]
@@ -81,7 +81,7 @@ describe("autograd.grad", function()
         return sum
       end, torch.ones(100, 10))
       local before = allocations()
-      assert.equal(2 * reads, pull(1):sum())
+      assert.equal(2 * reads, vjp_fn(1):sum())
       return allocations() - before
     end
     assert.equal(count_backward(50), count_backward(100))
@@ -106,7 +106,7 @@ describe("autograd.grad", function()
         autograd(function(p)
           return p.x[name](p.x, p.n)
         end)({ x = torch.ones(1), n = 1 })
-      end, name .. " has no derivative in its sizes, positions or options")
+      end, name .. " has no derivative in its sizes, indices or options")
     end
   end)
 

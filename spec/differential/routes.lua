@@ -33,12 +33,12 @@ end
 
 local function by_autograd(model, step, input)
   local f, weights = autograd.functionalize(model)
-  local output, pull = autograd.vjp(function(given)
+  local output, vjp_fn = autograd.vjp(function(given)
     return weights and f(given.weights, given.input) or f(given.input)
   end, { weights = weights, input = trees.copy(input) })
   output = trees.copy(output)
   if step.forward_only then return output end
-  local found, sums = pull(steps.gradient(output, step)), {}
+  local found, sums = vjp_fn(steps.gradient(output, step)), {}
   for i, distinct in ipairs(step.twist ~= "freezing" and steps.parameters(model) or {}) do
     sums[i] = distinct * 0
     for j, weight in ipairs(weights) do

@@ -16,8 +16,8 @@ local backward = {}
 ---has no gradient.
 ---@class autograd.Pass
 ---@field dense table<integer, any>
----@field pieces table<integer, { nodes: any[], gradients: any[] }> from nodes that picked a part
----@field elements table<integer, { count: integer, positions: number[], gradients: any[] }>
+---@field parts table<integer, { nodes: any[], gradients: any[] }> from nodes that picked a part
+---@field elements table<integer, { count: integer, indices: number[], gradients: any[] }>
 ---@field owned table<integer, boolean> dense gradients that nothing else shares
 
 ---Adds two gradients, or two lists of them with gaps, as a node with several results has.
@@ -53,57 +53,58 @@ end
 
 ---@param pass autograd.Pass
 ---@param id integer
----@param position number
+---@param index number
 ---@param g any
-local function add_element(pass, id, position, g)
+local function add_element(pass, id, index, g)
   local list = pass.elements[id]
   if not list then
-    list = { count = 0, positions = {}, gradients = {} }
+    list = { count = 0, indices = {}, gradients = {} }
     pass.elements[id] = list
   end
   local count = list.count + 1
-  list.count, list.positions[count], list.gradients[count] = count, position, g
+  list.count, list.indices[count], list.gradients[count] = count, index, g
 end
 
 ---@param pass autograd.Pass
 ---@param id integer
 ---@param node table
 ---@param g any
-local function add_piece(pass, id, node, g)
-  local list = pass.pieces[id] or { nodes = {}, gradients = {} }
-  pass.pieces[id] = list
-  local read = { op = node.op, args = node.args, with = node.with } -- An outer tape may keep it.
+local function add_part(pass, id, node, g)
+  local list = pass.parts[id] or { nodes = {}, gradients = {} }
+  pass.parts[id] = list
+  -- Not the node itself, whose table is reused while an outer tape may still hold this.
+  local read = { op = node.op, args = node.args, settings = node.settings }
   list.nodes[#list.nodes + 1], list.gradients[#list.nodes + 1] = read, g
 end
 
----Scatters what was collected for a node, once, and returns its whole gradient.
+---Adds a node's sparse gradients to its dense one, in a single scatter, and returns the sum.
 ---@param pass autograd.Pass
 ---@param id integer
 ---@param node autograd.Node
 ---@return any
-local function settle(pass, id, node)
+local function flush_sparse(pass, id, node)
   local elements = pass.elements[id]
   if elements then
-    local take = { op = indexing.take, args = { node.y, torch.LongTensor(elements.positions) } }
-    add_piece(pass, id, take, indexing.stack(elements.gradients, plain(node.y)))
+    local take = { op = indexing.take, args = { node.y, torch.LongTensor(elements.indices) } }
+    add_part(pass, id, take, indexing.stack(elements.gradients, plain(node.y)))
   end
-  local pieces = pass.pieces[id]
-  if pieces then accumulate(pass, id, indexing.assemble(node.y, pieces.nodes, pieces.gradients)) end
-  pass.elements[id], pass.pieces[id] = nil, nil
+  local parts = pass.parts[id]
+  if parts then accumulate(pass, id, indexing.assemble(node.y, parts.nodes, parts.gradients)) end
+  pass.elements[id], pass.parts[id] = nil, nil
   return pass.dense[id]
 end
 
----Hands the reads of a row's elements to the tensor that it is a row of, as in `x[i][j]`.
+---For `x[i][j]`: credits the gradients of the elements to `x`, so the row needs no tensor for them.
 ---@param pass autograd.Pass
 ---@param id integer
 ---@param node autograd.Node
-local function hand_up_elements(pass, id, node)
-  local elements, row = pass.elements[id], node.with
+local function move_elements_to_base(pass, id, node)
+  local elements, row = pass.elements[id], node.settings
   if row < 0 then row = row + plain(node.args[1]):size(1) + 1 end
   local start = (math.floor(row) - 1) * plain(node.y):nElement()
   local whole = node.links[1] --[[@as integer]]
   for i = 1, elements.count do
-    add_element(pass, whole, start + elements.positions[i], elements.gradients[i])
+    add_element(pass, whole, start + elements.indices[i], elements.gradients[i])
   end
   pass.elements[id] = nil
 end
@@ -114,30 +115,30 @@ end
 local function visit(pass, id, node)
   ---@type any, any[]
   local op, links = node.op, node.links
-  if pass.elements[id] and op == indexing.pick and type(node.with) == "number" then
-    hand_up_elements(pass, id, node)
+  if pass.elements[id] and op == indexing.pick and type(node.settings) == "number" then
+    move_elements_to_base(pass, id, node)
   end
   local g = pass.dense[id]
-  if pass.elements[id] or pass.pieces[id] then g = settle(pass, id, node) end
+  if pass.elements[id] or pass.parts[id] then g = flush_sparse(pass, id, node) end
   if g == nil then return end
   pass.dense[id] = nil
   if Tape.is_stale(node) then
     box.refuse("a tensor that the derivative of %s needs was changed in place after it", op.name)
   end
-  if op.add_to then return add_piece(pass, links[1], node, g) end
-  local args, with, y = node.args, node.with, node.y
-  if op.pull_all then
-    local all = op.pull_all(g, links, args, with, y)
+  if op.add_to then return add_part(pass, links[1], node, g) end
+  local args, settings, y = node.args, node.settings, node.y
+  if op.vjp_all then
+    local all = op.vjp_all(g, links, args, settings, y)
     for k, link in ipairs(links) do
       if link then accumulate(pass, link, all[k] or nil) end
     end
     return
   end
   -- As in box.apply, the first two operands are outside the loop.
-  if links[1] then accumulate(pass, links[1], op.pull(g, 1, args, with, y)) end
-  if links[2] then accumulate(pass, links[2], op.pull(g, 2, args, with, y)) end
+  if links[1] then accumulate(pass, links[1], op.vjp(g, 1, args, settings, y)) end
+  if links[2] then accumulate(pass, links[2], op.vjp(g, 2, args, settings, y)) end
   for k = 3, #links do
-    if links[k] then accumulate(pass, links[k], op.pull(g, k, args, with, y)) end
+    if links[k] then accumulate(pass, links[k], op.vjp(g, k, args, settings, y)) end
   end
 end
 
@@ -148,10 +149,10 @@ local LONG_TAPE, BYTES_PER_NODE = 50000, 24
 ---@param seeds { [1]: autograd.Value, [2]: autograd.Value }[] pairs of a result and its gradient
 ---@return table<integer, autograd.Value> gradients without the leaves that had no effect
 function backward.run(tape, seeds)
-  -- A long pass leaves a few huge tables, and too few small ones for the collector to keep up.
+  -- The collector paces itself by allocations. A long pass makes only a few huge ones.
   if tape.count > LONG_TAPE then collectgarbage("step", tape.count * BYTES_PER_NODE / 1024) end
   local nodes, steps, dense = tape.nodes, tape.steps, new_table(tape.count, 0)
-  local pass = { dense = dense, pieces = {}, elements = {}, owned = {} }
+  local pass = { dense = dense, parts = {}, elements = {}, owned = {} }
   for _, seed in ipairs(seeds) do
     local result = seed[1]
     if getmetatable(result) == Box and result._trace == tape and result._link then
@@ -163,23 +164,23 @@ function backward.run(tape, seeds)
     if node and node.op then
       visit(pass, id, node)
     elseif node then
-      settle(pass, id, node)
+      flush_sparse(pass, id, node)
     elseif g then
       local step = steps[id]
       local first, second = step.first, step.second
       if second == READ then
-        add_element(pass, first, step.first_slope, g)
+        add_element(pass, first, step.d_first, g)
       else
-        if first > 0 then dense[first] = (dense[first] or 0) + g * step.first_slope end
-        if second > 0 then dense[second] = (dense[second] or 0) + g * step.second_slope end
+        if first > 0 then dense[first] = (dense[first] or 0) + g * step.d_first end
+        if second > 0 then dense[second] = (dense[second] or 0) + g * step.d_second end
       end
     end
   end
   return dense
 end
 
----Makes a function that readies gradients for the caller, who may change each in place: it is then
----dense, and shares memory with no other gradient and no seed.
+---Makes a function that prepares a gradient to be returned. The caller may change it in place, so
+---it is copied unless it is contiguous and shares memory with no other gradient and no seed.
 ---@param seeds any[][]
 ---@return fun(g: autograd.Value?, leaf: autograd.Value): autograd.Value
 function backward.releaser(seeds)

@@ -1,9 +1,9 @@
----Boxes, which stand in for the tensors and numbers being differentiated, and the one function that
----applies a primitive to them.
+---A box wraps a tensor or a number that is being differentiated, as a tracer does in JAX. `apply`
+---runs a primitive on boxes, and has their trace record it.
 ---
----A box belongs to a trace: a tape, or a forward pass of tangents. Traces have levels, and a later
----one is higher. A box may hold a box of a lower level, and a primitive peels the highest level
----first, which keeps nested derivatives apart.
+---A trace is one differentiation in progress: a tape for reverse mode, or tangents for forward
+---mode. Each new trace has a higher level, and its boxes may hold boxes of lower levels. `apply`
+---unwraps the highest level first, so nested derivatives are not confused with each other.
 local torch = require("torch")
 
 ---A number, a tensor, or a box of either.
@@ -11,10 +11,10 @@ local torch = require("torch")
 
 ---@class autograd.Trace
 ---@field level integer
----@field closed boolean its boxes now mean only what they hold
+---@field closed boolean it has ended, so its boxes act as the values that they hold
 ---@field takes_scalars? boolean arithmetic on plain numbers may skip `record`
 ---@field resolve? fun(box: autograd.Box): autograd.Value what a box means once it is closed
----@field record fun(self: any, op: autograd.Op, args: any[], links: any[], with: any, y: any): any
+---@field record fun(self: any, op: autograd.Op, args: any[], links: any[], ...): any gives the link
 
 ---@class autograd.Box
 ---@field _value autograd.Value
@@ -26,21 +26,22 @@ local torch = require("torch")
 ---@field base autograd.Box
 ---@field seen autograd.Value what the base held when the view was taken
 ---@field op autograd.Op
----@field with any
+---@field settings any
 
 ---A primitive. Its derivatives are written in differentiable operations, so they nest. `args` are
----its operands, `with` its settings, `y` its result, and `g` the gradient of that.
+---its operands, `settings` its other arguments, `y` its result, and `g` the gradient of `y`.
+---Without a `jvp`, forward mode derives one from `linear`, `bilinear` or the vjp.
 ---@class autograd.Op
 ---@field name string
----@field compute? fun(args: any[], with: any): any on plain values
----@field pull? fun(g: any, k: integer, args: any[], with: any, y: any): any operand k's gradient
----@field pull_all? fun(g: any, links: any[], args: any[], with: any, y: any): any[] all at once
----@field add_to? fun(sum: torch.Tensor, g: any, args: any[], with: any) a sparse `pull`, in place
----@field push? fun(tangents: any[], args: any[], with: any, y: any): any the result's tangent
+---@field compute? fun(args: any[], settings: any): any on plain values
+---@field vjp? fun(g: any, k: integer, args: any[], settings: any, y: any): any operand k's gradient
+---@field vjp_all? fun(g: any, links: any[], args: any[], settings: any, y: any): any[] all at once
+---@field add_to? fun(sum: torch.Tensor, g: any, args: any[], settings: any) a sparse vjp, in place
+---@field jvp? fun(tangents: any[], args: any[], settings: any, y: any): any the tangent of `y`
 ---@field linear? number it is linear in this many leading operands, taken together
 ---@field bilinear? boolean it is linear in each of its two operands
----@field needs? integer[][] the operands that each pull reads, with 0 for y; by default all
----@field put? fun(base: any, part: any, with: any): any of a view: the base with that part replaced
+---@field needs? integer[][] the operands that each vjp reads, with 0 for y; by default all
+---@field put? fun(base: any, part: any, settings: any): any of a view: its base with a new part
 
 local box = {}
 
@@ -66,7 +67,7 @@ local function new(value, trace, link)
   return (setmetatable({ _value = value, _trace = trace, _link = link, _view = false }, Box))
 end
 
----Makes `target` mean what `value` does. The tensors that it held are left as they are.
+---Points `target` at another value. The tensor that it held before is not written to.
 ---@param target autograd.Box
 ---@param value autograd.Value
 local function rebind(target, value)
@@ -79,7 +80,8 @@ end
 
 local apply
 
----What a value means now: a box of an open trace, or a plain value.
+---Brings a value up to date. A box of a closed trace is unwrapped, and a view whose base has been
+---changed in place is taken again. The result is a box of an open trace, or a plain value.
 ---@param value autograd.Value
 ---@return autograd.Value
 local function current(value)
@@ -90,13 +92,13 @@ local function current(value)
     current(view.base)
     if not rawequal(view.base._value, view.seen) then
       view.seen = view.base._value
-      rebind(value, apply(view.op, { view.base }, view.with))
+      rebind(value, apply(view.op, { view.base }, view.settings))
     end
   end
   return value
 end
 
----What a value means now, safe from later changes in place.
+---Like `current`, but in a new box, which later changes in place do not affect.
 ---@param value autograd.Value
 ---@return autograd.Value
 local function snapshot(value)
@@ -113,12 +115,12 @@ local function higher(top, value)
   return value._trace
 end
 
----An operand as the level below `top` sees it.
+---Takes an operand out of its box if that belongs to `top`. Any other is a constant to that trace.
 ---@param arg autograd.Value
 ---@param top autograd.Trace
 ---@return autograd.Value
 ---@return any link
-local function peel(arg, top)
+local function unwrap(arg, top)
   if getmetatable(arg) ~= Box then return arg, false end
   if arg._trace == top then return arg._value, arg._link end
   return snapshot(arg), false
@@ -126,9 +128,9 @@ end
 
 ---@param op autograd.Op
 ---@param args any[] which it takes over
----@param with? any
+---@param settings? any
 ---@return autograd.Value
-function apply(op, args, with)
+function apply(op, args, settings)
   -- The first two operands are handled outside the loops, which LuaJIT compiles badly when short.
   local count, first, second = #args, current(args[1]), current(args[2])
   local top = higher(higher(nil, first), second)
@@ -139,27 +141,27 @@ function apply(op, args, with)
   if not top then
     args[1] = first
     if count > 1 then args[2] = second end
-    return op.compute(args, with)
+    return op.compute(args, settings)
   end
 
   local links = count == 1 and { false } or { false, false }
-  args[1], links[1] = peel(first, top)
+  args[1], links[1] = unwrap(first, top)
   if count > 1 then
-    args[2], links[2] = peel(second, top)
+    args[2], links[2] = unwrap(second, top)
   end
   local varies = links[1] or links[2]
   local nested = getmetatable(args[1]) == Box or getmetatable(args[2]) == Box
   for k = 3, count do
-    args[k], links[k] = peel(args[k], top)
+    args[k], links[k] = unwrap(args[k], top)
     varies, nested = varies or links[k], nested or getmetatable(args[k]) == Box
   end
   local y
   if nested then
-    y = apply(op, table.move(args, 1, count, 1, {}), with)
+    y = apply(op, table.move(args, 1, count, 1, {}), settings)
   else
-    y = op.compute(args, with)
+    y = op.compute(args, settings)
   end
-  return new(y, top, varies and top:record(op, args, links, with, y) or false)
+  return new(y, top, varies and top:record(op, args, links, settings, y) or false)
 end
 
 ---The number or tensor under all levels.
@@ -189,13 +191,13 @@ end
 ---Applies a primitive whose result shows part of `x`, and so follows changes to it.
 ---@param op autograd.Op
 ---@param x autograd.Value
----@param with any
+---@param settings any
 ---@return autograd.Value
-function box.view(op, x, with)
+function box.view(op, x, settings)
   local base = current(x)
-  local y = apply(op, { base }, with)
+  local y = apply(op, { base }, settings)
   if getmetatable(y) == Box and type(box.plain(y)) ~= "number" then
-    y._view = { base = base, seen = base._value, op = op, with = with }
+    y._view = { base = base, seen = base._value, op = op, settings = settings }
   end
   return y
 end

@@ -1,4 +1,4 @@
----Forward mode. A box's link is its tangent, which each primitive's one rule yields.
+---Forward mode. A box's link is its tangent, which is computed along with its value.
 local Tape = require("autograd.core.tape")
 local backward = require("autograd.core.backward")
 local box = require("autograd.core.box")
@@ -15,22 +15,23 @@ function Tangents.new(level)
   return setmetatable({ level = level or box.next_level(), closed = false }, Tangents)
 end
 
----A pull is linear in the gradient, so the tangent is the pull of the pull.
+---A vjp is linear in `g`, and its transpose is the jvp. So we get the jvp by differentiating the
+---vjp with respect to `g`, in reverse mode.
 ---@param op autograd.Op
 ---@param args any[]
 ---@param tangents any[]
----@param with any
+---@param settings any
 ---@param y autograd.Value
 ---@return autograd.Value?
-local function transpose_pull(op, args, tangents, with, y)
+local function jvp_from_vjp(op, args, tangents, settings, y)
   local tape, seeds = Tape.new(), {}
   local g = tape:leaf(buffers.zeros(y))
-  local all = op.pull_all and op.pull_all(g, tangents, args, with, y)
+  local all = op.vjp_all and op.vjp_all(g, tangents, args, settings, y)
   for k, tangent in ipairs(tangents) do
     if tangent and all then
       seeds[#seeds + 1] = { all[k], tangent }
     elseif tangent then
-      seeds[#seeds + 1] = { op.pull(g, k, args, with, y), tangent }
+      seeds[#seeds + 1] = { op.vjp(g, k, args, settings, y), tangent }
     end
   end
   tape:close()
@@ -40,20 +41,20 @@ end
 ---@param op autograd.Op
 ---@param args any[]
 ---@param tangents any[] with false for constants
----@param with any
+---@param settings any
 ---@param y autograd.Value
 ---@return autograd.Value?
-function Tangents.record(_, op, args, tangents, with, y)
-  if op.push then return op.push(tangents, args, with, y) end
+function Tangents.record(_, op, args, tangents, settings, y)
+  if op.jvp then return op.jvp(tangents, args, settings, y) end
   if op.linear then
     for k, arg in ipairs(args) do
       tangents[k] = k > op.linear and arg or tangents[k] or buffers.zeros(arg)
     end
-    return box.apply(op, tangents, with)
+    return box.apply(op, tangents, settings)
   end
-  if not op.bilinear then return transpose_pull(op, args, tangents, with, y) end
-  local first = tangents[1] and box.apply(op, { tangents[1], args[2] }, with)
-  local second = tangents[2] and box.apply(op, { args[1], tangents[2] }, with)
+  if not op.bilinear then return jvp_from_vjp(op, args, tangents, settings, y) end
+  local first = tangents[1] and box.apply(op, { tangents[1], args[2] }, settings)
+  local second = tangents[2] and box.apply(op, { args[1], tangents[2] }, settings)
   return elementwise.sum_of(first, second)
 end
 

@@ -13,10 +13,10 @@ local Box, plain, stamp_of = box.class, box.plain, native.stamp
 ---@field op autograd.Op|false false for a leaf
 ---@field args any[]
 ---@field links (integer|false)[]
----@field with any
+---@field settings any
 ---@field y autograd.Value
----@field needs integer[] the operands that its pulls read, with 0 for `y`
----@field stamp number of those
+---@field needs integer[] the operands that its vjps read, with 0 for `y`
+---@field stamp number of those values, which changes if one is written to
 ---@field reader string|false an operation whose derivative reads `y`
 
 ---@class autograd.Tape: autograd.Trace
@@ -30,9 +30,9 @@ local Box, plain, stamp_of = box.class, box.plain, native.stamp
 local Tape = {}
 Tape.__index = Tape
 
----Two operands, with 0 for a constant, and the slope in each. A read has READ as `second`, and its
----row-major position as `first_slope`.
-local Step = ffi.typeof("struct { int32_t first, second; double first_slope, second_slope; }")
+---An operation on numbers: the links of its two operands, with 0 for a constant, and its partial
+---derivative in each. A read of one element has READ as `second`, and its flat index as `d_first`.
+local Step = ffi.typeof("struct { int32_t first, second; double d_first, d_second; }")
 local Steps = ffi.typeof("$ *", Step)
 Tape.READ = -1
 
@@ -54,7 +54,7 @@ end
 ---@type autograd.Node[]
 local free_nodes, MOST_FREE_NODES = {}, 1000
 
----The steps of the last tape that was discarded, until the next collection.
+---The `steps` of the last discarded tape. The next tape reuses them, unless they are collected.
 local spare = setmetatable({}, { __mode = "v" })
 
 ---Ends a tape that no backward pass will read again.
@@ -63,7 +63,7 @@ function Tape:discard()
   for id = 1, math.min(self.count, MOST_FREE_NODES - #free_nodes) do
     local node = self.nodes[id] --[[@as any]]
     if node then
-      node.args, node.links, node.with, node.y = false, false, false, false
+      node.args, node.links, node.settings, node.y = false, false, false, false
       free_nodes[#free_nodes + 1] = node
     end
   end
@@ -109,21 +109,20 @@ function Tape:reserve(id)
 end
 
 ---@param first integer
----@param first_slope number
+---@param d_first number
 ---@param second integer
----@param second_slope number
+---@param d_second number
 ---@return integer id
-function Tape:step(first, first_slope, second, second_slope)
+function Tape:step(first, d_first, second, d_second)
   local id = self.count + 1
   if id >= self.capacity then self:reserve(id) end
   local step = self.steps[id]
-  step.first, step.first_slope, step.second, step.second_slope =
-    first, first_slope, second, second_slope
+  step.first, step.d_first, step.second, step.d_second = first, d_first, second, d_second
   self.count = id
   return id
 end
 
----What the pulls of a node read: places among its operands, with 0 for its result.
+---The indices of the operands that the vjps of a node read, with 0 for its result.
 ---@param op autograd.Op
 ---@param links (integer|false)[]
 ---@return integer[]
@@ -155,7 +154,7 @@ local function needs_of(op, links)
 end
 
 ---@param node autograd.Node
----@return number sum of the stamps of the values that its pulls read
+---@return number sum of the stamps of the values that its vjps read
 local function stamp(node)
   local sum, needs = 0, node.needs
   for i = 1, #needs do
@@ -164,7 +163,7 @@ local function stamp(node)
   return sum
 end
 
----Whether a value that the node's pulls read has been changed in place since it was recorded.
+---Whether a value that the node's vjps read has been changed in place since it was recorded.
 ---@param node autograd.Node
 ---@return boolean
 function Tape.is_stale(node)
@@ -174,12 +173,12 @@ end
 ---@param op autograd.Op
 ---@param args any[]
 ---@param links (integer|false)[]
----@param with any
+---@param settings any
 ---@param y autograd.Value
 ---@return integer id
-function Tape:record(op, args, links, with, y)
+function Tape:record(op, args, links, settings, y)
   local id, needs, node = self.count + 1, needs_of(op, links), self:add_node(op, y)
-  node.args, node.links, node.with, node.needs = args, links, with, needs
+  node.args, node.links, node.settings, node.needs = args, links, settings, needs
   if needs[1] then
     node.stamp = stamp(node)
     for i = 1, #needs do
@@ -188,8 +187,9 @@ function Tape:record(op, args, links, with, y)
     end
   end
   if self.watch then self.watch(id) end
-  if op == indexing.assign then -- Or a loop of assignments would keep a whole copy for each.
-    node.y = indexing.outline(y)
+  -- An assignment copies its tensor. Keeping only the shape lets a loop of them free those copies.
+  if op == indexing.assign then
+    node.y = indexing.placeholder(y)
     args[1] = node.y
   end
   return id

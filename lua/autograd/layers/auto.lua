@@ -93,10 +93,10 @@ end
 function Module:updateOutput(input)
   local fn = self.fn
   transforms.check_callable(fn, torch.type(self))
-  local output, pull = transforms.vjp(function(given)
+  local output, vjp = transforms.vjp(function(given)
     return call(fn, given[1], given[2])
   end, { nest.unshare(input), (arguments_of(self)) })
-  passes[self], self.output = { pull = pull }, values.copy(self.output, output)
+  passes[self], self.output = { vjp = vjp }, values.copy(self.output, output)
   return self.output
 end
 
@@ -104,9 +104,9 @@ end
 ---@param input any
 ---@param gradOutput any
 ---@return any[] gradients of the input and of the parameters
-local function pull_back(self, input, gradOutput)
+local function run_backward(self, input, gradOutput)
   if not passes[self] then self:updateOutput(input) end
-  return passes[self].pull(nest.map(function(output, g)
+  return passes[self].vjp(nest.map(function(output, g)
     local is_paired = torch.isTensor(g)
       and torch.isTensor(output)
       and g:nElement() == output:nElement()
@@ -118,7 +118,7 @@ end
 ---@param gradOutput any
 ---@return any
 function Module:updateGradInput(input, gradOutput)
-  local gradients = pull_back(self, input, gradOutput)
+  local gradients = run_backward(self, input, gradOutput)
   local pass = passes[self]
   pass.gradients, pass.of, pass.stamp = gradients, gradOutput, native.stamp(gradOutput)
   self.gradInput = gradients[1]
@@ -135,7 +135,7 @@ function Module:accGradParameters(input, gradOutput, scale)
   local is_known = rawequal(pass.of, gradOutput) and pass.stamp == native.stamp(gradOutput)
   nest.map(function(sum, gradient)
     sum:add(scale or 1, gradient)
-  end, sums, (is_known and pass.gradients or pull_back(self, input, gradOutput))[2])
+  end, sums, (is_known and pass.gradients or run_backward(self, input, gradOutput))[2])
   pass.of = nil
 end
 

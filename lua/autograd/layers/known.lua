@@ -4,12 +4,12 @@ local Graph = require("nn.lowering.Graph")
 local box = require("autograd.core.box")
 local buffers = require("autograd.core.buffers")
 local elementwise = require("autograd.rules.elementwise")
+local matmul = require("autograd.rules.matmul")
 local native = require("autograd.native")
 local nest = require("autograd.core.nest")
 local nn = require("nn")
 local opaque = require("autograd.layers.opaque")
 local overrides = require("nn.overrides")
-local products = require("autograd.rules.products")
 local reductions = require("autograd.rules.reductions")
 local shapes = require("autograd.rules.shapes")
 local torch = require("torch")
@@ -91,7 +91,7 @@ end
 layers("Linear", function(module, x, given)
   local weight, rank = given[module.weight], plain(x):dim()
   if rank < 1 or rank > 2 or plain(x):size(rank) ~= plain(weight):size(2) then return nil end
-  local y = rank == 1 and products.mv(weight, x) or products.mm(x, weight, false, true)
+  local y = rank == 1 and matmul.mv(weight, x) or matmul.mm(x, weight, false, true)
   return module.bias and elementwise.add(y, given[module.bias]) or y
 end)
 

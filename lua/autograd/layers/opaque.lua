@@ -19,7 +19,7 @@ local function copy(value)
 end
 
 ---@param layer table
----@return function pull
+---@return function vjp
 local function only_once(layer)
   return function()
     local message = "%s is not twice differentiable, which higher orders and forward mode need"
@@ -140,30 +140,30 @@ end
 ---@param call autograd.Call
 ---@return any[] gradients of the operands
 local function run_backward(args, call)
-  local module, pulled = call.module, {}
+  local module, grads = call.module, {}
   if not call.preserved and not call.is_linear and native.stamp(module.output) ~= call.stamp then
     box.refuse("%s was run again, outside the tape, before its backward pass", torch.type(module))
   end
   local weights, gradients = module:parameters()
   for k = 1, call.operands do
-    pulled[k] = k <= call.count and zeros(args[k]) or false
+    grads[k] = k <= call.count and zeros(args[k]) or false
   end
   local g = nest.map(function(place)
     return copy(args[call.operands + place])
   end, call.outputs)
   local grad_input = borrowing(weights or {}, args, function()
-    return borrowing(gradients or {}, pulled, function()
+    return borrowing(gradients or {}, grads, function()
       return module:backward(call.input, g, 1)
     end)
   end)
   nest.map(function(place, gradient)
     local fits = torch.isTensor(gradient) and torch.isTensor(args[place])
     if fits and gradient:nElement() == args[place]:nElement() then
-      pulled[place] = zeros(args[place]):copy(gradient)
+      grads[place] = zeros(args[place]):copy(gradient)
     end
   end, call.places, grad_input)
   if not call.preserved then call.stamp = native.stamp(module.output) end
-  return pulled
+  return grads
 end
 
 ---@param module nn.Module
@@ -181,9 +181,9 @@ function opaque.module(module, params, input, method, is_linear)
   call.operands = #args
 
   local forward = { name = name, compute = run_forward, linear = is_linear and math.huge or nil }
-  local backward = { name = name .. " backward", compute = run_backward, pull = only_once(module) }
-  function forward.pull_all(g, links, operands, _, y)
-    local all, pulled = table.move(operands, 1, #operands, 1, {}), {}
+  local backward = { name = name .. " backward", compute = run_backward, vjp = only_once(module) }
+  function forward.vjp_all(g, links, operands, _, y)
+    local all, grads = table.move(operands, 1, #operands, 1, {}), {}
     for place, result in ipairs(plain(y)) do
       local given = box.is(g) and shapes.item(g, place) or not box.is(g) and g[place]
       all[call.operands + place] = given
@@ -197,12 +197,12 @@ function opaque.module(module, params, input, method, is_linear)
       if link and not plain(gradients)[k] then
         box.refuse("%s gives no gradient for its input; use stopGradient on that", name)
       end
-      pulled[k] = link and shapes.item(gradients, k) or nil
+      grads[k] = link and shapes.item(gradients, k) or nil
     end
-    return pulled
+    return grads
   end
   if is_linear then
-    function backward.pull(g, k, all)
+    function backward.vjp(g, k, all)
       local inputs = {}
       for place = 1, call.operands do
         inputs[place] = g[place] or zeros(all[place])
@@ -260,13 +260,13 @@ function opaque.criterion(criterion, input, target)
     end
     return copy(value)
   end
-  function op.pull(g, k, values)
+  function op.vjp(g, k, values)
     if k > inputs then box.refuse("%s has no derivative in its target; use stopGradient", name) end
-    local slope = { name = name .. " backward", pull = only_once(criterion), needs = op.needs }
-    function slope.compute()
+    local derivative = { name = name .. " backward", vjp = only_once(criterion), needs = op.needs }
+    function derivative.compute()
       return shapes.fit(saved[k], values[k])
     end
-    return elementwise.ops.cmul(apply(slope, table.move(values, 1, #values, 1, {})), g)
+    return elementwise.ops.cmul(apply(derivative, table.move(values, 1, #values, 1, {})), g)
   end
   for k = 1, #args do
     op.needs[k] = {}

@@ -32,39 +32,39 @@ local output, grad_input, grad_weight =
   { name = "convolution gradInput", bilinear = true, needs = { { 2 }, { 1 } } },
   { name = "convolution gradWeight", bilinear = true, needs = { { 2 }, { 1 } } }
 
-function output.compute(args, with)
-  local layer = stateless_copy(with.module, args[1])
+function output.compute(args, settings)
+  local layer = stateless_copy(settings.module, args[1])
   layer.weight, layer.bias = args[2], args[3]
   return layer:updateOutput(args[1])
 end
 
-function output.pull(g, k, args, with)
-  if k == 1 then return apply(grad_input, { g, args[2] }, with) end
-  if k == 2 then return apply(grad_weight, { args[1], g }, with) end
+function output.vjp(g, k, args, settings)
+  if k == 1 then return apply(grad_input, { g, args[2] }, settings) end
+  if k == 2 then return apply(grad_weight, { args[1], g }, settings) end
   local sizes = plain(g):size():fill(1)
-  sizes[#sizes - with.axes] = plain(args[3]):nElement()
+  sizes[#sizes - settings.axes] = plain(args[3]):nElement()
   return shapes.fit(shapes.fit(g, plain(args[3]):contiguous():view(sizes)), args[3])
 end
 
-function grad_input.compute(args, with)
-  local layer = stateless_copy(with.module, with.input)
+function grad_input.compute(args, settings)
+  local layer = stateless_copy(settings.module, settings.input)
   layer.weight = args[2]
-  return layer:updateGradInput(with.input, args[1])
+  return layer:updateGradInput(settings.input, args[1])
 end
 
-function grad_input.pull(g, k, args, with)
-  return apply(k == 1 and output or grad_weight, { g, args[3 - k] }, with)
+function grad_input.vjp(g, k, args, settings)
+  return apply(k == 1 and output or grad_weight, { g, args[3 - k] }, settings)
 end
 
-function grad_weight.compute(args, with)
-  local layer = stateless_copy(with.module, with.input)
-  layer.weight, layer.gradWeight = with.weight, buffers.zeros(with.weight)
+function grad_weight.compute(args, settings)
+  local layer = stateless_copy(settings.module, settings.input)
+  layer.weight, layer.gradWeight = settings.weight, buffers.zeros(settings.weight)
   layer:accGradParameters(args[1], args[2], 1)
   return layer.gradWeight
 end
 
-function grad_weight.pull(g, k, args, with)
-  return apply(k == 1 and grad_input or output, { args[3 - k], g }, with)
+function grad_weight.vjp(g, k, args, settings)
+  return apply(k == 1 and grad_input or output, { args[3 - k], g }, settings)
 end
 
 ---@param module nn.Module
@@ -74,8 +74,8 @@ end
 ---@param axes integer how many dimensions follow that of the planes
 ---@return autograd.Value
 function windows.convolve(module, x, weight, bias, axes)
-  local with = { module = module, input = plain(x), weight = plain(weight), axes = axes }
-  return apply(output, { x, weight, bias }, with)
+  local settings = { module = module, input = plain(x), weight = plain(weight), axes = axes }
+  return apply(output, { x, weight, bias }, settings)
 end
 
 ---Its settings are a copy of the module, which keeps the indices that won, and the number of axes.
@@ -83,30 +83,30 @@ end
 local pool, unpool =
   { name = "max pooling", needs = { {} } }, { name = "max unpooling", linear = 1 }
 
-function pool.compute(args, with)
-  with.input, with.layer = args[1], stateless_copy(with.module, args[1])
-  local y, module = with.layer:updateOutput(args[1]), with.module
+function pool.compute(args, settings)
+  settings.input, settings.layer = args[1], stateless_copy(settings.module, args[1])
+  local y, module = settings.layer:updateOutput(args[1]), settings.module
   for _, field in ipairs({ "itime", "iheight", "iwidth" }) do -- what an unpooling reads
-    module[field] = with.layer[field]
+    module[field] = settings.layer[field]
   end
-  if module.iwidth then module.indices = with.layer.indices:clone() end
+  if module.iwidth then module.indices = settings.layer.indices:clone() end
   return y
 end
 
-function pool.pull(g, _, _, with)
-  return apply(unpool, { g }, with)
+function pool.vjp(g, _, _, settings)
+  return apply(unpool, { g }, settings)
 end
 
-function unpool.compute(args, with)
-  with.layer.gradInput = with.input.new()
-  return with.layer:updateGradInput(with.input, args[1])
+function unpool.compute(args, settings)
+  settings.layer.gradInput = settings.input.new()
+  return settings.layer:updateGradInput(settings.input, args[1])
 end
 
-function unpool.pull(g, _, args, with)
-  local indices = with.layer.indices
-  if with.axes == 0 then return indexing.gather(g, indices:dim() - 1, indices) end
+function unpool.vjp(g, _, args, settings)
+  local indices = settings.layer.indices
+  if settings.axes == 0 then return indexing.gather(g, indices:dim() - 1, indices) end
   local planes = 1
-  for d = 1, indices:dim() - with.axes do
+  for d = 1, indices:dim() - settings.axes do
     planes = planes * indices:size(d)
   end
   local won = indexing.gather(shapes.reshape(g, { planes, -1 }), 2, indices:view(planes, -1))

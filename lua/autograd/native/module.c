@@ -11,14 +11,14 @@
 
 typedef struct row {
     rk_op op;
-    const char *slopes[RK_EXPR_OPERANDS];
+    const char *derivatives[RK_EXPR_OPERANDS];
 } row;
 
 static const row rows[] = {
 #define RK_UNARY(name, types, value, x) {rk_op_##name, {#x}},
 #define RK_BINARY(name, types, value, x, u) {rk_op_##name, {#x, #u}},
 #define RK_TERNARY(name, types, value, x, u, v) {rk_op_##name, {#x, #u, #v}},
-#define RK_LOSS(name, value, slope)
+#define RK_LOSS(name, value, derivative)
 #include "kernel/ops.def"
 };
 
@@ -27,7 +27,7 @@ static int list_rows(lua_State *L) {
     for (const row *r = rows; r < rows + RK_LENGTH(rows); r++) {
         lua_newtable(L);
         for (int i = 0; i < rk_ops[r->op].operands; i++) {
-            lua_pushstring(L, r->slopes[i]);
+            lua_pushstring(L, r->derivatives[i]);
             lua_rawseti(L, -2, i + 1);
         }
         lua_pushinteger(L, r->op);
@@ -44,7 +44,7 @@ static int list_rows(lua_State *L) {
 static int list_function_rows(lua_State *L) {
     static const char *const names[] = {
 #undef RK_UNARY
-#define RK_UNARY(name, types, value, slope) #name,
+#define RK_UNARY(name, types, value, derivative) #name,
 #include "kernel/rows/functions.def"
     };
     lua_newtable(L);
@@ -149,11 +149,11 @@ static int map(lua_State *L) {
 /* Matrices are transposed in their last two dimensions. */
 static rk_tensor factor_at(lua_State *L, int index) {
     const rk_tensor *x = tensor_at(L, index, "mm");
-    const bool turned = lua_toboolean(L, index + 2) && x->ndim >= 2;
-    return turned ? rk_transposed(x, x->ndim - 2, x->ndim - 1) : *x;
+    const bool transposed = lua_toboolean(L, index + 2) && x->ndim >= 2;
+    return transposed ? rk_transposed(x, x->ndim - 2, x->ndim - 1) : *x;
 }
 
-static int multiply(lua_State *L) {
+static int matmul(lua_State *L) {
     const rk_tensor a = factor_at(L, 2), b = factor_at(L, 3);
     rk_tensor *result = push_result(L, &a);
     RKL_RUN(L, "mm", rk_matmul(result, 0, 1, &a, &b));
@@ -193,7 +193,8 @@ static int softmax(lua_State *L) {
     return 1;
 }
 
-/* The odd factors keep a move to other memory from cancelling a write. */
+/* Mixes a storage's version with the tensor's address. The odd factors make it unlikely that a
+ * change of one cancels a change of the other. */
 static int stamp(lua_State *L) {
     const rk_tensor *x = rkl_to_tensor(L, 1);
     uint32_t mark = 0;
@@ -204,13 +205,13 @@ static int stamp(lua_State *L) {
     return 1;
 }
 
-/* For the FFI, so that LuaJIT compiles a loop over elements. It is NaN for anything but a position
+/* For the FFI, so that LuaJIT compiles a loop over elements. It is NaN for anything but a index
  * from 1 up in a vector, and the caller then uses brackets. */
-static double element_of(const rkl_handle *handle, double position) {
+static double element_of(const rkl_handle *handle, double index) {
     const rk_tensor *x = handle->kind == &rkl_tensor ? handle->object : NULL;
-    if (!x || x->ndim != 1 || !(position >= 1 && position <= (double)x->size[0])) return NAN;
+    if (!x || x->ndim != 1 || !(index >= 1 && index <= (double)x->size[0])) return NAN;
     double value = 0;
-    const int64_t offset = x->offset + ((int64_t)position - 1) * x->stride[0];
+    const int64_t offset = x->offset + ((int64_t)index - 1) * x->stride[0];
     return rk_storage_get(x->storage, offset, &value) == RK_OK ? value : NAN;
 }
 
@@ -221,7 +222,7 @@ static int memory_of(lua_State *L) {
     return 2;
 }
 
-static int is_real(lua_State *L) {
+static int is_floating(lua_State *L) {
     const rk_tensor *x = rkl_to_tensor(L, 1);
     lua_pushboolean(L, x && rk_dtype_is_floating(x->dtype));
     return 1;
@@ -241,12 +242,12 @@ int luaopen_autograd_native(lua_State *L) {
         {"function_rows", list_function_rows},
         {"activation", describe_activation},
         {"map", map},
-        {"multiply", multiply},
+        {"matmul", matmul},
         {"sum_to", sum_to},
         {"softmax", softmax},
         {"stamp", stamp},
         {"memory_of", memory_of},
-        {"is_real", is_real},
+        {"is_floating", is_floating},
         {"same_shape", same_shape},
         {NULL, NULL},
     };

@@ -2,12 +2,13 @@
 ---call `__torch_function` when they meet one.
 local Tape = require("autograd.core.tape")
 local box = require("autograd.core.box")
+local buffers = require("autograd.core.buffers")
 local ffi = require("ffi")
 local functions = require("autograd.operations.functions")
 local indexing = require("autograd.rules.indexing")
 local nest = require("autograd.core.nest")
+local shapes = require("autograd.rules.shapes")
 local torch = require("torch")
-local writing = require("autograd.operations.writing")
 require("autograd.operations.operators")
 
 local Box, current, plain, new = box.class, box.current, box.plain, box.new
@@ -22,6 +23,62 @@ for name in
   byte char short int long cudaByte cudaInt cudaLong]]):gmatch("%w+")
 do
   OBSERVERS[name] = true
+end
+
+-- Changes in place. A box of a tape or of `jvp` is pointed at the new value, and its old tensor is
+-- not written to. A trace that has a `commit`, as that of dual numbers does, writes into tensors.
+
+---@param target autograd.Box
+---@param value autograd.Value
+---@param name string
+local function store(target, value, name)
+  local view = target._view
+  if not view then return (target._trace.commit or box.rebind)(target, value) end
+  if not view.op.put then
+    box.refuse("%s cannot write into the result of %s", name, view.op.name)
+  end
+  return store(view.base, view.op.put(view.base, value, view.settings), name)
+end
+
+---Refuses if a derivative reads the target, or what it is a view of.
+---@param target autograd.Box
+---@param name string
+local function check_unread(target, name)
+  local nodes = target._trace.nodes
+  local node = nodes and nodes[target._link]
+  if node and node.reader then
+    local message = "%s would change in place a value that the derivative of %s needs; use "
+      .. "torch.%s, or clone the value first"
+    box.refuse(message, name, node.reader, name)
+  end
+  if target._view then check_unread(target._view.base, name) end
+end
+
+---Gives `target` the first result of `compute`.
+---@param target autograd.Box
+---@param name string
+---@param compute fun(): autograd.Value
+---@param keeps_shape boolean
+local function write_result(target, name, compute, keeps_shape)
+  local function work()
+    local value = compute()
+    if type(plain(value)) == "number" then box.refuse("%s gives a number, not a tensor", name) end
+    if keeps_shape or target._view then
+      if plain(value):nElement() ~= plain(target):nElement() then
+        box.refuse(
+          "%s cannot turn %s into %s in place",
+          name,
+          box.describe(target),
+          box.describe(value)
+        )
+      end
+      value = shapes.fit(value, target)
+    end
+    store(target, value, name)
+  end
+  local spares_of = target._trace.spares_of
+  if not spares_of then return work() end
+  buffers.recycling(spares_of(target), work)
 end
 
 -- Functions and methods
@@ -82,13 +139,13 @@ local function has_result(entry, args)
   return entry.least ~= nil and args[entry.least + 1] ~= nil and torch.isTensor(plain(args[2]))
 end
 
----A function that cannot work in place takes numbers only as sizes, positions and options.
+---A function that cannot work in place takes numbers only as sizes, indices and options.
 ---@param name string
 ---@param args autograd.Arguments
 local function check_settings(name, args)
   for i = 2, args.n do
     if is_traced(args[i]) and type(plain(args[i])) == "number" then
-      box.refuse("%s has no derivative in its sizes, positions or options; use stopGradient", name)
+      box.refuse("%s has no derivative in its sizes, indices or options; use stopGradient", name)
     end
   end
 end
@@ -129,8 +186,8 @@ local function call(name, is_method, args)
       .. "form that returns a new one, or make the tensor with x.new"
     box.refuse(message, name)
   end
-  writing.check_unread(target, name)
-  writing.replace(target, name, function()
+  check_unread(target, name)
+  write_result(target, name, function()
     return entry.call(unpack(args, given and 2 or 1, args.n))
   end, not given)
   return first
@@ -264,7 +321,7 @@ function Box.__newindex(self, key, value)
     target[own_key(key)] = current(value)
     return
   end
-  writing.replace(target, "assignment", function()
+  write_result(target, "assignment", function()
     if not torch.isTensor(plain(key)) then return indexing.pick.put(target, value, own_key(key)) end
     local name = type(plain(value)) == "number" and "maskedFill" or "maskedCopy"
     return functions[name].call(target, key, value)

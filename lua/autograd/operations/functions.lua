@@ -2,15 +2,14 @@
 ---form that returns a new result; dispatch.lua sees to result arguments and to methods in place.
 local box = require("autograd.core.box")
 local buffers = require("autograd.core.buffers")
-local decompositions = require("autograd.rules.decompositions")
+local convolution = require("autograd.rules.convolution")
 local elementwise = require("autograd.rules.elementwise")
 local indexing = require("autograd.rules.indexing")
 local linalg = require("autograd.rules.linalg")
+local matmul = require("autograd.rules.matmul")
 local native = require("autograd.native")
-local products = require("autograd.rules.products")
 local reductions = require("autograd.rules.reductions")
 local shapes = require("autograd.rules.shapes")
-local sliding = require("autograd.rules.sliding")
 local torch = require("torch")
 
 local plain, ops, fit = box.plain, elementwise.ops, shapes.fit
@@ -115,22 +114,22 @@ end)
 
 ---@param rank integer
 ---@return fun(a: autograd.Value, b: autograd.Value): autograd.Value
-local function matrix_product(rank)
+local function matmul_of_rank(rank)
   return function(a, b)
     if is_tensor(a) and is_tensor(b) and plain(a):dim() == rank and plain(b):dim() == rank then
-      return rank == 2 and products.times(a, b) or products.mm(a, b)
+      return rank == 2 and matmul.times(a, b) or matmul.mm(a, b)
     end
     local message = "a product needs two tensors of %d dimensions, not %s and %s"
     return box.refuse(message, rank, box.describe(a), box.describe(b))
   end
 end
 
-in_place("mm", 2, matrix_product(2))
-in_place("bmm", 2, matrix_product(3))
-in_place("mv", 2, products.mv)
-in_place("ger", 2, products.ger)
-returning("dot", nil, products.dot)
-returning("cross", nil, products.cross)
+in_place("mm", 2, matmul_of_rank(2))
+in_place("bmm", 2, matmul_of_rank(3))
+in_place("mv", 2, matmul.mv)
+in_place("ger", 2, matmul.ger)
+returning("dot", nil, matmul.dot)
+returning("cross", nil, matmul.cross)
 
 ---@param args any[]
 ---@return any[] tensors
@@ -146,8 +145,8 @@ end
 for name, product in pairs({
   addmm = functions.mm.call,
   baddbmm = functions.bmm.call,
-  addmv = products.mv,
-  addr = products.ger,
+  addmv = matmul.mv,
+  addr = matmul.ger,
   addbmm = function(a, b)
     return reductions.sum(functions.bmm.call(a, b), 1)[1]
   end,
@@ -166,10 +165,10 @@ for name, product in pairs({
 end
 
 for name, call in pairs({
-  conv2 = sliding(2, true),
-  conv3 = sliding(3, true),
-  xcorr2 = sliding(2, false),
-  xcorr3 = sliding(3, false),
+  conv2 = convolution(2, true),
+  conv3 = convolution(3, true),
+  xcorr2 = convolution(2, false),
+  xcorr3 = convolution(3, false),
 }) do
   returning(name, nil, call)
   functions[name].has_result = function(_, _, third)
@@ -182,11 +181,8 @@ end
 returning("inverse", 1, linalg.inverse)
 returning("potrf", 1, linalg.potrf)
 returning("potri", 1, linalg.potri)
-for _, name in ipairs({ "gesv", "trtrs", "potrs" }) do
+for _, name in ipairs({ "gesv", "trtrs", "potrs", "symeig", "svd", "qr" }) do
   returning(name, nil, linalg[name])
-end
-for name, call in pairs(decompositions) do
-  returning(name, nil, call)
 end
 
 -- Reductions
@@ -319,9 +315,9 @@ returning("narrow", nil, function(x, dim, first, length)
   return pick_along(x, dim, { first, first + length - 1 })
 end)
 
-returning("select", nil, function(x, dim, position)
-  plain(x):select(dim, position)
-  return (dim == 1 or plain(x):dim() == 1) and x[position] or pick_along(x, dim, position)
+returning("select", nil, function(x, dim, index)
+  plain(x):select(dim, index)
+  return (dim == 1 or plain(x):dim() == 1) and x[index] or pick_along(x, dim, index)
 end)
 
 returning("sub", nil, function(x, ...)

@@ -1,7 +1,7 @@
 ---Lua's operators on boxes.
 local box = require("autograd.core.box")
 local elementwise = require("autograd.rules.elementwise")
-local products = require("autograd.rules.products")
+local matmul = require("autograd.rules.matmul")
 
 local Box, plain, new, ops = box.class, box.plain, box.new, elementwise.ops
 local getmetatable, type = getmetatable, type
@@ -13,17 +13,17 @@ local function times(p, q)
   if type(p) == "number" then return ops.scale(q, p) end
   if type(q) == "number" then return ops.scale(p, q) end
   if type(plain(p)) == "number" or type(plain(q)) == "number" then return ops.cmul(p, q) end
-  return products.times(p, q)
+  return matmul.times(p, q)
 end
 
 ---Makes an operator that records two plain numbers as one step of a tape.
 ---@param compute fun(x: number, u: number): number
----@param row string which gives the slopes
+---@param row string which gives the derivatives
 ---@param general fun(p: any, q: any): any for all other operands
 ---@param setting? number
 ---@return fun(p: any, q: any): autograd.Value
 local function operator(compute, row, general, setting)
-  local slopes = elementwise.number_slopes(row)
+  local derivatives = elementwise.number_derivatives(row)
   return function(p, q)
     ---@type any, any, integer, integer, any
     local x, u, first, second, trace = p, q, 0, 0, nil
@@ -37,8 +37,8 @@ local function operator(compute, row, general, setting)
       return general(p, q)
     end
     local y = compute(x, u)
-    local first_slope, second_slope = slopes(x, u, y, setting)
-    return new(y, trace, trace:step(first, first_slope, second, second_slope))
+    local d_first, d_second = derivatives(x, u, y, setting)
+    return new(y, trace, trace:step(first, d_first, second, d_second))
   end
 end
 

@@ -1,5 +1,6 @@
----A primitive for each row of core/kernel/ops.def. The text of each slope is run once, as Lua, on
----symbols; that builds a function which computes the slope through these same primitives.
+---A primitive for each row of core/kernel/ops.def. The text of each derivative is run once, as Lua,
+---on symbols. That builds a function which computes it through these same primitives, so it can be
+---differentiated in turn.
 local box = require("autograd.core.box")
 local buffers = require("autograd.core.buffers")
 local native = require("autograd.native")
@@ -46,14 +47,14 @@ local function multiply(x, u)
   return ops.cmul(x, u)
 end
 
--- Slopes
+-- Derivatives
 
----@alias autograd.Slope fun(args: any[], settings: number[], y: any): autograd.Value
+---@alias autograd.Derivative fun(args: any[], settings: number[], y: any): autograd.Value
 
 local Symbol = {}
 
 ---@param term table|number
----@return autograd.Slope
+---@return autograd.Derivative
 local function evaluator(term)
   return type(term) == "table" and term.evaluate or function()
     return term
@@ -85,7 +86,7 @@ end
 local OPERANDS, SETTINGS = { y = 0, x = 1, u = 2, v = 3 }, { a = 1, b = 2 }
 
 ---@param text string
----@return autograd.Slope
+---@return autograd.Derivative
 ---@return integer[] needs
 local function compile(text)
   local needs, is_needed = {}, {}
@@ -104,10 +105,10 @@ local function compile(text)
   return evaluator(chunk()), needs
 end
 
----A row's slopes for plain numbers, if they hold only arithmetic.
+---A row's derivatives for plain numbers, if they hold only arithmetic.
 ---@param name string
 ---@return fun(x: number, u: number, y: number, a: number?): number, number
-function elementwise.number_slopes(name)
+function elementwise.number_derivatives(name)
   local text = "return function(x, u, y, a) return %s end"
   return assert(load(text:format(table.concat(rows[name], ", ")), name))()
 end
@@ -119,7 +120,7 @@ local NO_SETTINGS, COMMON_SETTINGS = {}, { [1] = { 1 }, [-1] = { -1 } }
 ---@param name string
 ---@return autograd.Op
 local function primitive(name)
-  local row, slopes = rows[name], {}
+  local row, derivatives = rows[name], {}
   local code, gradient_code = row.code, row.gradient_code
   local op = { name = name, needs = {} }
 
@@ -129,7 +130,7 @@ local function primitive(name)
     return map(spare(model), code, x, u, v, settings[1], settings[2])
   end
 
-  ---`g` times the slope in operand k; nil if that is 0 everywhere.
+  ---`g` times the derivative in operand k; nil if that is 0 everywhere.
   local function chain(g, k, args, settings, y)
     if row[k] == "0" then return nil end
     if row[k] == "1" then return g end
@@ -137,15 +138,15 @@ local function primitive(name)
       return map(spare(y), gradient_code, args[1], y, g, settings[1], settings[2])
     end
     if args[3] then args = { fit(args[1], y), fit(args[2], y), fit(args[3], y) } end
-    return multiply(g, slopes[k](args, settings, y))
+    return multiply(g, derivatives[k](args, settings, y))
   end
 
-  function op.pull(g, k, args, settings, y)
-    local pulled = chain(g, k, args, settings, y)
-    return pulled and fit(pulled, args[k])
+  function op.vjp(g, k, args, settings, y)
+    local grad = chain(g, k, args, settings, y)
+    return grad and fit(grad, args[k])
   end
 
-  function op.push(tangents, args, settings, y)
+  function op.jvp(tangents, args, settings, y)
     local sum
     for k, tangent in ipairs(tangents) do
       sum = elementwise.sum_of(sum, tangent and chain(fit(tangent, y), k, args, settings, y))
@@ -154,7 +155,7 @@ local function primitive(name)
   end
 
   for k, text in ipairs(row) do
-    slopes[k], op.needs[k] = compile(text)
+    derivatives[k], op.needs[k] = compile(text)
   end
   return op
 end

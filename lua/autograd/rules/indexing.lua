@@ -1,5 +1,5 @@
----Primitives that read or replace part of a tensor. A read has `add_to` in place of a pull: the
----tape collects those pieces, and `assemble` scatters them all at once.
+---Primitives that read or replace part of a tensor. A read has `add_to` in place of a vjp: the
+---tape collects those gradients, and `assemble` scatters them all at once.
 local box = require("autograd.core.box")
 local buffers = require("autograd.core.buffers")
 local scatter_add = require("torch.native").scatter_add
@@ -13,7 +13,7 @@ local indexing = {}
 ---A tensor of the type and shape of `x` that holds almost no memory.
 ---@param x autograd.Value
 ---@return torch.Tensor
-function indexing.outline(x)
+function indexing.placeholder(x)
   x = plain(x)
   return x.new(1):zero():expandAs(x)
 end
@@ -43,7 +43,7 @@ function assign.compute(args, key)
   return result
 end
 
-function assign.pull(g, k, args, key)
+function assign.vjp(g, k, args, key)
   if k == 1 then return apply(assign, { g, 0 }, key) end
   local part, model = fit(apply(pick, { g }, key), args[2]), plain(args[2])
   return type(model) == "number" and part or shapes.convert(part, torch.type(model))
@@ -53,7 +53,7 @@ function pick.put(base, part, key)
   return apply(assign, { base, part }, key)
 end
 
----Elements by their row-major positions.
+---Elements by their row-major indices.
 ---@type autograd.Op
 local take = { name = "take", linear = 1 }
 
@@ -90,22 +90,22 @@ end
 ---@type autograd.Op
 local assemble = { name = "scatter", linear = math.huge }
 
-function assemble.compute(gradients, with)
-  local sum = buffers.zeros(with.model)
-  for k, read in ipairs(with.reads) do
-    read.op.add_to(sum, gradients[k], read.args, read.with)
+function assemble.compute(gradients, settings)
+  local sum = buffers.zeros(settings.model)
+  for k, read in ipairs(settings.reads) do
+    read.op.add_to(sum, gradients[k], read.args, read.settings)
   end
   return sum
 end
 
-function assemble.pull(g, k, _, with)
-  local read = with.reads[k]
-  return apply(read.op, { g, read.args[2] }, read.with)
+function assemble.vjp(g, k, _, settings)
+  local read = settings.reads[k]
+  return apply(read.op, { g, read.args[2] }, read.settings)
 end
 
 ---The gradient of `model`, from those of reads of it.
 ---@param model autograd.Value
----@param reads { op: autograd.Op, args: any[], with: any }[]
+---@param reads { op: autograd.Op, args: any[], settings: any }[]
 ---@param gradients autograd.Value[]
 ---@return autograd.Value
 function indexing.assemble(model, reads, gradients)
@@ -119,7 +119,7 @@ function stack.compute(numbers, model)
   return model.new(numbers)
 end
 
-function stack.pull(g, k)
+function stack.vjp(g, k)
   return g[k]
 end
 
@@ -160,16 +160,17 @@ end
 ---@param x autograd.Value
 ---@return autograd.Value
 function indexing.add_slices(model, dim, index, x)
-  local read = { op = slices, args = { model, plain(index):clone() }, with = dim }
+  local read = { op = slices, args = { model, plain(index):clone() }, settings = dim }
   return indexing.assemble(model, { read }, { x })
 end
 
--- Any other way of moving elements is differentiated by running it on their positions.
+-- Any other operation that only moves elements is differentiated by running it on a tensor of flat
+-- indices, which shows where each element of the result came from.
 
----The row-major positions, in the shape of `x`.
+---The row-major indices, in the shape of `x`.
 ---@param x autograd.Value
 ---@return torch.Tensor
-local function positions_in(x)
+local function indices_in(x)
   x = plain(x)
   if x:dim() == 0 then return torch.LongTensor() end
   return torch.range(torch.LongTensor(), 1, x:nElement()):view(x:size())
@@ -182,26 +183,26 @@ local function on_host(value)
   return torch.isTensor(value) and not value:type():find("^torch.[BL]") and value:long() or value
 end
 
----Its settings are a function that moves elements without arithmetic, and the positions that it
----reads, counted through the first operand and then the second, with 0 for none.
+---`settings.fn` moves the elements. `settings.indices` gives the source of each: a flat index that
+---counts through the first operand and then the second, or 0 for none.
 ---@type autograd.Op
 local move = { name = "rearrangement", linear = 2 }
 
-function move.compute(args, with)
-  return with.fn(args[1], args[2])
+function move.compute(args, settings)
+  return settings.fn(args[1], args[2])
 end
 
-function move.pull(g, k, args, with)
-  local x, positions = plain(args[k]), with.positions(args[1], args[2])
-  if positions:dim() == 0 then return nil end
+function move.vjp(g, k, args, settings)
+  local x, indices = plain(args[k]), settings.indices(args[1], args[2])
+  if indices:dim() == 0 then return nil end
   local count = type(x) == "number" and 1 or x:nElement()
-  positions = positions:contiguous():view(-1) - (k - 1) * plain(args[1]):nElement()
-  local places = torch.cmul(positions:ge(1), positions:le(count)):nonzero()
+  indices = indices:contiguous():view(-1) - (k - 1) * plain(args[1]):nElement()
+  local places = torch.cmul(indices:ge(1), indices:le(count)):nonzero()
   if places:dim() == 0 then return nil end
   places = places:view(-1)
   local found = apply(take, { g, places })
   if type(x) == "number" then return fit(found, 0) end
-  local read = { op = take, args = { x, positions:index(1, places) } }
+  local read = { op = take, args = { x, indices:index(1, places) } }
   return indexing.assemble(x, { read }, { found })
 end
 
@@ -212,18 +213,18 @@ end
 ---@return autograd.Value
 function indexing.rearrange(name, x, ...)
   local rest, op = { ... }, setmetatable({ name = name, linear = 1 }, { __index = move })
-  local with = {}
+  local settings = {}
   for i, value in ipairs(rest) do
     rest[i] = torch.isTensor(plain(value)) and plain(value):clone() or value
   end
-  function with.fn(tensor)
+  function settings.fn(tensor)
     return tensor[name](tensor, unpack(rest))
   end
-  function with.positions(tensor)
+  function settings.indices(tensor)
     local mask = name == "maskedSelect" and on_host(rest[1]):byte()
-    return mask and positions_in(tensor):maskedSelect(mask) or with.fn(positions_in(tensor))
+    return mask and indices_in(tensor):maskedSelect(mask) or settings.fn(indices_in(tensor))
   end
-  return name == "unfold" and box.view(op, x, with) or apply(op, { x }, with)
+  return name == "unfold" and box.view(op, x, settings) or apply(op, { x }, settings)
 end
 
 ---A copy of `x` after `x:name([dim,] index, source)`, which overwrites some elements. Where an
@@ -231,7 +232,7 @@ end
 ---@param name string
 ---@param x autograd.Value
 ---@param dim integer?
----@param index torch.Tensor positions, or without `dim` a mask
+---@param index torch.Tensor indices, or without `dim` a mask
 ---@param source autograd.Value
 ---@return autograd.Value
 function indexing.overwrite(name, x, dim, index, source)
@@ -240,16 +241,16 @@ function indexing.overwrite(name, x, dim, index, source)
     if dim then return target[name](target, dim, where, values) end
     return target[name](target, where, values)
   end
-  local with = {}
-  function with.fn(target, values)
+  local settings = {}
+  function settings.fn(target, values)
     return write(buffers.copy(target), index, values)
   end
-  function with.positions(target, values)
+  function settings.indices(target, values)
     local after = plain(target):nElement()
-    values = type(plain(values)) == "number" and after + 1 or positions_in(values):add(after)
-    return write(positions_in(target), dim and on_host(index) or index:byte(), values)
+    values = type(plain(values)) == "number" and after + 1 or indices_in(values):add(after)
+    return write(indices_in(target), dim and on_host(index) or index:byte(), values)
   end
-  return apply(setmetatable({ name = name }, { __index = move }), { x, source }, with)
+  return apply(setmetatable({ name = name }, { __index = move }), { x, source }, settings)
 end
 
 indexing.pick, indexing.assign, indexing.take = pick, assign, take

@@ -26,20 +26,20 @@ end
 
 ---Declares `reductions[name](x, dim, setting)`, where `dim` may be nil.
 ---@param name string
----@param pull fun(g: any, x: any, y: any, dim: integer?, setting: any): autograd.Value
+---@param vjp fun(g: any, x: any, y: any, dim: integer?, setting: any): autograd.Value
 ---@param traits? autograd.ReductionTraits
-local function reduction(name, pull, traits)
+local function reduction(name, vjp, traits)
   traits = traits or {}
   local fn, op = torch[name], { name = name, linear = traits.linear, needs = traits.needs }
   local compute = traits.compute
     or function(x, dim, setting)
       return dim and fn(buffers.result(x), x, dim, setting) or fn(x, setting)
     end
-  function op.compute(args, with)
-    return compute(args[1], with[1], with[2])
+  function op.compute(args, settings)
+    return compute(args[1], settings[1], settings[2])
   end
-  function op.pull(g, _, args, with, y)
-    return fit(pull(g, args[1], y, with[1], with[2]), args[1])
+  function op.vjp(g, _, args, settings, y)
+    return fit(vjp(g, args[1], y, settings[1], settings[2]), args[1])
   end
   reductions[name] = function(x, dim, setting)
     return apply(op, { x }, { dim, setting })
@@ -70,7 +70,8 @@ local function delayed(x, dim, distance, filler)
   return rest > 0 and shapes.join({ head, x:narrow(dim, 1, rest) }, dim) or head
 end
 
----The product of the elements before each. Products are pulled without dividing, so zeros are safe.
+---The product of the elements before each. The vjps of products use it and never divide, so
+---zeros are safe.
 ---@param x autograd.Value
 ---@param dim integer
 ---@return autograd.Value
@@ -109,20 +110,29 @@ end
 ---@param dim? integer
 ---@param biased? boolean
 ---@return autograd.Value
-local function pull_half_variance(g, x, dim, biased)
+local function vjp_half_variance(g, x, dim, biased)
   local scale = 1 / (length(x, dim) - (biased and 0 or 1))
   return multiply(subtract(x, reductions.mean(x, dim)), multiply(g, scale))
 end
 
 reduction("var", function(g, x, _, dim, biased)
-  return pull_half_variance(multiply(g, 2), x, dim, biased)
+  return vjp_half_variance(multiply(g, 2), x, dim, biased)
 end)
 
 reduction("std", function(g, x, y, dim, biased)
-  return pull_half_variance(over(g, y), x, dim, biased)
+  return vjp_half_variance(over(g, y), x, dim, biased)
 end)
 
----Shares `g` equally between the elements of `x` that equal the extreme `y`.
+---Gives each row of a matrix a mean of 0 and a variance of 1.
+---@param rows autograd.Value
+---@param eps? number added to the variance
+---@return autograd.Value
+function reductions.standardize(rows, eps)
+  local deviation = ops.sqrt(reductions.var(rows, 2, true) + (eps or 1e-5))
+  return ops.cdiv(subtract(rows, reductions.mean(rows, 2)), deviation)
+end
+
+---Shares `g` equally between the elements of `x` that equal the maximum or minimum `y`.
 ---@param g autograd.Value
 ---@param x autograd.Value
 ---@param y autograd.Value
@@ -150,8 +160,8 @@ reduction("norm", function(g, x, y, dim, p)
   if p == 0 or p == 1 then return multiply(sign, multiply(g, p)) end
   if p == math.huge then return multiply(sign, share_between_ties(g, ops.abs(x), y, dim)) end
   local size = elementwise.add(ops.abs(x), ops.eq(sign, 0))
-  local slope = multiply(sign, elementwise.power(size, p - 1))
-  return multiply(slope, over(g, elementwise.power(y, p - 1)))
+  local derivative = multiply(sign, elementwise.power(size, p - 1))
+  return multiply(derivative, over(g, elementwise.power(y, p - 1)))
 end, { compute = norm })
 
 ---What torch's `renorm` adds to a norm before it divides by it.
@@ -200,30 +210,29 @@ end
 ---@param dim? integer
 ---@param log boolean
 ---@return torch.Tensor? gradient if nothing differentiates it, so that the layers' kernel will do
-local function pull_by_kernel(g, y, dim, log)
+local function vjp_by_kernel(g, y, dim, log)
   if not dim or box.is(g) or box.is(y) then return nil end
   return native.softmax(buffers.spare(y), y, dim, log, g)
 end
 
 reduction("softMax", function(g, _, y, dim)
-  return pull_by_kernel(g, y, dim, false)
+  return vjp_by_kernel(g, y, dim, false)
     or multiply(y, subtract(g, reductions.sum(multiply(g, y), dim)))
 end, { compute = softmax(false), needs = { { 0 } } })
 
 reduction("logSoftMax", function(g, _, y, dim)
-  return pull_by_kernel(g, y, dim, true)
-    or subtract(g, multiply(ops.exp(y), reductions.sum(g, dim)))
+  return vjp_by_kernel(g, y, dim, true) or subtract(g, multiply(ops.exp(y), reductions.sum(g, dim)))
 end, { compute = softmax(true), needs = { { 0 } } })
 
----Makes a function such as `sort`, which returns elements along a dimension and their positions.
+---Makes a function such as `sort`, which returns elements along a dimension and their indices.
 ---@param name string
 ---@param dim_at integer which of the arguments after the tensor is the dimension
 ---@return fun(x: autograd.Value, ...): autograd.Value, torch.Tensor
 function reductions.selection(name, dim_at)
   return function(x, ...)
-    local _, positions = torch[name](plain(x), ...)
+    local _, indices = torch[name](plain(x), ...)
     local dim = ({ ... })[dim_at]
-    return indexing.gather(x, tonumber(dim) or plain(x):dim(), positions:clone()), positions
+    return indexing.gather(x, tonumber(dim) or plain(x):dim(), indices:clone()), indices
   end
 end
 

@@ -16,7 +16,7 @@ function reshape.compute(args, sizes)
   return (x:isContiguous() and x or buffers.copy(x)):view(sizes)
 end
 
-function reshape.pull(g, _, args)
+function reshape.vjp(g, _, args)
   return shapes.fit(g, args[1])
 end
 
@@ -31,7 +31,7 @@ function permute.compute(args, order)
   return args[1]:permute(unpack(order))
 end
 
-function permute.pull(g, _, _, order)
+function permute.vjp(g, _, _, order)
   local inverse = {}
   for d, from in ipairs(order) do
     inverse[from] = d
@@ -40,14 +40,14 @@ function permute.pull(g, _, _, order)
 end
 
 function permute.put(_, part, order)
-  return permute.pull(part, 1, {}, order)
+  return permute.vjp(part, 1, {}, order)
 end
 
 ---Broadcasts a tensor or a number to the shape of a plain tensor.
 ---@type autograd.Op
-local spread = { name = "expand", linear = 1 }
+local broadcast = { name = "expand", linear = 1 }
 
-function spread.compute(args, model)
+function broadcast.compute(args, model)
   local x = args[1]
   if model:dim() == 0 then return model.new() end
   if type(x) == "number" then x = buffers.result(model):resize(1):fill(x) end
@@ -56,30 +56,28 @@ end
 
 ---The transpose of that: it sums down to the shape of a plain tensor, or to a number.
 ---@type autograd.Op
-local collapse = { name = "sum", linear = 1 }
+local sum_to = { name = "sum", linear = 1 }
 
-function collapse.compute(args, model)
+function sum_to.compute(args, model)
   if type(model) == "number" then return args[1]:sum() end
   return native.sum_to(buffers.spare(args[1]), args[1], model)
 end
 
-spread.pull, collapse.pull = reshape.pull, reshape.pull
+broadcast.vjp, sum_to.vjp = reshape.vjp, reshape.vjp
 
----Brings a value to the form of `model` as operands pair up: in row-major order if the counts are
----equal, or else by broadcasting, or by the sum that is its transpose.
+---Gives `x` the shape of `model`. It is reshaped if they have equally many elements, broadcast if
+---it has fewer, and summed over the broadcast dimensions if it has more.
 ---@param x autograd.Value
 ---@param model autograd.Value
 ---@return autograd.Value
 function shapes.fit(x, model)
   local have, want = plain(x), plain(model)
-  if type(want) == "number" then
-    return type(have) == "number" and x or apply(collapse, { x }, 0)
-  end
-  if type(have) == "number" then return apply(spread, { x }, want) end
+  if type(want) == "number" then return type(have) == "number" and x or apply(sum_to, { x }, 0) end
+  if type(have) == "number" then return apply(broadcast, { x }, want) end
   if same_shape(have, want) then return x end
   local surplus = have:nElement() - want:nElement()
   if surplus == 0 then return apply(reshape, { x }, want:size()) end
-  return apply(surplus > 0 and collapse or spread, { x }, want)
+  return apply(surplus > 0 and sum_to or broadcast, { x }, want)
 end
 
 ---@param x autograd.Value
@@ -114,7 +112,7 @@ end
 ---@return autograd.Value
 function shapes.expand(x, ...)
   if plain(x):isSize(...) then return x end
-  return box.view(spread, x, plain(x):expand(...))
+  return box.view(broadcast, x, plain(x):expand(...))
 end
 
 ---@type autograd.Op
@@ -124,7 +122,7 @@ function convert.compute(args, name)
   return args[1]:type(name)
 end
 
-function convert.pull(g, _, args)
+function convert.vjp(g, _, args)
   return shapes.convert(g, torch.type(plain(args[1])))
 end
 
@@ -134,7 +132,7 @@ end
 ---@return autograd.Value
 function shapes.convert(x, name)
   if torch.type(plain(x)) == name then return x end
-  if native.is_real(plain(x).new():type(name)) then return apply(convert, { x }, name) end
+  if native.is_floating(plain(x).new():type(name)) then return apply(convert, { x }, name) end
   return plain(x):type(name)
 end
 
@@ -145,15 +143,15 @@ function join.compute(parts, dim)
   return torch.cat(buffers.result(parts[1]), parts, dim)
 end
 
-function join.pull_all(g, links, parts, dim)
-  local pulled, start = {}, 1
+function join.vjp_all(g, links, parts, dim)
+  local grads, start = {}, 1
   for k, part in ipairs(parts) do
     part = plain(part)
     local length = part:dim() >= dim and part:size(dim) or math.min(part:dim(), 1)
-    if links[k] and length > 0 then pulled[k] = shapes.fit(g:narrow(dim, start, length), part) end
+    if links[k] and length > 0 then grads[k] = shapes.fit(g:narrow(dim, start, length), part) end
     start = start + length
   end
-  return pulled
+  return grads
 end
 
 ---@param parts autograd.Value[]
@@ -178,7 +176,7 @@ function item.compute(args, k)
   return args[1][k]
 end
 
-function item.pull(g, _, _, k)
+function item.vjp(g, _, _, k)
   return { [k] = g }
 end
 

@@ -1,7 +1,7 @@
 ---Layers written as functions. A constructor takes options, appends a table of parameters to
 ---`params`, and returns the function with them.
 local plain = require("autograd.core.box").plain
-local standardize = require("autograd.module.standardize")
+local standardize = require("autograd.rules.reductions").standardize
 local torch = require("torch")
 local util = require("autograd.util")
 
