@@ -1,7 +1,7 @@
 ---Declares cudnn's classes, and returns the set of names of those that nn has too.
 local arguments = require("nn.arguments")
 local check = require("nn.check")
-local filters = require("nn.spatial.filters")
+local filters = require("nn.convolution.filters")
 local define = require("nn.define")
 local torch = require("torch")
 

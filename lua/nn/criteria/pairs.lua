@@ -1,7 +1,7 @@
 ---Criteria whose input is a table of two tensors, {a, b}.
 local common = require("nn.criteria.common")
 local define = require("nn.define")
-local formula = require("nn.special.formula")
+local formula = require("nn.formula")
 local guessing = require("nn.criteria.guessing")
 local torch = require("torch")
 

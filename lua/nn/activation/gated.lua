@@ -1,0 +1,28 @@
+---Activations that multiply their input by a smooth gate.
+local check = require("nn.check")
+local define = require("nn.define")
+
+---`x * P(X <= x)` for a standard normal `X`.
+---@class nn.GELU: nn.Module
+local GELU, Module = define("nn.GELU", "nn.Module", "GELU")
+
+---@param approximate? "tanh"|"none" "tanh" gives the form that GPT-2 uses
+function GELU:__init(approximate)
+  Module.__init(self)
+  local known = approximate == nil or approximate == "tanh" or approximate == "none"
+  self.approximate = check.that(self, known, '"tanh" or "none" as the form', approximate) == "tanh"
+end
+
+---`x * sigmoid(x)`
+---@class nn.SiLU: nn.Module
+define("nn.SiLU", "nn.Module", "SiLU")
+
+---The first half of a dimension, times the sigmoid of the second half.
+---@class nn.GatedLinearUnit: nn.Module
+local GatedLinearUnit = define("nn.GatedLinearUnit", "nn.Module", "GatedLinearUnit")
+
+---@param dim? integer the last by default
+function GatedLinearUnit:__init(dim)
+  Module.__init(self)
+  self.dim = dim
+end

@@ -1,0 +1,185 @@
+---The convolutions that are one C layer each.
+local arguments = require("nn.arguments")
+local check = require("nn.check")
+local define = require("nn.define")
+local filters = require("nn.convolution.filters")
+local torch = require("torch")
+local unsized = require("nn.shapes.unsized")
+local window = require("nn.convolution.window")
+
+local Module = require("nn.package").Module
+local SPATIAL, VOLUMETRIC = window.SPATIAL, window.VOLUMETRIC
+
+local SIZE, STEP = { "k" }, { "d", default = 1 }
+local PAD, SAME_PAD = { "pad", default = 0 }, { "pad", default = 0, repeats = true }
+local PLAIN = { SIZE, STEP, SAME_PAD }
+local DILATED = { SIZE, STEP, SAME_PAD, { "dilation", default = 1 } }
+local FULL = { SIZE, STEP, PAD, { "adj", default = 0 } }
+
+---@param self table
+---@param inputs integer
+---@param outputs integer
+---@param axes string[]
+---@param settings nn.WindowSetting[]
+---@param ... number?
+local function set_up(self, inputs, outputs, axes, settings, ...)
+  Module.__init(self)
+  self.nInputPlane, self.nOutputPlane = inputs, outputs
+  window.assign(self, axes, settings, ...)
+end
+
+---@param class table
+---@param axes string[]
+---@param settings nn.WindowSetting[]
+local function convolves_planes(class, axes, settings)
+  function class:__init(inputs, outputs, ...)
+    if unsized.postpone(self, inputs, outputs, ...) then return end
+    local count = #axes * #settings
+    set_up(self, inputs, outputs, axes, settings, unpack({ ... }, 1, count))
+    local sizes = { outputs, inputs, self.kH, self.kW }
+    if settings == FULL then
+      sizes[1], sizes[2] = inputs, outputs
+    end
+    local groups = select(count + 1, ...)
+    arguments.expect_end(
+      self,
+      groups and "groups" or "its sizes",
+      select(count + (groups and 2 or 1), ...)
+    )
+    if groups then sizes[2] = filters.split(self, groups, sizes[2]) end
+    if axes == VOLUMETRIC then table.insert(sizes, 3, self.kT) end
+    filters.create(self, sizes, { outputs })
+  end
+  filters.initialized_by(class, filters.window_fan_in)
+
+  ---Older files name the padding differently.
+  function class:read(file, ...)
+    Module.read(self, file, ...)
+    for _, axis in ipairs(axes) do
+      self["pad" .. axis] = self["pad" .. axis] or self["p" .. axis] or self.padding or 0
+    end
+  end
+
+  class.__tostring__ = axes == SPATIAL and filters.describe_spatial
+    or function(self)
+      return filters.describe(self, axes)
+    end
+end
+
+---Lets a full convolution take {input, tensor}, and adjust its output to that tensor's size.
+---@param class table
+---@param axes string[] from the last dimension back
+local function takes_target_size(class, axes)
+  local forward, propagate, accumulate =
+    class.updateOutput, class.updateGradInput, class.accGradParameters
+
+  function class:updateOutput(input)
+    if type(input) ~= "table" then return forward(self, input) end
+    check.that(
+      self,
+      #input == 2 and torch.isTensor(input[2]),
+      "a tensor or two as the input",
+      input
+    )
+    for a, axis in ipairs(axes) do
+      local wanted = input[2]:size(input[2]:dim() + 1 - a)
+      local reach = wanted + 2 * self["pad" .. axis] - self["k" .. axis]
+      self["adj" .. axis] = reach % self["d" .. axis]
+    end
+    return forward(self, input[1])
+  end
+
+  function class:updateGradInput(input, gradOutput)
+    if type(self.gradInput) == "table" then
+      self.gradInput = self.gradInput[1] or self.weight.new() -- clearState empties the table
+    end
+    if type(input) ~= "table" then return propagate(self, input, gradOutput) end
+    if propagate(self, input[1], gradOutput) then
+      local zero = input[2].new(1):zero()
+      self.gradInput = { self.gradInput, zero:expandAs(input[2]) }
+    end
+    return self.gradInput
+  end
+
+  function class:accGradParameters(input, gradOutput, scale)
+    return accumulate(self, type(input) == "table" and input[1] or input, gradOutput, scale)
+  end
+end
+
+---`nn.SpatialConvolution(nInputPlane, nOutputPlane, kW, kH, [dW, dH, padW, padH, groups])` slides
+---filters over `[batch x] channels x height x width`. `groups`, which the dilated, full and
+---volumetric convolutions also take last, splits the channels into independent sets, for a weight
+---of `nInputPlane / groups` planes.
+---@class nn.SpatialConvolution: nn.Module
+local Spatial = define("nn.SpatialConvolution", "nn.Module", "SpatialConvolution")
+convolves_planes(Spatial, SPATIAL, PLAIN)
+
+---`nn.SpatialConvolutionMM(nInputPlane, nOutputPlane, kW, kH, [dW, dH, padW, padH])` is
+---SpatialConvolution with its weight held as a matrix.
+---@class nn.SpatialConvolutionMM: nn.Module
+local AsMatrix = define("nn.SpatialConvolutionMM", "nn.Module", "SpatialConvolution")
+convolves_planes(AsMatrix, SPATIAL, PLAIN)
+
+---@param inputs integer
+---@param outputs integer
+---@param ... number?
+function AsMatrix:__init(inputs, outputs, ...)
+  if unsized.postpone(self, inputs, outputs, ...) then return end
+  set_up(self, inputs, outputs, SPATIAL, PLAIN, ...)
+  filters.create(self, { outputs, filters.window_fan_in(self) }, { outputs })
+end
+
+---`nn.SpatialDilatedConvolution(nInputPlane, nOutputPlane, kW, kH, [dW, dH, padW, padH, dilationW,
+---dilationH])` is SpatialConvolution with gaps between a filter's elements.
+---@class nn.SpatialDilatedConvolution: nn.SpatialConvolution
+local SpatialDilated = define("nn.SpatialDilatedConvolution", "nn.SpatialConvolution")
+convolves_planes(SpatialDilated, SPATIAL, DILATED)
+
+---`nn.SpatialFullConvolution(nInputPlane, nOutputPlane, kW, kH, [dW, dH, padW, padH, adjW, adjH])`
+---is the transpose of SpatialConvolution: it enlarges a width to
+---`(width - 1) * dW - 2 * padW + kW + adjW`. Given `{input, tensor}`, it sets the adjustments to
+---reach that tensor's size.
+---@class nn.SpatialFullConvolution: nn.Module
+local SpatialFull = define("nn.SpatialFullConvolution", "nn.Module", "SpatialFullConvolution")
+convolves_planes(SpatialFull, SPATIAL, FULL)
+takes_target_size(SpatialFull, { "W", "H" })
+
+---`nn.VolumetricConvolution(nInputPlane, nOutputPlane, kT, kW, kH, [dT, dW, dH, padT, padW, padH])`
+---slides filters over `[batch x] channels x time x height x width`.
+---@class nn.VolumetricConvolution: nn.Module
+local Volumetric = define("nn.VolumetricConvolution", "nn.Module", "VolumetricConvolution")
+convolves_planes(Volumetric, VOLUMETRIC, PLAIN)
+
+---`nn.VolumetricDilatedConvolution(..., [dilationT, dilationW, dilationH])` is
+---VolumetricConvolution with gaps between a filter's elements.
+---@class nn.VolumetricDilatedConvolution: nn.VolumetricConvolution
+local VolumetricDilated = define("nn.VolumetricDilatedConvolution", "nn.VolumetricConvolution")
+convolves_planes(VolumetricDilated, VOLUMETRIC, DILATED)
+
+---`nn.VolumetricFullConvolution(..., [adjT, adjW, adjH])` is the transpose of
+---VolumetricConvolution, whose arguments it takes first.
+---@class nn.VolumetricFullConvolution: nn.Module
+local VolumetricFull =
+  define("nn.VolumetricFullConvolution", "nn.Module", "VolumetricFullConvolution")
+convolves_planes(VolumetricFull, VOLUMETRIC, FULL)
+takes_target_size(VolumetricFull, { "W", "H", "T" })
+
+---`nn.TemporalConvolution(inputFrameSize, outputFrameSize, kW, [dW])` slides filters of `kW` frames
+---over `[batch x] time x features`.
+---@class nn.TemporalConvolution: nn.Module
+local Temporal = define("nn.TemporalConvolution", "nn.Module", "TemporalConvolution")
+
+---@param inputs integer
+---@param outputs integer
+---@param ... number?
+function Temporal:__init(inputs, outputs, ...)
+  if unsized.postpone(self, inputs, outputs, ...) then return end
+  Module.__init(self)
+  self.inputFrameSize, self.outputFrameSize = inputs, outputs
+  window.assign(self, window.TEMPORAL, { SIZE, STEP }, ...)
+  filters.create(self, { outputs, inputs * self.kW }, { outputs })
+end
+
+filters.initialized_by(Temporal, function(self)
+  return self.kW * self.inputFrameSize
+end)

@@ -1,2 +1,0 @@
----Recurrent layers.
-require("nn.recurrent.layers")

@@ -1,0 +1,171 @@
+---Layers that regroup or cut a tensor. Where they take the number of dimensions of one sample,
+---an input with more is a batch.
+local check = require("nn.check")
+local define = require("nn.define")
+local nn = require("nn.package")
+local torch = require("torch")
+
+local Module = nn.Module
+
+---Says how many dimensions one sample has.
+---@param self nn.Module
+---@param numInputDims integer
+---@return nn.Module self
+local function set_sample_dims(self, numInputDims)
+  self.numInputDims = numInputDims
+  return self
+end
+
+---Shows the input under new sizes, one of which may be -1 for the rest. Whatever they leave over
+---becomes a batch dimension; `setNumInputDims` makes that certain.
+---@class nn.View: nn.Module
+local View = define("nn.View", "nn.Module", "View")
+
+---@param ... any sizes, as numbers or a LongStorage
+function View:__init(...)
+  Module.__init(self)
+  self.size, self.numElements = torch.LongStorage(), 1
+  if select("#", ...) > 0 then self:resetSize(...) end
+end
+
+---@param ... any sizes, as numbers or a LongStorage
+---@return nn.View self
+function View:resetSize(...)
+  local sizes, count, open = check.sizes(self, ...), 1, 0
+  for _, size in ipairs(sizes:totable()) do
+    open = open + (size == -1 and 1 or 0)
+    local is_valid = size >= 0 or size == -1 and open == 1
+    check.that(self, is_valid, "positive sizes and at most one -1", size)
+    count = count * math.abs(size)
+  end
+  self.size, self.numElements = sizes, count
+  return self
+end
+
+View.setNumInputDims = set_sample_dims
+
+---@return string
+function View:__tostring__()
+  return ("%s(%s)"):format(torch.type(self), table.concat(self.size:totable(), ", "))
+end
+
+---Gives the input, or each sample of a batch, new sizes.
+---@class nn.Reshape: nn.Module
+local Reshape = define("nn.Reshape", "nn.Module", "Reshape")
+
+---@param ... any sizes, as numbers or a LongStorage; then, optionally, whether the input is a batch
+function Reshape:__init(...)
+  Module.__init(self)
+  local sizes = { ... }
+  if type(sizes[#sizes]) == "boolean" then self.batchMode = table.remove(sizes) end
+  self.size = check.sizes(self, unpack(sizes))
+  self.batchsize = torch.LongStorage({ 0, unpack(self.size:totable()) })
+  self.nelement = 1
+  for _, size in ipairs(self.size:totable()) do
+    self.nelement = self.nelement * size
+  end
+end
+
+---@return string
+function Reshape:__tostring__()
+  return ("%s(%s)"):format(torch.type(self), table.concat(self.size:totable(), "x"))
+end
+
+---Flattens each sample into a vector.
+---@class nn.Collapse: nn.Module
+local Collapse = define("nn.Collapse", "nn.Module", "Collapse")
+
+---@param nInputDim integer the dimensions of one sample
+function Collapse:__init(nInputDim)
+  Module.__init(self)
+  self.nInputDim = nInputDim
+end
+
+---Passes the input and gradOutput on, as contiguous copies if they are not contiguous.
+---@class nn.Contiguous: nn.Module
+define("nn.Contiguous", "nn.Module", "Contiguous")
+
+---Removes dimensions of size 1.
+---@class nn.Squeeze: nn.Module
+local Squeeze = define("nn.Squeeze", "nn.Module", "Squeeze")
+
+---@param dim? integer the only one to remove
+---@param numInputDims? integer
+function Squeeze:__init(dim, numInputDims)
+  Module.__init(self)
+  self.dim, self.numInputDims = dim, numInputDims
+end
+
+Squeeze.setNumInputDims = set_sample_dims
+
+---Inserts a dimension of size 1.
+---@class nn.Unsqueeze: nn.Module
+local Unsqueeze = define("nn.Unsqueeze", "nn.Module", "Unsqueeze")
+
+---@param pos integer
+---@param numInputDims? integer
+function Unsqueeze:__init(pos, numInputDims)
+  Module.__init(self)
+  self.pos, self.numInputDims = check.number(self, "the position", pos), numInputDims
+end
+
+Unsqueeze.setNumInputDims = set_sample_dims
+
+---@return string
+function Unsqueeze:__tostring__()
+  return ("%s(dim %d)"):format(torch.type(self), self.pos)
+end
+
+---Swaps pairs of dimensions, in order.
+---@class nn.Transpose: nn.Module
+local Transpose = define("nn.Transpose", "nn.Module", "Transpose")
+
+---@param ... integer[] up to eight pairs
+function Transpose:__init(...)
+  Module.__init(self)
+  self.permutations = { ... }
+  for _, pair in ipairs(self.permutations) do
+    check.that(self, type(pair) == "table" and #pair == 2, "a pair of dimensions", pair)
+  end
+end
+
+Transpose.setNumInputDims = set_sample_dims
+
+---A run of slices along one dimension. Negative arguments count from the end, but a negative
+---offset with a positive length drops that many slices from the end.
+---@class nn.Narrow: nn.Module
+local Narrow = define("nn.Narrow", "nn.Module", "Narrow")
+
+---@param dimension integer
+---@param offset integer
+---@param length? integer 1 by default; -1 reaches the last slice
+function Narrow:__init(dimension, offset, length)
+  Module.__init(self)
+  self.dimension = check.number(self, "the dimension", dimension)
+  self.index = check.number(self, "the offset", offset)
+  self.length = length or 1
+end
+
+---One slice along a dimension, without that dimension. Negative arguments count from the end.
+---@class nn.Select: nn.Module
+local Select = define("nn.Select", "nn.Module", "Select")
+
+---@param dimension integer
+---@param index integer
+function Select:__init(dimension, index)
+  Module.__init(self)
+  self.dimension, self.index = dimension, index
+end
+
+---Repeats the input along a new dimension, without copying it.
+---@class nn.Replicate: nn.Module
+local Replicate = define("nn.Replicate", "nn.Module", "Replicate")
+
+---@param nFeature integer how many times
+---@param dim? integer 1 by default
+---@param ndim? integer the dimensions of one sample
+function Replicate:__init(nFeature, dim, ndim)
+  Module.__init(self)
+  self.nfeatures, self.dim, self.ndim = nFeature, dim or 1, ndim
+  check.that(self, self.dim >= 1, "a positive dimension", dim)
+end

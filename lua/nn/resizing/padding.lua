@@ -1,0 +1,64 @@
+---Layers that add a border to each image. A negative width crops.
+local define = require("nn.define")
+local torch = require("torch")
+local window = require("nn.convolution.window")
+
+local Module = require("nn.package").Module
+
+---@param class table
+---@param prefix string of the fields
+---@param sides string[] in the order of the arguments; one left out is as wide as the first
+local function pads(class, prefix, sides)
+  function class:__init(first, ...)
+    Module.__init(self)
+    window.assign(self, sides, { { prefix, default = first } }, first, ...)
+  end
+
+  function class:__tostring__()
+    local widths = {}
+    for i, side in ipairs(sides) do
+      widths[i] = ("%s=%d"):format(side, self[prefix .. side])
+    end
+    return ("%s(%s)"):format(torch.type(self), table.concat(widths, ", "))
+  end
+end
+
+local SIDES = { "l", "r", "t", "b" }
+
+---`nn.SpatialZeroPadding(left, [right, top, bottom])` pads with zeros.
+---@class nn.SpatialZeroPadding: nn.Module
+local Zero = define("nn.SpatialZeroPadding", "nn.Module", "SpatialZeroPadding")
+pads(Zero, "pad_", SIDES)
+
+---`nn.SpatialReflectionPadding(left, [right, top, bottom])` pads with the image mirrored about its
+---outermost pixels.
+---@class nn.SpatialReflectionPadding: nn.Module
+local Reflection = define("nn.SpatialReflectionPadding", "nn.Module", "SpatialReflectionPadding")
+pads(Reflection, "pad_", SIDES)
+
+---`nn.SpatialReplicationPadding(left, [right, top, bottom])` repeats the outermost pixels.
+---@class nn.SpatialReplicationPadding: nn.Module
+local Replication = define("nn.SpatialReplicationPadding", "nn.Module", "SpatialReplicationPadding")
+pads(Replication, "pad_", SIDES)
+
+---`nn.VolumetricReplicationPadding(left, [right, top, bottom, front, back])` pads a volume by
+---repeating its outermost elements.
+---@class nn.VolumetricReplicationPadding: nn.Module
+local Volumetric =
+  define("nn.VolumetricReplicationPadding", "nn.Module", "VolumetricReplicationPadding")
+pads(Volumetric, "p", { "left", "right", "top", "bottom", "front", "back" })
+
+---Pads one dimension with a constant.
+---@class nn.Padding: nn.Module
+local Padding = define("nn.Padding", "nn.Module", "Padding")
+
+---@param dim integer
+---@param pad integer how many slices: at the end if positive, at the start if negative
+---@param nInputDim? integer the dimensions of one sample
+---@param value? number 0 by default
+---@param index? integer how far in from that side the padding goes; 1 by default
+function Padding:__init(dim, pad, nInputDim, value, index)
+  Module.__init(self)
+  self.dim, self.pad, self.nInputDim = dim, pad, nInputDim
+  self.value, self.index = value or 0, index or 1
+end

@@ -1,5 +1,0 @@
----Batches of sequences of different lengths.
-require("nn.sequences.layout")
-require("nn.sequences.packing")
-require("nn.sequences.frames")
-require("nn.sequences.framewise")

@@ -1,0 +1,174 @@
+---Layers that combine a list of tensors into one. The elementwise ones broadcast smaller tensors to
+---the size of the largest.
+local check = require("nn.check")
+local define = require("nn.define")
+local formula = require("nn.formula")
+local nn = require("nn.package")
+local torch = require("torch")
+local values = require("nn.values")
+
+---@param self nn.Module
+local function initialize(self)
+  nn.Module.__init(self)
+  self.gradInput = {}
+end
+
+---@param name string
+---@return any class
+local function define_over_list(name)
+  local class = define("nn." .. name, "nn.Module", name)
+  class.__init = initialize
+  return class
+end
+
+---The elementwise sum of a list of tensors.
+---@class nn.CAddTable: nn.Module
+local CAddTable = define_over_list("CAddTable")
+
+---@param inplace? boolean whether the sum may overwrite the first
+function CAddTable:__init(inplace)
+  initialize(self)
+  self.inplace = inplace
+end
+
+---The first of two tensors less the second.
+---@class nn.CSubTable: nn.Module
+define_over_list("CSubTable")
+
+---The elementwise product of a list of tensors.
+---@class nn.CMulTable: nn.Module
+define_over_list("CMulTable")
+
+---The first of two tensors divided by the second, element by element.
+---@class nn.CDivTable: nn.Module
+define_over_list("CDivTable")
+
+---The elementwise maximum of a list of tensors. The first of equals takes the gradient.
+---@class nn.CMaxTable: nn.Module
+define_over_list("CMaxTable")
+
+---The elementwise minimum of a list of tensors. The first of equals takes the gradient.
+---@class nn.CMinTable: nn.Module
+define_over_list("CMinTable")
+
+---Joins a list of tensors along a dimension.
+---@class nn.JoinTable: nn.Module
+local JoinTable = define_over_list("JoinTable")
+
+---@param dimension integer negative to count from the end
+---@param nInputDims? integer the dimensions of one sample, within which `dimension` then counts
+function JoinTable:__init(dimension, nInputDims)
+  initialize(self)
+  self.dimension, self.nInputDims = dimension, nInputDims
+end
+
+---From `{x, {a, b, ...}}` makes `{x + a, x + b, ...}`.
+---@class nn.CAddTensorTable: nn.Module
+local CAddTensorTable = define("nn.CAddTensorTable", "nn.Module")
+
+CAddTensorTable.__init = initialize
+
+---@param input table
+---@return torch.Tensor[]
+function CAddTensorTable:updateOutput(input)
+  local common = check.tensor(self, check.list(self, input, nil, 2)[1], "input 1")
+  self.output = values.copy(self.output, check.list(self, input[2], "input 2"))
+  for _, sum in ipairs(self.output) do
+    local fits = check.tensor(self, sum, "each item of input 2"):nElement() == common:nElement()
+    check.that(self, fits, "items with as many elements as input 1", sum)
+    sum:add(common)
+  end
+  return self.output
+end
+
+---@param input table
+---@param gradOutput torch.Tensor[]
+---@return table
+function CAddTensorTable:updateGradInput(input, gradOutput)
+  local gradients = values.zeros(self.gradInput, input)
+  gradients[2] = values.copy(gradients[2], check.list(self, gradOutput, "gradOutput", #input[2]))
+  for _, gradient in ipairs(gradOutput) do
+    gradients[1]:add(gradient)
+  end
+  self.gradInput = gradients
+  return gradients
+end
+
+---A mixture of experts: takes `{gater, experts}` and sums the experts, each weighted by its entry
+---in the gater. The experts are a table of tensors, or the slices of one.
+---@class nn.MixtureTable: nn.Module
+local MixtureTable, Module = define("nn.MixtureTable", "nn.Module")
+
+---@param dim? integer along which a tensor of experts is sliced; by default the gater's last
+function MixtureTable:__init(dim)
+  Module.__init(self)
+  self.dim, self.gradInput = dim, {}
+end
+
+---Checks an input, or its gradient, and takes it apart.
+---@param self nn.MixtureTable
+---@param input any
+---@return torch.Tensor gates samples x experts
+---@return torch.Tensor[] experts
+---@return integer[] sizes of the output
+local function parts(self, input)
+  local gater, experts = formula.pair(self, input)
+  local gates, sizes = formula.rows(self, gater, nil, "the gater"), nil
+  if torch.isTensor(experts) then
+    local dim = check.dimension(self, experts, self.dim or gater:dim())
+    sizes, experts = experts:size():totable(), experts:split(1, dim)
+    if #sizes > 1 then
+      table.remove(sizes, dim)
+    else
+      sizes[1] = 1
+    end
+  end
+  if #check.list(self, experts, "the experts") ~= gates:size(2) then
+    check.fail(self, "the gater weighs %d experts, but there are %d", gates:size(2), #experts)
+  end
+  for _, expert in ipairs(experts) do
+    formula.tensor(self, expert, 1, formula.MOST_DIMS, "an expert")
+    check.that(self, expert:isSameSizeAs(experts[1]), "experts of one size", expert)
+  end
+  sizes = sizes or experts[1]:size():totable()
+  if gater:dim() == 2 and sizes[1] ~= gates:size(1) then
+    check.fail(self, "the gater has %d samples, but the experts have %d", gates:size(1), sizes[1])
+  end
+  return gates, experts, sizes
+end
+
+---@param tensor torch.Tensor
+---@param gates torch.Tensor
+---@return torch.Tensor matrix with a row for each sample
+local function by_sample(tensor, gates)
+  return tensor:contiguous():view(gates:size(1), -1)
+end
+
+---@param input table
+---@return torch.Tensor
+function MixtureTable:updateOutput(input)
+  local gates, experts, sizes = parts(self, input)
+  self.output = values.apart(self.output, input)
+  local sum = by_sample(self.output:resize(unpack(sizes)):zero(), gates)
+  for i, expert in ipairs(experts) do
+    sum:addcmul(by_sample(expert, gates), gates:narrow(2, i, 1):expandAs(sum))
+  end
+  return self.output
+end
+
+---@param input table
+---@param gradOutput torch.Tensor
+---@return table?
+function MixtureTable:updateGradInput(input, gradOutput)
+  if not self.gradInput then return end
+  local gates, experts, sizes = parts(self, input)
+  local grad = by_sample(formula.gradient(self, gradOutput, sizes), gates)
+  self.gradInput = values.zeros(values.apart(self.gradInput, grad), input)
+  local grad_gates, grad_experts = parts(self, self.gradInput)
+  local scratch = grad.new()
+  for i, expert in ipairs(experts) do
+    grad_gates:select(2, i):copy(scratch:cmul(grad, by_sample(expert, gates)):sum(2))
+    grad_experts[i]:copy(scratch:cmul(grad, gates:narrow(2, i, 1):expandAs(grad)))
+  end
+  return self.gradInput
+end
