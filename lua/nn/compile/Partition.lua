@@ -4,7 +4,7 @@
 ---Lowering may guess what only a run can tell: what an opaque module gives, or how many slices a
 ---tensor has. If a run refutes that, the model is lowered again with the guessing module opaque.
 local Graph = require("nn.lowering.Graph")
-local Guards = require("nn.lowering.Guards")
+local Guards = require("nn.compile.Guards")
 local layers = require("nn.compile.layers")
 local nn = require("nn.package")
 local overrides = require("nn.overrides")
@@ -30,9 +30,9 @@ local tree = require("torch.support.tree")
 ---`readers` outside that program, and whether it `is_kept` as an output even without any.
 ---@class nn.compile.Partition
 ---@field graph nn.Graph
----@field guards nn.lowering.Guards of all that it stands for, which each forward pass checks
----@field backward_guards nn.lowering.Guards of the part that each backward pass checks again
----@field mode_guards nn.lowering.Guards of each module's `train`
+---@field guards nn.compile.Guards of all that it stands for, which each forward pass checks
+---@field backward_guards nn.compile.Guards of the part that each backward pass checks again
+---@field mode_guards nn.compile.Guards of each module's `train`
 ---@field stages nn.compile.Stage[]
 ---@field input nn.GraphValue
 ---@field output nn.GraphValue

@@ -50,7 +50,7 @@ local tree = require("torch.support.tree")
 ---@field lowering fun(call: nn.lowering.Call): nn.Lower? how to open a call; nil makes it a node
 ---@field evaluate? fun(node: nn.lowering.Call, input: any): any computes a node's output
 ---@field visit? fun(node: nn.lowering.Call): nn.GraphValue takes the place of `evaluate`
----@field guards? nn.lowering.Guards records the fields that `lower` reads
+---@field guards? nn.compile.Guards records the fields that `lower` reads
 ---@field is_static? boolean
 
 ---@class nn.Graph

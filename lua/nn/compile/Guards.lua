@@ -1,8 +1,9 @@
----The fields that lowering has read of a model. A compiled graph stands while they are unchanged.
+---Guards, as in torch.compile: the fields that were read of a model while it was compiled. The
+---compiled form is valid for as long as none of them changes.
 ---
----Every forward pass checks this, so objects of one class that had the same fields read form a
----group, with a loop that is generated for it. LuaJIT looks up a key that is written in the source
----several times faster than one from a list.
+---Every pass checks them, so objects of one class that had the same fields read form a group, with a
+---loop that is generated for it. LuaJIT looks up a key that is written in the source several times
+---faster than one from a list.
 local torch = require("torch")
 
 ---The items of a longer list are checked by an ordinary loop.
@@ -11,33 +12,34 @@ local LONGEST_SPELT_OUT = 8
 ---How many levels of tables within a field are watched.
 local LEVELS = 4
 
----@class nn.lowering.Watch
----@field expressions string[] over `object`, in Lua
----@field row any[] the object, and then the value of each expression
----@field has table<string, boolean>
+---The conditions on one object, as Lua source in which `?` stands for the next of `values`.
+---@class nn.compile.Watch
+---@field conditions string[]
+---@field values any[] the object comes first
+---@field has table<string, boolean> the expressions that are watched
 
----@class nn.lowering.Guards
----@field watches table<table, nn.lowering.Watch> by object
----@field tests (fun(): boolean)[]
----@field groups? { holds: (fun(rows: any[][]): boolean), rows: any[][] }[] made on the first check
+---@class nn.compile.Guards
+---@field watches table<table, nn.compile.Watch> by object
+---@field tests (fun(): boolean)[] for what no generated loop checks
+---@field groups? { holds: (fun(values: any[]): boolean), values: any[] }[] made on the first check
 local Guards = {}
 Guards.__index = Guards
 
----@return nn.lowering.Guards
+---@return nn.compile.Guards
 function Guards.new()
   return setmetatable({ watches = {}, tests = {} }, Guards)
 end
 
----@param self nn.lowering.Guards
+---@param self nn.compile.Guards
 ---@param object table
 ---@param expression string
 ---@param value any
 local function watch(self, object, expression, value)
-  local entry = self.watches[object] or { expressions = {}, row = { object }, has = {} }
+  local entry = self.watches[object] or { conditions = {}, values = { object }, has = {} }
   self.watches[object] = entry
   if entry.has[expression] then return end
-  table.insert(entry.expressions, expression)
-  entry.has[expression], entry.row[#entry.expressions + 1] = true, value
+  entry.has[expression], entry.values[#entry.values + 1] = true, value
+  table.insert(entry.conditions, (value == nil and "%s == nil" or "rawequal(%s, ?)"):format(expression))
 end
 
 ---Reads a field, and watches it. One that is inherited is looked up once for the whole class.
@@ -45,7 +47,7 @@ end
 ---@param key string a name
 ---@return any
 function Guards:read(object, key)
-  local value, own, class = object[key], rawget(object, key), getmetatable(object)
+  local value, own, class = object[key], rawget(object, key), debug.getmetatable(object)
   if own == nil and class and type(class.__index) == "table" then
     watch(self, object, ("rawget(object, %q)"):format(key), nil)
     watch(self, object, "getmetatable(object)", class)
@@ -164,55 +166,55 @@ function Guards:record(object, method, ...)
 end
 
 local LOOP = [[
-local getmetatable, rawequal, rawget = getmetatable, rawequal, rawget
-return function(rows)
-  for i = 1, #rows do
-    local row = rows[i]
-    local object = row[1]
+local getmetatable, rawequal, rawget = debug.getmetatable, rawequal, rawget
+return function(values)
+  for i = 1, #values, %d do
+    local object = values[i]
     if not (%s) then return false end
   end
   return true
 end]]
 
----The loops that have been generated, by the class and the expressions that they check.
----@type table<string, fun(rows: any[][]): boolean>
+---The loops that have been generated, by the class and the conditions that they check.
+---@type table<string, fun(values: any[]): boolean>
 local loops = {}
 
----@param entry nn.lowering.Watch
----@return fun(rows: any[][]): boolean
+---@param entry nn.compile.Watch
+---@return fun(values: any[]): boolean
 local function loop_for(entry)
-  local name = torch.type(entry.row[1]) .. ": " .. table.concat(entry.expressions, ", ")
+  local condition, offset = table.concat(entry.conditions, " and "), 0
+  local name = torch.type(entry.values[1]) .. ": " .. condition
   if not loops[name] then
-    local terms = {}
-    for i, expression in ipairs(entry.expressions) do
-      terms[i] = ("rawequal(%s, row[%d])"):format(expression, i + 1)
-    end
-    loops[name] = assert(loadstring(LOOP:format(table.concat(terms, " and ")), "=guards"))()
+    condition = condition:gsub("%?%)", function()
+      offset = offset + 1
+      return ("values[i + %d])"):format(offset)
+    end)
+    loops[name] = assert(loadstring(LOOP:format(#entry.values, condition), "=guards"))()
   end
   return loops[name]
 end
 
----@param watches table<table, nn.lowering.Watch>
----@return table[] groups
+---@param watches table<table, nn.compile.Watch>
+---@return table[] groups each with the values of its objects in one flat list
 local function grouped(watches)
   local groups, by_loop = {}, {}
   for _, entry in pairs(watches) do
     local holds = loop_for(entry)
     if not by_loop[holds] then
       by_loop[holds] = {}
-      table.insert(groups, { holds = holds, rows = by_loop[holds] })
+      table.insert(groups, { holds = holds, values = by_loop[holds] })
     end
-    table.insert(by_loop[holds], entry.row)
+    table.move(entry.values, 1, #entry.values, #by_loop[holds] + 1, by_loop[holds])
   end
   return groups
 end
 
----Nothing more may be read once this has been called.
+---Whether every field is unchanged. Nothing more may be read once this has been called.
 ---@return boolean
 function Guards:hold()
   self.groups = self.groups or grouped(self.watches)
   for _, group in ipairs(self.groups) do
-    if not group.holds(group.rows) then return false end
+    if not group.holds(group.values) then return false end
   end
   for _, test in ipairs(self.tests) do
     if not test() then return false end
