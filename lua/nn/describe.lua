@@ -1,4 +1,5 @@
 ---How messages and drawings show values and modules.
+local names = require("nn.names")
 local torch = require("torch")
 local tree = require("torch.support.tree")
 
@@ -33,11 +34,10 @@ end
 ---A module as 'module 3 "head" (nn.Linear)'.
 ---@param index integer
 ---@param module table
----@param label? string
+---@param label? string by default the module's name
 ---@return string
 function describe.module(index, module, label)
-  local quoted = label and ' "' .. label .. '"' or ""
-  return ("module %d%s (%s)"):format(index, quoted, torch.type(module))
+  return ("module %d%s (%s)"):format(index, names.quoted(module, label), torch.type(module))
 end
 
 return describe

@@ -1,22 +1,20 @@
----Names for a model's parameters and buffers, and loading by those names. A name is a path such as
----`encoder.2.weight`: each module on the way adds its own name or else its position, from 1.
+---Names for a model's parameters and buffers, and loading by those names. A name is a module's path
+---and a field, such as `encoder.2.weight`. Under a labelled module a tensor also has an alias, with
+---positions in place of the labels, which is its name in files that version 1.0 saved.
 local check = require("nn.check")
 local expect_known = require("rekindle.options").expect_known
 local describe = require("nn.describe")
+local module_names = require("nn.names")
 local nn = require("nn.package")
 local torch = require("torch")
 
 ---@class nn.Module
 local Module = nn.Module
 
----These change how a model runs and not what it is, so they leave its names alone.
-local WRAPPERS = { ["nn.Compiled"] = true, ["nn.DataParallelTable"] = true, ["nn.GPU"] = true }
-
 ---@alias nn.StateDict table<string, torch.Tensor>
 
 ---@class nn.StateWalk
----@field tensors nn.StateDict
----@field buffers table<string, true> which of those names are not parameters
+---@field entries { name: string, alias: string, tensor: torch.Tensor, is_buffer: boolean? }[]
 ---@field views table<string, true> of all that has a name
 ---@field seen table<nn.Module, true>
 
@@ -67,17 +65,6 @@ local function parameters_of(module)
   return nn.Container.parameters({ modules = { module } })
 end
 
----@param walk nn.StateWalk
----@param name string
----@param tensor torch.Tensor
-local function record(walk, name, tensor)
-  local view, earlier = view_of(tensor), walk.tensors[name]
-  if earlier and view_of(earlier) ~= view then
-    error(("two tensors are named '%s': give their modules different names"):format(name), 0)
-  end
-  walk.tensors[name], walk.views[view] = tensor, true
-end
-
 ---Whether a module in a field is more than another way to reach what has been named.
 ---@param walk nn.StateWalk
 ---@param value any
@@ -105,32 +92,41 @@ local function field_of(members, tensor)
   return found
 end
 
----@param module nn.Module
----@return string?
-local function name_of(module)
-  local wrapped = WRAPPERS[torch.type(module)] and module.modules[1]
-  return module._name or wrapped and name_of(wrapped)
-end
-
 ---@param walk nn.StateWalk
 ---@param module nn.Module
 ---@param prefix string
-local function visit(walk, module, prefix)
+---@param alias string the prefix without labels
+local function visit(walk, module, prefix, alias)
+  ---@param field string
+  ---@param tensor torch.Tensor
+  ---@param is_buffer? boolean
+  local function record(field, tensor, is_buffer)
+    local entry = { name = prefix .. field, alias = alias .. field }
+    entry.tensor, entry.is_buffer, walk.views[view_of(tensor)] = tensor, is_buffer, true
+    table.insert(walk.entries, entry)
+  end
+
   walk.seen[module] = true
-  for position, inner in ipairs(module.modules or {}) do
-    local step = WRAPPERS[torch.type(module)] and "" or (name_of(inner) or position) .. "."
-    visit(walk, inner, prefix .. step)
+  for position, step in ipairs(module_names.steps(module)) do
+    local inner = module.modules[position]
+    if module_names.is_wrapper(module) then
+      visit(walk, inner, prefix, alias)
+    else
+      local unlabelled = module_names.of(inner) or position
+      visit(walk, inner, prefix .. step .. ".", alias .. unlabelled .. ".")
+    end
   end
   local members, weights = members_of(module), parameters_of(module)
   for _, member in ipairs(members) do
     if is_new_module(walk, member.value) then
-      visit(walk, member.value, prefix .. (name_of(member.value) or member.name) .. ".")
+      local step = (module_names.of(member.value) or member.name) .. "."
+      visit(walk, member.value, prefix .. step, alias .. step)
     end
   end
   for i, weight in ipairs(weights) do
     local is_named = walk.views[view_of(weight)]
     local field = not (is_named and module.modules) and field_of(members, weight)
-    if field or not is_named then record(walk, prefix .. (field or ("parameter" .. i)), weight) end
+    if field or not is_named then record(field or ("parameter" .. i), weight) end
   end
 
   for _, member in ipairs(members) do
@@ -139,21 +135,57 @@ local function visit(walk, module, prefix)
     local is_frozen = #weights == 0 and (field == "weight" or field == "bias")
     local is_buffer = field:find("^running[^.]*$") or module._buffers and module._buffers[field]
     if (is_buffer or is_frozen) and torch.isTensor(member.value) then
-      record(walk, prefix .. field, member.value)
-      walk.buffers[prefix .. field] = true
+      record(field, member.value, true)
     end
   end
 end
 
 ---@param module nn.Module
----@return nn.StateWalk
-local function walk_of(module)
-  local walk = { tensors = {}, buffers = {}, views = {}, seen = {} }
-  visit(walk, module, "")
-  return walk
+---@return nn.StateDict tensors
+---@return nn.StateDict buffers those of them that are not parameters
+---@return table<string, string> aliases of each name
+local function state_of(module)
+  local walk = { entries = {}, views = {}, seen = {} }
+  visit(walk, module, "", "")
+  local owners, tensors, buffers, aliases = {}, {}, {}, {}
+  for _, entry in ipairs(walk.entries) do
+    for _, name in ipairs({ entry.name, entry.alias }) do
+      -- Labels with dots can spell another tensor's name, which then has no one owner.
+      owners[name] = (owners[name] == nil or owners[name] == entry.alias) and entry.alias
+    end
+  end
+  for _, entry in ipairs(walk.entries) do
+    local name = owners[entry.name] and entry.name or entry.alias
+    if tensors[name] and view_of(tensors[name]) ~= view_of(entry.tensor) then
+      error(("two tensors are named '%s': give their modules different names"):format(name), 0)
+    end
+    tensors[name], aliases[name] = entry.tensor, entry.alias
+    if entry.is_buffer then buffers[name] = entry.tensor end
+  end
+  return tensors, buffers, aliases
 end
 
----Gives this module a name that stands for its position in the names of its tensors.
+---Lets a table be indexed by the aliases of its names too. `pairs` does not list those.
+---@param tensors nn.StateDict
+---@param aliases table<string, string>
+---@return nn.StateDict tensors
+local function with_aliases(tensors, aliases)
+  local names = {}
+  for name in pairs(tensors) do
+    if aliases[name] ~= name then names[aliases[name]] = name end
+  end
+  if not next(names) then return tensors end
+  return setmetatable(tensors, {
+    __index = function(_, key)
+      return rawget(tensors, names[key])
+    end,
+    __newindex = function(_, key, value)
+      rawset(tensors, names[key] or key, value)
+    end,
+  })
+end
+
+---Names this module in drawings, messages, `get` and the names of its tensors.
 ---@param name? string may hold dots; nil removes it
 ---@return nn.Module self
 function Module:setName(name)
@@ -177,7 +209,8 @@ end
 ---The parameters and buffers by name: the tensors themselves, not copies.
 ---@return nn.StateDict
 function Module:stateDict()
-  return walk_of(self).tensors
+  local tensors, _, aliases = state_of(self)
+  return with_aliases(tensors, aliases)
 end
 
 ---What `parameters` gives, by name.
@@ -189,23 +222,21 @@ function Module:namedParameters()
   for i, weight in ipairs(listed) do
     positions[weight], positions[view_of(weight)] = i, i
   end
-  for name, tensor in pairs(self:stateDict()) do
+  local tensors, _, aliases = state_of(self)
+  for name, tensor in pairs(tensors) do
     local position = positions[tensor] or positions[view_of(tensor)]
     if position then
       weights[name], gradients[name] = tensor, listed_gradients[position]
     end
   end
-  return weights, gradients
+  return with_aliases(weights, aliases), with_aliases(gradients, aliases)
 end
 
 ---The part of `stateDict` that is not learned.
 ---@return nn.StateDict
 function Module:namedBuffers()
-  local walk, buffers = walk_of(self), {}
-  for name in pairs(walk.buffers) do
-    buffers[name] = walk.tensors[name]
-  end
-  return buffers
+  local _, buffers, aliases = state_of(self)
+  return with_aliases(buffers, aliases)
 end
 
 -- Loading
@@ -236,30 +267,51 @@ local function same_values(a, b)
   return a:ne(b):cmul(a:eq(a):cmax(b:eq(b))):sum() == 0
 end
 
----@param tensors table
+---@param name string
 ---@param patterns string[]
----@return string[]
-local function names_without(tensors, patterns)
-  local names = {}
-  for _, name in ipairs(sorted_names(tensors)) do
-    local is_ignored = false
-    for _, pattern in ipairs(patterns) do
-      is_ignored = is_ignored or name:find(pattern) ~= nil
-    end
-    if not is_ignored then names[#names + 1] = name end
+---@return boolean
+local function matches_any(name, patterns)
+  for _, pattern in ipairs(patterns) do
+    if name:find(pattern) then return true end
   end
-  return names
+  return false
+end
+
+---The tensors that a load concerns. A given one that comes under an alias moves to its name.
+---@param module nn.Module
+---@param tensors nn.StateDict
+---@param ignore string[]
+---@return nn.StateDict own
+---@return nn.StateDict given
+local function select_tensors(module, tensors, ignore)
+  local own, given = {}, {}
+  local state, _, aliases = state_of(module)
+  for name, tensor in pairs(tensors) do
+    if type(name) == "string" and not matches_any(name, ignore) then given[name] = tensor end
+  end
+  for name, tensor in pairs(state) do
+    local alias = aliases[name]
+    if matches_any(name, ignore) or matches_any(alias, ignore) then
+      given[name], given[alias] = nil, nil
+    else
+      if given[name] == nil then
+        given[alias] = nil
+        given[name] = tensors[name] or tensors[alias]
+      end
+      own[name] = tensor
+    end
+  end
+  return own, given
 end
 
 ---@param own nn.StateDict
 ---@param given nn.StateDict
----@param ignore string[]
 ---@return table<string, string> sources for each view to be filled, the name that fills it
 ---@return nn.LoadReport report
 ---@return string[] faults the report in words
-local function match(own, given, ignore)
+local function match(own, given)
   local report = { missing = {}, misshapen = {}, unexpected = {}, conflicting = {} }
-  local sources, faults, names = {}, {}, names_without(own, ignore)
+  local sources, faults, names = {}, {}, sorted_names(own)
 
   ---@param kind string
   ---@param name string
@@ -285,7 +337,7 @@ local function match(own, given, ignore)
       note("missing", name, sizes_text(own[name]))
     end
   end
-  for _, name in ipairs(names_without(given, ignore)) do
+  for _, name in ipairs(sorted_names(given)) do
     -- PyTorch's batch normalisation saves a counter that has no use here.
     if not own[name] and not name:find("%f[%w_]num_batches_tracked$") then
       note("unexpected", name, sizes_text(given[name]))
@@ -305,9 +357,8 @@ function Module:loadStateDict(tensors, options)
   check.that(self, is_named, "a table of tensors by name", tensors)
   options = check.list(self, options or {}, "the options")
   expect_known("loadStateDict", options, { partial = true, ignore = true })
-  local own = self:stateDict()
-  local sources, report, faults =
-    match(own, tensors, check.list(self, options.ignore or {}, "ignore"))
+  local own, given = select_tensors(self, tensors, check.list(self, options.ignore or {}, "ignore"))
+  local sources, report, faults = match(own, given)
   if #faults > 0 and not options.partial then
     check.fail(self, "the tensors do not fit the model:\n  %s", table.concat(faults, "\n  "))
   end
@@ -318,7 +369,7 @@ function Module:loadStateDict(tensors, options)
     if tensor:dim() > 0 then storages[torch.pointer(tensor:storage())] = true end
   end
   for _, name in pairs(sources) do
-    local source = tensors[name]
+    local source = given[name]
     if source:dim() > 0 then
       copies[name] = storages[torch.pointer(source:storage())] and source:clone() or source
     end
@@ -328,12 +379,3 @@ function Module:loadStateDict(tensors, options)
   end
   return report
 end
-
-return {
-  ---Whether a module only changes how its one child runs.
-  ---@param module table
-  ---@return boolean
-  is_wrapper = function(module)
-    return WRAPPERS[torch.type(module)] or false
-  end,
-}

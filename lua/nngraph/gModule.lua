@@ -107,6 +107,19 @@ local function label_of(data)
   return label and tostring(label)
 end
 
+---The names of the nodes that have modules, by the positions of those.
+---@return table<integer, string?>
+function gModule:_moduleLabels()
+  local labels, count = {}, 0
+  for _, node in ipairs(self.forwardnodes) do
+    if node.data.module then
+      count = count + 1
+      labels[count] = label_of(node.data)
+    end
+  end
+  return labels
+end
+
 ---@param self nn.gModule
 ---@param number integer
 ---@return string

@@ -2,6 +2,7 @@
 local Graph = require("nn.lowering.Graph")
 local Partition = require("nn.compile.Partition")
 local describe = require("nn.describe")
+local names = require("nn.names")
 local native = require("nn.native")
 local nn = require("nn.package")
 local passes = require("nn.passes")
@@ -16,9 +17,6 @@ local values = require("nn.values")
 ---@field zeros any[]
 local Runner = {}
 Runner.__index = Runner
-
----Names the model in messages.
-local OWNER = { __typename = "a compiled model" }
 
 ---Gives a stage its program, and the values that go in and come out.
 ---@param edges nn.lowering.Value[]
@@ -87,7 +85,8 @@ local function check(stage, message, index)
   local operation = stage.operations[index]
   if not operation then error("nn.compile: " .. message, 0) end
   local path = Graph.path(operation.node)
-  local place = path ~= "" and ("In %s module of a compiled model:\n"):format(path) or ""
+  local name = names.quoted(operation.node.module, operation.node.label)
+  local place = path ~= "" and ("In %s module%s of a compiled model:\n"):format(path, name) or ""
   error(("%s%s: %s"):format(place, operation.node.module.__typename, message), 0)
 end
 
@@ -96,9 +95,14 @@ end
 ---@param ... any
 ---@return any
 function Runner:call(stage, method, ...)
-  stage.path = stage.path or Graph.path(stage.node)
-  local place = stage.path ~= "" and stage.path or "the"
-  return nn.Container.rethrowErrors(OWNER, stage.module, place, method, ...)
+  if not stage.owner then -- It plays the module's container in messages.
+    local path = Graph.path(stage.node)
+    stage.place, stage.owner = path ~= "" and path or "the", { __typename = "a compiled model" }
+    function stage.owner._moduleLabels()
+      return { [stage.place] = stage.node.label }
+    end
+  end
+  return nn.Container.rethrowErrors(stage.owner, stage.module, stage.place, method, ...)
 end
 
 -- Forward

@@ -1,5 +1,6 @@
 ---What the containers whose modules run side by side have in common.
 local classes = require("torch.class")
+local names = require("nn.names")
 local native = require("nn.native")
 local overrides = require("nn.overrides")
 local passes = require("nn.passes")
@@ -103,7 +104,7 @@ function branches.describe(container)
   for i, module in ipairs(container.modules) do
     local stem = i < #container.modules and "    |" or "     "
     local text = tostring(module):gsub("\n", "\n" .. stem .. "    ")
-    table.insert(lines, ("%s`-> (%d): %s"):format(stem, i, text))
+    table.insert(lines, ("%s`-> (%d)%s: %s"):format(stem, i, names.quoted(module), text))
   end
   return table.concat(lines, "\n") .. "\n     ... -> output\n}"
 end

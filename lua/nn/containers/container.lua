@@ -1,5 +1,6 @@
 local check = require("nn.check")
 local define = require("nn.define")
+local names = require("nn.names")
 local overrides = require("nn.overrides")
 local parameters = require("nn.parameters")
 local protect = require("nn.containers.protect")
@@ -26,9 +27,11 @@ function Container:add(module)
   return self
 end
 
----@param index integer
+---The module at a position, or at a path of names and positions such as "encoder.2".
+---@param index integer|string
 ---@return nn.Module
 function Container:get(index)
+  if type(index) == "string" then return names.find(self, index) end
   return self.modules[index]
 end
 
@@ -48,7 +51,8 @@ function Container:rethrowErrors(module, moduleIndex, funcName, ...)
   if ok and funcName == "updateOutput" then return protect(module, result) end
   if ok then return result end
   if type(result) == "string" and #result < LONGEST_MESSAGE then
-    result = ("In %s module of %s:\n%s"):format(moduleIndex, self.__typename, result)
+    local name = names.quoted(module, names.labels(self)[moduleIndex])
+    result = ("In %s module%s of %s:\n%s"):format(moduleIndex, name, self.__typename, result)
   end
   error(result, 0)
 end

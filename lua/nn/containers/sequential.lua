@@ -1,5 +1,6 @@
 local check = require("nn.check")
 local define = require("nn.define")
+local names = require("nn.names")
 local passes = require("nn.passes")
 
 ---Feeds the output of each module to the next. `#sequential` is the number of modules.
@@ -177,7 +178,8 @@ function Sequential:__tostring__()
   local route, lines = { "[input" }, {}
   for i, module in ipairs(self.modules) do
     route[i + 1] = ("(%d)"):format(i)
-    lines[i] = ("\n  (%d): %s"):format(i, (tostring(module):gsub("\n", "\n  ")))
+    local text = tostring(module):gsub("\n", "\n  ")
+    lines[i] = ("\n  (%d)%s: %s"):format(i, names.quoted(module), text)
   end
   return ("nn.Sequential {\n  %s -> output]%s\n}"):format(
     table.concat(route, " -> "),

@@ -3,6 +3,7 @@ local Plan = require("nn.graph.Plan")
 local Wiring = require("nn.graph.Wiring")
 local describe = require("nn.describe")
 local lower_wiring = require("nn.lowering.wiring")
+local names = require("nn.names")
 local one_pass = require("nn.one_pass")
 local parameters = require("nn.parameters")
 local passes = require("nn.passes")
@@ -168,7 +169,7 @@ function DAG:setOutput(modules)
   return self
 end
 
----Gives a module a name for drawings and messages.
+---Names a module within this DAG, as `setName` does everywhere. A label may be any text.
 ---@param module table
 ---@param text? string|number nil removes the label
 ---@return nn.DAG self
@@ -179,6 +180,11 @@ function DAG:setLabel(module, text)
   end
   self.labels[enrol(self, module)] = text and tostring(text)
   return self
+end
+
+---@return table<integer, string?>
+function DAG:_moduleLabels()
+  return self.labels
 end
 
 ---@param callback fun(module: table): table
@@ -400,7 +406,7 @@ function DAG:__tostring__()
     lines[#lines + 1] = ("%s(%d)%s: %s"):format(
       from[1] and ends_text(from[2] and from or from[1]) .. " -> " or "",
       position,
-      label and ' "' .. label .. '"' or "",
+      names.quoted(module, label),
       (tostring(module):gsub("\n", "\n  "))
     )
   end

@@ -9,6 +9,7 @@
 ---runs the graph checks those guesses.
 local classes = require("torch.class")
 local layer_of = require("nn.lowering.layer")
+local names = require("nn.names")
 local overrides = require("nn.overrides")
 local torch = require("torch")
 local tree = require("torch.support.tree")
@@ -40,7 +41,7 @@ local tree = require("torch.support.tree")
 ---@field layer? string the name of a C layer that the parent adds, as Concat does its join
 ---@field is_view? boolean such a layer only regroups or selects
 ---@field checks_guess? boolean if such a layer fails, its parent has guessed wrong
----@field label? string
+---@field label? string the one that its parent gives it, or else the module's name
 ---@field dead? boolean the output does not depend on it, so backward leaves it out
 ---@field length? integer of the list that its parent expects from it
 ---@field context? fun(): string says where it is, in front of an error
@@ -268,6 +269,7 @@ function Graph:call(module, input, call)
   end
   call = call or {}
   call.module, call.input, call.parent, call.calls = module, input, parent, {}
+  call.label = call.label or names.of(module)
   if parent then
     call.index, call.dead = #parent.calls + 1, call.dead or parent.dead
     parent.calls[call.index] = call
@@ -352,7 +354,8 @@ function Graph:run(model, input)
     if call.context then
       result = call.context() .. result
     elseif place then
-      result = ("In %d module of %s:\n%s"):format(place, parent.module.__typename, result)
+      local name = names.quoted(call.module, call.label)
+      result = ("In %d module%s of %s:\n%s"):format(place, name, parent.module.__typename, result)
     end
     call = parent
   end

@@ -1,8 +1,8 @@
 ---What a model and its criterion are made of, as plain data for a checkpoint: the class of each
 ---module, its settings and the wiring, each under a path such as `model.2.negval`.
+local names = require("nn.names")
 local overrides = require("nn.overrides")
 local sorted_keys = require("torch.support.sorted_keys")
-local state = require("nn.state")
 local torch = require("torch")
 local tree = require("torch.support.tree")
 
@@ -49,11 +49,11 @@ end
 ---@param object table
 ---@return table<string, true>
 local function arguments_of(object)
-  local names, constructor = {}, object.__init
+  local found, constructor = {}, object.__init
   for i = 2, constructor and debug.getinfo(constructor, "u").nparams or 0 do
-    names[debug.getlocal(constructor, i) or ""] = true
+    found[debug.getlocal(constructor, i) or ""] = true
   end
-  return names
+  return found
 end
 
 ---For each node of a gModule, the nodes that it reads.
@@ -142,7 +142,7 @@ end
 function structure.of(model, criterion)
   local found, paths = { values = {}, objects = {}, settable = {} }, {}
   local function visit(object, path)
-    while state.is_wrapper(object) do
+    while names.is_wrapper(object) do
       object = object.modules[1]
     end
     if paths[object] then

@@ -30,13 +30,15 @@ end
 ---by one typo.
 ---@param word string
 ---@param names table<string, any> as keys
+---@param min_length? integer of a name in which a typo counts
 ---@return string[]
-function spelling.near(word, names)
+function spelling.near(word, names, min_length)
+  min_length = min_length or MIN_LENGTH_FOR_TYPO
   local same, close = {}, {}
   for _, name in ipairs(sorted_keys(names)) do
     if normalize(name) == normalize(word) then
       table.insert(same, name)
-    elseif #name >= MIN_LENGTH_FOR_TYPO and is_one_typo(normalize(word), normalize(name)) then
+    elseif #name >= min_length and is_one_typo(normalize(word), normalize(name)) then
       table.insert(close, name)
     end
   end

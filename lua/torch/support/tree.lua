@@ -254,7 +254,7 @@ local function with(rules)
   ---@return table branch
   function tree.prune(branch, model)
     for key in pairs(branch) do
-      if model[key] == nil then branch[key] = nil end
+      if rawget(model, key) == nil then branch[key] = nil end
     end
     return branch
   end
