@@ -11,7 +11,7 @@ set(c_flags -fwrapv -fno-math-errno -fno-trapping-math -fno-semantic-interpositi
 if(CMAKE_C_COMPILER_ID MATCHES Clang)
   # `omp simd` only permits. One loop serves all ops, and some, such as pow, have no vector form.
   list(APPEND c_flags -Wno-pass-failed)
-  # The ops' slopes write constants as fractions of whole numbers, which float is meant to round.
+  # The ops' derivatives write constants as fractions of integers, which float is meant to round.
   list(APPEND c_flags -Wno-implicit-const-int-float-conversion)
 endif()
 if(REKINDLE_WERROR)

@@ -29,7 +29,7 @@ static rk_status run(rk_kernel kernel, const rk_task *task) {
 #include "device/kernels.def"
 #undef RK_KERNEL
 
-static rk_kernel_fn *const doors[RK_KERNEL_COUNT] = {
+static rk_kernel_fn *const launchers[RK_KERNEL_COUNT] = {
 #define RK_KERNEL(name, layout) run_##name,
 #include "device/kernels.def"
 #undef RK_KERNEL
@@ -127,14 +127,15 @@ static rk_status add_gpu(int number) {
                    .transfer = rk_gpu_transfer,
                    .trim = rk_gpu_trim,
                    /* cuDNN has few channels-last algorithms in Double, and no faster ones. */
-                   .talents = {1U << RK_FLOAT, .bfloat16 = major >= AMPERE, .activations = true}},
+                   .capabilities = {1U << RK_FLOAT, .bfloat16 = major >= AMPERE,
+                                    .activations = true}},
         .number = number,
         .lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
         .random = {.seed = (uint32_t)(now.tv_sec * 1000000000 + now.tv_nsec + number)},
     };
     snprintf(gpu->name, sizeof gpu->name, "cuda:%d", number + 1);
     for (int k = 0; k < RK_KERNEL_COUNT; k++)
-        gpu->device.kernel[k] = rk_gpu_kernels[k] ? doors[k] : NULL;
+        gpu->device.kernel[k] = rk_gpu_kernels[k] ? launchers[k] : NULL;
     rk_cuda_plugin.gpu[number] = &gpu->device;
     RK_TRY(rk_device_register(&gpu->device));
     rk_recorder_register(&gpu->device, &rk_gpu_recorder);

@@ -1,4 +1,4 @@
-/* The inside of the plug-in: GPUs, their streams, and the door to their kernels.
+/* The inside of the plug-in: GPUs, their streams, and the registry of their kernels.
  *
  * Each GPU has a lock, held while work is queued on it and never while waiting for a result.
  * Nothing uses CUDA's default stream, which a graph could not capture. */
@@ -12,13 +12,13 @@
 extern "C" {
 #endif
 
-#include "device/recorder.h"
+#include "device/device.h"
 #include "kernel/fused.h"
 #include "kernel/kernels.h"
 #include "plugin.h"
 #include "pool.h"
-#include "tensor/format.h"
 #include "tensor/loop.h"
+#include "tensor/view.h"
 
 /* Returns from the calling function if a call to the CUDA runtime fails. */
 #define RK_CUDA_TRY(call) RK_TRY(rk_cuda_check((call), #call))
@@ -27,8 +27,8 @@ rk_status rk_cuda_check(cudaError_t result, const char *call);
 
 typedef enum rk_fault_kind { RK_FAULT_NONE, RK_FAULT_INDEX, RK_FAULT_CLASS } rk_fault_kind;
 
-/* A position that a kernel found outside 1 to `limit`. It lies in host memory, so that looking
- * for one costs nothing. */
+/* An index that a kernel found outside 1 to `limit`. The record is in mapped host memory, so the
+ * host checks it without a copy. */
 typedef struct rk_fault {
     int64_t value, limit;
     int kind;
@@ -57,11 +57,11 @@ struct rk_gpu {
     int stream_count;     /* how many have been made, from the first on */
     rk_stream *last_used; /* by rk_stream_enter */
     bool released;        /* whether a stream may still be using memory that is back in the pool */
-    rk_pool pool;
+    rk_gpu_pool pool;
     rk_cuda_random random;
     volatile rk_fault *fault;
     struct rk_staging *staging;
-    struct rk_recipes *recipes;
+    struct rk_conv_plans *plans;
     uint32_t peers_tried;
 };
 
@@ -117,18 +117,20 @@ rk_status rk_gpu_transfer_later(rk_device *to_device, void *to, rk_device *from_
 
 extern const rk_recorder rk_gpu_recorder;
 
-/* Surround any wait that is made without the GPU's lock, so that no capture is under way. */
+/* Call these around any wait that is made without the GPU's lock. They keep it from overlapping a
+ * graph capture, during which CUDA forbids waiting. */
 void rk_cuda_begin_wait(void);
 void rk_cuda_end_wait(void);
 
 /* Fails if this thread is recording, and spoils the recording. */
 rk_status rk_cuda_check_not_recording(void);
 
-/* Whether this thread is recording, and has handed a block that it releases to the recording. */
+/* If this thread is recording, hands the freed block to the recording and returns true. */
 bool rk_recording_holds(void *data);
 
-/* The state for one fill of an entered GPU. Within a recording it is relative, to the state that
- * will lie at the address returned; otherwise that is NULL. */
+/* Takes the generator's state for one random kernel on an entered GPU. Within a recording, `state`
+ * is an offset from the state that will be at the returned address at replay. Otherwise it is
+ * absolute, and the result is NULL. */
 const rk_cuda_random *rk_gpu_next_fill(rk_gpu *gpu, rk_cuda_random *state);
 
 /* ---- kernels/layers/epilogue.cu ---- */

@@ -14,7 +14,8 @@ static void give_back(void *data) {
 }
 
 static void give_back_unused(rk_gpu *gpu) {
-    for (void *segment = NULL; (segment = rk_pool_remove_segment(&gpu->pool));) give_back(segment);
+    for (void *segment = NULL; (segment = rk_gpu_pool_remove_segment(&gpu->pool));)
+        give_back(segment);
 }
 
 static rk_status out_of_memory(const rk_gpu *gpu, size_t bytes) {
@@ -36,17 +37,17 @@ static rk_status take_from_driver(void **data, size_t bytes) {
 static rk_status take_from_pool(rk_gpu *gpu, void **data, size_t bytes) {
     if (gpu->released && gpu->stream_count > 1) RK_TRY(rk_gpu_join_streams(gpu));
     gpu->released = false;
-    RK_TRY(rk_pool_take(&gpu->pool, data, bytes));
+    RK_TRY(rk_gpu_pool_take(&gpu->pool, data, bytes));
     if (*data) return RK_OK;
-    const size_t size = rk_pool_segment_size(bytes);
+    const size_t size = rk_gpu_pool_segment_size(bytes);
     void *segment = NULL;
     if (take_from_driver(&segment, size) != RK_OK) {
         RK_TRY(rk_cuda_check_not_recording());
         give_back_unused(gpu);
         RK_TRY(take_from_driver(&segment, size));
     }
-    const rk_status status = rk_pool_add_segment(&gpu->pool, segment, size);
-    if (status == RK_OK) return rk_pool_take(&gpu->pool, data, bytes);
+    const rk_status status = rk_gpu_pool_add_segment(&gpu->pool, segment, size);
+    if (status == RK_OK) return rk_gpu_pool_take(&gpu->pool, data, bytes);
     give_back(segment);
     return status;
 }
@@ -67,7 +68,7 @@ void rk_gpu_release(rk_device *device, void *data, size_t bytes) {
     rk_gpu *gpu = rk_gpu_of(device);
     pthread_mutex_lock(&gpu->lock);
     if (rk_cuda_plugin.caching)
-        rk_pool_put_back(&gpu->pool, data);
+        rk_gpu_pool_put_back(&gpu->pool, data);
     else if (cudaSetDevice(gpu->number) == cudaSuccess)
         give_back(data);
     gpu->released = true;

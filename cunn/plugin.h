@@ -19,7 +19,7 @@ typedef struct rk_cuda_place {
 typedef struct rk_cuda_settings {
     bool benchmark;     /* time the convolution algorithms, rather than trust cuDNN's guess */
     bool deterministic; /* use only those that give the same bits on every run */
-    bool tf32_convolutions, tf32_products;
+    bool fastest, tf32_matmul;
 } rk_cuda_settings;
 
 /* All the state of a GPU's random numbers. */
@@ -49,7 +49,7 @@ typedef struct rk_cuda {
     /* The calling thread's GPU and stream, which it may change. */
     rk_cuda_place *(*place)(void);
 
-    /* Waits for a stream, and reports any position that a kernel has found out of range. */
+    /* Waits for a stream, and reports any index that a kernel has found out of range. */
     rk_status (*synchronize)(rk_cuda_place place);
 
     /* Makes later work in one place follow the work so far in another. The host goes on. */

@@ -37,7 +37,7 @@ static int compare(const void *a, const void *b) {
     return (left > right) - (left < right);
 }
 
-static void shelve(rk_pool *pool, block *item) {
+static void shelve(rk_gpu_pool *pool, block *item) {
     item->link = &pool->unused[item->large][bin_of(item->bytes)];
     item->next = *item->link;
     if (item->next) item->next->link = &item->next;
@@ -45,7 +45,7 @@ static void shelve(rk_pool *pool, block *item) {
     pool->unused_bytes += item->bytes;
 }
 
-static void unshelve(rk_pool *pool, block *item) {
+static void unshelve(rk_gpu_pool *pool, block *item) {
     *item->link = item->next;
     if (item->next) item->next->link = item->link;
     item->link = NULL;
@@ -53,7 +53,7 @@ static void unshelve(rk_pool *pool, block *item) {
 }
 
 /* The smallest of the first few that are large enough, in the first bin that has any. */
-static block *find_fit(const rk_pool *pool, size_t bytes) {
+static block *find_fit(const rk_gpu_pool *pool, size_t bytes) {
     block *best = NULL;
     for (int bin = bin_of(bytes); bin < RK_POOL_BINS && !best; bin++) {
         int fits = 0;
@@ -66,7 +66,7 @@ static block *find_fit(const rk_pool *pool, size_t bytes) {
     return best;
 }
 
-rk_status rk_pool_take(rk_pool *pool, void **data, size_t bytes) {
+rk_status rk_gpu_pool_take(rk_gpu_pool *pool, void **data, size_t bytes) {
     bytes = round_up(bytes, ALIGNMENT);
     *data = NULL;
     block *item = find_fit(pool, bytes), *rest = NULL;
@@ -98,7 +98,7 @@ static block *absorb_next(block *item) {
     return item;
 }
 
-void rk_pool_put_back(rk_pool *pool, void *data) {
+void rk_gpu_pool_put_back(rk_gpu_pool *pool, void *data) {
     block *item = *(block **)tfind(&(block){.address = data}, &pool->used, compare);
     tdelete(item, &pool->used, compare);
     if (item->after && item->after->link) {
@@ -112,12 +112,12 @@ void rk_pool_put_back(rk_pool *pool, void *data) {
     shelve(pool, item);
 }
 
-size_t rk_pool_segment_size(size_t bytes) {
+size_t rk_gpu_pool_segment_size(size_t bytes) {
     if (bytes <= LARGEST_SMALL) return PAGE;
     return bytes <= LEAST_LARGE_SEGMENT / 2 ? LEAST_LARGE_SEGMENT : round_up(bytes, PAGE);
 }
 
-rk_status rk_pool_add_segment(rk_pool *pool, void *segment, size_t bytes) {
+rk_status rk_gpu_pool_add_segment(rk_gpu_pool *pool, void *segment, size_t bytes) {
     block *item = NULL;
     RK_TRY(RK_NEW(&item, 1));
     *item = (block){segment, bytes, .large = bytes > PAGE};
@@ -125,7 +125,7 @@ rk_status rk_pool_add_segment(rk_pool *pool, void *segment, size_t bytes) {
     return RK_OK;
 }
 
-void *rk_pool_remove_segment(rk_pool *pool) {
+void *rk_gpu_pool_remove_segment(rk_gpu_pool *pool) {
     for (int large = 0; large < 2; large++)
         for (int bin = bin_of(PAGE); bin < RK_POOL_BINS; bin++)
             for (block *item = pool->unused[large][bin]; item; item = item->next) {

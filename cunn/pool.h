@@ -1,5 +1,5 @@
-/* The books of the caching allocator: which parts of which segments are in use. It only does sums
- * on addresses; memory.c gets the segments from CUDA and gives them back. */
+/* The caching allocator's record of which parts of which segments are in use. It never calls CUDA:
+ * memory.c gets the segments and gives them back. */
 #ifndef RK_CUNN_POOL_H
 #define RK_CUNN_POOL_H
 
@@ -10,21 +10,21 @@
 enum { RK_POOL_BINS = 64 };
 
 /* Starts zeroed. Small blocks have segments of their own, so that they pin down no large one. */
-typedef struct rk_pool {
+typedef struct rk_gpu_pool {
     struct rk_block *unused[2][RK_POOL_BINS]; /* by whether it is large, then by its size's log */
     void *used;                               /* a search tree, by address */
     size_t unused_bytes;
-} rk_pool;
+} rk_gpu_pool;
 
 /* Sets `*data` to a block, or to NULL if none is large enough. */
-rk_status rk_pool_take(rk_pool *pool, void **data, size_t bytes);
-void rk_pool_put_back(rk_pool *pool, void *data);
+rk_status rk_gpu_pool_take(rk_gpu_pool *pool, void **data, size_t bytes);
+void rk_gpu_pool_put_back(rk_gpu_pool *pool, void *data);
 
 /* The size of segment to add when a block of `bytes` is missing. */
-size_t rk_pool_segment_size(size_t bytes);
-rk_status rk_pool_add_segment(rk_pool *pool, void *segment, size_t bytes);
+size_t rk_gpu_pool_segment_size(size_t bytes);
+rk_status rk_gpu_pool_add_segment(rk_gpu_pool *pool, void *segment, size_t bytes);
 
 /* Forgets a segment of which nothing is in use and returns it; NULL if there is none. */
-void *rk_pool_remove_segment(rk_pool *pool);
+void *rk_gpu_pool_remove_segment(rk_gpu_pool *pool);
 
 #endif

@@ -63,7 +63,7 @@ static uint64_t stamp(rk_device *device) {
     const rk_cuda_settings *settings = &rk_cuda_plugin.settings;
     const int number = rk_gpu_place(gpu).stream;
     uint64_t bits = number << 4 | settings->benchmark << 3 | settings->deterministic << 2 |
-                    settings->tf32_convolutions << 1 | settings->tf32_products;
+                    settings->fastest << 1 | settings->tf32_matmul;
     rk_stamp_mix(&bits, 0);
     rk_stamp_mix(&bits, __atomic_load_n(&gpu->stream[number].scratch_changes, __ATOMIC_RELAXED));
     return bits;

@@ -1,4 +1,4 @@
-/* Small things that C lacks. */
+/* Basic macros and integer helpers. */
 #ifndef RK_BASE_BASICS_H
 #define RK_BASE_BASICS_H
 

@@ -4,7 +4,7 @@
 
 #include <rekindle/status.h>
 
-enum { RK_MESSAGE_SIZE = 2048 }; /* the room for one; a longer one is cut */
+enum { RK_MESSAGE_SIZE = 2048 }; /* the bytes of an error message; a longer one is cut */
 
 /* Returns from the calling function if `call` fails. */
 #define RK_TRY(call)                                                                               \
@@ -28,7 +28,8 @@ enum { RK_MESSAGE_SIZE = 2048 }; /* the room for one; a longer one is cut */
             }                                                                                      \
     } while (0)
 
-/* Blames the one at `index` of the parameters that `names` lists, with commas between them. */
+/* Sets the message that a parameter is NULL. `names` lists the function's parameters, separated by
+ * commas, and `index` picks one. */
 __attribute__((cold)) void rk_set_null_error(const char *function, const char *names,
                                              unsigned index);
 

@@ -24,13 +24,14 @@ rk_status rk_heap_new(void **memory, int64_t count, size_t item_size);
 /* Like rk_heap_new, but aligned to a cache line and not zeroed. */
 rk_status rk_heap_aligned(void **memory, size_t bytes);
 
-/* Counts an allocation that is served from elsewhere, and fails if it is the one to fail. */
+/* Counts an allocation that a pool serves. It fails if rk_heap_fail has scheduled that. */
 rk_status rk_heap_count(size_t bytes);
 
 /* How many allocations this thread has made. */
 int64_t rk_heap_allocations(void);
 
-/* Lets this thread's next `successes` allocations pass, and makes so many after them fail. */
+/* For tests: this thread's next `successes` allocations succeed, and then `failures` of them
+ * fail. */
 void rk_heap_fail(int64_t successes, int64_t failures);
 
 #endif

@@ -8,11 +8,11 @@
 
 #include "base/heap.h"
 
-/* Undefined contents, aligned to a cache line if there are more than a kilobyte of them. It counts
- * as an allocation for heap.h. */
+/* Allocates uninitialised memory, aligned to a cache line if it is over a kilobyte. It counts as an
+ * allocation for heap.h. */
 rk_status rk_pool_take(void **memory, size_t bytes);
 
-/* With the size that it was taken with, on any thread. */
+/* Frees a block, on any thread. `bytes` must be the size that rk_pool_take was given. */
 void rk_pool_give(void *memory, size_t bytes);
 
 /* Frees what the calling thread keeps. */

@@ -1,4 +1,4 @@
-/* The CPU device's own services: the kernel registry and the threads. */
+/* The CPU device's services to its kernels: registration, threads and OpenBLAS. */
 #ifndef RK_CPU_CPU_H
 #define RK_CPU_CPU_H
 
@@ -6,8 +6,8 @@
 
 typedef enum rk_isa { RK_ISA_BASELINE, RK_ISA_AVX2, RK_ISA_AVX512 } rk_isa;
 
-/* Offers a kernel for one compute type. The one for the widest instruction set that this
- * processor has is used; the environment variable REKINDLE_ISA (baseline or avx2) lowers that. */
+/* Registers a kernel for one compute type and instruction set. The widest that this processor
+ * supports is used; the environment variable REKINDLE_ISA (baseline or avx2) lowers that. */
 void rk_cpu_register(rk_kernel kernel, rk_dtype type, rk_isa isa, rk_kernel_fn *function);
 
 /* Registers the function `name` as the kernel of that name, for every type. */
@@ -30,5 +30,13 @@ void rk_parallel_for(int64_t count, int64_t cost, rk_range_fn *body, const void 
  * ahead takes some from the others. The ranges are the same on every run. It suits a `body` that
  * costs little to begin. */
 void rk_balanced_for(int64_t count, int64_t cost, rk_range_fn *body, const void *context);
+
+/* Whether the OpenBLAS that the system loaded should beat our kernels for `isa` on large matrices.
+ * It does not if it failed to recognise the processor, or if it has its own threads: they would
+ * compete with OpenMP's, which spin for a while after each loop. */
+bool rk_blas_is_fast(rk_isa isa);
+
+/* Sets the thread count of an OpenBLAS build that does not follow OpenMP's. */
+void rk_blas_set_thread_count(int count);
 
 #endif

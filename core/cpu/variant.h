@@ -1,6 +1,6 @@
-/* The build compiles each file in cpu/numbers/ and cpu/reals/ several times: for each instruction
- * set, and for each compute type (Long, Float and Double; or just the last two). Such a file is
- * plain C over the type `element`, and registers its kernels when the library is loaded. */
+/* The build compiles each file in cpu/generic/ and cpu/floating/ several times: for each
+ * instruction set, and for each compute type (Long, Float and Double; or just the last two). Such a
+ * file is plain C over the type `element`, and registers its kernels when the library is loaded. */
 #ifndef RK_CPU_VARIANT_H
 #define RK_CPU_VARIANT_H
 

@@ -6,7 +6,6 @@
 #include "base/error.h"
 
 #include <rekindle/tensor.h>
-
 #include <stddef.h>
 
 /* Changes with the layout of rk_device or the contract of a kernel. */
@@ -26,20 +25,20 @@ typedef struct rk_task rk_task;
 
 typedef rk_status rk_kernel_fn(const rk_task *task);
 
-/* What a device's kernels do beyond kernels.h. kernel/fused.h gives the contracts. */
-typedef struct rk_talents {
-    unsigned channels_last; /* a bit for each compute type in which it prefers such images */
+/* Optional features of a device's kernels. kernel/fused.h gives their contracts. */
+typedef struct rk_capabilities {
+    unsigned channels_last; /* a bit for each compute type in which it prefers that layout */
     bool bfloat16;
-    bool activations; /* within a product or a convolution */
-} rk_talents;
+    bool activations; /* whether it fuses them into a linear layer or a convolution */
+} rk_capabilities;
 
 struct rk_device {
     int version;
     const char *name; /* as messages show it: "cpu", "cuda:1" */
     bool is_host;     /* whether the host can address its memory */
 
-    /* Devices of one kind share one set of tensor classes. The family of the host is rk_cpu().
-     * That of the GPUs has no memory, and stands for whichever of them is current. */
+    /* Devices of one kind form a family, which has one set of tensor classes. The host's family is
+     * rk_cpu(). The GPUs' family is a device without memory that means "the current GPU". */
     rk_device *family;
 
     rk_status (*allocate)(rk_device *self, void **data, size_t bytes);
@@ -58,7 +57,7 @@ struct rk_device {
 
     /* A kernel left NULL runs on the CPU, on copies of its operands. */
     rk_kernel_fn *kernel[RK_KERNEL_COUNT];
-    rk_talents talents;
+    rk_capabilities capabilities;
 
     /* Kept by the core. */
     int number;
@@ -71,5 +70,68 @@ rk_status rk_device_register(rk_device *device);
 static inline rk_device *rk_device_current(rk_device *device) {
     return device->current ? device->current(device) : device;
 }
+
+/* ---- Memory ---- */
+
+/* Tensor memory: allocating it on a device, and telling a garbage collector, which cannot see it,
+ * when to run. */
+
+/* Zero bytes need no memory: `*data` becomes NULL. */
+rk_status rk_device_allocate(rk_device *device, void **data, size_t bytes);
+void rk_device_release(rk_device *device, void *data, size_t bytes);
+
+/* Copies bytes within a device or between two. */
+rk_status rk_device_transfer(rk_device *to_device, void *to, rk_device *from_device,
+                             const void *from, size_t bytes);
+
+/* Gives every device's cached memory back to the system. */
+void rk_memory_trim(void);
+
+/* Adds memory that another thread allocated to this thread's count, when it changes hands. */
+void rk_memory_adopt(const rk_device *device, int64_t bytes);
+
+/* Whether this thread has taken enough memory, on any device, for a collection to pay off. */
+bool rk_memory_collection_due(void);
+
+/* Reports a collection by this thread, after which the collector's own heap has `heap_bytes`. */
+void rk_memory_collected(int64_t heap_bytes);
+
+/* ---- Recording ---- */
+
+/* A device may record the kernels of a pass, and later queue them all at once. */
+
+typedef struct rk_recording rk_recording;
+
+typedef struct rk_recorder {
+    /* A hash of everything except the operands that this thread's recordings depend on. A recording
+     * is valid while the stamp stays the same. */
+    uint64_t (*stamp)(rk_device *device);
+
+    /* Starts a capture: until `end`, this thread's work on the device is recorded instead of run. A
+     * call that would wait for the host fails, and the recording keeps any memory that is freed. */
+    rk_status (*begin)(rk_device *device);
+
+    /* Ends the capture, and makes a recording if `complete`. None of the work has run yet. */
+    rk_status (*end)(rk_device *device, bool complete, rk_recording **recording);
+
+    /* Queues the recorded work, on the same memory and with fresh random numbers. */
+    rk_status (*replay)(rk_recording *recording);
+
+    void (*release)(rk_recording *recording);
+} rk_recorder;
+
+/* Makes a stamp depend on one more number, by the finaliser of SplitMix64. */
+static inline void rk_stamp_mix(uint64_t *stamp, uint64_t number) {
+    uint64_t bits = *stamp + number + UINT64_C(0x9e3779b97f4a7c15);
+    bits = (bits ^ bits >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    bits = (bits ^ bits >> 27) * UINT64_C(0x94d049bb133111eb);
+    *stamp = bits ^ bits >> 31;
+}
+
+/* For a device that is registered, and not yet in use. */
+void rk_recorder_register(const rk_device *device, const rk_recorder *recorder);
+
+/* NULL if the device has none. */
+const rk_recorder *rk_recorder_of(const rk_device *device);
 
 #endif

@@ -1,7 +1,7 @@
 #include "file/values.h"
 
 #include "base/heap.h"
-#include "device/memory.h"
+#include "device/device.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,12 +1,12 @@
 /* One unit of a recurrent layer at one time step, for every device. It is included like scalar.h,
- * and after it. kernel/sequence.h explains the operands.
+ * and after it. kernels.h explains the operands.
  *
  * An LSTM's gates are input, forget, output and candidate; a GRU's are reset, update and candidate.
  * Unit j of a sequence has its state at `i`, and its gates `units` apart from `g` on. */
 
 typedef struct cell_operands {
     element *gates, *h, *c, *dgates, *dh, *dc;
-    const element *bias, *dy, *h_before, *c_before, *pace;
+    const element *bias, *dy, *h_before, *c_before, *step_mask;
     int64_t batch, units, width; /* width: of a sequence's gates */
     rk_cell_stage stage;
 } cell_operands;
@@ -22,7 +22,7 @@ static inline cell_operands cell_operands_of(const rk_task *task, bool gradient)
     p.dy = (const element *)rk_data(task->in[1]);
     p.h_before = (const element *)rk_data(task->in[gradient ? 2 : 1]);
     p.c_before = (const element *)rk_data(task->in[gradient ? 3 : 2]);
-    p.pace = (const element *)rk_data(task->in[gradient ? 5 : 3]);
+    p.step_mask = (const element *)rk_data(task->in[gradient ? 5 : 3]);
     p.batch = task->out[1]->size[0];
     p.units = task->out[1]->size[1];
     p.width = task->out[0]->size[1];
@@ -30,8 +30,8 @@ static inline cell_operands cell_operands_of(const rk_task *task, bool gradient)
     return p;
 }
 
-/* tanh, to within a rounding of 1, at the cost of one exponential. */
-RK_INLINE element squash(element x) {
+/* tanh by one exponential. Its absolute error is about one machine epsilon. */
+RK_INLINE element fast_tanh(element x) {
     return 2 * sigmoid(2 * x) - 1;
 }
 
@@ -45,21 +45,21 @@ RK_INLINE void cell_step(rk_cell_stage stage, const cell_operands *p, int64_t ro
         const element input = sigmoid(gate_input(p, g, j, 0));
         const element forget = sigmoid(gate_input(p, g, j, 1));
         const element output = sigmoid(gate_input(p, g, j, 2));
-        const element candidate = squash(gate_input(p, g, j, 3));
+        const element candidate = fast_tanh(gate_input(p, g, j, 3));
         const element c = forget * p->c_before[i] + input * candidate;
         p->gates[g] = input;
         p->gates[g + units] = forget;
         p->gates[g + 2 * units] = output;
         p->gates[g + 3 * units] = candidate;
         p->c[i] = c;
-        p->h[i] = output * squash(c);
+        p->h[i] = output * fast_tanh(c);
     } else if (stage == RK_CELL_GRU_GATES) {
         const element reset = sigmoid(gate_input(p, g, j, 0));
         p->gates[g] = reset;
         p->gates[g + units] = sigmoid(gate_input(p, g, j, 1));
         p->c[i] = reset * p->h_before[i];
     } else {
-        const element candidate = squash(gate_input(p, g, j, 2));
+        const element candidate = fast_tanh(gate_input(p, g, j, 2));
         p->gates[g + 2 * units] = candidate;
         p->h[i] = candidate + p->gates[g + units] * (p->h_before[i] - candidate);
     }
@@ -70,11 +70,11 @@ RK_INLINE void cell_step_grad(rk_cell_stage stage, const cell_operands *p, int64
     if (stage == RK_CELL_LSTM) {
         const element input = p->gates[g], forget = p->gates[g + units];
         const element output = p->gates[g + 2 * units], candidate = p->gates[g + 3 * units];
-        const element dh = p->dh[i] + p->dy[i], shown = squash(p->c[i]);
-        const element dc = p->dc[i] + dh * output * (1 - shown * shown);
+        const element dh = p->dh[i] + p->dy[i], tanh_c = fast_tanh(p->c[i]);
+        const element dc = p->dc[i] + dh * output * (1 - tanh_c * tanh_c);
         p->dgates[g] = dc * candidate * input * (1 - input);
         p->dgates[g + units] = dc * p->c_before[i] * forget * (1 - forget);
-        p->dgates[g + 2 * units] = dh * shown * output * (1 - output);
+        p->dgates[g + 2 * units] = dh * tanh_c * output * (1 - output);
         p->dgates[g + 3 * units] = dc * input * (1 - candidate * candidate);
         p->dc[i] = dc * forget;
         p->dh[i] = 0;
@@ -92,18 +92,18 @@ RK_INLINE void cell_step_grad(rk_cell_stage stage, const cell_operands *p, int64
 }
 
 RK_INLINE bool takes_step(const cell_operands *p, int64_t row) {
-    return !p->pace || p->pace[row] > 0;
+    return !p->step_mask || p->step_mask[row] > 0;
 }
 
-/* These two are for a sequence that does not. */
+/* For a sequence that skips the step: its state is kept (a mask of 0) or reset (below 0). */
 
-RK_INLINE void cell_rest(const cell_operands *p, int64_t row, int64_t j) {
+RK_INLINE void cell_skip(const cell_operands *p, int64_t row, int64_t j) {
     const int64_t i = row * p->units + j;
-    p->h[i] = p->pace[row] == 0 ? p->h_before[i] : 0;
-    p->c[i] = p->pace[row] == 0 ? p->c_before[i] : 0;
+    p->h[i] = p->step_mask[row] == 0 ? p->h_before[i] : 0;
+    p->c[i] = p->step_mask[row] == 0 ? p->c_before[i] : 0;
 }
 
-RK_INLINE void cell_rest_grad(const cell_operands *p, int64_t row, int64_t j) {
+RK_INLINE void cell_skip_grad(const cell_operands *p, int64_t row, int64_t j) {
     for (int64_t g = j; g < p->width; g += p->units) p->dgates[row * p->width + g] = 0;
-    if (p->pace[row] != 0) p->dh[row * p->units + j] = p->dc[row * p->units + j] = 0;
+    if (p->step_mask[row] != 0) p->dh[row * p->units + j] = p->dc[row * p->units + j] = 0;
 }

@@ -1,5 +1,5 @@
-/* The contracts of the kernels that do the work of several others, in the manner of kernels.h.
- * They are optional: a caller uses one only if rk_has_kernel says so. */
+/* The contracts of the fused kernels, in the notation of kernels.h. They are optional: a caller
+ * uses one only if rk_has_kernel says so. */
 #ifndef RK_KERNEL_FUSED_H
 #define RK_KERNEL_FUSED_H
 
@@ -19,26 +19,65 @@ typedef struct rk_chain_args {
 } rk_chain_args;
 
 /* The weight is outputs x inputs, and x and y are rows of those lengths.
- * dense:      out {y} = x weight' + bias, from in {x, weight, bias?}.
- * dense_grad: out {dx?, dweight?, dbias?} from in {x, dy, weight}. The parameters' gradients are
+ * linear:      out {y} = x weight' + bias, from in {x, weight, bias?}.
+ * linear_grad: out {dx?, dweight?, dbias?} from in {x, dy, weight}. The parameters' gradients are
  *             added, times `scale`. */
-typedef struct rk_dense_args {
+typedef struct rk_linear_args {
     double scale;
     const rk_formula *activation;
-} rk_dense_args;
+} rk_linear_args;
 
 /* Batch normalisation, plus a residual, and then ReLU. They take rk_batch_norm_args, and the
  * operands of batch_norm and batch_norm_grad followed by these:
- * rectified_norm:      in {.., residual?}.
- * rectified_norm_grad: out {.., dresidual?}, in {.., y}. Only with dx is there a dresidual. */
+ * batch_norm_relu:      in {.., residual?}.
+ * batch_norm_relu_grad: out {.., dresidual?}, in {.., y}. Only with dx is there a dresidual. */
 
-/* ---- Talents ----
+/* ---- Capabilities ----
  *
- * activations: dense and convolution apply the unary op `activation`, unless it is NULL, to y.
+ * activations: linear and convolution apply the unary op `activation`, unless it is NULL, to y.
  *
  * bfloat16:    map and reduce take that type for any operand, and matmul for a and b, with c in it
- *              or in Float. The dense, convolution, pooling and batch normalisation kernels take it
- *              for all of x, y, the residual and their gradients at once, while parameters and
- *              statistics stay Float. Sums are in Float, and a product rounds its weight first. */
+ *              or in Float. The linear, convolution, pooling and batch normalisation kernels take
+ * it for all of x, y, the residual and their gradients at once, while parameters and statistics
+ * stay Float. Sums are in Float, and a matmul rounds its weight first. */
+
+/* ---- LSTM ---- */
+
+/* The contracts of the optional kernels that take an LSTM through whole sequences, in the manner of
+ * kernel/fused.h. A device that has lstm_reserve has them all.
+ *
+ * x is time x batch x inputs, y is time x batch x (directions * units), and a state is directions x
+ * 2 x batch x units. The weight and bias are nn.SeqLSTM's, with a dimension for the directions. The
+ * reserve is a vector in which each kernel leaves what the next needs.
+ *
+ * lstm_reserve:     sets `reserve_size`, in elements. Its out {y} only names the device.
+ * lstm:             out {y, last, reserve} from in {x, weight, bias, first}. y is 0 in the padding.
+ * lstm_grad_input:  out {dx, dstate, reserve} from in {y, weight, bias, first, dy}. `dstate` goes
+ *                   from the gradient of the last state to that of the first. It can use a reserve
+ *                   only once, and leaves anything in the padding of dx.
+ * lstm_grad_weight: out {dweight, dbias, reserve} from in {x, y, first}. The gradients are added,
+ *                   times `scale`.
+ *
+ * The first three may set `refused` instead, and then leave the states as they were. */
+
+typedef struct rk_lstm_answer {
+    int64_t reserve_size;
+    bool refused;
+} rk_lstm_answer;
+
+typedef struct rk_lstm_args {
+    int64_t steps, batch, inputs, units, directions;
+    const int32_t *lengths; /* on the host, each from 1 to `steps`; NULL if there is no padding */
+    double scale;
+    rk_lstm_answer *answer;
+} rk_lstm_args;
+
+/* lstm_cells: out {gates, spare, cells} from in {bias, step_mask?}. It does to the gates and cells
+ * of one direction what a `cell` kernel at each step would, given gates that hold all their
+ * matmuls. gates is time x batch x width, cells is (time + 1) x batch x units and holds the first,
+ * and spare is batch x units of working space. */
+typedef struct rk_lstm_cells_args {
+    bool reversed;
+} rk_lstm_cells_args;
 
 #endif

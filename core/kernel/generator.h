@@ -11,16 +11,17 @@ struct rk_generator {
     uint32_t state[RK_TWISTER_WORDS];
     int used; /* words of the state that have been handed out */
 
-    /* Normal values come in pairs. These two uniform draws still owe their second. */
+    /* Box-Muller makes normal values in pairs. If the second is pending, these are its uniform
+     * draws. */
     bool normal_pending;
-    double normal_turn, normal_tail;
+    double normal_angle, normal_tail;
 };
 
 /* The next `count` 32-bit words of the stream. */
 void rk_generator_draw(rk_generator *generator, uint32_t *words, int64_t count);
 
-/* Torch7 draws one of `count` whole numbers as the next word modulo `count`, which favours the low
- * ones by up to count / 2^32. Up to this count, where that is 0.4%, we keep its stream. */
+/* Torch7 draws one of `count` integers as the next word modulo `count`, which favours the low ones
+ * by up to count / 2^32. We do the same up to this limit, where the bias is 0.4%. */
 enum { RK_MODULO_LIMIT = (1 << 24) + 1 };
 
 /* One of 0 to count - 1, all equally likely. */

@@ -2,10 +2,10 @@
  *
  * The functions in ops/ check types and shapes and size the results, and rk_launch checks bounds,
  * devices and layouts. So a kernel meets only operands that fit, none of them empty. It checks
- * just what depends on their values: a position out of range is an RK_ERROR_RANGE that names the
+ * just what depends on their values: an index out of range is an RK_ERROR_RANGE that names the
  * value, at once or, on an asynchronous device, at the next synchronisation.
  *
- * Positions held in tensors are Long and count from 1. `?` marks an operand that may be NULL. */
+ * Indices held in tensors are Long and count from 1. `?` marks an operand that may be NULL. */
 #ifndef RK_KERNEL_KERNELS_H
 #define RK_KERNEL_KERNELS_H
 
@@ -54,11 +54,11 @@ typedef struct rk_reduce_args {
 } rk_reduce_args;
 
 /* The next three work on each line along `dim` of in {x}, which has any element type.
- * extreme: out {values, positions}, of size 1 along dim: the first largest (if `descending`) or
- *          smallest element, or the first NaN.
- * scan:    out {y}: the running sum or product, by `fold`.
- * sort:    out {values, positions}: as many of the first in order as they have room for along
- *          dim. Equal elements keep their order, and NaN counts as the largest. */
+ * arg_reduce: out {values, indices}, of size 1 along dim: the first largest (if `descending`) or
+ *             smallest element, or the first NaN.
+ * scan:       out {y}: the running sum or product, by `fold`.
+ * sort:       out {values, indices}: as many of the first in order as they have room for along
+ *             dim. Equal elements keep their order, and NaN counts as the largest. */
 typedef struct rk_line_args {
     int dim;
     bool descending;
@@ -76,19 +76,19 @@ typedef struct rk_index_args {
     bool accumulate;
 } rk_index_args;
 
-/* compact: out {positions} lists, in order, where the Byte in {mask} is not 0. It has just the
+/* nonzero: out {indices} lists, in order, where the Byte in {mask} is not 0. It has just the
  * room for them. */
 
-/* ramp: out {y}[i] = first + i * step, computed in double, for i from 0. Any element type. */
-typedef struct rk_ramp_args {
+/* arange: out {y}[i] = first + i * step, computed in double, for i from 0. Any element type. */
+typedef struct rk_arange_args {
     double first, step;
-} rk_ramp_args;
+} rk_arange_args;
 
 typedef enum rk_distribution {
     RK_UNIFORM,     /* in [a, b) */
     RK_NORMAL,      /* of mean a and deviation b */
     RK_BERNOULLI,   /* b with probability a, else 0 */
-    RK_INTEGERS,    /* one of the b whole numbers from a on */
+    RK_INTEGERS,    /* one of the b integers from a on */
     RK_EXPONENTIAL, /* of rate a */
     RK_CAUCHY,      /* of median a and scale b */
     RK_LOG_NORMAL,  /* the exponential of a normal draw of mean a and deviation b */
@@ -155,10 +155,10 @@ typedef enum rk_pooling {
     RK_POOL_AVERAGE_INSIDE, /* over the part that lies in the input */
 } rk_pooling;
 
-/* pool:      out {y, positions?} from in {x}. Only RK_POOL_MAX has positions: Int, shaped like y,
+/* pool:      out {y, indices?} from in {x}. Only RK_POOL_MAX has indices: Int, shaped like y,
  *            counting through one channel of x. A window that misses x altogether gives an average
- *            of 0, or a maximum of minus infinity at position 0, which takes no gradient.
- * pool_grad: out {dx} from in {dy, positions?}.
+ *            of 0, or a maximum of minus infinity at index 0, which takes no gradient.
+ * pool_grad: out {dx} from in {dy, indices?}.
  * The size of y says how many windows there are, and the last may hang over the padding. With
  * `adaptive` the window is ignored: window i of n covers [floor(i s / n), ceil((i + 1) s / n)). */
 typedef struct rk_pool_args {
@@ -186,13 +186,50 @@ typedef enum rk_update_rule { RK_UPDATE_SGD, RK_UPDATE_ADAM, RK_UPDATE_RMSPROP }
  * With x first multiplied by 1 - shrink, and then g = gradient + decay * x:
  *   SGD      m = momentum * m + gain * g;  x -= rate * (nesterov ? g + momentum * m : m),
  *            or x -= rate * g where there is no m
- *   ADAM     m = momentum * m + gain * g;  v = memory * v + (1 - memory) * g * g;
+ *   ADAM     m = momentum * m + gain * g;  v = square_decay * v + (1 - square_decay) * g * g;
  *            x -= rate * m / (sqrt(v) + epsilon)
  *   RMSPROP  v as for ADAM;  x -= rate * g / (sqrt(v) + epsilon) */
 typedef struct rk_update_args {
     rk_update_rule rule;
-    double rate, decay, shrink, momentum, gain, memory, epsilon;
+    double rate, decay, shrink, momentum, gain, square_decay, epsilon;
     bool nesterov;
 } rk_update_args;
+
+/* ---- Normalisation, attention and recurrence ---- */
+
+/* x is samples x groups x channels x inner, and each group of each sample has its own statistics.
+ * The weight and the bias have an element for each channel of each group.
+ * normalize:      out {y, moments} from in {x, weight?, bias?}. `moments`, samples x groups x 2,
+ *                 records the mean (0 unless `centred`) and the inverse deviation from it, which
+ *                 is 0 where variance + epsilon is.
+ * normalize_grad: out {dx?, dweight?, dbias?} from in {x, dy, moments, weight?}. The parameters'
+ *                 gradients are added, times `scale`. */
+typedef struct rk_normalize_args {
+    bool centred;
+    double epsilon, scale;
+} rk_normalize_args;
+
+/* masked_softmax: out {y} from in {x, mask?}, along the keys of heads x queries x keys.
+ * Query i, from 0, sees the first `seen` + i keys, but for those that are 0 in the mask. That is
+ * keys x batch, and head h belongs to its column (first_head + h) / heads_each. A key that is not
+ * seen gets 0, even if no key is. */
+typedef struct rk_masked_softmax_args {
+    int64_t seen, first_head, heads_each;
+} rk_masked_softmax_args;
+
+typedef enum rk_cell_stage { RK_CELL_LSTM, RK_CELL_GRU_GATES, RK_CELL_GRU_STATE } rk_cell_stage;
+
+/* What lies between the matmuls of one time step; kernel/cells.h has the formulas.
+ * `gates` and `dgates` are batch x (gates x units), `step_mask` has one element for each sequence,
+ * and the others are batch x units. c is an LSTM's cell, or the state of a GRU times its reset
+ * gate. A sequence takes the step where its step_mask is positive; at 0 it keeps its state, and
+ * below that the state becomes 0. cell:      out {gates, h, c} from in {bias, h_before, c_before,
+ * step_mask?}. The stage's gates hold their matmuls, and are activated in place. cell_grad: out
+ * {dgates, dh, dc} from in {gates, dy, h_before, c_before, c, step_mask?}. dh and dc come with the
+ * gradients from later steps, and are left with those for the state before, apart from what reaches
+ * it through the matmuls. */
+typedef struct rk_cell_args {
+    rk_cell_stage stage;
+} rk_cell_args;
 
 #endif

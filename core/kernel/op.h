@@ -1,10 +1,10 @@
-/* What is known about each row of ops.def. */
+/* The traits of each elementwise op in ops.def. */
 #ifndef RK_KERNEL_OP_H
 #define RK_KERNEL_OP_H
 
 #include "kernel/kernels.h"
 
-typedef enum rk_op_types { RK_TYPES_ANY, RK_TYPES_REAL, RK_TYPES_WHOLE } rk_op_types;
+typedef enum rk_op_types { RK_TYPES_ANY, RK_TYPES_FLOAT, RK_TYPES_INT } rk_op_types;
 
 typedef struct rk_op_info {
     const char *name;
@@ -15,8 +15,8 @@ typedef struct rk_op_info {
 
 extern const rk_op_info rk_ops[RK_OP_COUNT];
 
-RK_INLINE bool rk_op_types_include(rk_op_types types, bool real) {
-    return types != (real ? RK_TYPES_WHOLE : RK_TYPES_REAL);
+RK_INLINE bool rk_op_types_include(rk_op_types types, bool floating) {
+    return types != (floating ? RK_TYPES_INT : RK_TYPES_FLOAT);
 }
 
 /* The gradient's op, for a unary op or a loss. */

@@ -2,7 +2,7 @@
  * The includer defines that type and makes the C library's functions generic in it; CUDA includes
  * this inside a class template. So it has no include guard and no includes. */
 
-RK_INLINE bool is_whole(void) {
+RK_INLINE bool is_integer(void) {
     return (element)0.5 == 0;
 }
 
@@ -26,8 +26,8 @@ RK_INLINE element where(element condition, element yes, element no) {
     return condition != 0 ? yes : no;
 }
 
-RK_INLINE element chain(element gradient, element slope) {
-    return slope != 0 ? gradient * slope : 0;
+RK_INLINE element chain(element gradient, element derivative) {
+    return derivative != 0 ? gradient * derivative : 0;
 }
 
 RK_INLINE element sign(element x) {
@@ -51,7 +51,7 @@ RK_INLINE element cmin(element x, element u) {
     return ((x > u) | is_nan(u)) ? u : x;
 }
 
-/* x, held to where exp(-|x|) has not yet become 0 in every type. */
+/* x, clamped to a range beyond which exp(-|x|) is 0 in every type. */
 RK_INLINE element saturated(element x) {
     return cmin(cmax(x, -1000), 1000);
 }
@@ -60,13 +60,13 @@ RK_INLINE element sigmoid(element x) {
     return (element)(1 / (1 + exp(-x)));
 }
 
-/* Whole division by 0 is refused before a kernel runs, and by -1 it can trap. */
+/* Integer division by 0 is refused before a kernel runs, and division by -1 can trap. */
 RK_INLINE element quotient(element x, element u) {
-    return is_whole() && (u == 0 || u == -1) ? x * u : x / u;
+    return is_integer() && (u == 0 || u == -1) ? x * u : x / u;
 }
 
 RK_INLINE element truncated_modulo(element x, element u) {
-    return is_whole() ? x - quotient(x, u) * u : (element)fmod(x, u);
+    return is_integer() ? x - quotient(x, u) * u : (element)fmod(x, u);
 }
 
 RK_INLINE element floored_modulo(element x, element u) {
@@ -75,7 +75,7 @@ RK_INLINE element floored_modulo(element x, element u) {
 }
 
 RK_INLINE element power(element x, element u) {
-    if (!is_whole()) return (element)pow(x, u);
+    if (!is_integer()) return (element)pow(x, u);
     if (u < 0 && magnitude(x) != 1) return 0;
     uint64_t result = 1, base = (uint64_t)x;
     for (uint64_t bits = (uint64_t)magnitude(u); bits != 0; bits >>= 1, base *= base)
@@ -83,9 +83,9 @@ RK_INLINE element power(element x, element u) {
     return (element)result;
 }
 
-/* x * 2 ^ places. A whole x is taken as an unsigned number of `width` bits. */
+/* x * 2 ^ places. An integer x is taken as an unsigned number of `width` bits. */
 RK_INLINE element shifted(element x, element places, element width) {
-    if (!is_whole()) return x * power(2, places);
+    if (!is_integer()) return x * power(2, places);
     if (places >= 64 || places <= -64) return 0;
     const uint64_t bits = (uint64_t)x & ~(uint64_t)0 >> ((64 - (int)width) & 63);
     return (element)(places < 0 ? bits >> (int)-places : bits << (int)places);

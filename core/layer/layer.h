@@ -102,9 +102,9 @@ typedef struct rk_call {
 /* ---- The descriptor ---- */
 
 typedef enum rk_input_types {
-    RK_INPUT_REAL,      /* Float or Double, like the parameters */
-    RK_INPUT_ANY,       /* any one type */
-    RK_INPUT_POSITIONS, /* any type and device; the first parameter gives the output's type */
+    RK_INPUT_FLOATING, /* Float or Double, like the parameters */
+    RK_INPUT_ANY,      /* any one type */
+    RK_INPUT_INDICES,  /* any type and device; the first parameter gives the output's type */
 } rk_input_types;
 
 enum { RK_READS_INPUT = 1, RK_READS_OUTPUT = 2 };

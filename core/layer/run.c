@@ -90,12 +90,12 @@ rk_status rk_run_check(rk_call *call) {
         const rk_buffer *slot = &layer->buffers[i];
         if (slot->dtype == RK_BYTE) RK_TRY(check_type(call, call->buffer[i], slot->field, false));
     }
-    for (int i = 1; i < call->input_count && layer->input_types != RK_INPUT_POSITIONS; i++)
+    for (int i = 1; i < call->input_count && layer->input_types != RK_INPUT_INDICES; i++)
         RK_TRY(check_type(call, call->inputs[i], "a later input", false));
-    const bool computes = layer->input_types == RK_INPUT_REAL ||
-                          (layer->input_types == RK_INPUT_POSITIONS && layer->params[0].field);
+    const bool computes = layer->input_types == RK_INPUT_FLOATING ||
+                          (layer->input_types == RK_INPUT_INDICES && layer->params[0].field);
     const bool is_widened = rk_output_model(call)->dtype != rk_output_dtype(call);
-    return computes && !is_widened ? rk_check_real(rk_output_model(call)) : RK_OK;
+    return computes && !is_widened ? rk_check_float_or_double(rk_output_model(call)) : RK_OK;
 }
 
 rk_status rk_run_check_gradients(rk_call *call) {

@@ -1,5 +1,6 @@
-/* The one way to call a layer. The holder of a module's state fills in an rk_call, with NULL for
- * what it lacks, and these functions do the rest. Their messages do not name the layer.
+/* The runner: the one way to call a layer. Whatever holds a module's state (the Lua binding,
+ * rk_module or a plan) fills in an rk_call, with NULL for what it lacks, and these functions do the
+ * rest. Their messages do not name the layer.
  *
  * The holder supplies an output, input gradients and buffers of the right types, and no result that
  * it writes is the same rk_tensor as an input. The runner sets `input`, `grad_input` and
@@ -28,11 +29,11 @@ static inline rk_dtype rk_buffer_dtype(const rk_buffer *buffer, rk_dtype output)
 static inline const rk_tensor *rk_output_model(const rk_call *call) {
     const rk_layer *layer = call->layer;
     const bool by_param =
-        layer->input_types == RK_INPUT_POSITIONS && layer->params[0].field && call->param[0];
+        layer->input_types == RK_INPUT_INDICES && layer->params[0].field && call->param[0];
     return by_param ? call->param[0] : call->inputs[0];
 }
 
-/* An input's gradient has the type of that input. */
+/* The element type of the output. An input's gradient has the type of that input instead. */
 static inline rk_dtype rk_output_dtype(const rk_call *call) {
     const rk_tensor *model = rk_output_model(call);
     return model == call->inputs[0] ? model->dtype : rk_dtype_widened(model->dtype);

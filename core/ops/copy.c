@@ -1,6 +1,6 @@
 #include "ops/copy.h"
 
-#include "device/memory.h"
+#include "device/device.h"
 #include "ops/launch.h"
 
 #include <inttypes.h>

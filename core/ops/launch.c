@@ -2,10 +2,14 @@
  * that the kernel cannot take as it is. */
 #include "ops/launch.h"
 
-#include "device/memory.h"
+#include "cpu/cpu.h"
+#include "device/device.h"
 #include "ops/copy.h"
-#include "tensor/format.h"
 #include "tensor/loop.h"
+#include "tensor/view.h"
+
+#include <rekindle/arithmetic.h>
+#include <stdio.h>
 
 enum { OPERANDS = RK_MAX_RESULTS + RK_MAX_INPUTS };
 
@@ -117,7 +121,7 @@ __attribute__((noinline)) static rk_status run_on_copies(rk_device *device, rk_k
 
 RK_INLINE bool needs_packing(layout accepted, const rk_tensor *operand) {
     if (accepted == POINTWISE || accepted == STRIDED || rk_is_contiguous(operand)) return false;
-    return accepted == DENSE || !rk_device_of(operand)->talents.channels_last ||
+    return accepted == DENSE || !rk_device_of(operand)->capabilities.channels_last ||
            !rk_has_format(operand, rk_format_of(operand));
 }
 
@@ -156,4 +160,36 @@ rk_status rk_launch(rk_kernel kernel, const rk_task *task) {
     }
     if (!device) return RK_OK;
     return copied ? run_on_copies(device, kernel, task, copied) : run(device, kernel, task);
+}
+
+/* ---- Splitting between threads ---- */
+
+/* The first one, whose message is kept since each thread has its own. */
+typedef struct failure {
+    rk_status status;
+    char message[RK_MESSAGE_SIZE];
+} failure;
+
+typedef struct job {
+    rk_part_fn *body;
+    const void *context;
+    failure *failed;
+} job;
+
+static void run_part(const void *context, int64_t begin, int64_t end) {
+    const job *work = context;
+    const rk_status status = work->body(work->context, begin, end);
+    rk_status none = RK_OK;
+    if (status != RK_OK && __atomic_compare_exchange_n(&work->failed->status, &none, status, false,
+                                                       __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+        snprintf(work->failed->message, RK_MESSAGE_SIZE, "%s", rk_last_error());
+}
+
+rk_status rk_split(const rk_device *device, int64_t count, int64_t least, int64_t cost,
+                   rk_part_fn *body, const void *context) {
+    if (!device->is_host || count < least * rk_thread_count()) return body(context, 0, count);
+    failure failed;
+    failed.status = RK_OK;
+    rk_parallel_for(count, cost, run_part, &(job){body, context, &failed});
+    return failed.status == RK_OK ? RK_OK : rk_fail(failed.status, "%s", failed.message);
 }

@@ -120,6 +120,6 @@ rk_status rk_power(rk_tensor *result, const rk_tensor *x, double exponent) {
     /* The CPU's pow is not vectorised, and exp and log in double are precise enough for Float. */
     if (expr.op == rk_op_pow && x->dtype == RK_FLOAT && fractional && fabs(exponent) < 0x1p24 &&
         rk_device_of(x)->is_host)
-        expr.op = rk_op_real_power, expr.in_double = true;
+        expr.op = rk_op_float_power, expr.in_double = true;
     return rk_map(result, &expr);
 }

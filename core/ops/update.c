@@ -43,7 +43,7 @@ static rk_status launch(rk_tensor *x, const rk_tensor *gradient, rk_tensor *mean
 
 static rk_status update(rk_tensor *x, const rk_tensor *gradient, rk_tensor *mean,
                         rk_tensor *mean_square, double initial_square, const rk_update_args *args) {
-    RK_TRY(rk_check_real(x));
+    RK_TRY(rk_check_float_or_double(x));
     RK_TRY(check_fits(x, gradient, "gradient"));
     if (mean == x || mean_square == x || (mean && mean == mean_square))
         return rk_fail(RK_ERROR_ARGUMENT,
@@ -104,7 +104,7 @@ rk_status rk_adam_step(rk_tensor *x, const rk_tensor *gradient, rk_tensor *mean,
                       .shrink = settings->decoupled ? rate * decay : 0,
                       .momentum = settings->beta1,
                       .gain = 1 - settings->beta1,
-                      .memory = settings->beta2,
+                      .square_decay = settings->beta2,
                       .epsilon = settings->epsilon,
                   });
 }
@@ -118,7 +118,7 @@ rk_status rk_rmsprop_step(rk_tensor *x, const rk_tensor *gradient, rk_tensor *me
                       .rule = RK_UPDATE_RMSPROP,
                       .rate = settings->learning_rate,
                       .decay = settings->weight_decay,
-                      .memory = settings->alpha,
+                      .square_decay = settings->alpha,
                       .epsilon = settings->epsilon,
                   });
 }

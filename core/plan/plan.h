@@ -7,10 +7,10 @@
 #ifndef RK_PLAN_PLAN_H
 #define RK_PLAN_PLAN_H
 
-#include "device/recorder.h"
+#include "device/device.h"
 #include "kernel/kernels.h"
 #include "plan/program.h"
-#include "tensor/format.h"
+#include "tensor/view.h"
 
 /* ---- Values ---- */
 

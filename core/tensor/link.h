@@ -15,7 +15,7 @@ rk_status rk_tensor_link(rk_tensor **linked, rk_tensor *source);
 /* The address of the first of the linked tensors, which is not used again while any is alive. */
 const void *rk_tensor_identity(const rk_tensor *tensor);
 
-/* These three are for a tensor that has a link. The last frees it, in the place of the pool. */
+/* These three require a linked tensor. rk_link_free frees the struct, which has `bytes`. */
 void rk_link_publish(const rk_tensor *tensor);
 void rk_link_refresh(rk_tensor *tensor);
 void rk_link_free(rk_tensor *tensor, size_t bytes);

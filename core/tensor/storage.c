@@ -1,13 +1,13 @@
 #include "tensor/storage.h"
 
 #include "base/pool.h"
-#include "device/memory.h"
+#include "device/device.h"
 
 #include <inttypes.h>
 #include <pthread.h>
 
 /* A few elements on the host share one allocation with the struct, rounded up to align them. */
-enum { HEADER = (sizeof(rk_storage) + 15) / 16 * 16, LARGEST_ANNEX = 256 };
+enum { HEADER = (sizeof(rk_storage) + 15) / 16 * 16, MAX_INLINE_BYTES = 256 };
 
 /* Held while a shared storage changes its size or its memory. */
 static pthread_mutex_t moving = PTHREAD_MUTEX_INITIALIZER;
@@ -34,12 +34,13 @@ static void leave_to_owner(rk_storage *storage) {
     (void)storage;
 }
 
-/* An empty storage, followed by `annex` bytes. */
-static rk_status make_empty(rk_storage **storage, rk_device *device, rk_dtype dtype, size_t annex) {
-    RK_TRY(rk_pool_take((void **)storage, HEADER + annex));
+/* An empty storage, followed by `inline_bytes` bytes. */
+static rk_status make_empty(rk_storage **storage, rk_device *device, rk_dtype dtype,
+                            size_t inline_bytes) {
+    RK_TRY(rk_pool_take((void **)storage, HEADER + inline_bytes));
     **storage = (rk_storage){
         .dtype = dtype,
-        .annex = (int16_t)annex,
+        .inline_bytes = (int16_t)inline_bytes,
         .device = device->is_host ? device->family : device,
         .allocator = device,
         .references = 1,
@@ -48,12 +49,13 @@ static rk_status make_empty(rk_storage **storage, rk_device *device, rk_dtype dt
     return RK_OK;
 }
 
-static void *annex_of(rk_storage *storage) {
+static void *inline_data(rk_storage *storage) {
     return (char *)storage + HEADER;
 }
 
 static bool owns_data(rk_storage *storage) {
-    return !storage->copies_on_write && !(storage->annex > 0 && storage->data == annex_of(storage));
+    return !storage->copies_on_write &&
+           !(storage->inline_bytes > 0 && storage->data == inline_data(storage));
 }
 
 static void release_data(rk_storage *storage) {
@@ -74,9 +76,9 @@ rk_status rk_storage_wrap(rk_storage **storage, rk_device *device, rk_dtype dtyp
 rk_status rk_storage_new(rk_storage **storage, rk_device *device, rk_dtype dtype, int64_t size) {
     size_t bytes = 0;
     RK_TRY(byte_count(&bytes, dtype, size));
-    if (bytes > 0 && bytes <= LARGEST_ANNEX && device == rk_cpu()) {
+    if (bytes > 0 && bytes <= MAX_INLINE_BYTES && device == rk_cpu()) {
         RK_TRY(make_empty(storage, device, dtype, bytes));
-        (*storage)->data = annex_of(*storage);
+        (*storage)->data = inline_data(*storage);
         (*storage)->size = size;
         return RK_OK;
     }
@@ -123,7 +125,7 @@ void rk_storage_release(rk_storage *storage) {
     else
         release_data(storage);
     if (storage->retired) rk_storage_release(storage->retired);
-    rk_pool_give(storage, HEADER + (size_t)storage->annex);
+    rk_pool_give(storage, HEADER + (size_t)storage->inline_bytes);
 }
 
 /* Until it is written, a lazy copy holds its source as it would hold its own earlier memory. */

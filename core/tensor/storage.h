@@ -10,7 +10,7 @@ typedef struct rk_storage {
     void *data;
     int64_t size; /* in elements */
     rk_dtype dtype;
-    int16_t annex;        /* bytes that were allocated with the struct, for its first elements */
+    int16_t inline_bytes; /* allocated with the struct, to hold a few elements */
     bool is_shared;       /* see rk_storage_share */
     bool copies_on_write; /* see rk_storage_lazy_copy */
     rk_device *device;
@@ -44,14 +44,14 @@ rk_status rk_storage_lazy_copy(rk_storage **copy, rk_storage *source);
 /* Gives a lazy copy memory of its own. */
 rk_status rk_storage_materialize(rk_storage *storage);
 
-/* Declares that other threads may use the storage at any time. From then on, resizing it frees no
- * memory while it has other holders, and allocates ahead so that what it keeps stays in proportion.
- */
+/* Marks the storage as in use by other threads. While it has other holders, a resize then keeps the
+ * old memory alive, and grows geometrically so that the total stays bounded. */
 static inline void rk_storage_share(rk_storage *storage) {
     __atomic_store_n(&storage->is_shared, true, __ATOMIC_RELAXED);
 }
 
-/* Whether it was the last. A sole holder, whom no other can race, skips the locked instruction. */
+/* Drops a reference, and returns whether it was the last. A sole holder cannot race with anyone, so
+ * it skips the atomic subtraction. */
 static inline bool rk_drop_reference(int *references) {
     return __atomic_load_n(references, __ATOMIC_ACQUIRE) == 1 ||
            __atomic_sub_fetch(references, 1, __ATOMIC_ACQ_REL) == 0;
@@ -83,8 +83,9 @@ static inline rk_status rk_storage_prepare_write(rk_storage *storage) {
     return RK_OK;
 }
 
-/* Records that a script has the address, and may write. Caches see a change; the low half of the
- * version, which counts certain writes, does not; and values that were kept stay so. */
+/* Records that a script has taken the raw address and may write through it. Only the high half of
+ * the version changes: caches see a new version, while the low half still counts definite writes. A
+ * tensor that was kept (rk_tensor_keep) stays kept. */
 static inline void rk_storage_expose(rk_storage *storage) {
     const uint64_t before = rk_storage_version(storage), after = before + (UINT64_C(1) << 32);
     __atomic_store_n(&storage->version, after, __ATOMIC_RELAXED);

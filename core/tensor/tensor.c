@@ -201,7 +201,7 @@ rk_status rk_check_same_type(const rk_tensor *a, const rk_tensor *b) {
                    RK_TYPE_NAME(b), mixed && rk_device_of(b)->is_host ? " on cpu" : "");
 }
 
-rk_status rk_check_real(const rk_tensor *tensor) {
+rk_status rk_check_float_or_double(const rk_tensor *tensor) {
     if (rk_dtype_is_floating(tensor->dtype) && !rk_dtype_is_storage_only(tensor->dtype))
         return RK_OK;
     return rk_fail(RK_ERROR_TYPE, "expected Float or Double elements, got %s",

@@ -27,9 +27,9 @@ struct rk_tensor {
     int64_t offset;
     rk_storage *storage;
     struct rk_link *link; /* to its counterparts in other threads, if any; see link.h */
-    rk_device *home;      /* where its first storage will go; rk_device_of says where it is */
+    rk_device *home;      /* where its first storage will go; rk_device_of gives its device now */
     rk_dtype dtype;
-    bool on_loan; /* a layer made it show a tensor of its caller's; see layer/run.c */
+    bool on_loan; /* it is a layer's result that aliases the caller's tensor; see layer/run.c */
 };
 
 /* RK_SCRATCH rk_tensor sum = rk_empty_like(x); */
@@ -87,7 +87,7 @@ bool rk_same_type(const rk_tensor *a, const rk_tensor *b);
 rk_status rk_check_same_type(const rk_tensor *a, const rk_tensor *b);
 
 /* Fails unless the elements are Float or Double. */
-rk_status rk_check_real(const rk_tensor *tensor);
+rk_status rk_check_float_or_double(const rk_tensor *tensor);
 
 /* Fails if the storage has been shrunk from under the view. */
 rk_status rk_check_bounds(const rk_tensor *tensor);

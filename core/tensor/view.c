@@ -176,3 +176,19 @@ rk_status rk_tensor_unfold(rk_tensor *view, const rk_tensor *source, int dim, in
     RK_TRY(rk_shape_checked_count(&count, &windows.shape));
     return rk_tensor_set(view, &windows);
 }
+
+/* ---- Memory formats ---- */
+
+rk_tensor rk_formatted(const rk_tensor *x, rk_format format) {
+    rk_tensor view = rk_reshaped(x, &x->shape);
+    view.dtype = format.bfloat16 ? RK_BFLOAT16 : rk_plain_dtype(x->dtype);
+    if (!format.channels_last || x->ndim < 2) return view;
+    view.stride[1] = 1;
+    for (int d = 2; d < x->ndim; d++) view.stride[d] *= x->size[1];
+    return view;
+}
+
+bool rk_has_format(const rk_tensor *x, rk_format format) {
+    const rk_tensor wanted = rk_formatted(x, format);
+    return wanted.dtype == x->dtype && rk_same_view(x, &wanted);
+}

@@ -2,7 +2,7 @@
  *
  * cuDNN wants x, the weight and y aligned, and all in one format. That is the format of the images,
  * so the weight, which stays in Torch7's, is usually copied for each pass. */
-#include "convolution/recipe.h"
+#include "convolution/plan.h"
 #include "ops/launch.h"
 #include "ops/map.h"
 
@@ -34,7 +34,7 @@ static rk_status state_problem(rk_problem *problem, const convolution *work) {
                             RK_CONVOLUTION_DIMS - dropped,
                             .benchmark = settings->benchmark,
                             .deterministic = settings->deterministic,
-                            .tf32 = settings->tf32_convolutions};
+                            .tf32 = settings->fastest};
     int64_t largest = rk_max(rk_count(work->weight), rk_max(rk_count(work->x), rk_count(work->y)));
     for (int d = 0; d < problem->ndim; d++) {
         const int from = d < 2 ? d : d + dropped;
@@ -53,36 +53,36 @@ static rk_status state_problem(rk_problem *problem, const convolution *work) {
                    RK_SIZES(work->x), RK_SIZES(work->weight), INT_MAX);
 }
 
-static cudnnStatus_t execute(cudnnHandle_t handle, const rk_recipe *recipe, const convolution *work,
-                             void *workspace) {
+static cudnnStatus_t execute(cudnnHandle_t handle, const rk_conv_plan *plan,
+                             const convolution *work, void *workspace) {
     const void *alpha = RK_CUDNN_FACTOR(work->x->dtype, work->adds ? work->args->scale : 1);
     const void *beta = RK_CUDNN_FACTOR(work->x->dtype, work->adds);
     void *x = rk_data(work->x), *weight = rk_data(work->weight), *y = rk_data(work->y);
-    const size_t bytes = recipe->workspace_bytes;
+    const size_t bytes = plan->workspace_bytes;
     if (work->pass == RK_PASS_FORWARD)
-        return cudnnConvolutionForward(handle, alpha, recipe->x, x, recipe->weight, weight,
-                                       recipe->convolution, recipe->algorithm, workspace, bytes,
-                                       beta, recipe->y, y);
+        return cudnnConvolutionForward(handle, alpha, plan->x, x, plan->weight, weight,
+                                       plan->convolution, plan->algorithm, workspace, bytes, beta,
+                                       plan->y, y);
     if (work->pass == RK_PASS_GRAD_INPUT)
-        return cudnnConvolutionBackwardData(handle, alpha, recipe->weight, weight, recipe->y, y,
-                                            recipe->convolution, recipe->algorithm, workspace,
-                                            bytes, beta, recipe->x, x);
-    return cudnnConvolutionBackwardFilter(handle, alpha, recipe->x, x, recipe->y, y,
-                                          recipe->convolution, recipe->algorithm, workspace, bytes,
-                                          beta, recipe->weight, weight);
+        return cudnnConvolutionBackwardData(handle, alpha, plan->weight, weight, plan->y, y,
+                                            plan->convolution, plan->algorithm, workspace, bytes,
+                                            beta, plan->x, x);
+    return cudnnConvolutionBackwardFilter(handle, alpha, plan->x, x, plan->y, y, plan->convolution,
+                                          plan->algorithm, workspace, bytes, beta, plan->weight,
+                                          weight);
 }
 
 /* It chooses again if memory has become scarce, or if cuDNN goes back on its offer. */
-static rk_status run_recipe(rk_stream *stream, rk_recipe *recipe, const convolution *work) {
+static rk_status run_plan(rk_stream *stream, rk_conv_plan *plan, const convolution *work) {
     for (;;) {
         void *workspace = NULL;
-        if (recipe->algorithm >= 0 &&
-            rk_stream_scratch(stream, &workspace, recipe->workspace_bytes) == RK_OK) {
-            const cudnnStatus_t result = execute(stream->cudnn, recipe, work, workspace);
+        if (plan->algorithm >= 0 &&
+            rk_stream_scratch(stream, &workspace, plan->workspace_bytes) == RK_OK) {
+            const cudnnStatus_t result = execute(stream->cudnn, plan, work, workspace);
             if (!rk_cudnn_refused(result)) return rk_cudnn_check(result, "a convolution");
-            recipe->refused |= 1U << recipe->algorithm;
+            plan->refused |= 1U << plan->algorithm;
         }
-        RK_TRY(rk_recipe_choose(recipe, stream));
+        RK_TRY(rk_conv_plan_choose(plan, stream));
     }
 }
 
@@ -112,7 +112,7 @@ static rk_status deliver(const convolution *given, const rk_tensor *made) {
     return rk_launch(rk_kernel_map, &(rk_task){result.dtype, {&result}, {&result, made}, &sum});
 }
 
-static rk_status run_staged(rk_stream *stream, rk_recipe *recipe, const convolution *given) {
+static rk_status run_staged(rk_stream *stream, rk_conv_plan *plan, const convolution *given) {
     const rk_tensor empty = rk_empty_like(given->x);
     RK_SCRATCH rk_tensor x = empty, weight = empty, y = empty;
     convolution work = *given;
@@ -121,14 +121,14 @@ static rk_status run_staged(rk_stream *stream, rk_recipe *recipe, const convolut
     RK_TRY(stage(given, &work.y, &y));
     const bool in_place = result_of(&work) == result_of(given);
     work.adds &= in_place;
-    RK_TRY(run_recipe(stream, recipe, &work));
+    RK_TRY(run_plan(stream, plan, &work));
     return in_place ? RK_OK : deliver(given, result_of(&work));
 }
 
-static rk_status find_recipe(rk_recipe **recipe, rk_stream *stream, const convolution *work) {
+static rk_status find_plan(rk_conv_plan **plan, rk_stream *stream, const convolution *work) {
     rk_problem problem;
     RK_TRY(state_problem(&problem, work));
-    return rk_recipe_for(recipe, stream, &problem);
+    return rk_conv_plan_for(plan, stream, &problem);
 }
 
 /* What cuDNN cannot do in the format of the images, it does in the plain one. */
@@ -136,15 +136,15 @@ static rk_status run_samples(rk_stream *stream, convolution work) {
     const bool interleaved = !rk_is_contiguous(work.x) || !rk_is_contiguous(work.y);
     work.format = (rk_format){interleaved && is_flat(&work) && work.x->dtype != RK_DOUBLE,
                               work.x->dtype == RK_BFLOAT16};
-    rk_recipe *recipe = NULL;
+    rk_conv_plan *plan = NULL;
     if (work.format.channels_last || work.format.bfloat16) {
-        RK_TRY(find_recipe(&recipe, stream, &work));
-        const rk_status status = recipe->hopeless ? RK_OK : run_staged(stream, recipe, &work);
-        if (!recipe->hopeless) return status;
+        RK_TRY(find_plan(&plan, stream, &work));
+        const rk_status status = plan->unsupported ? RK_OK : run_staged(stream, plan, &work);
+        if (!plan->unsupported) return status;
         work.format = (rk_format){0};
     }
-    RK_TRY(find_recipe(&recipe, stream, &work));
-    return run_staged(stream, recipe, &work);
+    RK_TRY(find_plan(&plan, stream, &work));
+    return run_staged(stream, plan, &work);
 }
 
 /* A batch of more elements than cuDNN can count goes in pieces. */

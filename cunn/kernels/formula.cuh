@@ -26,7 +26,7 @@ template <class element> struct scalar {
     static DEVICE element op_##name(element x, element u, element v, element a, element b) {       \
         [[maybe_unused]] const element y = u;                                                      \
         if constexpr (RK_TYPES_##types !=                                                          \
-                      (std::is_integral_v<element> ? RK_TYPES_REAL : RK_TYPES_WHOLE))              \
+                      (std::is_integral_v<element> ? RK_TYPES_FLOAT : RK_TYPES_INT))               \
             return element(value);                                                                 \
         else                                                                                       \
             return 0;                                                                              \

@@ -23,7 +23,7 @@ constexpr int THREADS = 256;
 #define JOB(...) const __grid_constant__ __VA_ARGS__
 
 /* Instantiates a function template for the task's type, and calls it. */
-#define FOR_REAL_TYPE(function)                                                                    \
+#define FOR_FLOATING_TYPE(function)                                                                \
     [](rk_stream *stream, const rk_task *task) {                                                   \
         return (task->type == RK_FLOAT ? function<float> : function<double>)(stream, task);        \
     }
@@ -73,7 +73,7 @@ static DEVICE int64_t thread_number() {
     return int64_t(blockIdx.x) * THREADS + threadIdx.x;
 }
 
-/* Whether a position lies in 1 to `limit`. If not, the host hears of it at its next wait. */
+/* Whether an index lies in 1 to `limit`. If not, the host hears of it at its next wait. */
 static DEVICE bool in_range(int64_t position, int64_t limit, volatile rk_fault *fault,
                             rk_fault_kind kind) {
     if (position >= 1 && position <= limit) return true;

@@ -128,7 +128,7 @@ struct two_sums {
 };
 
 /* An rk_fold, as a function. */
-template <class T> struct folder {
+template <class T> struct reducer {
     rk_fold fold;
 
     DEVICE T identity() const {

@@ -2,7 +2,7 @@
 #ifndef RK_BINDING_CALL_H
 #define RK_BINDING_CALL_H
 
-#include "device/memory.h"
+#include "device/device.h"
 #include "tensor/tensor.h"
 
 #include <lauxlib.h>
@@ -15,7 +15,7 @@ static inline void rkl_enter(lua_State *L) {
     if (rk_memory_collection_due()) rkl_collect(L);
 }
 
-/* Whether `status` is a want of memory. If so, it has freed all that it can. */
+/* Whether `status` says that memory ran out. If so, it first frees all that it can. */
 bool rkl_worth_retrying(lua_State *L, rk_status status);
 
 /* Raises "name: " and the core's latest message. */

@@ -4,9 +4,8 @@
 #include "attention/heads.h"
 
 #include "device/device.h"
-#include "kernel/sequence.h"
+#include "kernel/kernels.h"
 #include "ops/launch.h"
-#include "ops/split.h"
 
 #include <rekindle/arithmetic.h>
 

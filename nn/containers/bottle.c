@@ -58,7 +58,7 @@ static rk_status copy_grad_input(const rk_call *call) {
     .is_private = true, .infer_shape = rule, RK_METHODS(copy)
 
 static const rk_layer bottle = {"Bottle", .input_types = RK_INPUT_ANY, FAMILY(bottle_shape)};
-static const rk_layer unbottle = {"Unbottle", .input_types = RK_INPUT_POSITIONS, .takes_list = true,
+static const rk_layer unbottle = {"Unbottle", .input_types = RK_INPUT_INDICES, .takes_list = true,
                                   FAMILY(unbottle_shape)};
 
 RK_REGISTER_LAYERS(&bottle, &unbottle)

@@ -99,7 +99,7 @@ static const rk_layer lookup_table = {
             [COUNTS] = {"_count"},
             [SCALED] = {"_gradOutput"},
         },
-    .input_types = RK_INPUT_POSITIONS,
+    .input_types = RK_INPUT_INDICES,
     .backward_reads = RK_READS_INPUT,
     .infer_shape = infer_shape,
     RK_METHODS(lookup),

@@ -34,17 +34,17 @@ static rk_tensor as_rows(const rk_tensor *x) {
  * it takes an activation, or bfloat16. */
 static bool suits_one_kernel(const rk_call *call) {
     if (call->activation || call->input->dtype == RK_BFLOAT16) return true;
-    return rk_has_kernel(call->input, rk_kernel_dense) && rk_is_contiguous(call->input) &&
+    return rk_has_kernel(call->input, rk_kernel_linear) && rk_is_contiguous(call->input) &&
            rk_is_contiguous(call->param[WEIGHT]);
 }
 
 static rk_status multiply(const rk_call *call) {
     if (suits_one_kernel(call))
-        return rk_launch(rk_kernel_dense,
+        return rk_launch(rk_kernel_linear,
                          &(rk_task){call->input->dtype,
                                     {call->output},
                                     {call->input, call->param[WEIGHT], call->param[BIAS]},
-                                    &(rk_dense_args){.activation = call->activation}});
+                                    &(rk_linear_args){.activation = call->activation}});
     const rk_tensor input = as_rows(call->input), weight = rk_transposed(call->param[WEIGHT], 0, 1);
     rk_tensor output = as_rows(call->output);
     if (call->param[BIAS]) {
@@ -127,11 +127,11 @@ static rk_status backward(const rk_call *call, double scale) {
     if (!takes_panels(call) && suits_one_kernel(call) &&
         call->grad_param[WEIGHT] != call->param[WEIGHT])
         return rk_launch(
-            rk_kernel_dense_grad,
+            rk_kernel_linear_grad,
             &(rk_task){call->input->dtype,
                        {call->grad_input, call->grad_param[WEIGHT], call->grad_param[BIAS]},
                        {call->input, call->grad_output, call->param[WEIGHT]},
-                       &(rk_dense_args){scale}});
+                       &(rk_linear_args){scale}});
     if (call->grad_input) RK_TRY(update_grad_input(call));
     return call->grad_param[WEIGHT] ? acc_grad_parameters(call, scale) : RK_OK;
 }

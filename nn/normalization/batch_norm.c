@@ -60,7 +60,7 @@ static rk_status update_output(const rk_call *call) {
     RK_TRY(rk_own(buffer[INVERSE_DEVIATION], RK_SHAPE(shape.size[1])));
     rk_tensor y = rk_reshaped(call->output, &shape);
     const bool rectifies = call->layer->variant == RECTIFIED;
-    return rk_launch(rectifies ? rk_kernel_rectified_norm : rk_kernel_batch_norm,
+    return rk_launch(rectifies ? rk_kernel_batch_norm_relu : rk_kernel_batch_norm,
                      &(rk_task){
                          .type = y.dtype,
                          .out = {&y, buffer[MEAN], buffer[INVERSE_DEVIATION], buffer[RUNNING_MEAN],
@@ -85,7 +85,7 @@ static rk_status backward(const rk_call *call, double scale) {
     const bool rectifies = call->layer->variant == RECTIFIED;
     rk_tensor *dresidual = call->grad_input && call->input_count > 1 ? call->grad_inputs[1] : NULL;
     return rk_launch(
-        rectifies ? rk_kernel_rectified_norm_grad : rk_kernel_batch_norm_grad,
+        rectifies ? rk_kernel_batch_norm_relu_grad : rk_kernel_batch_norm_grad,
         &(rk_task){
             .type = x.dtype,
             .out = {call->grad_input ? &dx : NULL, call->grad_param[WEIGHT], call->grad_param[BIAS],

@@ -1,6 +1,6 @@
 /* Normalisation by the statistics of each sample alone: of its last dimensions (LayerNorm, and
  * RMSNorm, which takes no mean away), or of groups of its channels (GroupNorm). */
-#include "kernel/sequence.h"
+#include "kernel/kernels.h"
 #include "layer/layer.h"
 #include "ops/copy.h"
 #include "ops/launch.h"

@@ -2,10 +2,9 @@
  * some of the gates, and one kernel does all the rest. */
 #include "recurrent/sweep.h"
 
-#include "kernel/sequence.h"
+#include "kernel/kernels.h"
 #include "ops/copy.h"
 #include "ops/launch.h"
-#include "ops/split.h"
 #include "recurrent/frames.h"
 
 enum { CACHE_LINE = 64, WORTH_COPYING = 4 };

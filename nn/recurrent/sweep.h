@@ -4,7 +4,7 @@
 
 #include "tensor/view.h"
 
-/* The two parts of the state; kernel/sequence.h says what they are. */
+/* The two parts of the state; kernel/kernels.h says what they are. */
 enum { RK_HIDDEN, RK_CELL, RK_STATE_PARTS };
 
 /* Borrowed views, all contiguous but for the parameters. */

@@ -33,12 +33,12 @@ rk_status rk_whole_room(int64_t *room, const rk_whole *whole) {
     rk_lstm_answer answer = {0};
     rk_tensor place = whole->history;
     *room = 0;
-    if (rk_device_of(&place)->is_host || !rk_has_kernel(&place, rk_kernel_lstm_room) ||
+    if (rk_device_of(&place)->is_host || !rk_has_kernel(&place, rk_kernel_lstm_reserve) ||
         whole->x.size[0] == 1 || !has_usable_lengths(whole))
         return RK_OK;
     const rk_lstm_args args = args_of(whole, &answer);
-    RK_TRY(rk_launch(rk_kernel_lstm_room, &(rk_task){place.dtype, {&place}, .args = &args}));
-    *room = answer.room;
+    RK_TRY(rk_launch(rk_kernel_lstm_reserve, &(rk_task){place.dtype, {&place}, .args = &args}));
+    *room = answer.reserve_size;
     return RK_OK;
 }
 

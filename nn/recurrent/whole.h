@@ -1,4 +1,4 @@
-/* An LSTM on a device that takes whole sequences at once; see kernel/lstm.h.
+/* An LSTM on a device that takes whole sequences at once; see kernel/fused.h.
  *
  * Such a device keeps its gates and cells to itself, but scripts read the cells. So forward works
  * them out from the outputs, for all steps at once, and leaves what a sweep would have left. A
@@ -6,7 +6,7 @@
 #ifndef RK_NN_RECURRENT_WHOLE_H
 #define RK_NN_RECURRENT_WHOLE_H
 
-#include "kernel/lstm.h"
+#include "kernel/fused.h"
 #include "recurrent/sweep.h"
 
 /* Borrowed views. All but x have a first dimension for the directions. */

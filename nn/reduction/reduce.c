@@ -55,7 +55,7 @@ static rk_status extreme_output(const rk_call *call) {
     rk_line_args args = {.descending = call->layer->variant == RK_FOLD_MAX};
     RK_TRY(align(&values, &args.dim, call, call->output));
     RK_TRY(rk_own(positions, &values.shape));
-    return rk_launch(rk_kernel_extreme,
+    return rk_launch(rk_kernel_arg_reduce,
                      &(rk_task){values.dtype, {&values, positions}, {call->input}, &args});
 }
 

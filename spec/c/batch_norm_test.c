@@ -9,9 +9,9 @@ static int64_t place(const rk_shape *shape, int64_t c, int64_t k) {
 static bool is_right(rk_dtype type, const rk_shape *shape, bool training, bool affine) {
     const rk_batch_norm_args args = {training, 0.25, 0.01, 0.5};
     const rk_shape *each = RK_SHAPE(shape->size[1]);
-    OPERAND x = any_operand(type, shape), dx = blank_operand(type, shape);
-    OPERAND y = blank_operand(type, shape), dy = any_operand(type, shape);
-    OPERAND mean = blank_operand(type, each), inverse = blank_operand(type, each);
+    OPERAND x = any_operand(type, shape), dx = nan_operand(type, shape);
+    OPERAND y = nan_operand(type, shape), dy = any_operand(type, shape);
+    OPERAND mean = nan_operand(type, each), inverse = nan_operand(type, each);
     OPERAND old_mean = any_operand(type, each), old_variance = any_operand(type, each);
     OPERAND weight = any_operand(type, each), dweight = any_operand(type, each);
     OPERAND bias = any_operand(type, each), dbias = any_operand(type, each);

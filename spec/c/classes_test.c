@@ -27,8 +27,8 @@ static double log_sum_of(const operand *x, int64_t line) {
 }
 
 static bool softmax_is_right(rk_dtype type, const rk_shape *shape, rk_softmax_args args) {
-    OPERAND x = any_scores(type, shape), dx = blank_operand(type, shape);
-    OPERAND y = blank_operand(type, shape), dy = any_operand(type, shape);
+    OPERAND x = any_scores(type, shape), dx = nan_operand(type, shape);
+    OPERAND y = nan_operand(type, shape), dy = any_operand(type, shape);
     for (int64_t line = 0; line < shape->size[0] * shape->size[2]; line++) {
         const double log_sum = log_sum_of(&x, line);
         double sum = 0;
@@ -70,10 +70,10 @@ enum { AVERAGED = 1, WEIGHTED = 2, LOGITS = 4, IGNORED = -100 };
 static bool class_loss_is_right(rk_dtype type, const rk_shape *shape, int options) {
     const rk_class_loss_args args = {options & AVERAGED, IGNORED};
     const rk_shape lines = *RK_SHAPE(shape->size[0], shape->size[2]);
-    OPERAND x = any_scores(type, shape), dx = blank_operand(type, shape);
-    OPERAND target = blank_operand(RK_LONG, &lines), log_sum = blank_operand(type, &lines);
+    OPERAND x = any_scores(type, shape), dx = nan_operand(type, shape);
+    OPERAND target = nan_operand(RK_LONG, &lines), log_sum = nan_operand(type, &lines);
     OPERAND weight = any_scores(type, RK_SHAPE(shape->size[1]));
-    OPERAND loss = blank_operand(type, RK_SHAPE(1)), total = blank_operand(type, RK_SHAPE(1));
+    OPERAND loss = nan_operand(type, RK_SHAPE(1)), total = nan_operand(type, RK_SHAPE(1));
     for (int64_t line = 0; line < target.count; line++) {
         const int64_t c = any_below(shape->size[1]);
         log_sum.values[line] = options & LOGITS ? log_sum_of(&x, line) : 0;

@@ -30,8 +30,8 @@ static bool is_right_in(rk_dtype type, const example *e) {
     const rk_shape in = {5, {e->batch, e->groups * e->inputs, e->in[0], e->in[1], e->in[2]}};
     const rk_shape out = output_shape(e);
     const rk_shape filters = {5, {out.size[1], e->inputs, size[0], size[1], size[2]}};
-    OPERAND x = any_operand(type, &in), dx = blank_operand(type, &in);
-    OPERAND y = blank_operand(type, &out), dy = any_operand(type, &out);
+    OPERAND x = any_operand(type, &in), dx = nan_operand(type, &in);
+    OPERAND y = nan_operand(type, &out), dy = any_operand(type, &out);
     OPERAND w = any_operand(type, &filters), dw = any_operand(type, &filters);
     OPERAND bias = any_operand(type, RK_SHAPE(out.size[1]));
     const bool biased = any_below(4) > 0;

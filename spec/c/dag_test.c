@@ -1,4 +1,4 @@
-#include "starving.h"
+#include "out_of_memory.h"
 #include "tensor/tensor.h"
 
 #include <rekindle/dag.h>
@@ -160,7 +160,8 @@ static void tear_down(void *opaque) {
 
 TEST(any_allocation_may_fail) {
     scene s;
-    CHECK(survives_starving(&(work){set_up, build_run_and_draw, digest, tear_down, &s}, "a DAG"));
+    CHECK(survives_allocation_failures(&(work){set_up, build_run_and_draw, digest, tear_down, &s},
+                                       "a DAG"));
 }
 
 TEST(orders_a_long_chain_that_was_added_backwards) {

@@ -2,7 +2,7 @@
  * Settings and sizes that suit each are found by trial, so a new layer needs no entry here. */
 #include "layer/run.h"
 #include "operands.h"
-#include "starving.h"
+#include "out_of_memory.h"
 
 #include <rekindle/module.h>
 
@@ -41,10 +41,10 @@ static rk_status make_tensor(scene *s, rk_tensor **tensor, rk_shape shape, bool 
 static rk_status set_up(void *opaque) {
     scene *s = opaque;
     *s = (scene){s->layer, s->device, s->recipe};
-    const bool takes_positions = s->layer->input_types == RK_INPUT_POSITIONS;
+    const bool takes_indices = s->layer->input_types == RK_INPUT_INDICES;
     RK_TRY(rk_generator_new(&s->generator, 1));
     for (int i = 0; i < s->recipe.input_count; i++)
-        RK_TRY(make_tensor(s, &s->inputs[i], cube(s->recipe.ndim), takes_positions));
+        RK_TRY(make_tensor(s, &s->inputs[i], cube(s->recipe.ndim), takes_indices));
     if (!s->layer->is_criterion) return rk_tensor_new(&s->given, s->device, RK_FLOAT, NULL);
     return make_tensor(s, &s->given, cube(s->recipe.target_ndim), true);
 }
@@ -132,7 +132,8 @@ static int failures(rk_device *device, bool (*holds)(scene *s)) {
 }
 
 static bool survives(scene *s) {
-    return survives_starving(&(work){set_up, attempt, digest, tear_down, s}, s->layer->name);
+    return survives_allocation_failures(&(work){set_up, attempt, digest, tear_down, s},
+                                        s->layer->name);
 }
 
 TEST(any_allocation_may_fail_on_the_cpu) {

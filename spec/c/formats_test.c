@@ -1,6 +1,6 @@
-/* The passes that a device's talents drive, each alone, on a device that has only shapes. */
+/* The passes that a device's capabilities drive, each alone, on a device that has only shapes. */
 #include "check.h"
-#include "kernel/shapes.h"
+#include "kernel/meta.h"
 #include "plan/passes.h"
 
 #include <string.h>
@@ -25,7 +25,7 @@ static void drop(fixture *made) {
 #define FIXTURE __attribute__((cleanup(drop))) fixture
 #define LAYERS(...) ((const char *const[MOST_LAYERS + 1]){__VA_ARGS__})
 
-static const rk_talents none = {0}, all = {1U << RK_FLOAT, true, true};
+static const rk_capabilities none = {0}, all = {1U << RK_FLOAT, true, true};
 
 static rk_status add_layer(fixture *made, const char *name) {
     rk_program *program = made->program;
@@ -42,10 +42,11 @@ static rk_status add_layer(fixture *made, const char *name) {
 }
 
 /* Gives a plan that has its shapes. */
-static rk_status make(fixture *made, rk_talents talents, rk_dtype dtype, const char *const *names) {
+static rk_status make(fixture *made, rk_capabilities capabilities, rk_dtype dtype,
+                      const char *const *names) {
     rk_device *device = NULL;
-    RK_TRY(rk_shapes_open(&device));
-    device->talents = talents;
+    RK_TRY(rk_meta_open(&device));
+    device->capabilities = capabilities;
     RK_TRY(rk_tensor_new(&made->input, device, dtype, RK_SHAPE(2, CHANNELS, SIDE, SIDE)));
     RK_TRY(rk_tensor_new(&made->weight, device, dtype, RK_SHAPE(CHANNELS, CHANNELS)));
     RK_TRY(rk_tensor_new(&made->vector, device, dtype, RK_SHAPE(CHANNELS)));

@@ -47,7 +47,7 @@ static inline operand any_operand(rk_dtype type, const rk_shape *shape) {
 }
 
 /* For a result that must be overwritten: the tensor holds NaN, and `values` 0. */
-static inline operand blank_operand(rk_dtype type, const rk_shape *shape) {
+static inline operand nan_operand(rk_dtype type, const rk_shape *shape) {
     const operand o = any_operand(type, shape);
     for (int64_t i = 0; i < o.count; i++) o.values[i] = NAN;
     upload(&o);

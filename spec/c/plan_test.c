@@ -1,7 +1,7 @@
 /* Plans, pass by pass, on Tanh -> Linear -> Tanh -> Square over rows of 8. */
 #include "ops/copy.h"
+#include "out_of_memory.h"
 #include "plan/passes.h"
-#include "starving.h"
 
 enum { ROWS = 4096, WIDTH = 8, BYTES = ROWS * WIDTH * 8, OPERATIONS = 4 };
 enum { X, Y, DY, DX, WEIGHT, GRAD_WEIGHT, TENSORS };
@@ -147,5 +147,6 @@ static void tear_down(void *made) {
 
 TEST(any_allocation_may_fail) {
     fixture made;
-    CHECK(survives_starving(&(work){set_up, attempt, digest, tear_down, &made}, "a plan"));
+    CHECK(
+        survives_allocation_failures(&(work){set_up, attempt, digest, tear_down, &made}, "a plan"));
 }

@@ -48,9 +48,9 @@ static void roughen(const operand *x) {
 
 static bool is_right(rk_dtype type, const example *e) {
     const bool largest = e->args.kind == RK_POOL_MAX;
-    OPERAND x = any_operand(type, &e->in), dx = blank_operand(type, &e->in);
-    OPERAND y = blank_operand(type, &e->out), dy = any_operand(type, &e->out);
-    OPERAND positions = blank_operand(RK_INT, &e->out);
+    OPERAND x = any_operand(type, &e->in), dx = nan_operand(type, &e->in);
+    OPERAND y = nan_operand(type, &e->out), dy = any_operand(type, &e->out);
+    OPERAND indices = nan_operand(RK_INT, &e->out);
     if (largest) roughen(&x);
     const int64_t in_count = rk_shape_product(&e->in, 2, 5);
     const int64_t out_count = rk_shape_product(&e->out, 2, 5);
@@ -63,20 +63,19 @@ static bool is_right(rk_dtype type, const example *e) {
             if (!largest) {
                 y.values[i] += value / divisor(e, i % out_count);
                 dx.values[start + place] += dy.values[i] / divisor(e, i % out_count);
-            } else if (!positions.values[i] || value > y.values[i] ||
+            } else if (!indices.values[i] || value > y.values[i] ||
                        (isnan(value) && !isnan(y.values[i]))) {
                 y.values[i] = value;
-                positions.values[i] = (double)place + 1;
+                indices.values[i] = (double)place + 1;
             }
         }
-        if (positions.values[i])
-            dx.values[start + (int64_t)positions.values[i] - 1] += dy.values[i];
+        if (indices.values[i]) dx.values[start + (int64_t)indices.values[i] - 1] += dy.values[i];
     }
-    rk_tensor *kept = largest ? positions.tensor : NULL;
+    rk_tensor *kept = largest ? indices.tensor : NULL;
     const rk_task forward = {type, {y.tensor, kept}, {x.tensor}, &e->args};
     const rk_task backward = {type, {dx.tensor}, {dy.tensor, kept}, &e->args};
     return rk_launch(rk_kernel_pool, &forward) == RK_OK && agrees(&y) &&
-           (!largest || agrees(&positions)) && rk_launch(rk_kernel_pool_grad, &backward) == RK_OK &&
+           (!largest || agrees(&indices)) && rk_launch(rk_kernel_pool_grad, &backward) == RK_OK &&
            agrees(&dx);
 }
 

@@ -1,7 +1,7 @@
 /* How work is shared between the CPU's threads. */
 #include "check.h"
 #include "cpu/cpu.h"
-#include "ops/split.h"
+#include "ops/launch.h"
 
 #include <rekindle/arithmetic.h>
 

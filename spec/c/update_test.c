@@ -14,7 +14,7 @@ static bool is_right(rk_dtype type, rk_update_rule rule, bool has_m, bool nester
         x.values[i] *= 1 - a.shrink;
         const double g = gradient.values[i] + a.decay * x.values[i];
         if (has_m) m.values[i] = a.momentum * m.values[i] + a.gain * g;
-        if (has_v) v.values[i] = a.memory * v.values[i] + (1 - a.memory) * g * g;
+        if (has_v) v.values[i] = a.square_decay * v.values[i] + (1 - a.square_decay) * g * g;
         const double step = !has_m ? g : nesterov ? g + a.momentum * m.values[i] : m.values[i];
         x.values[i] -= a.rate * step / (has_v ? sqrt(v.values[i]) + a.epsilon : 1);
     }

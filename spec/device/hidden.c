@@ -4,7 +4,7 @@
  * Kernels are the CPU's, run on operands with those bits taken off. New memory holds NaNs.
  * They ask for channels-last images in both real types, so that such plans are tested in Double. */
 #include "base/heap.h"
-#include "device/memory.h"
+#include "device/device.h"
 #include "kernel/kernels.h"
 #include "ops/launch.h"
 #include "ops/random.h"
@@ -176,8 +176,8 @@ static void start(void) {
 #undef RK_KERNEL
         gpus[i].kernel[rk_kernel_random] = draw;
         /* The CPU has neither. */
-        gpus[i].kernel[rk_kernel_lstm_room] = gpus[i].kernel[rk_kernel_map_chain] = NULL;
-        gpus[i].talents.channels_last = 1U << RK_FLOAT | 1U << RK_DOUBLE;
+        gpus[i].kernel[rk_kernel_lstm_reserve] = gpus[i].kernel[rk_kernel_map_chain] = NULL;
+        gpus[i].capabilities.channels_last = 1U << RK_FLOAT | 1U << RK_DOUBLE;
         rk_device_register(&gpus[i]);
     }
 }

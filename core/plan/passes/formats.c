@@ -68,7 +68,7 @@ static bool meets_images(const rk_plan *plan, rk_plan_node *node, bool of_one_sh
 static bool is_channels_last(const rk_plan *plan, rk_plan_node *node, manner how) {
     if (how == NEVER || !meets_images(plan, node, how == KEEPS_AS_ROWS)) return false;
     const rk_tensor *output = rk_output_of(plan, node);
-    if (how == STARTS) return rk_device_of(output)->talents.channels_last >> output->dtype & 1;
+    if (how == STARTS) return rk_device_of(output)->capabilities.channels_last >> output->dtype & 1;
     for (int i = 0; i < node->source_count; i++)
         if (rk_format_of(rk_tensor_of(plan, node->sources[i])).channels_last) return true;
     return false;
@@ -83,7 +83,7 @@ static bool is_bfloat16(const rk_plan *plan, const rk_plan_node *node, manner ho
 }
 
 static rk_status check_bfloat16(const rk_tensor *output) {
-    if (output->dtype == RK_FLOAT && rk_device_of(output)->talents.bfloat16) return RK_OK;
+    if (output->dtype == RK_FLOAT && rk_device_of(output)->capabilities.bfloat16) return RK_OK;
     return rk_fail(RK_ERROR_TYPE,
                    "bf16 needs Float on a GPU of compute capability 8.0 or later, but the weight "
                    "is %s",

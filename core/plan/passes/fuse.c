@@ -41,7 +41,7 @@ static bool is_fusible_norm(const rk_plan *plan, const rk_plan_node *node,
                             const rk_plan_node *relu) {
     if (!node || !rk_node_is(node, "BatchNormalization")) return false;
     const rk_tensor *output = rk_output_of(plan, node);
-    return rk_has_kernel(output, rk_kernel_rectified_norm) &&
+    return rk_has_kernel(output, rk_kernel_batch_norm_relu) &&
            rk_operation_of(plan, node)->propagates &&
            rk_shape_equal(&output->shape, &rk_output_of(plan, relu)->shape) && may_wait(node, relu);
 }
@@ -143,7 +143,7 @@ rk_status rk_pass_fold(rk_plan *plan) {
 static bool can_activate(const rk_plan *plan, const rk_plan_node *node) {
     return (rk_node_is(node, "Linear") || rk_node_is(node, "TemporalConvolution") ||
             rk_node_is(node, "SpatialConvolution") || rk_node_is(node, "VolumetricConvolution")) &&
-           !node->activates && rk_device_of(rk_output_of(plan, node))->talents.activations;
+           !node->activates && rk_device_of(rk_output_of(plan, node))->capabilities.activations;
 }
 
 /* What the activation was given is then never stored, so its slope must follow from its output. */

@@ -2,8 +2,8 @@
 #include "kernels/launch.cuh"
 
 extern "C" {
-#include "kernel/lstm.h"
-#include "kernel/sequence.h"
+#include "kernel/fused.h"
+#include "kernel/kernels.h"
 }
 
 template <class element> struct cells {
@@ -24,7 +24,7 @@ template <class T> KERNEL run_units(JOB(cell_job<T>) job) {
     const int64_t j = job.units.split(row);
     if (row >= p->batch) return;
     if (!cells<T>::takes_step(p, row))
-        job.gradient ? cells<T>::cell_rest_grad(p, row, j) : cells<T>::cell_rest(p, row, j);
+        job.gradient ? cells<T>::cell_skip_grad(p, row, j) : cells<T>::cell_skip(p, row, j);
     else if (job.gradient)
         cells<T>::cell_step_grad(p->stage, p, row, j);
     else
@@ -41,7 +41,7 @@ template <class T> static rk_status cell(rk_stream *stream, const rk_task *task)
 
 template <class T> struct lstm_cells_job {
     T *gates, *spare, *cells;
-    const T *bias, *pace;
+    const T *bias, *step_mask;
     int64_t steps, batch, units;
     bool reversed;
 };
@@ -59,7 +59,7 @@ template <class T> KERNEL follow_cells(JOB(lstm_cells_job<T>) job) {
         p.gates = job.gates + time * job.batch * p.width;
         p.c_before = job.cells + (time + job.reversed) * job.batch * job.units;
         p.c = job.cells + (time + !job.reversed) * job.batch * job.units;
-        p.pace = job.pace ? job.pace + time * job.batch : nullptr;
+        p.step_mask = job.step_mask ? job.step_mask + time * job.batch : nullptr;
         if (cells<T>::takes_step(&p, row))
             cells<T>::cell_step(RK_CELL_LSTM, &p, row, j);
         else
@@ -81,6 +81,6 @@ template <class T> static rk_status lstm_cells(rk_stream *stream, const rk_task 
     return launch_each(stream, follow_cells<T>, job, rk_count(spare));
 }
 
-RK_GPU_KERNEL(lstm_cells, FOR_REAL_TYPE(lstm_cells))
-RK_GPU_KERNEL(cell, FOR_REAL_TYPE(cell))
-RK_GPU_KERNEL(cell_grad, FOR_REAL_TYPE(cell))
+RK_GPU_KERNEL(lstm_cells, FOR_FLOATING_TYPE(lstm_cells))
+RK_GPU_KERNEL(cell, FOR_FLOATING_TYPE(cell))
+RK_GPU_KERNEL(cell_grad, FOR_FLOATING_TYPE(cell))

@@ -2,10 +2,6 @@
  * of the parameters, one channel through all samples. */
 #include "kernels/teams.cuh"
 
-extern "C" {
-#include "kernel/sequence.h"
-}
-
 template <class T> struct normalize_job {
     teams team;
     divisor groups, channels, inner;
@@ -128,5 +124,5 @@ template <class T> static rk_status normalize_grad(rk_stream *stream, const rk_t
     return launch_each(stream, add_channel_parts<T>, job, job.team.lines);
 }
 
-RK_GPU_KERNEL(normalize, FOR_REAL_TYPE(normalize))
-RK_GPU_KERNEL(normalize_grad, FOR_REAL_TYPE(normalize_grad))
+RK_GPU_KERNEL(normalize, FOR_FLOATING_TYPE(normalize))
+RK_GPU_KERNEL(normalize_grad, FOR_FLOATING_TYPE(normalize_grad))

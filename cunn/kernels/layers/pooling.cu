@@ -2,7 +2,7 @@
  * The gradient gathers from the windows that cover an element, so it needs no atomic sums. These
  * kernels run only what cuDNN does not take. */
 #include "kernels/packs.cuh"
-#include "offers/offers.h"
+#include "libraries/libraries.h"
 
 enum { DEPTH, HEIGHT, WIDTH };
 
@@ -72,7 +72,7 @@ struct spot {
 
 template <class S, int N> struct pool_job {
     images<S, N> x, y; /* or their gradients */
-    images<int32_t, N> positions;
+    images<int32_t, N> indices;
     rk_pooling kind;
     bool channels_last; /* in the order of the threads */
     int64_t count;      /* of the threads */
@@ -134,8 +134,8 @@ template <class S, int N, bool largest> KERNEL pool_windows(JOB(pool_job<S, N>) 
 #pragma unroll
     for (int j = 0; j < N && !largest; j++) result.item[j] = T(sum[j]) / size;
     job.y.store(job.y.at(here.sample, here.channel, here.place), result);
-    if (largest && job.positions.data)
-        job.positions.store(job.positions.at(here.sample, here.channel, here.place), position);
+    if (largest && job.indices.data)
+        job.indices.store(job.indices.at(here.sample, here.channel, here.place), position);
 }
 
 template <class S, int N, bool largest> KERNEL gather_gradients(JOB(pool_job<S, N>) job) {
@@ -151,8 +151,7 @@ template <class S, int N, bool largest> KERNEL gather_gradients(JOB(pool_job<S, 
         const int place = job.place_of(&axis::out, d, h, w);
         const auto some = job.y.load(job.y.at(here.sample, here.channel, place));
         if constexpr (largest) {
-            const auto chosen =
-                job.positions.load(job.positions.at(here.sample, here.channel, place));
+            const auto chosen = job.indices.load(job.indices.at(here.sample, here.channel, place));
 #pragma unroll
             for (int j = 0; j < N; j++)
                 if (chosen.item[j] == here.place + 1) sum.item[j] += some.item[j];
@@ -168,7 +167,7 @@ template <class S, int N, bool largest> KERNEL gather_gradients(JOB(pool_job<S, 
     job.x.store(job.x.at(here.sample, here.channel, here.place), sum);
 }
 
-static rk_status plan(axis *along, const rk_pool_args &args, const rk_tensor *x,
+static rk_status plan(axis *along, const rk_gpu_pool_args &args, const rk_tensor *x,
                       const rk_tensor *y) {
     const auto &[window, kind, adaptive] = args;
     int64_t farthest =
@@ -187,7 +186,7 @@ static rk_status plan(axis *along, const rk_pool_args &args, const rk_tensor *x,
                    RK_SIZES(x), INT32_MAX);
 }
 
-/* A pack of positions is as long as one of the values, and must fit one instruction too. */
+/* A pack of indices is as long as one of the values, and must fit one instruction too. */
 template <class S> constexpr int POOL_PACK = FULL_PACK<S> == 1 ? 1 : FULL_PACK<int32_t>;
 
 static bool has_packs_of_channels(int length, const rk_tensor *x) {
@@ -199,14 +198,14 @@ template <class S, int N = POOL_PACK<S>>
 static rk_status run(rk_stream *stream, const rk_task *task, bool backward) {
     const rk_tensor *x = backward ? task->out[0] : task->in[0];
     const rk_tensor *y = backward ? task->in[0] : task->out[0];
-    const rk_tensor *positions = backward ? task->in[1] : task->out[1];
+    const rk_tensor *indices = backward ? task->in[1] : task->out[1];
     if constexpr (N > 1)
-        for (const rk_tensor *operand : {x, y, positions})
+        for (const rk_tensor *operand : {x, y, indices})
             if (!has_packs_of_channels(N, operand)) return run<S, 1>(stream, task, backward);
-    const rk_pool_args &args = args_of<rk_pool_args>(task);
+    const rk_gpu_pool_args &args = args_of<rk_gpu_pool_args>(task);
     pool_job<S, N> job = {images<S, N>::of(x),
                           images<S, N>::of(y),
-                          images<int32_t, N>::of(positions),
+                          images<int32_t, N>::of(indices),
                           args.kind,
                           !rk_is_contiguous(x) || !rk_is_contiguous(y),
                           rk_count(task->out[0]) / N,
@@ -226,5 +225,5 @@ template <class S> static rk_status own_pool_grad(rk_stream *stream, const rk_ta
     return run<S>(stream, task, true);
 }
 
-RK_OFFERED_KERNEL(pool, FOR_STORED_TYPE(own_pool))
-RK_OFFERED_KERNEL(pool_grad, FOR_STORED_TYPE(own_pool_grad))
+RK_LIBRARY_KERNEL(pool, FOR_STORED_TYPE(own_pool))
+RK_LIBRARY_KERNEL(pool_grad, FOR_STORED_TYPE(own_pool_grad))

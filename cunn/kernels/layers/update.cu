@@ -5,8 +5,8 @@ template <class T> struct update_job {
     T *x, *m, *v; /* NULL where the rule has none */
     const T *gradient;
     int64_t count;
-    T rate, decay, kept, momentum, gain, memory, novelty, epsilon;
-    bool looks_ahead;
+    T rate, decay, kept, momentum, gain, square_decay, square_gain, epsilon;
+    bool nesterov;
 };
 
 template <class T> KERNEL update_elements(JOB(update_job<T>) job) {
@@ -15,8 +15,8 @@ template <class T> KERNEL update_elements(JOB(update_job<T>) job) {
     const T start = job.kept * job.x[i];
     const T g = job.decay != 0 ? job.gradient[i] + job.decay * start : job.gradient[i];
     const T m = job.m ? job.momentum * job.m[i] + job.gain * g : g;
-    const T v = job.v ? job.memory * job.v[i] + job.novelty * g * g : 0;
-    const T step = job.looks_ahead ? g + job.momentum * m : m;
+    const T v = job.v ? job.square_decay * job.v[i] + job.square_gain * g * g : 0;
+    const T step = job.nesterov ? g + job.momentum * m : m;
     if (job.m) job.m[i] = m;
     if (job.v) job.v[i] = v;
     job.x[i] = start - job.rate * (job.v ? step / (sqrt(v) + job.epsilon) : step);
@@ -36,12 +36,12 @@ template <class T> static rk_status update(rk_stream *stream, const rk_task *tas
         .kept = T(1 - args.shrink),
         .momentum = T(args.momentum),
         .gain = T(args.gain),
-        .memory = T(args.memory),
-        .novelty = T(1 - args.memory),
+        .square_decay = T(args.square_decay),
+        .square_gain = T(1 - args.square_decay),
         .epsilon = T(args.epsilon),
-        .looks_ahead = plain && args.nesterov && task->out[1],
+        .nesterov = plain && args.nesterov && task->out[1],
     };
     return launch_each(stream, update_elements<T>, job, job.count);
 }
 
-RK_GPU_KERNEL(update, FOR_REAL_TYPE(update))
+RK_GPU_KERNEL(update, FOR_FLOATING_TYPE(update))

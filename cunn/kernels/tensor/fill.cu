@@ -1,22 +1,22 @@
-/* The kernels that make values out of nothing: ramp and random. */
+/* The kernels that make values out of nothing: arange and random. */
 #include "kernels/operands.cuh"
 
-struct ramp_job {
+struct arange_job {
     operand result;
     int64_t count;
-    rk_ramp_args args;
+    rk_arange_args args;
 };
 
-KERNEL fill_ramp(JOB(ramp_job) job) {
+KERNEL fill_arange(JOB(arange_job) job) {
     const int64_t i = thread_number();
     /* Not fused, so that it rounds as the formula is written. */
     if (i < job.count) job.result.store(i, job.args.first + __dmul_rn(double(i), job.args.step));
 }
 
-static rk_status ramp(rk_stream *stream, const rk_task *task) {
+static rk_status arange(rk_stream *stream, const rk_task *task) {
     const rk_tensor *result = task->out[0];
-    const ramp_job job = {operand::of(result), rk_count(result), args_of<rk_ramp_args>(task)};
-    return launch_each(stream, fill_ramp, job, job.count);
+    const arange_job job = {operand::of(result), rk_count(result), args_of<rk_arange_args>(task)};
+    return launch_each(stream, fill_arange, job, job.count);
 }
 
 using words = pack<uint32_t, 4>;
@@ -105,5 +105,5 @@ template <class T> static rk_status draw(rk_stream *stream, const rk_task *task)
     return launch(stream, fill_randomly<T>, job, rk_ceil_div(job.count, 4 * THREADS));
 }
 
-RK_GPU_KERNEL(ramp, ramp)
-RK_GPU_KERNEL(random, FOR_REAL_TYPE(draw))
+RK_GPU_KERNEL(arange, arange)
+RK_GPU_KERNEL(random, FOR_FLOATING_TYPE(draw))

@@ -1,7 +1,7 @@
-/* The gather and scatter kernels. A position out of range gathers 0 and scatters nothing.
+/* The gather and scatter kernels. An index out of range gathers 0 and scatters nothing.
  *
  * A short index is scattered in order, as on the CPU, by one thread for each line. A long one has
- * a thread for each element: where a position comes twice, any one value is stored, and sums are
+ * a thread for each element: where an index comes twice, any one value is stored, and sums are
  * added in any order. */
 #include "kernels/operands.cuh"
 

@@ -1,13 +1,13 @@
-/* The kernels that work along one dimension: extreme, scan and sort; and compact, which is a scan
- * of a mask. */
+/* The kernels that work along one dimension: arg_reduce, scan and sort; and nonzero, which is a
+ * scan of a mask. */
 #include "kernels/operands.cuh"
 #include "kernels/teams.cuh"
 
-enum { X, VALUES, POSITIONS };
+enum { X, VALUES, INDICES };
 
 struct lines {
     operand x, values;
-    int64_t *positions;
+    int64_t *indices;
     int64_t length, step[3]; /* along the dimension */
     bool descending;
     walk starts;
@@ -16,7 +16,7 @@ struct lines {
         const rk_line_args &args = args_of<rk_line_args>(task);
         const rk_operands operands = {task->in[0], task->out[0], task->out[1]};
         lines all = {operand::of(operands[X]), operand::of(operands[VALUES]),
-                     data_of<int64_t>(operands[POSITIONS]), operands[X]->size[args.dim]};
+                     data_of<int64_t>(operands[INDICES]), operands[X]->size[args.dim]};
         for (int k = 0; k < 3; k++) all.step[k] = operands[k] ? operands[k]->stride[args.dim] : 0;
         all.descending = args.descending;
         all.starts.plan(operands, 1U << args.dim);
@@ -39,7 +39,7 @@ struct lines {
     /* Makes element `from` of the line, and its position, the results at `to`. */
     template <class T> DEVICE void pick(const offsets &line, int64_t to, int64_t from) const {
         values.store(line.of[VALUES] + to * step[VALUES], load<T>(line, from));
-        if (positions) positions[line.of[POSITIONS] + to * step[POSITIONS]] = from + 1;
+        if (indices) indices[line.of[INDICES] + to * step[INDICES]] = from + 1;
     }
 };
 
@@ -70,16 +70,16 @@ template <class T> static DEVICE rank rank_of(T value, int64_t index, bool desce
     return {descending ? ~key_of(value) : key_of(value), index};
 }
 
-/* ---- extreme ---- */
+/* ---- arg_reduce ---- */
 
-struct extreme_job {
+struct arg_reduce_job {
     lines all;
     teams team;
     rank *found;  /* lines x parts, if there are parts */
     bool joining; /* whether the team's lines are those of `found` */
 };
 
-template <class T> KERNEL find_extremes(JOB(extreme_job) job) {
+template <class T> KERNEL arg_reduce_lines(JOB(arg_reduce_job) job) {
     const teams &team = job.team;
     const offsets line = job.all.start(team.line());
     const auto earlier = [](rank a, rank b) { return b < a ? b : a; };
@@ -101,26 +101,26 @@ template <class T> KERNEL find_extremes(JOB(extreme_job) job) {
         job.all.pick<T>(line, 0, best.index);
 }
 
-template <class T> static rk_status extreme(rk_stream *stream, const rk_task *task) {
-    extreme_job job = {lines::of(task)};
+template <class T> static rk_status arg_reduce(rk_stream *stream, const rk_task *task) {
+    arg_reduce_job job = {lines::of(task)};
     const teams team = job.team = job.all.share_out();
     if (team.parts > 1) {
         RK_TRY(take_scratch(stream, &job.found, team.lines * team.parts));
-        RK_TRY(launch(stream, find_extremes<T>, job, team.blocks(), team.parts));
+        RK_TRY(launch(stream, arg_reduce_lines<T>, job, team.blocks(), team.parts));
         job.team = teams::for_lines(team.lines, team.parts, false);
         job.joining = true;
     }
-    return launch(stream, find_extremes<T>, job, job.team.blocks());
+    return launch(stream, arg_reduce_lines<T>, job, job.team.blocks());
 }
 
-/* ---- scan and compact ---- */
+/* ---- scan and nonzero ---- */
 
 template <class A> struct scan_job {
     lines all;
     teams team;
-    folder<A> combine;
+    reducer<A> combine;
     A *totals;       /* lines x parts, if there are parts */
-    int64_t *marked; /* for compact: the list, and its length */
+    int64_t *marked; /* for nonzero: the list, and its length */
     int64_t room;
 
     DEVICE A term(const offsets &line, int64_t i) const {
@@ -174,7 +174,7 @@ template <class T> static rk_status scan(rk_stream *stream, const rk_task *task)
     return run_scan(stream, job);
 }
 
-static rk_status compact(rk_stream *stream, const rk_task *task) {
+static rk_status nonzero(rk_stream *stream, const rk_task *task) {
     scan_job<int64_t> job = {{operand::of(task->in[0])}, {}, {RK_FOLD_SUM}};
     job.all.length = rk_count(task->in[0]);
     job.all.step[X] = 1;
@@ -250,7 +250,7 @@ template <class T> static rk_status sort(rk_stream *stream, const rk_task *task)
     return launch_each(stream, pick_sorted<T>, job, rk_count(task->out[0]));
 }
 
-RK_GPU_KERNEL(extreme, FOR_ANY_TYPE(extreme))
+RK_GPU_KERNEL(arg_reduce, FOR_ANY_TYPE(arg_reduce))
 RK_GPU_KERNEL(scan, FOR_ANY_TYPE(scan))
-RK_GPU_KERNEL(compact, compact)
+RK_GPU_KERNEL(nonzero, nonzero)
 RK_GPU_KERNEL(sort, FOR_ANY_TYPE(sort))

@@ -46,7 +46,7 @@ static cudaDataType type_of(const rk_tensor *x) {
 
 static cublasComputeType_t precision_for(cudaDataType factors) {
     if (factors == CUDA_R_64F) return CUBLAS_COMPUTE_64F;
-    const bool tf32 = factors == CUDA_R_32F && rk_cuda_plugin.settings.tf32_products;
+    const bool tf32 = factors == CUDA_R_32F && rk_cuda_plugin.settings.tf32_matmul;
     return tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
 }
 
@@ -74,7 +74,7 @@ static rk_status check_fits_int(const rk_tensor *x) {
 }
 
 /* Computes c' = b' a', which in cuBLAS's eyes has no transposed result. */
-template <class T> static rk_status multiply_reals(rk_stream *stream, const rk_task *task) {
+template <class T> static rk_status multiply_floats(rk_stream *stream, const rk_task *task) {
     for (const rk_tensor *x :
          {task->in[0], task->in[1], static_cast<const rk_tensor *>(task->out[0])})
         RK_TRY(check_fits_int(x));
@@ -99,11 +99,11 @@ template <class T> static rk_status multiply_reals(rk_stream *stream, const rk_t
     return RK_OK;
 }
 
-struct whole_matrix {
+struct long_matrix {
     int64_t *data;
     int64_t stride[3];
 
-    static whole_matrix of(const rk_tensor *x) {
+    static long_matrix of(const rk_tensor *x) {
         return {data_of<int64_t>(x), {x->stride[0], x->stride[1], x->stride[2]}};
     }
 
@@ -112,13 +112,13 @@ struct whole_matrix {
     }
 };
 
-struct whole_job {
-    whole_matrix c, a, b;
+struct long_job {
+    long_matrix c, a, b;
     divisor rows, columns;
     int64_t count, depth, alpha, beta;
 };
 
-KERNEL multiply_integers(JOB(whole_job) job) {
+KERNEL multiply_integers(JOB(long_job) job) {
     int64_t batch = thread_number();
     if (batch >= job.count) return;
     const int64_t j = job.columns.split(batch), i = job.rows.split(batch);
@@ -128,13 +128,13 @@ KERNEL multiply_integers(JOB(whole_job) job) {
 }
 
 static rk_status matmul(rk_stream *stream, const rk_task *task) {
-    if (task->type == RK_FLOAT) return multiply_reals<float>(stream, task);
-    if (task->type == RK_DOUBLE) return multiply_reals<double>(stream, task);
+    if (task->type == RK_FLOAT) return multiply_floats<float>(stream, task);
+    if (task->type == RK_DOUBLE) return multiply_floats<double>(stream, task);
     const rk_matmul_args &args = args_of<rk_matmul_args>(task);
     const rk_tensor *c = task->out[0], *a = task->in[0], *b = task->in[1];
-    const whole_job job = {
-        whole_matrix::of(c),     whole_matrix::of(a), whole_matrix::of(b), divisor::of(c->size[1]),
-        divisor::of(c->size[2]), rk_count(c),         a->size[2],          rk_truncate(args.alpha),
+    const long_job job = {
+        long_matrix::of(c),      long_matrix::of(a), long_matrix::of(b), divisor::of(c->size[1]),
+        divisor::of(c->size[2]), rk_count(c),        a->size[2],         rk_truncate(args.alpha),
         rk_truncate(args.beta)};
     return launch_each(stream, multiply_integers, job, job.count);
 }

@@ -26,7 +26,7 @@ struct destination {
 
 template <class T> struct reduce_job {
     formula<T> term;
-    folder<accumulator<T>> combine;
+    reducer<accumulator<T>> combine;
     destination to;
     accumulator<T> *partial; /* results x parts, if there are parts */
     teams team;

@@ -108,8 +108,7 @@ static int set_random(lua_State *L) {
 static int setting(lua_State *L) {
     static const char *const names[] = {"benchmark", "deterministic", "fastest", "tf32", NULL};
     rk_cuda_settings *all = &cuda_of(L)->settings;
-    bool *const fields[] = {&all->benchmark, &all->deterministic, &all->tf32_convolutions,
-                            &all->tf32_products};
+    bool *const fields[] = {&all->benchmark, &all->deterministic, &all->fastest, &all->tf32_matmul};
     bool *field = fields[luaL_checkoption(L, 1, NULL, names)];
     if (lua_gettop(L) > 1) *field = lua_toboolean(L, 2);
     lua_pushboolean(L, *field);

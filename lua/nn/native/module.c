@@ -1,7 +1,7 @@
 /* nn.native: the methods of any layer or criterion, driven by its descriptor. */
 #include "binding/tree.h"
 #include "graph/sum.h"
-#include "kernel/shapes.h"
+#include "kernel/meta.h"
 #include "nn/native/fields.h"
 #include "nn/native/program.h"
 #include "ops/copy.h"
@@ -151,13 +151,13 @@ static int try_sum(lua_State *L) {
 
 static int shapes_device(lua_State *L) {
     rk_device *device = NULL;
-    RKL_RUN(L, "nn", rk_shapes_open(&device));
+    RKL_RUN(L, "nn", rk_meta_open(&device));
     lua_pushlightuserdata(L, device);
     return 1;
 }
 
 static int shapes_operations(lua_State *L) {
-    lua_pushnumber(L, rk_shapes_operations());
+    lua_pushnumber(L, rk_meta_operations());
     return 1;
 }
 

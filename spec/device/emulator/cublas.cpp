@@ -12,7 +12,7 @@ struct cublasContext {
 namespace {
 
 struct matrices {
-    reals elements;
+    float_array elements;
     bool turned;
     int64_t leading, apart;
 

@@ -36,22 +36,23 @@ struct cudnnTensorStruct {
                              : (first * size[1] + channel) * count(2) + place;
     }
 
-    cudaDataType real_type() const {
+    cudaDataType cuda_type() const {
         if (type == CUDNN_DATA_BFLOAT16) return CUDA_R_16BF;
         return type == CUDNN_DATA_FLOAT ? CUDA_R_32F : CUDA_R_64F;
     }
 };
 
 /* A tensor's elements, which must lie on the GPU. */
-struct operand : reals {
-    operand(const cudnnTensorStruct *shape, const void *given) : reals(given, shape->real_type()) {
+struct operand : float_array {
+    operand(const cudnnTensorStruct *shape, const void *given)
+        : float_array(given, shape->cuda_type()) {
         require(data && on_current_gpu(data, shape->count() * size()), "operands are on the GPU");
         require(uintptr_t(data) % 16 == 0, "operands are aligned to 16 bytes");
     }
 };
 
 inline double factor(const cudnnTensorStruct *shape, const void *given) {
-    return factor(shape->real_type(), given);
+    return factor(shape->cuda_type(), given);
 }
 
 /* One line of the real library's log, under the same two variables. */

@@ -19,11 +19,12 @@ inline void require(bool holds, const char *rule) {
 }
 
 /* The elements of one of the libraries' operands, read and written as doubles. */
-struct reals {
+struct float_array {
     void *data;
     cudaDataType type;
 
-    reals(const void *given, cudaDataType type) : data(const_cast<void *>(given)), type(type) {}
+    float_array(const void *given, cudaDataType type)
+        : data(const_cast<void *>(given)), type(type) {}
 
     size_t size() const {
         return type == CUDA_R_64F ? 8 : type == CUDA_R_32F ? 4 : 2;

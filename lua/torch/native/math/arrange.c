@@ -1,5 +1,5 @@
 /* Constants and sequences, and tensors put together from others. */
-#include "ops/math/arrange.h"
+#include "ops/arrange.h"
 #include "base/heap.h"
 #include "ops/map.h"
 #include "torch/native/module.h"
@@ -43,7 +43,7 @@ static rk_status range(const rkl_args *args) {
     if (!(steps >= 0 && isfinite(steps) && isfinite(step)))
         return rk_fail(RK_ERROR_ARGUMENT, "steps of %g do not lead from %g to %g", step, first,
                        last);
-    RK_TRY(rk_ramp(result, first, step, rk_truncate(steps + 1)));
+    RK_TRY(rk_arange(result, first, step, rk_truncate(steps + 1)));
     return reaches_last && first + steps * step != last ? put_last(result, last) : RK_OK;
 }
 
@@ -58,11 +58,11 @@ static rk_status evenly_spaced(const rkl_args *args) {
     RK_SCRATCH rk_tensor points = rk_empty(rk_device_of(result), RK_DOUBLE);
     const double span = last - first, gaps = (double)rk_max(1, count - 1);
     if (isfinite(span * gaps)) { /* Dividing after multiplying keeps whole numbers whole. */
-        RK_TRY(rk_ramp(&points, 0, span, count));
+        RK_TRY(rk_arange(&points, 0, span, count));
         RK_TRY(rk_map(&points, RK_EXPR(cdiv, .x = &points, .number = gaps)));
         RK_TRY(rk_map(&points, RK_EXPR(shift, .x = &points, .a = first)));
     } else {
-        RK_TRY(rk_ramp(&points, first / 2, (last / 2 - first / 2) / gaps, count));
+        RK_TRY(rk_arange(&points, first / 2, (last / 2 - first / 2) / gaps, count));
         RK_TRY(rk_map(&points, RK_EXPR(scale, .x = &points, .a = 2)));
     }
     RK_TRY(put_last(&points, last));

@@ -1,5 +1,5 @@
 /* Elementwise arithmetic, comparisons and operators. A row's variant is its op. */
-#include "ops/math/products.h"
+#include "ops/matmul.h"
 #include "ops/reduce.h"
 #include "torch/native/module.h"
 
@@ -98,8 +98,8 @@ static rk_status matmul_or_dot(const rkl_args *args) {
         RK_TRY(rk_dot(&dot, a, b));
         return rkl_return_number(args, dot);
     }
-    const rk_product product = {b->ndim == 1 ? RK_MATRIX_VECTOR : RK_MATRIX_MATRIX, a, b, 1};
-    return rk_multiply(rkl_new_like(args->L, a), &product);
+    const rk_addmm_args product = {b->ndim == 1 ? RK_MATRIX_VECTOR : RK_MATRIX_MATRIX, a, b, 1};
+    return rk_addmm(rkl_new_like(args->L, a), &product);
 }
 
 /* clang-format off */

@@ -1,6 +1,5 @@
 /* Choosing elements by index or by mask. */
 #include "ops/index.h"
-#include "ops/math/mask.h"
 #include "torch/native/module.h"
 
 enum { REPLACE, ADD };

@@ -1,5 +1,5 @@
 /* Linear algebra, under LAPACK's names. */
-#include "ops/linalg/linalg.h"
+#include "ops/linalg.h"
 #include "torch/native/module.h"
 
 #include <string.h>

@@ -1,18 +1,18 @@
 /* Matrix multiplication and other products, convolution and cross-correlation. */
-#include "ops/math/products.h"
+#include "ops/matmul.h"
 #include "torch/native/module.h"
 
 #include <string.h>
 
 static rk_status multiply(const rkl_args *args) {
-    return rk_multiply(args->tensor[0],
-                       &(rk_product){args->variant, args->tensor[1], args->tensor[2], 1});
+    return rk_addmm(args->tensor[0],
+                    &(rk_addmm_args){args->variant, args->tensor[1], args->tensor[2], 1});
 }
 
 static rk_status multiply_and_add(const rkl_args *args, double beta, double alpha) {
     rk_tensor *const *tensor = args->tensor;
-    return rk_multiply(tensor[0],
-                       &(rk_product){args->variant, tensor[2], tensor[3], alpha, tensor[1], beta});
+    return rk_addmm(tensor[0],
+                    &(rk_addmm_args){args->variant, tensor[2], tensor[3], alpha, tensor[1], beta});
 }
 
 static rk_status add_to_unscaled(const rkl_args *args) {
@@ -47,8 +47,8 @@ static rk_status slide(const rkl_args *args, bool convolve) {
     const char *mode = args->text[0];
     if (strcmp(mode, "V") != 0 && strcmp(mode, "F") != 0)
         return rk_fail(RK_ERROR_ARGUMENT, "the mode must be 'V' or 'F', not '%s'", mode);
-    return rk_slide(args->tensor[0], args->tensor[1], args->tensor[2],
-                    (rk_sliding){args->variant, convolve, *mode == 'F'});
+    return rk_convolve(args->tensor[0], args->tensor[1], args->tensor[2],
+                       (rk_convolve_args){args->variant, convolve, *mode == 'F'});
 }
 
 static rk_status convolve(const rkl_args *args) {

@@ -1,5 +1,5 @@
 /* Generators and distributions. A row's variant is its distribution. */
-#include "ops/math/sampling.h"
+#include "ops/random.h"
 #include "tensor/view.h"
 #include "torch/native/module.h"
 
@@ -64,7 +64,7 @@ static rk_status draw(const rkl_args *args, rk_tensor *tensor, double a, double 
 
 static rk_status draw_continuous(const rkl_args *args, rk_tensor *tensor, double a, double b) {
     if (!tensor || rk_dtype_is_floating(tensor->dtype)) return draw(args, tensor, a, b);
-    return rk_check_real(tensor);
+    return rk_check_float_or_double(tensor);
 }
 
 /* Pushes the row's tensor, which is the first argument, if there is one. */

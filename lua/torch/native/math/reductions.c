@@ -1,8 +1,7 @@
 /* Sums, minima and maxima, statistics and sorting. */
-#include "ops/math/arrange.h"
-#include "ops/math/lines.h"
-#include "ops/math/statistics.h"
+#include "ops/arrange.h"
 #include "ops/reduce.h"
+#include "ops/sort.h"
 #include "torch/native/module.h"
 
 enum { SMALLEST, LARGEST };
@@ -75,8 +74,8 @@ static rk_status mean_along(const rkl_args *args) {
     return rk_mean(floating_result(args), args->tensor[1], args->dim[0]);
 }
 
-static rk_spread spread_of(const rkl_args *args) {
-    return (rk_spread){.biased = args->flag[0], .root = args->variant == DEVIATION};
+static rk_variance_kind spread_of(const rkl_args *args) {
+    return (rk_variance_kind){.biased = args->flag[0], .root = args->variant == DEVIATION};
 }
 
 static rk_status spread_all(const rkl_args *args) {
@@ -124,7 +123,7 @@ static int64_t line_length(const rkl_args *args) {
 }
 
 static rk_status min_or_max(const rkl_args *args) {
-    return rk_extreme(ALONG_LINES(args), args->variant == LARGEST);
+    return rk_arg_reduce(ALONG_LINES(args), args->variant == LARGEST);
 }
 
 static rk_status sort(const rkl_args *args) {

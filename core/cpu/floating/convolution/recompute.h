@@ -1,0 +1,96 @@
+/* Keeps the results of Winograd's method as trustworthy as those of the direct sum.
+ *
+ * The method mixes all the values of a tile. So its rounding error scales with the largest of them
+ * and not with a result's own terms, and one NaN, infinity or overflow spoils the whole tile. Each
+ * result is therefore compared with a bound on its tile's error. One that does not exceed the bound
+ * may have the wrong sign, or be noise in the place of a zero, and is recomputed as a direct sum.
+ * Dense data has a few such results in 100,000. If they would take too long, the caller starts
+ * again with a direct method. */
+#ifndef RK_CPU_FLOATING_CONVOLUTION_RECOMPUTE_H
+#define RK_CPU_FLOATING_CONVOLUTION_RECOMPUTE_H
+
+#include "cpu/floating/convolution/convolution.h"
+#include "cpu/floating/convolution/transforms.h"
+
+/* What the threads of one convolution share. */
+typedef struct recomputer {
+    problem p; /* whose y or weight is the result */
+    bool mirrored;
+    element relative_error; /* of a result, against the sum of the magnitudes of its points */
+    int64_t budget;         /* the multiplications left before im2col would be faster */
+} recomputer;
+
+/* For results whose points are each a sum of `terms` products. */
+recomputer new_recomputer(const problem *p, bool mirrored, int64_t terms)
+    RK_PER_VARIANT(new_recomputer);
+
+/* Whether the budget is spent, so that the caller must fall back to im2col. The final answer does
+ * not depend on the threads' timing. */
+RK_INLINE bool has_given_up(const recomputer *r) {
+    return __atomic_load_n(&r->budget, __ATOMIC_RELAXED) < 0;
+}
+
+/* Bounds the error of the results of a square of points, from what transform_square returned. It is
+ * NaN where a point is not finite, or is so large that the transform could overflow. */
+RK_INLINE vector error_bound(const recomputer *r, vector magnitude) {
+    enum { MOST_GROWTH = 256 };
+    return magnitude * r->relative_error + magnitude * MOST_GROWTH * 0;
+}
+
+RK_INLINE int_vector is_trusted(vector results, vector bound) {
+    return absolute(results) >= bound;
+}
+
+/* Has bit i if the condition holds in lane i. */
+RK_INLINE uint64_t lane_bits(int_vector condition) {
+#if VECTOR_BYTES == 32
+    return LANES == 8 ? _mm256_movemask_ps((__m256)condition)
+                      : _mm256_movemask_pd((__m256d)condition);
+#else
+    const int_vector bits = condition & ((int_vector){0} + 1) << lane_numbers();
+    lane_int all = 0;
+    for (int i = 0; i < LANES; i++) all |= bits[i];
+    return (uint64_t)all;
+#endif
+}
+
+RK_INLINE bool in_all_lanes(int_vector condition) {
+    return lane_bits(condition) == (1U << LANES) - 1;
+}
+
+/* A tile of y on a canvas, without the bias. The lanes are the channels from `output` on. */
+typedef struct restored_tile {
+    vector *pixels;
+    int64_t pitch;
+    int64_t image, group, output, top, left;
+} restored_tile;
+
+/* Replaces the values that are not trusted. */
+void recompute_tile(recomputer *r, const restored_tile *tile, vector bound)
+    RK_PER_VARIANT(recompute_tile);
+
+/* The most channels each way in the part of the weight's gradient that a thread sums at once. */
+enum { SLICE = 128 };
+
+/* Which rows are not zero, for a slice of the channels of x and then one of dy, in each image. */
+typedef struct row_cache {
+    uint64_t *rows; /* room for 2 * SLICE * batch */
+    bool is_known[2 * SLICE];
+} row_cache;
+
+/* What the boxes of tiles from `first` to before `end` add to the gradient of one such slice. */
+typedef struct weight_part {
+    const grid *boxes;
+    int64_t first, end, group;
+    row_cache *masks;
+} weight_part;
+
+typedef struct weight_place {
+    int64_t output, input, row, column;
+} weight_place;
+
+/* Replaces the lanes of `results` that are not trusted. They are the outputs from `at` on. */
+void recompute_weight(recomputer *r, const weight_part *part, weight_place at, vector *results,
+                      vector bound) RK_PER_VARIANT(recompute_weight);
+
+#endif

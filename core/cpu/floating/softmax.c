@@ -1,0 +1,292 @@
+/* Softmax, the class loss and their gradients, along the classes of an outer x classes x inner
+ * tensor; and the masked softmax of attention.
+ *
+ * A line holds the classes at one outer and one inner index. Lines are taken in bundles of
+ * neighbours, and loops run along whatever is contiguous: the classes if inner is 1, else the
+ * bundle. */
+#include "cpu/generic/vector.h"
+#include "cpu/variant.h"
+#include "kernel/kernels.h"
+
+#include <inttypes.h>
+
+enum { BUNDLE = 128, EXPONENTIAL_COST = 8 };
+
+typedef struct bundle {
+    int64_t classes, inner;
+    int64_t line, count; /* the number of its first line, and how many it has */
+    int64_t offset;      /* of its first element */
+} bundle;
+
+/* An empty bundle, from which next_bundle goes on to `line`. */
+RK_INLINE bundle bundle_before(const rk_tensor *x, int64_t line) {
+    return (bundle){.classes = x->size[1], .inner = x->size[2], .line = line};
+}
+
+RK_INLINE bool next_bundle(bundle *b, int64_t end) {
+    b->line += b->count;
+    const int64_t within = b->line % b->inner;
+    b->count = rk_min(rk_min(BUNDLE, end - b->line), b->inner > 1 ? b->inner - within : BUNDLE);
+    b->offset = (b->line - within) * b->classes + within;
+    return b->count > 0;
+}
+
+/* Where class `c` of the bundle's line `j` lies. */
+RK_INLINE int64_t place_of(const bundle *b, int64_t j, int64_t c) {
+    return b->offset + (b->inner > 1 ? c * b->inner + j : j * b->classes + c);
+}
+
+/* Runs a statement for each element, with `i` its place and `j` its line in the bundle. */
+#define FOR_EACH_CLASS(b, statement)                                                               \
+    if ((b)->inner == 1)                                                                           \
+        for (int64_t j = 0, at = (b)->offset; j < (b)->count; j++, at += (b)->classes) {           \
+            _Pragma("omp simd") for (int64_t i = at; i < at + (b)->classes; i++) statement;        \
+        }                                                                                          \
+    else                                                                                           \
+        for (int64_t c = 0, at = (b)->offset; c < (b)->classes; c++, at += (b)->inner) {           \
+            _Pragma("omp simd") for (int64_t j = 0; j < (b)->count; j++) {                         \
+                const int64_t i = at + j;                                                          \
+                statement;                                                                         \
+            }                                                                                      \
+        }
+
+/* Sets sums[j] to the sum of `term`, an expression in `i` and `j`, over each line. */
+#define SUM_OVER_CLASSES(b, sums, term)                                                            \
+    for (int64_t j = 0; j < (b)->count; j++) {                                                     \
+        const int64_t at = place_of(b, j, 0), stop = (b)->inner == 1 ? at + (b)->classes : at;     \
+        double sum = 0;                                                                            \
+        _Pragma("omp simd reduction(+ : sum)") for (int64_t i = at; i < stop; i++) sum += (term);  \
+        (sums)[j] = sum;                                                                           \
+    }                                                                                              \
+    if ((b)->inner > 1) {                                                                          \
+        FOR_EACH_CLASS(b, (sums)[j] += (term))                                                     \
+    }
+
+/* A NaN may be passed over, since it reaches the results through the sums. */
+RK_INLINE void find_largest(element *largest, const bundle *b, const element *x) {
+    for (int64_t j = 0; j < b->count; j++) {
+        const int64_t at = place_of(b, j, 0), stop = b->inner == 1 ? at + b->classes : at;
+        element top = x[at];
+#pragma omp simd reduction(max : top)
+        for (int64_t i = at; i < stop; i++) top = x[i] > top ? x[i] : top;
+        largest[j] = top;
+    }
+    if (b->inner > 1) {
+        FOR_EACH_CLASS(b, largest[j] = x[i] > largest[j] ? x[i] : largest[j])
+    }
+}
+
+/* The logarithm of a line's summed exponentials is largest + rest, kept apart for accuracy. */
+RK_INLINE void find_log_sums(element *largest, element *rest, const bundle *b, const element *x) {
+    double sums[BUNDLE];
+    find_largest(largest, b, x);
+    SUM_OVER_CLASSES(b, sums, exp(x[i] - largest[j]))
+    for (int64_t j = 0; j < b->count; j++) rest[j] = log(sums[j]);
+}
+
+RK_INLINE void share_lines(const rk_tensor *x, rk_range_fn *body, const void *context) {
+    rk_parallel_for(x->size[0] * x->size[2], x->size[1] * EXPONENTIAL_COST, body, context);
+}
+
+/* ---- Softmax and its logarithm ---- */
+
+static void softmax_lines(const void *context, int64_t begin, int64_t end) {
+    const rk_task *task = context;
+    const rk_softmax_args *args = task->args;
+    const element *x = rk_data(task->in[0]);
+    element *y = rk_data(task->out[0]);
+    element largest[BUNDLE], rest[BUNDLE];
+    double sums[BUNDLE];
+    for (bundle b = bundle_before(task->in[0], begin); next_bundle(&b, end);) {
+        if (args->log) {
+            find_log_sums(largest, rest, &b, x);
+            FOR_EACH_CLASS(&b, y[i] = x[i] - largest[j] - rest[j])
+        } else {
+            find_largest(largest, &b, x);
+            SUM_OVER_CLASSES(&b, sums, y[i] = exp(x[i] - largest[j]))
+            FOR_EACH_CLASS(&b, y[i] /= (element)sums[j])
+        }
+    }
+}
+
+static void softmax_grad_lines(const void *context, int64_t begin, int64_t end) {
+    const rk_task *task = context;
+    const rk_softmax_args *args = task->args;
+    const element *y = rk_data(task->in[0]), *dy = rk_data(task->in[1]);
+    element *dx = rk_data(task->out[0]);
+    double sums[BUNDLE];
+    for (bundle b = bundle_before(task->in[0], begin); next_bundle(&b, end);) {
+        if (args->log) {
+            SUM_OVER_CLASSES(&b, sums, dy[i])
+            FOR_EACH_CLASS(&b, dx[i] = dy[i] - exp(y[i]) * (element)sums[j])
+        } else {
+            SUM_OVER_CLASSES(&b, sums, dy[i] * y[i])
+            FOR_EACH_CLASS(&b, dx[i] = y[i] * (dy[i] - (element)sums[j]))
+        }
+    }
+}
+
+static rk_status softmax(const rk_task *task) {
+    share_lines(task->in[0], softmax_lines, task);
+    return RK_OK;
+}
+
+static rk_status softmax_grad(const rk_task *task) {
+    share_lines(task->in[0], softmax_grad_lines, task);
+    return RK_OK;
+}
+
+RK_CPU_KERNEL(softmax)
+RK_CPU_KERNEL(softmax_grad)
+
+/* ---- The negative log-likelihood ---- */
+
+enum { X, TARGET, WEIGHT, TOTAL, LOG_SUM };
+
+/* The loss is added up in this many parts, however many threads there are. */
+enum { PARTS = 64 };
+
+typedef struct job {
+    const rk_task *task;
+    int64_t lines, share; /* in all, and in each part */
+    double *losses, *weights;
+} job;
+
+static rk_status check_targets(const rk_task *task) {
+    const rk_class_loss_args *args = task->args;
+    const int64_t *target = rk_data(task->in[TARGET]);
+    const int64_t classes = task->in[X]->size[1], count = rk_count(task->in[TARGET]);
+    for (int64_t i = 0; i < count; i++)
+        if (target[i] != args->ignored && (target[i] < 1 || target[i] > classes))
+            return rk_fail(RK_ERROR_RANGE,
+                           "target %" PRId64 " is out of range: the classes are 1 to %" PRId64,
+                           target[i], classes);
+    return RK_OK;
+}
+
+static void add_up_part(const job *work, int64_t part) {
+    const rk_task *task = work->task;
+    const rk_class_loss_args *args = task->args;
+    const element *x = rk_data(task->in[X]), *weight = rk_data(task->in[WEIGHT]);
+    const int64_t *target = rk_data(task->in[TARGET]);
+    const int64_t end = rk_min(work->lines, (part + 1) * work->share);
+    element *log_sum = rk_data(task->out[2]), largest[BUNDLE], rest[BUNDLE];
+    double loss = 0, total = 0;
+    for (bundle b = bundle_before(task->in[X], part * work->share); next_bundle(&b, end);) {
+        if (log_sum) find_log_sums(largest, rest, &b, x);
+        for (int64_t j = 0; j < b.count; j++) {
+            if (log_sum) log_sum[b.line + j] = largest[j] + rest[j];
+            if (target[b.line + j] == args->ignored) continue;
+            const int64_t c = target[b.line + j] - 1;
+            const double factor = weight ? weight[c] : 1, score = x[place_of(&b, j, c)];
+            loss += factor * (log_sum ? largest[j] - score + rest[j] : -score);
+            total += factor;
+        }
+    }
+    work->losses[part] = loss;
+    work->weights[part] = total;
+}
+
+static void add_up_parts(const void *context, int64_t begin, int64_t end) {
+    for (int64_t part = begin; part < end; part++) add_up_part(context, part);
+}
+
+static rk_status class_loss(const rk_task *task) {
+    RK_TRY(check_targets(task));
+    const rk_class_loss_args *args = task->args;
+    const int64_t lines = rk_count(task->in[TARGET]);
+    const int64_t cost = task->out[2] ? task->in[X]->size[1] * EXPONENTIAL_COST : 1;
+    const int64_t share = 1 + rk_max(lines / PARTS, RK_GRAIN / cost);
+    const int64_t parts = rk_ceil_div(lines, share);
+    double losses[PARTS], weights[PARTS], loss = 0, total = 0;
+    rk_parallel_for(parts, share * cost, add_up_parts, &(job){task, lines, share, losses, weights});
+    for (int64_t part = 0; part < parts; part++) loss += losses[part], total += weights[part];
+    *(element *)rk_data(task->out[0]) = args->average && total != 0 ? loss / total : loss;
+    *(element *)rk_data(task->out[1]) = total;
+    return RK_OK;
+}
+
+static void class_loss_grad_lines(const void *context, int64_t begin, int64_t end) {
+    const rk_task *task = context;
+    const rk_class_loss_args *args = task->args;
+    const element *x = rk_data(task->in[X]), *weight = rk_data(task->in[WEIGHT]);
+    const element *log_sum = rk_data(task->in[LOG_SUM]);
+    const element total = *(element *)rk_data(task->in[TOTAL]);
+    const element divisor = args->average && total != 0 ? total : 1;
+    element *dx = rk_data(task->out[0]), factor[BUNDLE];
+    for (bundle b = bundle_before(task->in[X], begin); next_bundle(&b, end);) {
+        const int64_t *target = (const int64_t *)rk_data(task->in[TARGET]) + b.line;
+        for (int64_t j = 0; j < b.count; j++)
+            factor[j] =
+                target[j] == args->ignored ? 0 : (weight ? weight[target[j] - 1] : 1) / divisor;
+        if (log_sum) {
+            FOR_EACH_CLASS(&b, dx[i] = chain(exp(x[i] - log_sum[b.line + j]), factor[j]))
+        } else {
+            FOR_EACH_CLASS(&b, dx[i] = 0)
+        }
+        for (int64_t j = 0; j < b.count; j++)
+            if (target[j] != args->ignored) dx[place_of(&b, j, target[j] - 1)] -= factor[j];
+    }
+}
+
+static rk_status class_loss_grad(const rk_task *task) {
+    RK_TRY(check_targets(task));
+    share_lines(task->in[X], class_loss_grad_lines, task);
+    return RK_OK;
+}
+
+RK_CPU_KERNEL(class_loss)
+RK_CPU_KERNEL(class_loss_grad)
+
+/* ---- Masked softmax ---- */
+
+/* Exponents are raised to this, where the result no longer counts: below it, the C library leaves
+ * its vector path, and products meet subnormal numbers. */
+static const element negligible = sizeof(element) == sizeof(float) ? -60 : -600;
+
+/* Of the first `seen` scores, of which those that are minus infinity are hidden. y may be x. Both
+ * have `count` elements, so that the loops can run to the end of a vector. */
+static void weigh(element *y, const element *x, int64_t seen, int64_t count) {
+    const int64_t reach = rk_min(round_up_to_lanes(seen), count);
+    memmove(y, x, (size_t)seen * sizeof *y);
+    for (int64_t k = seen; k < reach; k++) y[k] = -INFINITY;
+    element top = -INFINITY, sum = 0;
+#pragma omp simd reduction(max : top)
+    for (int64_t k = 0; k < reach; k++) top = y[k] > top ? y[k] : top;
+#pragma omp simd reduction(+ : sum)
+    for (int64_t k = 0; k < reach; k++) {
+        const element gap = y[k] == -INFINITY ? negligible : y[k] - top;
+        const element weight = exp(gap < negligible ? negligible : gap);
+        y[k] = gap <= negligible ? 0 : weight;
+        sum += y[k];
+    }
+    const element share = sum == 0 ? 0 : 1 / sum;
+    for (int64_t k = 0; k < reach; k++) y[k] *= share;
+    memset(y + reach, 0, (size_t)(count - reach) * sizeof *y);
+}
+
+static void weigh_lines(const void *context, int64_t begin, int64_t end) {
+    const rk_task *task = context;
+    const rk_masked_softmax_args *args = task->args;
+    const int64_t queries = task->in[0]->size[1], keys = task->in[0]->size[2];
+    const element *mask = rk_data(task->in[1]);
+    for (int64_t line = begin; line < end; line++) {
+        const element *x = (const element *)rk_data(task->in[0]) + line * keys;
+        element *y = (element *)rk_data(task->out[0]) + line * keys;
+        const int64_t seen = rk_min(args->seen + line % queries, keys);
+        if (mask) {
+            const element *column = mask + (args->first_head + line / queries) / args->heads_each;
+            const int64_t batch = task->in[1]->size[1];
+            for (int64_t k = 0; k < seen; k++) y[k] = column[k * batch] != 0 ? x[k] : -INFINITY;
+        }
+        weigh(y, mask ? y : x, seen, keys);
+    }
+}
+
+static rk_status masked_softmax(const rk_task *task) {
+    const int64_t *size = task->in[0]->size;
+    rk_parallel_for(size[0] * size[1], size[2] * EXPONENTIAL_COST, weigh_lines, task);
+    return RK_OK;
+}
+
+RK_CPU_KERNEL(masked_softmax)

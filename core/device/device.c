@@ -1,0 +1,108 @@
+#include "device/device.h"
+
+/* Of the bytes that a thread may take between collections. */
+enum { LEAST_ALLOWANCE = 8 << 20, USUAL_ALLOWANCE = 32 << 20 };
+
+static rk_device *devices[RK_MAX_DEVICES];
+static int device_count;
+
+/* Per thread, since only the Lua state that made the garbage can collect it. */
+static _Thread_local struct {
+    int64_t taken[RK_MAX_DEVICES];     /* bytes, since the last collection */
+    int64_t allowance[RK_MAX_DEVICES]; /* what may be taken before the next; 0 before the first */
+    bool due;
+} pace;
+
+rk_status rk_device_register(rk_device *device) {
+    if (device->version != RK_DEVICE_VERSION)
+        return rk_fail(RK_ERROR_DEVICE, "%s was built for device interface %d, not %d",
+                       device->name, device->version, RK_DEVICE_VERSION);
+    device->number = __atomic_fetch_add(&device_count, 1, __ATOMIC_RELAXED);
+    if (device->number >= RK_MAX_DEVICES)
+        return rk_fail(RK_ERROR_DEVICE, "at most %d devices can be used", RK_MAX_DEVICES);
+    __atomic_store_n(&devices[device->number], device, __ATOMIC_RELEASE);
+    return RK_OK;
+}
+
+static rk_device *device_at(int number) {
+    return number < RK_MAX_DEVICES ? __atomic_load_n(&devices[number], __ATOMIC_ACQUIRE) : NULL;
+}
+
+void rk_memory_adopt(const rk_device *device, int64_t bytes) {
+    const int64_t taken = rk_max(0, pace.taken[device->number] + bytes);
+    pace.taken[device->number] = taken;
+    const int64_t allowance = pace.allowance[device->number];
+    pace.due |= taken > (allowance > 0 ? allowance : USUAL_ALLOWANCE);
+}
+
+static void account(rk_device *device, int64_t bytes) {
+    /* Nothing reads the host's total, and the locked addition costs more than a small block. */
+    if (!device->is_host) __atomic_add_fetch(&device->live_bytes, bytes, __ATOMIC_RELAXED);
+    rk_memory_adopt(device, bytes);
+}
+
+rk_status rk_device_allocate(rk_device *device, void **data, size_t bytes) {
+    *data = NULL;
+    if (bytes == 0) return RK_OK;
+    RK_TRY(device->allocate(device, data, bytes));
+    account(device, (int64_t)bytes);
+    return RK_OK;
+}
+
+void rk_device_release(rk_device *device, void *data, size_t bytes) {
+    if (!data) return;
+    device->release(device, data, bytes);
+    account(device, -(int64_t)bytes);
+}
+
+rk_status rk_device_transfer(rk_device *to_device, void *to, rk_device *from_device,
+                             const void *from, size_t bytes) {
+    if (bytes == 0) return RK_OK;
+    if (!to_device->is_host && !from_device->is_host && to_device->family != from_device->family)
+        return rk_fail(RK_ERROR_TYPE, "cannot copy from %s to %s except through the host",
+                       from_device->name, to_device->name);
+    const rk_device *driver = to_device->is_host ? from_device : to_device;
+    return driver->transfer(to_device, to, from_device, from, bytes);
+}
+
+void rk_memory_trim(void) {
+    rk_device *device = NULL;
+    for (int i = 0; (device = device_at(i)); i++)
+        if (device->trim) device->trim(device);
+}
+
+bool rk_memory_collection_due(void) {
+    return pace.due;
+}
+
+/* A collection costs time in proportion to the heap, so a larger heap earns a longer pause. On the
+ * host a small one earns a shorter: memory that is reused while it is still in the cache is written
+ * two or three times as fast. */
+static int64_t allowance_of(const rk_device *device, int64_t heap_bytes) {
+    if (device->is_host)
+        return rk_max(rk_min(12 * heap_bytes, USUAL_ALLOWANCE),
+                      rk_max(LEAST_ALLOWANCE, 4 * heap_bytes));
+    const int64_t live = __atomic_load_n(&device->live_bytes, __ATOMIC_RELAXED);
+    return rk_max(USUAL_ALLOWANCE, live / 2 + 4 * heap_bytes);
+}
+
+void rk_memory_collected(int64_t heap_bytes) {
+    rk_device *device = NULL;
+    for (int i = 0; (device = device_at(i)); i++) {
+        pace.taken[i] = 0;
+        pace.allowance[i] = allowance_of(device, heap_bytes);
+    }
+    pace.due = false;
+}
+
+/* ---- Recording ---- */
+
+static const rk_recorder *recorders[RK_MAX_DEVICES];
+
+void rk_recorder_register(const rk_device *device, const rk_recorder *recorder) {
+    recorders[device->number] = recorder;
+}
+
+const rk_recorder *rk_recorder_of(const rk_device *device) {
+    return recorders[device->number];
+}
