@@ -1,9 +1,34 @@
 ---nngraph.Node. The nodes that scripts make point at their inputs. The forward graph of a gModule
 ---has nodes of its own, which point the other way and share the same `data`.
+local check = require("nngraph.check")
 local describe = require("nn.describe")
+local nn = require("nn")
 local nngraph = require("nngraph.package")
-local origin = require("nngraph.origin")
 local torch = require("torch")
+
+local ROOT = debug.getinfo(1, "S").source:match("^(.*)nngraph/Node%.lua$")
+
+---@param frame debuginfo
+---@return boolean
+local function is_ours(frame)
+  if frame.what == "C" then return true end
+  local package = frame.source:sub(1, #ROOT) == ROOT and frame.source:match("^%a+", #ROOT + 1)
+  return package == "nngraph" or package == "graph" or package == "torch"
+end
+
+---Where the script is that is building a graph.
+---@return string place as "[file]:line"
+---@return string name of its function, or ""
+local function origin()
+  for level = 2, math.huge do
+    local frame = debug.getinfo(level, "Sln")
+    if not frame then break end
+    if not is_ours(frame) then
+      return ("[%s]:%d"):format(frame.short_src, frame.currentline), frame.name or ""
+    end
+  end
+  return "[?]:0", ""
+end
 
 ---@class nngraph.Data
 ---@field module? table
@@ -104,4 +129,59 @@ function Node:label()
   show("input", data.input and data.input[1] and describe.value(data.input))
   show("gradOutput", data.gradOutput and data.gradOutput[1] and describe.value(data.gradOutput))
   return table.concat(lines, "\n")
+end
+
+-- Making nodes: `module(input)`, `-module`, `input - module` and nngraph.nest
+
+local Module, Criterion = torch.getmetatable("nn.Module"), torch.getmetatable("nn.Criterion")
+
+---@param ... nngraph.Node|nngraph.Node[] nothing, for an input of the graph
+---@return nngraph.Node
+function Module:__call__(...)
+  local inputs = ...
+  local count = select("#", ...)
+  if count > 1 then error("nngraph: several inputs go in one table: module({a, b})", 0) end
+  if count == 0 then return nngraph.Node({ module = self }) end
+  if torch.type(inputs) ~= "table" then inputs = { inputs or check.node(inputs, "inputs[1]") } end
+  check.nodes(inputs, "inputs")
+  local node = nngraph.Node({ module = self })
+  for _, input in ipairs(inputs) do
+    node:add(input, true)
+  end
+  return node
+end
+
+---@param ... nngraph.Node[] the prediction and the target
+---@return nngraph.Node
+function Criterion:__call__(...)
+  return nn.ModuleFromCriterion(self)(...)
+end
+
+for _, class in ipairs({ Module, Criterion }) do
+  ---@param module table
+  ---@return nngraph.Node
+  function class.__unm__(module)
+    return module()
+  end
+
+  ---@param inputs nngraph.Node|nngraph.Node[]
+  ---@param module table
+  ---@return nngraph.Node
+  function class.__sub__(inputs, module)
+    return module(inputs)
+  end
+end
+
+---A node whose value has the nesting of the given tables of nodes.
+---@param nodes table
+---@param ... nil
+---@return nngraph.Node
+function nngraph.nest(nodes, ...)
+  if select("#", ...) > 0 then error("nngraph: nest takes one table: nest({a, b})", 2) end
+  if torch.type(nodes) ~= "table" then return check.node(nodes, "an item of nest") end
+  local items = {}
+  for i = 1, table.maxn(nodes) do
+    items[i] = nngraph.nest(nodes[i])
+  end
+  return (#items == 1 and nngraph.JustTable() or nn.Identity())(items)
 end

@@ -136,7 +136,7 @@ end
 local function plan_of(self)
   if not plans[self] then
     plans[self] = Plan.new(self, wire(self), name)
-    for _, node in ipairs(self.forwardnodes) do -- Torch7 keeps the terms of each sum here.
+    for _, node in ipairs(self.forwardnodes) do -- Torch7's files have stale gradients here.
       node.data.gradOutput, node.data.gradOutputBuffer = nil, nil
     end
   end
@@ -183,7 +183,7 @@ local function input_count(self)
   return self.nInputs or #self.innode.children
 end
 
----For a gModule that runs replicas, `forwardnodes` with nodes for those in their places.
+---For a gModule that uses a module twice: `forwardnodes`, with a replica of it at each further use.
 ---@type table<nn.gModule, nngraph.Node[]?>
 local substituted = setmetatable({}, { __mode = "k" })
 
@@ -313,7 +313,7 @@ end
 ---@return any
 local function both(node, input, gradient, scale)
   local module = assert(node.data.module)
-  -- Torch7 never calls a node's `backward`, but a C layer's only saves a call.
+  -- Torch7 never calls a node's `backward`. That of a C layer equals the two calls, and is faster.
   if module.weight and module.__layer and overrides.is_built_in(module.backward) then
     note(node.data, "gradOutput", gradient)
     return module:backward(input, gradient, scale) or module.gradInput

@@ -8,7 +8,6 @@ _G.nngraph = nngraph
 
 require("nngraph.Node")
 require("nngraph.adapters")
-require("nngraph.syntax")
 require("nngraph.gModule")
 require("nngraph.inspect")
 

@@ -1,9 +1,9 @@
 ---Guards, as in torch.compile: the fields that were read of a model while it was compiled. The
 ---compiled form is valid for as long as none of them changes.
 ---
----Every pass checks them, so objects of one class that had the same fields read form a group, with a
----loop that is generated for it. LuaJIT looks up a key that is written in the source several times
----faster than one from a list.
+---Every pass checks them, so objects of one class that had the same fields read form a group, with
+---a loop that is generated for it. LuaJIT looks up a key that is written in the source several
+---times faster than one from a list.
 local torch = require("torch")
 
 ---The items of a longer list are checked by an ordinary loop.
@@ -39,7 +39,10 @@ local function watch(self, object, expression, value)
   self.watches[object] = entry
   if entry.has[expression] then return end
   entry.has[expression], entry.values[#entry.values + 1] = true, value
-  table.insert(entry.conditions, (value == nil and "%s == nil" or "rawequal(%s, ?)"):format(expression))
+  table.insert(
+    entry.conditions,
+    (value == nil and "%s == nil" or "rawequal(%s, ?)"):format(expression)
+  )
 end
 
 ---Reads a field, and watches it. One that is inherited is looked up once for the whole class.

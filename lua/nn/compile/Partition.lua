@@ -1,8 +1,9 @@
----Reads a model's graph without running it, and divides its nodes into stages. A stage is a run of
----layers, which becomes one program in C, or else a module that runs as it is.
+---Lowers a model without running it, and divides its nodes into stages. A stage is either a run of
+---C layers, which becomes one program (core/plan), or one opaque module: a graph break, in the
+---terms of torch.compile.
 ---
----Lowering may guess what only a run can tell: what an opaque module gives, or how many slices a
----tensor has. If a run refutes that, the model is lowered again with the guessing module opaque.
+---Lowering may guess what only a run can tell: what an opaque module returns, or how many slices a
+---tensor has. If a run refutes a guess, the model is lowered again with the guessing module opaque.
 local Graph = require("nn.lowering.Graph")
 local Guards = require("nn.compile.Guards")
 local layers = require("nn.compile.layers")
@@ -26,24 +27,24 @@ local tree = require("torch.support.tree")
 ---@field value? integer that node's
 ---@field [string] any what a run needs
 
----Each value of the graph also notes the `stage` of the program that gives it, the number of its
----`readers` outside that program, and whether it `is_kept` as an output even without any.
+---Each value of the graph gets more fields here: the `stage` whose program computes it, the number
+---of its `readers` outside that program, and `is_kept` if it must be an output even without any.
 ---@class nn.compile.Partition
 ---@field graph nn.Graph
----@field guards nn.compile.Guards of all that it stands for, which each forward pass checks
----@field backward_guards nn.compile.Guards of the part that each backward pass checks again
----@field mode_guards nn.compile.Guards of each module's `train`
+---@field guards nn.compile.Guards on every field that was read; each forward pass checks them
+---@field backward_guards nn.compile.Guards on the backward methods, which may change after forward
+---@field mode_guards nn.compile.Guards on each module's `train`, to tell if forward can be repeated
 ---@field stages nn.compile.Stage[]
 ---@field input nn.GraphValue
 ---@field output nn.GraphValue
----@field pinned table<table, boolean> the modules that stay opaque
----@field refuted table<string, boolean> the keys of the calls that do because they guessed wrong
----@field absorbed table[] the modules that never run by themselves
----@field innermost table[] those that hold no others: any ordinary pass leaves an output in one
+---@field pinned table<table, boolean> the modules that must be opaque
+---@field refuted table<string, boolean> the keys of the calls that must be, after a wrong guess
+---@field absorbed table[] the modules that the programs replace, whose own methods never run
+---@field innermost table[] those of them that hold no others, where an ordinary pass leaves outputs
 ---@field backward_checks { check: fun(module: table), module: table }[]
----@field marked table<table, boolean> for recomputation
----@field regions integer
----@field own_forward boolean whether the model replaces `forward`, which containers never call
+---@field recomputed table<table, boolean> the modules of the `recompute` option
+---@field regions integer how many calls of those there are
+---@field own_forward boolean whether the model overrides `forward`, which must then be called
 local Partition = { INPUT = 1 }
 Partition.__index = Partition
 
@@ -92,12 +93,12 @@ end
 function Partition:emit(operation)
   local graph, stage = self.graph, self.stages[#self.stages]
   if not (stage and stage.operations) then
-    stage = { operations = {}, borrowed = {} }
+    stage = { operations = {}, reads_outside = {} }
     table.insert(self.stages, stage)
   end
   for _, source in ipairs(operation.sources) do
-    if graph.values[source].stage ~= stage and not stage.borrowed[source] then
-      stage.borrowed[source] = true
+    if graph.values[source].stage ~= stage and not stage.reads_outside[source] then
+      stage.reads_outside[source] = true
       count_reader(self, source)
     end
   end
@@ -114,26 +115,28 @@ end
 local function lowering(self, call)
   local module, latest = assert(call.module), self.stages[#self.stages]
   call.region = call.parent and call.parent.region or 0
-  if call.region == 0 and self.marked[module] then
+  if call.region == 0 and self.recomputed[module] then
     self.regions = self.regions + 1
     call.region = self.regions
   end
-  call.stays = self.pinned[module] or next(self.refuted) and self.refuted[Partition.key(call)]
-  -- After a wrong guess this module may be opaque, and then reads programs that have already run.
+  call.must_be_opaque = self.pinned[module]
+    or next(self.refuted) and self.refuted[Partition.key(call)]
+  -- If a guess fails, this module may run as an opaque one after the earlier programs have run. So
+  -- those must output whatever it would read.
   if self.graph.has_guessed and type(call.input) == "table" then
     for _, number in ipairs((tree.flatten(call.input))) do
       local fields = self.graph.values[number]
       fields.is_kept = fields.is_kept or fields.stage ~= latest
     end
   end
-  return not call.stays and Graph.lowering_of(module, overrides.PASSES) or nil
+  return not call.must_be_opaque and Graph.lowering_of(module, overrides.PASSES) or nil
 end
 
 ---@param self nn.compile.Partition
 ---@param node nn.lowering.Call
 ---@return nn.GraphValue
 local function visit(self, node)
-  local output = not node.stays and layers.lower(self, node)
+  local output = not node.must_be_opaque and layers.lower(self, node)
   if output then return output end
   local value = self.graph:add_value({ node = node })
   count_reader(self, node.input)
@@ -142,8 +145,8 @@ local function visit(self, node)
   return value
 end
 
----The listed modules, and those whose fields another one may read, as unpooling reads those of its
----pooling.
+---The modules of the `opaque` option, and those that an opaque module holds in a field. It may read
+---their results, as an unpooling reads the indices of its pooling.
 ---@param model table
 ---@param listed table[]
 ---@return table<table, boolean>
@@ -159,7 +162,7 @@ local function find_pinned(model, listed)
 end
 
 ---@param self nn.compile.Partition
----@param call nn.lowering.Call of a module that the programs stand for
+---@param call nn.lowering.Call of a module that the programs replace
 local function absorb(self, call)
   local module, is_innermost = assert(call.module), true
   for _, name in ipairs(next(module:parameters() or {}) and LEARNING or PROPAGATING) do
@@ -201,7 +204,7 @@ function Partition.new(compiled, input, refuted)
     absorbed = {},
     innermost = {},
     backward_checks = {},
-    marked = set_of(compiled.recompute),
+    recomputed = set_of(compiled.recompute),
     regions = 0,
   }, Partition)
   self.graph = Graph.new({
@@ -237,7 +240,7 @@ local function is_like(number, data, graph)
   return data ~= nil and graph.values[number].is_tensor == torch.isTensor(data)
 end
 
----Whether it stands for the model as that is now, and for this input.
+---Whether it is still valid for the model, and was made for an input of this nesting.
 ---@param input any
 ---@return boolean
 function Partition:applies(input)

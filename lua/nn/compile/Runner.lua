@@ -19,31 +19,32 @@ local Runner = {}
 Runner.__index = Runner
 
 ---Gives a stage its program, and the values that go in and come out.
----@param edges nn.lowering.Value[]
+---@param graph_values nn.lowering.Value[]
 ---@param stage nn.compile.Stage
 ---@param arena nn.native.Arena
 ---@param setup nn.compile.Setup
-local function build(edges, stage, arena, setup)
+local function build(graph_values, stage, arena, setup)
   local numbers, wants, outputs = {}, {}, {}
   stage.inputs, stage.outputs = {}, {}
   for _, operation in ipairs(stage.operations) do
     for _, source in ipairs(operation.sources) do
-      if stage.borrowed[source] and not numbers[source] then
+      if stage.reads_outside[source] and not numbers[source] then
         table.insert(stage.inputs, source)
         numbers[source] = #stage.inputs
-        wants[#wants + 1] = setup.wants_gradient or not edges[source].of_input
+        wants[#wants + 1] = setup.wants_gradient or not graph_values[source].of_input
       end
     end
   end
   for i, operation in ipairs(stage.operations) do
     numbers[operation.value] = #stage.inputs + i
-    local fields = edges[operation.value]
+    local fields = graph_values[operation.value]
     if fields.readers > 0 or fields.is_kept or i == #stage.operations and not outputs[1] then
       table.insert(stage.outputs, operation.value)
       outputs[#outputs + 1] = numbers[operation.value]
     end
   end
-  stage.program = native.program(arena, wants, #stage.operations, outputs, setup.keeps, setup.bf16)
+  stage.program =
+    native.program(arena, wants, #stage.operations, outputs, setup.saves_for_backward, setup.bf16)
   for _, operation in ipairs(stage.operations) do
     local sources = {}
     for i, source in ipairs(operation.sources) do
@@ -57,7 +58,7 @@ end
 ---@class nn.compile.Setup
 ---@field arenas nn.native.Arena[] by stage; the runners of one model share them
 ---@field wants_gradient boolean of the input
----@field keeps boolean whether a backward pass is expected
+---@field saves_for_backward boolean whether a backward pass is expected
 ---@field bf16? boolean
 
 ---@param partition nn.compile.Partition
@@ -110,7 +111,7 @@ end
 ---Gives a value its data, and its items theirs.
 ---@param number integer
 ---@param data any
----@return nn.lowering.Call? guesser whose guess the data refutes
+---@return nn.lowering.Call? guesser the call whose guess the data refutes
 function Runner:put(number, data)
   local fields = self.partition.graph.values[number]
   self.data[number] = data
@@ -139,8 +140,9 @@ function Runner:get(value)
   return packed
 end
 
----An input may be the last output, as the state of a recurrent network is. A lone program that
----is given the whole input sees that for itself.
+---Copies an input that shares memory with the last output, as the state of a recurrent network
+---does, since this pass would overwrite it. A single program with a tensor as input handles that
+---itself.
 ---@param input any
 ---@return any
 function Runner:detach(input)
@@ -171,15 +173,16 @@ end
 
 ---@param stage nn.compile.Stage one that has run
 ---@return nn.lowering.Call? guesser whose guess the results refute
-function Runner:deliver(stage)
+function Runner:store_results(stage)
   if stage.node then return self:put(stage.value, stage.result) end
   for i, number in ipairs(stage.outputs) do
     self.data[number] = stage.results[i]
   end
 end
 
----Empties what an ordinary pass has left in the modules that the programs stand for. Claiming the
----layers tells that pass that its results are gone. Those of the present pass must stay.
+---Empties `output` and `gradInput` of the modules that the programs replace, so that a script
+---cannot read stale results there. Claiming the layers tells the pass that computed those that they
+---are gone. A layer that the present pass also uses outside this model keeps its results.
 ---@param compiled nn.Compiled
 ---@param modules table[]
 local function drop_results(compiled, modules)
@@ -206,7 +209,7 @@ function Runner:forward(compiled, input, finished)
   for i, stage in ipairs(self.partition.stages) do
     local refuted = i > finished and self:run(compiled, stage)
     if refuted then return refuted, i - 1 end
-    refuted = self:deliver(stage)
+    refuted = self:store_results(stage)
     if refuted then return refuted, i end
   end
   self.output = self:get(self.partition.output)
@@ -217,18 +220,18 @@ end
 
 -- Backward
 
----Adds to the gradient of a value. A sum starts as a copy, since its first term may not
----outlast the next.
+---Adds to the gradient of a value. The first of several terms is copied, since the stage that
+---computes the next may overwrite it.
 ---@param value nn.GraphValue
 ---@param gradient any
-function Runner:deposit(value, gradient)
+function Runner:accumulate(value, gradient)
   if not gradient or torch.isTensor(gradient) and gradient:dim() == 0 then return end
   if type(value) == "table" then
     if type(gradient) ~= "table" then
       error("nn.compile: expected a table as gradOutput, got " .. describe.value(gradient), 0)
     end
     for key, item in pairs(value) do
-      self:deposit(item, gradient[key])
+      self:accumulate(item, gradient[key])
     end
   elseif self.gradients[value] then
     self.gradients[value] = values.add(self.gradients[value], gradient)
@@ -243,16 +246,16 @@ end
 ---The whole gradient of a value, once all its readers have run; zeros where nothing arrived.
 ---@param number integer
 ---@return any
-function Runner:gather(number)
+function Runner:gradient_of(number)
   local items, data = self.partition.graph.values[number].items, self.data[number]
   if items then
     local parts, zeros = {}, self.zeros[number] or {}
     for key, item in pairs(data) do
       if not items[key] then zeros[key] = values.zeros(zeros[key], item) end
-      parts[key] = items[key] and self:gather(items[key]) or zeros[key]
+      parts[key] = items[key] and self:gradient_of(items[key]) or zeros[key]
     end
     self.zeros[number] = zeros
-    self:deposit(number, parts)
+    self:accumulate(number, parts)
   elseif not self.gradients[number] then
     self.zeros[number] = values.zeros(self.zeros[number], data)
     return self.zeros[number]
@@ -260,10 +263,10 @@ function Runner:gather(number)
   return self.gradients[number]
 end
 
----A model that is one opaque module gets the input that backward is given, as it does outside a
----plan: it may pair its passes by itself.
+---If the whole model is one opaque module, passes it the input that backward was given rather than
+---that of the last forward. Such a module may match inputs to forward passes by itself.
 ---@param input any
-function Runner:offer(input)
+function Runner:use_input(input)
   local stages = self.partition.stages
   local node = not stages[2] and stages[1] and stages[1].node
   if not (input and node and node.input == self.partition.input) then return end
@@ -283,30 +286,31 @@ function Runner:backward(gradient, scale)
     entry.check(entry.module)
   end
   self.gradients = {}
-  self:deposit(partition.output, gradient)
+  self:accumulate(partition.output, gradient)
   for i = #partition.stages, 1, -1 do
     local stage = partition.stages[i]
     if stage.program then
       for k, number in ipairs(stage.outputs) do
-        stage.grad_outputs[k] = self:gather(number)
+        stage.grad_outputs[k] = self:gradient_of(number)
       end
       check(stage, native.backward(stage.program, stage.grad_outputs, stage.grad_inputs, scale))
       for k, number in ipairs(stage.inputs) do
-        self:deposit(number, stage.grad_inputs[k])
+        self:accumulate(number, stage.grad_inputs[k])
       end
     elseif not stage.node.dead then
-      stage.grad_output = self:gather(stage.value)
+      stage.grad_output = self:gradient_of(stage.value)
       native.keep(stage.grad_output)
       local method = scale and "backward" or "updateGradInput"
       local result = self:call(stage, method, stage.given, stage.grad_output, scale)
-      self:deposit(stage.node.input, result or stage.module.gradInput)
+      self:accumulate(stage.node.input, result or stage.module.gradInput)
     end
   end
   local arrived = self.gradients[Partition.INPUT] or partition.graph.values[Partition.INPUT].items
-  return arrived and self:gather(Partition.INPUT) or nil
+  return arrived and self:gradient_of(Partition.INPUT) or nil
 end
 
----Visits each stage with the gradients that the last `backward` gave it.
+---Accumulates the parameters' gradients, from the gradients that the last `backward` gave each
+---stage.
 ---@param scale number for the programs, which accumulate
 ---@param method string for the opaque modules
 ---@param factor number their scale or rate

@@ -3,7 +3,7 @@ local Partition = require("nn.compile.Partition")
 local Runner = require("nn.compile.Runner")
 local check = require("nn.check")
 local define = require("nn.define")
-local lower_wrapper = require("nn.lowering.wrapper")
+local lower_wrapper = require("nn.lowering.Graph").lower_wrapper
 local nn = require("nn.package")
 local one_pass = require("nn.one_pass")
 local parameters = require("nn.parameters")
@@ -30,8 +30,9 @@ Compiled.lower, Compiled.__buffers = lower_wrapper, { _state = true }
 ---@field forwarded? boolean
 ---@field propagated? any the gradOutput of the latest backward since then
 
----The state refers to the model, which may refer to this module, so a weak table would never let
----go of it. It hides in a function, which walks over a module's fields pass by.
+---The state lies in a closure in the field `_state`. As a plain field it would be copied and
+---converted along with the module's tensors. In a weak table it would never be collected, since it
+---refers to the model, which may refer to this module.
 ---@param self nn.Compiled
 ---@return nn.compile.State
 local function state_of(self)
@@ -48,7 +49,7 @@ end
 ---@field gradInput? boolean false if nobody reads the gradient of the input
 ---@field recompute? nn.Module[] parts whose activations backward computes again
 ---@field opaque? nn.Module[] parts that run as they do outside a plan, and so fill their fields
----@field bf16? boolean computes products and convolutions in bfloat16, on a GPU
+---@field bf16? boolean computes matmuls and convolutions in bfloat16, on a GPU
 
 ---@param self nn.Compiled
 ---@param model nn.Module
@@ -97,11 +98,11 @@ end
 ---@return nn.compile.Runner
 local function new_runner(self, input, refuted, finished)
   local partition = Partition.new(self, input, refuted)
-  local keeps = partition.guards:read(self.modules[1], "train") ~= false
+  local saves_for_backward = partition.guards:read(self.modules[1], "train") ~= false
   local setup = {
     arenas = state_of(self).arenas,
     wants_gradient = self.propagates,
-    keeps = keeps,
+    saves_for_backward = saves_for_backward,
     bf16 = self.bf16,
   }
   return Runner.new(partition, setup, finished)
@@ -163,7 +164,7 @@ local function latest_runner(self, what)
 end
 
 ---The runner for a backward pass. If a script has changed a layer's backward methods since the
----forward pass, the programs no longer stand for it, and that pass is repeated.
+---forward pass, the programs are out of date, and forward is repeated.
 ---@param self nn.Compiled
 ---@return nn.compile.Runner
 local function backward_runner(self)
@@ -183,7 +184,7 @@ end
 ---@return nn.Value
 local function propagate(self, input, gradOutput, scale)
   local runner = backward_runner(self)
-  runner:offer(input)
+  runner:use_input(input)
   local gradient = runner:backward(gradOutput, scale)
   self.gradInput = self.propagates and gradient or nil
   state_of(self).propagated = gradOutput
@@ -217,7 +218,8 @@ end
 
 one_pass(Compiled, propagate)
 
----The programs accumulate into their gradients, which then get back what they held.
+---A program can only accumulate into the parameters' gradients. So those are saved, zeroed, used
+---for the update, and restored.
 ---@param gradOutput nn.Value
 ---@param lr number
 function Compiled:accUpdateGradParameters(_, gradOutput, lr)

@@ -1,7 +1,7 @@
 ---Containers of one module that change how it is called.
 local check = require("nn.check")
 local define = require("nn.define")
-local lower_wrapper = require("nn.lowering.wrapper")
+local lower_wrapper = require("nn.lowering.Graph").lower_wrapper
 local parameters = require("nn.parameters")
 local passes = require("nn.passes")
 local torch = require("torch")

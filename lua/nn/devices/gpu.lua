@@ -1,6 +1,6 @@
 local check = require("nn.check")
 local define = require("nn.define")
-local lower_wrapper = require("nn.lowering.wrapper")
+local lower_wrapper = require("nn.lowering.Graph").lower_wrapper
 local passes = require("nn.passes")
 local placing = require("nn.devices.placing")
 local tree = require("torch.support.tree")

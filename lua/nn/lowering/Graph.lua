@@ -4,12 +4,14 @@
 ---on this graph. The calls form a tree. Its inner calls are the scopes, and its leaves are the
 ---nodes: layers, and opaque modules that do not lower. Values are the edges between the nodes.
 ---
----A reader chooses which calls are opened, and meets each node as it is added. If it evaluates the
----node, the graph knows every table and size. If not, `lower` may guess them, and a reader that
----runs the graph checks those guesses.
+---A reader (one of those five features) chooses which calls are opened, and sees each node as it is
+---added. If it evaluates the nodes, every table and size is known. If not, `lower` may have to
+---guess what a value holds. The graph records each guess, to be checked when the model runs.
 local classes = require("torch.class")
-local layer_of = require("nn.lowering.layer")
 local names = require("nn.names")
+local native = require("nn.native")
+local new_table = require("table.new")
+local nn = require("nn.package")
 local overrides = require("nn.overrides")
 local torch = require("torch")
 local tree = require("torch.support.tree")
@@ -21,15 +23,16 @@ local tree = require("torch.support.tree")
 
 ---@class nn.lowering.Value a tensor, or something that is not known to be a table
 ---@field node? nn.lowering.Call that gives it; none for the input and for an item
----@field whole? integer the table of which it is an item
+---@field whole? integer if it is an item of a table, the value of that table
 ---@field key? any its key there
 ---@field data? any what it holds, if the reader evaluates
 ---@field is_tensor? boolean nil while that is unknown
----@field items? table<any, integer> those that are read
+---@field items? table<any, integer> if it is a table, the values of the items that are read
 ---@field length? integer that the table must have
 ---@field guesses? { call: nn.lowering.Call, holds: fun(data: any): boolean }[]
----@field [string] any what the reader notes
+---@field [string] any the reader's own fields
 
+---One use of a module.
 ---@class nn.lowering.Call
 ---@field module? table
 ---@field parent? nn.lowering.Call
@@ -39,13 +42,13 @@ local tree = require("torch.support.tree")
 ---@field output? nn.GraphValue
 ---@field is_node? boolean
 ---@field layer? string the name of a C layer that the parent adds, as Concat does its join
----@field is_view? boolean such a layer only regroups or selects
----@field checks_guess? boolean if such a layer fails, its parent has guessed wrong
+---@field is_view? boolean that layer only reshapes or selects
+---@field checks_guess? boolean a failure of that layer means that its parent has guessed wrong
 ---@field label? string the one that its parent gives it, or else the module's name
 ---@field dead? boolean the output does not depend on it, so backward leaves it out
 ---@field length? integer of the list that its parent expects from it
 ---@field context? fun(): string says where it is, in front of an error
----@field [string] any what the reader notes
+---@field [string] any the reader's own fields
 
 ---@class nn.lowering.Reader
 ---@field lowering fun(call: nn.lowering.Call): nn.Lower? how to open a call; nil makes it a node
@@ -56,7 +59,7 @@ local tree = require("torch.support.tree")
 
 ---@class nn.Graph
 ---@field reader nn.lowering.Reader
----@field is_static boolean it only describes a model, so timing, checks and devices do not matter
+---@field is_static boolean it will not be run, so timing, checks and devices do not matter
 ---@field values nn.lowering.Value[]
 ---@field calls nn.lowering.Call[] in the order in which they began
 ---@field scope nn.lowering.Call the one that is open; it is nil outside `run`
@@ -85,6 +88,15 @@ function Graph.lowering_of(module, methods)
   end
   local holds = not owner or owner == module or not overrides.any(module, methods, owner)
   return holds and module.lower or nil
+end
+
+---The `lower` method of a container that only changes how its module runs: on which device, from a
+---plan, timed or checked. A graph that will be run must keep such a container, so there it is
+---opaque.
+---@type nn.Lower
+function Graph.lower_wrapper(container, graph, input)
+  local module = graph.is_static and container.modules[1]
+  return module and graph:call(module, input) or nil
 end
 
 -- Values
@@ -138,12 +150,15 @@ end
 ---@param value nn.GraphValue
 ---@return any
 function Graph:data(value)
+  if type(value) == "number" then return self.values[value].data end
   return tree.map(function(number)
     return self.values[number].data
   end, value)
 end
 
----A wrong guess makes the guessing module opaque, so it may guess only until its first call.
+---Records that the open call assumes something of a value. If that proves false, its module is run
+---as an opaque one instead. That is safe only while none of its own modules has run, so nothing is
+---recorded after its first call: a missing item is then an error.
 ---@param self nn.Graph
 ---@param value nn.lowering.Value
 ---@param holds fun(data: any): boolean
@@ -212,10 +227,10 @@ end
 ---@param value any
 ---@return boolean
 local function is_value(self, value)
-  return value ~= nil
-    and not tree.any(function(number)
-      return not self.values[number]
-    end, value)
+  if type(value) ~= "table" then return self.values[value] ~= nil end
+  return not tree.any(function(number)
+    return not self.values[number]
+  end, value)
 end
 
 ---Raises an error under the name of the module that is being lowered.
@@ -234,7 +249,7 @@ local function add_node(self, node)
   if reader.visit then return reader.visit(node) end
   if not reader.evaluate then return self:add_value({ node = node }) end
   local data = reader.evaluate(node, self:data(node.input))
-  return self:bind(self:add_value({ node = node }), data)
+  return self:bind(self:add_value({ node = node, is_tensor = false, data = false }), data)
 end
 
 ---@param self nn.Graph
@@ -267,7 +282,7 @@ function Graph:call(module, input, call)
   elseif parent and not is_value(self, input) then
     self:fail("graph:call expected a value of the graph, got %s", torch.type(input))
   end
-  call = call or {}
+  call = call or new_table(0, 8)
   call.module, call.input, call.parent, call.calls = module, input, parent, {}
   call.label = call.label or names.of(module)
   if parent then
@@ -280,20 +295,30 @@ function Graph:call(module, input, call)
   return call.output
 end
 
----Adds a C layer that does part of a container's own work.
+---The methods of each C layer that containers have added, by its name.
+---@type table<string, table>
+local layer_methods = {}
+
+---Adds a C layer that does part of a container's own work. Its settings become a module without a
+---class, so no script can have changed its methods. Its errors name the container.
 ---@param name string
 ---@param settings table the fields that the layer reads
 ---@param input nn.GraphValue
 ---@param call? nn.lowering.Call
 ---@return nn.GraphValue
 function Graph:layer(name, settings, input, call)
+  local owner = self.scope.module.__typename
+  layer_methods[name] = layer_methods[name]
+    or setmetatable(native.methods(name), { __index = nn.Module })
+  setmetatable(settings, { __index = layer_methods[name], __typename = owner })
   call = call or {}
-  call.layer = name
-  return self:call(layer_of(name, settings, self.scope.module.__typename), input, call)
+  call.layer, settings.__layer, settings.__typename = name, name, owner
+  return self:call(settings, input, call)
 end
 
----The slices of a tensor, on the guess that there are `count`. Each cut costs backward a pass over
----what it was cut from, so the tensor is halved again and again.
+---The slices of a tensor along a dimension, on the guess that there are `count`. The gradient of a
+---cut is as large as what it was cut from, so we halve recursively: backward then takes n log n
+---work, where cutting each slice from the whole would take n squared.
 ---@param whole nn.GraphValue
 ---@param count integer
 ---@param dimension integer

@@ -24,7 +24,8 @@ local current
 ---@type table<table, table?> for each copy of a module, that of the user's model
 local originals = setmetatable({}, { __mode = "k" })
 
----The updateOutput of every copy. An opaque container calls it, and so adds to the same graph.
+---Replaces `updateOutput` in every module of the copy. So when an opaque container runs its
+---modules, their calls are added to the same graph.
 ---@type nn.ShapeRule
 local function run_in_graph(module, input)
   local graph = current.graph
@@ -39,7 +40,7 @@ end
 
 local meta_copy
 
----The clone of every copy, for containers that clone a module as they run.
+---Replaces `clone` in every module of the copy, for containers that clone a module as they run.
 ---@param module table
 ---@param ... string
 ---@return table
@@ -48,7 +49,8 @@ local function clone(module, ...)
   return select("#", ...) > 0 and copy:share(module, ...) or copy
 end
 
----Works from a list, since the nodes of a graph are linked more deeply than Lua recurses.
+---A deep copy of a model with meta tensors. It uses a work list, since the nodes of a gModule may
+---be linked more deeply than Lua can recurse.
 ---@param model table
 ---@return table
 function meta_copy(model)
@@ -109,7 +111,7 @@ local function evaluate(node, input)
   local before = native.shapes_operations()
   local output = protect(module, (module.__rule or module.updateOutput)(module, input))
   node.operations = native.shapes_operations() - before
-  -- A module with two places resizes its output at the second.
+  -- New views, since a module that is used twice resizes its output in the second call.
   return values.map_tensors(output, function(tensor)
     return tensor.new(tensor)
   end)
@@ -130,7 +132,7 @@ end
 
 local HERE = debug.getinfo(1, "S").short_src:gsub("%p", "%%%0") .. ":%d+: "
 
----Drops the places in the copy's run, which the user's program does not have.
+---Removes the traceback and this file's positions from a message. They say nothing of the model.
 ---@param message string
 ---@return string
 local function tidied(message)

@@ -51,7 +51,8 @@ local function start_of(tensor)
   return ("%.0f+%.0f"):format(memory_of(tensor), tensor:storageOffset())
 end
 
----Inner modules come first, so that a container is left with only what is its own.
+---The costs of each call. Inner modules are counted first, so a container gets only what they
+---leave.
 ---@param pass nn.ShapePass
 ---@param element_size integer
 ---@return table<nn.lowering.Call, nn.Costs?> costs without the layers that containers add
