@@ -77,10 +77,11 @@ local UNLISTED = {
 ---Where the parameters that the caller knows of are in the module's list, which grows when a
 ---MapTable makes clones.
 ---@param module nn.Module
+---@param weights torch.Tensor[] that list
 ---@param listed torch.Tensor[]
 ---@return integer[]
-local function places_of(module, listed)
-  local weights, place_of, places = module:parameters() or {}, {}, {}
+local function places_of(module, weights, listed)
+  local place_of, places = {}, {}
   for i = #weights > #listed and #weights or 0, 1, -1 do
     place_of[weights[i]] = i
   end
@@ -105,9 +106,13 @@ local function call_module(module, listed, params, input)
     box.refuse("%s: the input is missing", torch.type(module))
   end
   params = nest.map(widened, params)
-  local name, places = floating_type(params) or floating_type(input), places_of(module, listed)
-  if name and name ~= module._type then module:type(name) end
   local given, weights, gradients = {}, module:parameters()
+  local places = places_of(module, weights or {}, listed)
+  local name = floating_type(params) or floating_type(input)
+  if name and name ~= module._type then
+    module:type(name)
+    weights, gradients = module:parameters()
+  end
   for i, place in ipairs(places) do
     local own = assert(weights)[place]
     if not torch.isTensor(params[i]) or plain(params[i]):nElement() ~= own:nElement() then

@@ -73,7 +73,7 @@ end
 ---@param self nn.compile.Partition
 ---@param value nn.GraphValue
 local function count_reader(self, value)
-  for _, number in ipairs((tree.flatten(value))) do
+  for _, number in ipairs(tree.leaves(value)) do
     local fields = self.graph.values[number]
     fields.readers = (fields.readers or 0) + 1
   end
@@ -124,7 +124,7 @@ local function lowering(self, call)
   -- If a guess fails, this module may run as an opaque one after the earlier programs have run. So
   -- those must output whatever it would read.
   if self.graph.has_guessed and type(call.input) == "table" then
-    for _, number in ipairs((tree.flatten(call.input))) do
+    for _, number in ipairs(tree.leaves(call.input)) do
       local fields = self.graph.values[number]
       fields.is_kept = fields.is_kept or fields.stage ~= latest
     end

@@ -141,8 +141,8 @@ function Container:parameters()
   local weights, gradients = {}, {}
   for _, module in ipairs(self.modules) do
     local own, own_gradients = module:parameters()
-    lists.flatten(own, weights)
-    lists.flatten(own and own_gradients, gradients)
+    lists.leaves(own, weights)
+    lists.leaves(own and own_gradients, gradients)
   end
   return weights, gradients
 end

@@ -72,7 +72,13 @@ local DEEPEST_NESTING = 100
 ---@param reader nn.lowering.Reader
 ---@return nn.Graph
 function Graph.new(reader)
-  local graph = { reader = reader, is_static = reader.is_static or false, values = {}, calls = {} }
+  local graph = {
+    reader = reader,
+    is_static = reader.is_static or false,
+    values = new_table(8, 0),
+    calls = new_table(8, 0),
+    scope = nil,
+  }
   return setmetatable(graph, Graph)
 end
 
@@ -146,14 +152,21 @@ function Graph:bind(number, data, depth)
   return items
 end
 
+---@param graph nn.Graph
+---@param items table
+---@return table
+local function data_of_items(graph, items)
+  return tree.map(function(number)
+    return graph.values[number].data
+  end, items)
+end
+
 ---What a value holds; nil unless the reader evaluates.
 ---@param value nn.GraphValue
 ---@return any
 function Graph:data(value)
   if type(value) == "number" then return self.values[value].data end
-  return tree.map(function(number)
-    return self.values[number].data
-  end, value)
+  return data_of_items(self, value) -- LuaJIT compiles no function that makes a closure.
 end
 
 ---Records that the open call assumes something of a value. If that proves false, its module is run
@@ -223,14 +236,19 @@ end
 
 -- Calls
 
+---@param number any
+---@param graph nn.Graph
+---@return boolean
+local function is_known(number, _, graph)
+  return graph.values[number] ~= nil
+end
+
 ---@param self nn.Graph
 ---@param value any
 ---@return boolean
 local function is_value(self, value)
-  if type(value) ~= "table" then return self.values[value] ~= nil end
-  return not tree.any(function(number)
-    return not self.values[number]
-  end, value)
+  if type(value) ~= "table" then return is_known(value, nil, self) end
+  return tree.alike(is_known, value, value, self)
 end
 
 ---Raises an error under the name of the module that is being lowered.
@@ -282,12 +300,15 @@ function Graph:call(module, input, call)
   elseif parent and not is_value(self, input) then
     self:fail("graph:call expected a value of the graph, got %s", torch.type(input))
   end
+  -- autograd lowers a model at every call, so the table is sized once and gets no key for a nil.
   call = call or new_table(0, 8)
   call.module, call.input, call.parent, call.calls = module, input, parent, {}
-  call.label = call.label or names.of(module)
+  local name = not call.label and names.of(module)
+  if name then call.label = name end
   if parent then
-    call.index, call.dead = #parent.calls + 1, call.dead or parent.dead
+    call.index = #parent.calls + 1
     parent.calls[call.index] = call
+    if parent.dead then call.dead = true end
   end
   self.scope, self.calls[#self.calls + 1] = call, call
   call.output = open(self, call) or add_node(self, call)

@@ -6,6 +6,7 @@
 ---`alike` and mergers allocate nothing, which suits code that runs at every step, and promise no
 ---order.
 local class = require("torch.class")
+local new_table = require("table.new")
 local sorted_keys = require("torch.support.sorted_keys")
 
 local MAX_DEPTH = 1000
@@ -68,6 +69,18 @@ local function keys_of(branch)
   return keys, length
 end
 
+---The length of a table whose keys are just 1 to n; nil for any other.
+---@param branch table
+---@return integer?
+local function list_length(branch)
+  local count = 0
+  for key in next, branch do
+    count = count + 1
+    if key ~= count then return nil end
+  end
+  return count
+end
+
 ---@class torch.TreeRules
 ---@field is_branch? fun(value: any): any which tables to look into
 ---@field only_lists? boolean whether to leave out every key but the positions
@@ -93,10 +106,13 @@ local function with(rules)
   ---@param copies? table<table, table?>
   ---@return table
   local function map_branch(fn, branch, other, depth, path, copies)
-    local copy, inner = {}, copies and depth + 1 or deeper(depth)
+    local length = list_length(branch) -- The usual case needs no list of keys.
+    local keys = not length and ordered(branch, items)
+    local copy, inner = new_table(length or 0, 0), copies and depth + 1 or deeper(depth)
     if copies then copies[branch] = copy end
     if not is_plain_table(other) then other = nil end
-    for _, key in ipairs((ordered(branch, items))) do
+    for i = 1, length or #keys do
+      local key = keys and keys[i] or i
       local item, match = branch[key], other and other[key]
       if path then path[inner] = key end
       if is_branch(item) then
@@ -161,6 +177,25 @@ local function with(rules)
       return #leaves
     end, value)
     return leaves, structure
+  end
+
+  ---The leaves in order, as `flatten` gives them, without the cost of building the structure.
+  ---@param value any
+  ---@param leaves? any[] a list to append to
+  ---@param depth? integer
+  ---@return any[] leaves
+  function tree.leaves(value, leaves, depth)
+    leaves = leaves or {}
+    if not is_branch(value) then
+      leaves[#leaves + 1] = value
+      return leaves
+    end
+    local length = list_length(value)
+    local keys = not length and ordered(value, items)
+    for i = 1, length or #keys do
+      tree.leaves(value[keys and keys[i] or i], leaves, deeper(depth or 0))
+    end
+    return leaves
   end
 
   ---The reverse of `flatten`.
