@@ -69,7 +69,7 @@ end
 
 ---@param node nn.lowering.Call
 ---@param reason string
-local function refuse(node, reason)
+function convert.refuse(node, reason)
   local path = Graph.path(node):gsub("%.?(%d+)", ".modules[%1]")
   error(("cannot convert %s (model%s): %s"):format(node.module.__typename, path, reason), 0)
 end
@@ -127,7 +127,8 @@ local function convert_node(probes, index)
       input = lowered:data(node.input),
       output = lowered:data(node.output),
       reshape = function(x)
-        return probe.graph:add("Reshape", { x, shape_of_output(calls) })
+        node.onnx_shape = shape_of_output(calls)
+        return probe.graph:add("Reshape", { x, node.onnx_shape })
       end,
     }
   end
@@ -148,11 +149,13 @@ function convert.nodes(probes)
   for index, call in ipairs(probes[1].pass.graph.calls) do
     for _, probe in ipairs(probes) do
       local other = probe.pass.graph.calls[index]
-      if #other.calls ~= #call.calls then refuse(call, "the number of its steps depends on N") end
+      if #other.calls ~= #call.calls then
+        convert.refuse(call, "the number of its steps depends on N")
+      end
     end
     if call.is_node then
       local ok, reason = pcall(convert_node, probes, index)
-      if not ok then refuse(call, tostring(reason)) end
+      if not ok then convert.refuse(call, tostring(reason)) end
     end
   end
 end

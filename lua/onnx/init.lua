@@ -1,6 +1,7 @@
 ---onnx: writes a model, as it evaluates, in a format that other frameworks read.
 local Graph = require("onnx.Graph")
 local convert = require("onnx.convert")
+local differs_when_smallest = require("onnx.smallest")
 local replace = require("torch.file.replace")
 local shape_pass = require("nn.shapes.pass")
 local torch = require("torch")
@@ -31,24 +32,49 @@ local function name_of(stem, path)
   return table.concat({ stem, unpack(path) }, "_")
 end
 
+---@param shapes table
+---@param free integer
+---@return table sizes with `free` in place of "N"
+---@return boolean is_free whether there is an "N"
+local function sizes_for(shapes, free)
+  local is_free = false
+  local sizes = shape_trees.map(function(shape)
+    local given = {}
+    for d, size in ipairs(shape) do
+      given[d], is_free = size == "N" and free or size, is_free or size == "N"
+    end
+    return given
+  end, shapes)
+  return sizes, is_free
+end
+
+---@param model table
+---@param shapes table
+---@param usual nn.Graph
+local function check_smallest(model, shapes, usual)
+  for free = 1, FREE_SIZES[1] do
+    local ok, pass = pcall(shape_pass, "onnx.export", model, (sizes_for(shapes, free)))
+    if ok then
+      local node = differs_when_smallest(model, usual, pass)
+      local reason = "for N = %d it drops a dimension, which changes the result; use a fixed size "
+        .. "in place of N, or call setNumInputDims"
+      return node and convert.refuse(node, reason:format(free))
+    end
+  end
+end
+
 ---Lowers the model at each size that it takes in place of "N".
 ---@param model table
 ---@param shapes table
 ---@return onnx.Probe[]
 local function probe(model, shapes)
-  local probes, is_free, failure, refusal = {}, false, nil, nil
+  local probes, failure, refusal = {}, nil, nil
   local function accept(module)
     refusal = convert.refusal(model, module)
     if refusal then error(refusal, 0) end
   end
   for _, free in ipairs(FREE_SIZES) do
-    local sizes = shape_trees.map(function(shape)
-      local given = {}
-      for d, size in ipairs(shape) do
-        given[d], is_free = size == "N" and free or size, is_free or size == "N"
-      end
-      return given
-    end, shapes)
+    local sizes, is_free = sizes_for(shapes, free)
     local caller = is_free and ("cannot convert the model for N = %d"):format(free) or "onnx.export"
     local ok, pass = pcall(shape_pass, caller, model, sizes, { accept = accept })
     if refusal or not (ok or probes[1]) then error(refusal or pass, 0) end
@@ -65,12 +91,13 @@ end
 local function encode(model, shapes)
   local probes, inputs, outputs = probe(model, shapes), {}, {}
   for _, each in ipairs(probes) do
-    each.results = tree.flatten(each.pass.output)
+    each.results = tree.leaves(each.pass.output)
     tree.map_with_path(function(path, value)
       each.names[value] = name_of("input", path)
     end, each.pass.graph.calls[1].input)
   end
   convert.nodes(probes)
+  if probes[2] then check_smallest(model, shapes, probes[1].pass.graph) end
 
   local graph = probes[1].graph
   tree.map_with_path(function(path, value)

@@ -178,6 +178,29 @@ describe("ONNX export", function()
     end
   end)
 
+  it("refuses a model whose result changes when a small N drops a dimension", function()
+    for name, case in pairs({
+      ["Squeeze (model.modules[1]): for N = 1"] = { { "N", 1, 4, 4 }, nn.Squeeze(), nn.Sum(2) },
+      ["View (model.modules[1]): for N = 1"] = { { "N", 9 }, nn.View(3, 3), nn.SoftMax(2) },
+      ["Squeeze (model.modules[2]): for N = 3"] = {
+        { "N", 2 },
+        nn.TemporalConvolution(2, 4, 3),
+        nn.Squeeze(),
+        nn.Max(1),
+      },
+    }) do
+      assert.error_matches(function()
+        onnx.export(chain(unpack(case, 2)), case[1], path)
+      end, "cannot convert nn." .. name, 1, true)
+    end
+  end)
+
+  it("takes a model that treats a sample like a batch of one", function()
+    local words = chain(nn.Squeeze(), nn.LookupTable(5, 3), nn.Sum(1, 2), nn.SoftMax())
+    onnx.export(words, { "N", 1, 4 }, path)
+    assert.matches("Softmax", files.read(path))
+  end)
+
   it("names each layer that it cannot convert, and its place", function()
     local patched = nn.Tanh()
     patched.updateOutput = nn.Sigmoid.updateOutput

@@ -27,6 +27,7 @@ describe("a tree", function()
     local value = { "a", { "b", false }, [0] = "d", z = "f", y = { "e" } }
     local leaves, structure = tree.flatten(value)
     assert.same({ "a", "b", false, "d", "e", "f" }, leaves)
+    assert.same(leaves, tree.leaves(value))
     assert.same(value, tree.unflatten(structure, leaves))
   end)
 
