@@ -38,7 +38,7 @@ typedef struct rk_node {
     bool from_input; /* it is the input or a part of it */
     bool live;       /* it reaches the output */
     bool shared;     /* more than one reader may see its elements */
-    bool waits;      /* a module runs between it and one of its readers */
+    bool waits;      /* a module runs before its last reader, and so could overwrite it */
 
     /* What a run leaves. */
     int gradient;     /* the slot of its gradient, or RK_NONE */

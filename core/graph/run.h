@@ -1,13 +1,14 @@
 /* Running a graph: routing values forward, and gradients back.
  *
  * One gradient is passed on as it is. Several are summed into a buffer of the node's own, which the
- * host keeps, so a warm run allocates nothing. A value with another reader is kept from in-place
- * layers (rk_tensor_keep), and one that is overwritten all the same stops the run. */
+ * host keeps, so a warm run allocates nothing. A value that has several readers is protected from
+ * in-place layers (rk_tensor_keep). If a module overwrites it anyway, the run fails. */
 #ifndef RK_GRAPH_RUN_H
 #define RK_GRAPH_RUN_H
 
 #include "graph/graph.h"
 #include "graph/phrase.h"
+#include "tensor/tensor.h"
 
 typedef struct rk_host rk_host;
 
@@ -74,5 +75,19 @@ rk_status rk_graph_backward(rk_graph *graph, rk_host *host, bool will_revisit);
 
 /* Calls each module again with the arguments that backward gave it, and RK_NONE for the result. */
 rk_status rk_graph_revisit(rk_graph *graph, rk_host *host);
+
+/* ---- What every host does to the tensors in a value */
+
+/* sum = a + b, without broadcasting. `a` may be `sum`. A term that is NULL or empty, as from a
+ * module that computes no gradInput, counts for nothing; at least one is not NULL. */
+rk_status rk_sum_gradients(rk_tensor *sum, const rk_tensor *a, const rk_tensor *b);
+
+rk_status rk_zero_gradient(rk_tensor *zeros, const rk_tensor *value);
+
+/* Counts the certain writes to a tensor's storage, which are the low half of its version. 0 for a
+ * tensor that is NULL or has no storage. */
+static inline uint32_t rk_version_of(const rk_tensor *tensor) {
+    return tensor && tensor->storage ? (uint32_t)rk_storage_version(tensor->storage) : 0;
+}
 
 #endif

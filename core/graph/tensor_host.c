@@ -1,7 +1,6 @@
 #include "graph/tensor_host.h"
 
 #include "base/heap.h"
-#include "graph/sum.h"
 
 static rk_slot *slot_at(rk_host *host, int slot) {
     return &((rk_tensor_host *)host)->slots[slot];

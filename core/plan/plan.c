@@ -16,8 +16,8 @@ enum { WITH_FORMATS = 3 };
 
 int rk_plan_add_value(rk_plan *plan, const rk_tensor *model, const rk_shape *shape) {
     const int number = plan->value_count++;
-    rk_tensor blank = rk_empty_like(model);
-    plan->values[number] = (rk_value){.tensor = rk_reshaped(&blank, shape),
+    rk_tensor empty = rk_empty_like(model);
+    plan->values[number] = (rk_value){.tensor = rk_reshaped(&empty, shape),
                                       .dtype = model->dtype,
                                       .parent = number,
                                       .next = RK_NONE,
@@ -161,7 +161,7 @@ void rk_plan_free(rk_plan *plan) {
     for (int v = 0; v < plan->value_count; v++) {
         rk_tensor_clear(&plan->values[v].tensor);
         rk_storage_release(plan->values[v].block);
-        rk_tensor_release(plan->values[v].stand_in);
+        rk_tensor_release(plan->values[v].staging);
     }
     free(plan->nodes);
     free(plan->values);

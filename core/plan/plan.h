@@ -1,9 +1,10 @@
 /* A plan is a program made ready for inputs of one kind: a list of steps over values whose shapes
  * and places are settled, so that running it checks little and allocates nothing.
  *
- * Every value is dense in some format, and is written by one step. Values that show the same
- * memory, as a view does or a result computed in place, have the same root. The passes (passes.h)
- * build it. */
+ * Every value is dense in some format, and is written by one step. Values that share memory, such
+ * as a view and its source, form a set (union-find), whose root records where that memory is. A
+ * port is a value in a tensor of the caller's. A map is an elementwise step. The passes (passes.h)
+ * build the plan. */
 #ifndef RK_PLAN_PLAN_H
 #define RK_PLAN_PLAN_H
 
@@ -32,7 +33,7 @@ typedef struct rk_value {
     int64_t place;     /* in bytes, within the arena; RK_NONE outside it */
     rk_storage *block; /* the memory, from element `start` on */
     int64_t start;
-    rk_tensor *stand_in; /* for a port whose tensor is not contiguous */
+    rk_tensor *staging; /* a port's own tensor, if the caller's is absent or not contiguous */
 } rk_value;
 
 /* ---- Nodes: the operations, as the passes rewrite them ---- */
@@ -68,11 +69,15 @@ typedef struct rk_plan_node {
 
 /* The operands of each kind, read ones first; RK_NONE stands for one that is absent.
  *   MAP       x, u, v -> y
- *   FORWARD   sources -> output, and if the node is folded the tensors of folding.h
+ *   FORWARD   sources -> output, and if the node is folded the RK_FOLDED_ tensors
  *   BACKWARD  sources, output, its gradient -> nothing, or a gradient for each source */
 typedef enum rk_step_kind { RK_STEP_MAP, RK_STEP_FORWARD, RK_STEP_BACKWARD } rk_step_kind;
 
 enum { RK_MAP_RESULT = 3, RK_MAP_OPERANDS };
+
+/* Working space of a folded node: one tensor like its weight, and two with one element a channel.
+ */
+enum { RK_FOLDED_WEIGHT, RK_FOLDED_BIAS, RK_FOLDED_FACTOR, RK_FOLDED_TENSORS };
 
 typedef struct rk_step {
     rk_step_kind kind;
@@ -80,8 +85,8 @@ typedef struct rk_step {
     int *operands, reads, writes;
     rk_tensor **tensors; /* of the operands */
     rk_formula formula;
-    bool again;  /* it repeats a step of the forward pass */
-    int chained; /* how many of the following steps are maps that run with it */
+    bool recomputed; /* it repeats a step of the forward pass, during backward */
+    int chained;     /* how many of the following steps are maps that run with it */
 } rk_step;
 
 /* ---- The plan ---- */
@@ -106,7 +111,7 @@ typedef struct rk_replays {
 
 struct rk_plan {
     rk_program *program;
-    bool keeps;
+    bool keeps; /* whether it has a backward pass, and keeps the values which that reads */
 
     rk_plan_node *nodes;
     rk_value *values;
@@ -143,6 +148,20 @@ rk_status rk_plan_forward(rk_plan *plan, const rk_tensor *const *inputs, rk_tens
                           rk_generator *generator);
 rk_status rk_plan_backward(rk_plan *plan, const rk_tensor *const *grad_outputs,
                            rk_tensor *const *grad_inputs, bool accumulate, double scale);
+
+typedef struct rk_run {
+    bool backward;
+    rk_generator *generator;
+    bool accumulate;
+    double scale;
+} rk_run;
+
+/* Runs one pass, step by step, once all values have memory. A failure sets the program's `failed`.
+ */
+rk_status rk_plan_run_steps(rk_plan *plan, const rk_run *run);
+
+/* The same, but from a recording (a CUDA graph) where the device can make one. */
+rk_status rk_plan_run(rk_plan *plan, const rk_run *run);
 
 static inline rk_value *rk_root_of(const rk_plan *plan, int value) {
     rk_value *at = &plan->values[value];

@@ -27,13 +27,13 @@ typedef struct rk_program {
     bool *wants_gradient; /* for each input */
 
     /* Holds the bytes that plans work in. Programs that take turns may share it, but a forward
-     * pass of one then undoes that of the others. */
+     * pass of one then overwrites what the others have kept for backward. */
     rk_storage **arena;
 
     /* Whether forward keeps what backward reads. If not, backward first runs forward again. */
     bool keeps;
 
-    bool bfloat16; /* whether products and convolutions are to use it */
+    bool bfloat16; /* whether matmuls and convolutions are to use it */
 
     rk_plan *plans[RK_PLANS_KEPT]; /* the latest first */
     bool forwarded;

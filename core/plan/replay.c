@@ -3,7 +3,6 @@
  * the layers size their buffers and the libraries choose their algorithms, and is recorded the
  * second time. */
 #include "plan/passes.h"
-#include "plan/steps.h"
 
 #include <string.h>
 
@@ -82,8 +81,9 @@ static void bring_forward(rk_replays *replays, int found) {
     replays->entries[0] = entry;
 }
 
-/* The key is taken after the pass, so that a recording never has a buffer to resize. */
-static rk_status rehearse(rk_plan *plan, const rk_recorder *recorder, const rk_run *run) {
+/* Runs a pass as usual and notes its key. The key is taken afterwards, when the layers have sized
+ * their buffers, so that nothing is resized while the pass is recorded. */
+static rk_status warm_up(rk_plan *plan, const rk_recorder *recorder, const rk_run *run) {
     rk_replays *replays = &plan->replays[run->backward];
     RK_TRY(rk_plan_run_steps(plan, run));
     const uint64_t key = key_of(plan, recorder, run);
@@ -111,7 +111,7 @@ rk_status rk_plan_run(rk_plan *plan, const rk_run *run) {
     rk_replays *replays = &plan->replays[run->backward];
     if (!recorder || replays->wasted >= MOST_WASTED) return rk_plan_run_steps(plan, run);
     const int found = find(replays, key_of(plan, recorder, run));
-    if (found == RK_NONE) return rehearse(plan, recorder, run);
+    if (found == RK_NONE) return warm_up(plan, recorder, run);
     bring_forward(replays, found);
     if (replays->entries[0].recording)
         replays->wasted = 0;

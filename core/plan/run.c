@@ -1,9 +1,8 @@
 /* The passes of a plan: giving its values their memory, and then running its steps. */
 #include "ops/copy.h"
 #include "plan/passes.h"
-#include "plan/steps.h"
 
-/* Makes a root, and each value that has it, show a storage. */
+/* Points a root, and each value that shares its memory, at a storage. */
 static void bind(rk_plan *plan, rk_value *root, rk_storage *block, int64_t start) {
     if (root->block == block && root->start == start) return;
     for (rk_value *value = root; value;
@@ -57,13 +56,13 @@ rk_status rk_plan_reserve(rk_plan *plan) {
 
 /* ---- Ports ---- */
 
-/* Without a `result`, the port writes to its stand-in. */
+/* Without a `result`, the port writes to its staging tensor. */
 static rk_status bind_result(rk_plan *plan, int port, rk_tensor *result) {
     rk_value *root = &plan->values[port];
     const rk_tensor *model = &root->tensor;
-    if (!result && !root->stand_in)
-        RK_TRY(rk_tensor_new(&root->stand_in, rk_device_of(model), model->dtype, NULL));
-    if (!result) result = root->stand_in;
+    if (!result && !root->staging)
+        RK_TRY(rk_tensor_new(&root->staging, rk_device_of(model), model->dtype, NULL));
+    if (!result) result = root->staging;
     RK_TRY(rk_own(result, &model->shape));
     RK_TRY(rk_check_bounds(result));
     bind(plan, root, result->storage, result->offset);
@@ -107,7 +106,8 @@ static rk_status check_grad_output(const rk_tensor *given, const rk_tensor *outp
                    RK_SIZES(given));
 }
 
-/* The check takes their type from the input, which it must therefore see as Float. */
+/* The check expects the parameters' gradients in the input's type. They stay Float when the input
+ * is bfloat16, so it is shown that input as Float. */
 static rk_status check_grad_params(rk_plan_node *node) {
     if (!node->format.bfloat16) return rk_run_check_gradients(&node->call);
     rk_call call = node->call;

@@ -1,11 +1,11 @@
-#include "plan/steps.h"
+/* Running the steps of a plan whose values all have their memory. */
+#include "plan/passes.h"
 
 #include "cpu/cpu.h"
 #include "kernel/fused.h"
 #include "ops/copy.h"
 #include "ops/launch.h"
-#include "plan/folding.h"
-#include "plan/passes.h"
+#include "ops/map.h"
 
 /* ---- Maps ---- */
 
@@ -57,10 +57,47 @@ static rk_status run_chain(const rk_step *first) {
     return RK_OK;
 }
 
+/* ---- Folding. A batch normalisation in evaluation scales and shifts each channel, which the
+ * weight and the bias of the layer before it can do at no cost. ---- */
+
+enum { WEIGHT, BIAS };
+enum { RUNNING_MEAN, RUNNING_VARIANCE };
+
+/* factor = weight / sqrt(variance + epsilon). As in the kernel, it is 0 where that sum is 0. */
+static rk_status find_factor(rk_tensor *factor, rk_tensor *spare, rk_call norm) {
+    const double epsilon = rk_setting_named(&norm, "eps")->number;
+    RK_TRY(rk_copy(factor, norm.buffer[RUNNING_VARIANCE]));
+    RK_TRY(rk_map(factor, RK_EXPR(shift, .x = factor, .a = epsilon)));
+    RK_TRY(rk_map(spare, RK_EXPR(rsqrt, .x = factor)));
+    RK_TRY(rk_map(factor, RK_EXPR(where, .x = factor, .u = spare)));
+    return norm.param[WEIGHT] ? rk_mul(factor, factor, norm.param[WEIGHT]) : RK_OK;
+}
+
+/* Points the parameters of `call` at tensors of `folded` that do the work of `norm` too. */
+static rk_status fold_into(rk_call *call, const rk_call *norm, rk_tensor *const *folded) {
+    rk_tensor *weight = folded[RK_FOLDED_WEIGHT], *bias = folded[RK_FOLDED_BIAS];
+    rk_tensor *factor = folded[RK_FOLDED_FACTOR];
+    RK_TRY(find_factor(factor, bias, *norm));
+
+    RK_TRY(call->param[BIAS] ? rk_copy(bias, call->param[BIAS]) : rk_fill(bias, 0));
+    RK_TRY(rk_add(bias, bias, -1, norm->buffer[RUNNING_MEAN]));
+    RK_TRY(rk_mul(bias, bias, factor));
+    if (norm->param[BIAS]) RK_TRY(rk_add(bias, bias, 1, norm->param[BIAS]));
+
+    rk_tensor column = *factor;
+    while (column.ndim < weight->ndim) column = rk_unsqueezed(&column, 1);
+    column = rk_expanded(&column, &weight->shape);
+    RK_TRY(rk_mul(weight, call->param[WEIGHT], &column));
+
+    call->param[WEIGHT] = weight;
+    call->param[BIAS] = bias;
+    return RK_OK;
+}
+
 /* ---- Layers ---- */
 
-/* A layer that lends may have made a result show other memory than its own. */
-static rk_status take_back(const rk_plan *plan, const rk_step *step) {
+/* Some layers make a result a view of an operand. This copies it to its place in the plan. */
+static rk_status copy_views(const rk_plan *plan, const rk_step *step) {
     for (int i = step->reads; i < step->reads + step->writes; i++) {
         const rk_value *root = rk_root_of(plan, step->operands[i]);
         rk_tensor *result = step->tensors[i], planned = *result;
@@ -73,11 +110,11 @@ static rk_status take_back(const rk_plan *plan, const rk_step *step) {
     return RK_OK;
 }
 
-/* A pooling's positions are read and written in step with its output, so they take its order. */
-static rk_status order_positions(rk_tensor *positions, const rk_tensor *output) {
-    RK_TRY(rk_tensor_resize(positions, &output->shape));
+/* A pooling's indices are read and written in step with its output, so they take its order. */
+static rk_status order_indices(rk_tensor *indices, const rk_tensor *output) {
+    RK_TRY(rk_tensor_resize(indices, &output->shape));
     const rk_format format = {.channels_last = rk_format_of(output).channels_last};
-    *positions = rk_formatted(positions, format);
+    *indices = rk_formatted(indices, format);
     return RK_OK;
 }
 
@@ -96,18 +133,18 @@ static rk_status provide_buffers(const rk_plan *plan, rk_plan_node *node) {
             buffer->home = device;
         }
         if (node->format.channels_last && dtype == RK_INT)
-            RK_TRY(order_positions(buffer, call->output));
+            RK_TRY(order_indices(buffer, call->output));
     }
     return RK_OK;
 }
 
 static rk_status run_folded(const rk_plan_node *node, rk_tensor *const *made) {
     rk_call call = node->call;
-    RK_TRY(rk_fold_into(&call, node->folded, made));
+    RK_TRY(fold_into(&call, node->folded, made));
     return rk_run_output(&call);
 }
 
-static rk_status run_again(const rk_plan_node *node) {
+static rk_status run_recomputed(const rk_plan_node *node) {
     rk_call call = node->call;
     rk_setting_value *momentum = rk_setting_named(&call, "momentum");
     if (momentum) momentum->number = 0;
@@ -121,15 +158,15 @@ static rk_status run_forward(rk_plan *plan, const rk_step *step, const rk_run *r
     call->input = step->tensors[0];
     call->input_count = step->reads;
     call->output = step->tensors[step->reads];
-    /* A layer tells the passes apart by these, which the last backward pass has set. */
+    /* A layer takes these as the sign of a backward pass, and the last one has left them set. */
     call->grad_output = call->grad_input = NULL;
     call->grad_inputs = NULL;
     call->generator = run->generator;
     call->activation = node->activates ? &node->formula : NULL;
     RK_TRY(provide_buffers(plan, node));
     if (node->folded) return run_folded(node, step->tensors + step->reads + 1);
-    RK_TRY(step->again ? run_again(node) : rk_run_output(call));
-    return call->layer->lends_output ? take_back(plan, step) : RK_OK;
+    RK_TRY(step->recomputed ? run_recomputed(node) : rk_run_output(call));
+    return call->layer->lends_output ? copy_views(plan, step) : RK_OK;
 }
 
 static rk_status run_backward(rk_plan *plan, const rk_step *step, const rk_run *run) {
@@ -143,7 +180,7 @@ static rk_status run_backward(rk_plan *plan, const rk_step *step, const rk_run *
     call->grad_inputs = step->writes > 0 ? step->tensors + step->reads : NULL;
     call->grad_input = step->writes > 0 ? call->grad_inputs[0] : NULL;
     RK_TRY(rk_run_gradients(call, accumulate, run->scale));
-    return call->layer->lends_grad_input ? take_back(plan, step) : RK_OK;
+    return call->layer->lends_grad_input ? copy_views(plan, step) : RK_OK;
 }
 
 static rk_status run_step(rk_plan *plan, const rk_step *step, const rk_run *run) {

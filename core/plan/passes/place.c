@@ -81,7 +81,7 @@ static rk_status check_total(const rk_plan *plan) {
     return rk_fail(RK_ERROR_ARGUMENT, "the activations are too large for any memory");
 }
 
-/* Values on another device than the last node's, such as positions on the host, stay outside. */
+/* Values on another device than the last node's, such as indices on the host, stay outside. */
 rk_status rk_pass_place(rk_plan *plan) {
     const rk_program *program = plan->program;
     const int last = program->input_count + program->operation_count - 1;

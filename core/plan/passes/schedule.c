@@ -1,26 +1,129 @@
 /* From nodes to steps. Gradients are values like any other: one that arrives alone is used as it
  * is, and each further one costs a sum. */
-#include "plan/passes/emit.h"
+#include "plan/passes.h"
 
 #include "base/heap.h"
 #include "kernel/op.h"
-#include "plan/folding.h"
+
+/* ---- Adding values and steps. An int that is returned is a value. Any step that is added belongs
+ * to `node`, which may be NULL. ---- */
+
+static rk_format format_of(const rk_plan *plan, int value) {
+    return rk_format_of(rk_tensor_of(plan, value));
+}
+
+/* A new root with the shape of `model`, in a format. */
+static int emit_value(rk_plan *plan, int model, rk_format format, rk_home home) {
+    const rk_tensor *like = rk_tensor_of(plan, model);
+    const int number = rk_plan_add_value(plan, like, &like->shape);
+    rk_value *value = &plan->values[number];
+    value->tensor = rk_formatted(&value->tensor, format);
+    value->dtype = plan->values[model].dtype;
+    value->home = home;
+    return number;
+}
+
+/* A new root in the arena, with the shape and the format of `model`. */
+static int emit_like(rk_plan *plan, int model) {
+    return emit_value(plan, model, format_of(plan, model), RK_HOME_ARENA);
+}
+
+/* The memory of `value` as a contiguous tensor of a shape. */
+static int emit_view(rk_plan *plan, int value, const rk_shape *shape) {
+    const int view = rk_plan_add_value(plan, rk_tensor_of(plan, value), shape);
+    plan->values[view].dtype = plan->values[value].dtype;
+    plan->values[view].parent = value;
+    return view;
+}
+
+/* Appends a step, whose operands start as RK_NONE. */
+static rk_step *emit_step(rk_plan *plan, rk_step_kind kind, const rk_plan_node *node, int reads,
+                          int writes) {
+    rk_step *step = &plan->steps[plan->step_count++];
+    *step = (rk_step){
+        .kind = kind,
+        .node = node ? (int)(node - plan->nodes) : RK_NONE,
+        .operands = rk_plan_take(plan, reads + writes),
+        .reads = reads,
+        .writes = writes,
+    };
+    return step;
+}
+
+static int add_map(rk_plan *plan, const rk_plan_node *node, rk_formula formula,
+                   const int operands[RK_MAP_OPERANDS]) {
+    rk_step *step = emit_step(plan, RK_STEP_MAP, node, RK_MAP_RESULT, 1);
+    step->formula = formula;
+    for (int i = 0; i < RK_MAP_OPERANDS; i++) step->operands[i] = operands[i];
+    return operands[RK_MAP_RESULT];
+}
+
+static int add_copy(rk_plan *plan, const rk_plan_node *node, int to, int from) {
+    return add_map(plan, node, (rk_formula){rk_op_copy}, (int[]){from, RK_NONE, RK_NONE, to});
+}
+
+static int in_format(rk_plan *plan, const rk_plan_node *node, int value, rk_format format) {
+    if (rk_has_format(rk_tensor_of(plan, value), format)) return value;
+    return add_copy(plan, node, emit_value(plan, value, format, RK_HOME_ARENA), value);
+}
+
+/* Only contiguous values can change their shape. */
+static int in_shape(rk_plan *plan, const rk_plan_node *node, int value, int model) {
+    const rk_shape *shape = &rk_tensor_of(plan, model)->shape;
+    if (rk_shape_equal(&rk_tensor_of(plan, value)->shape, shape)) return value;
+    const rk_format contiguous = {.bfloat16 = format_of(plan, value).bfloat16};
+    return emit_view(plan, in_format(plan, node, value, contiguous), shape);
+}
+
+/* `value` with the shape of `model` and in a format: itself, a view or a copy. */
+static int emit_conversion(rk_plan *plan, const rk_plan_node *node, int value, int model,
+                           rk_format format) {
+    return in_format(plan, node, in_shape(plan, node, value, model), format);
+}
+
+/* Computes and returns `y`. The operands, or RK_NONE, are first brought to its shape and order,
+ * but not to its type: a map takes any mixture of types. */
+static int emit_map(rk_plan *plan, const rk_plan_node *node, rk_formula formula, int y, int x,
+                    int u, int v) {
+    int operands[RK_MAP_OPERANDS] = {x, u, v, y};
+    for (int *operand = operands; operand < operands + RK_MAP_RESULT; operand++) {
+        if (*operand == RK_NONE) continue;
+        const rk_format format = {format_of(plan, y).channels_last,
+                                  format_of(plan, *operand).bfloat16};
+        *operand = emit_conversion(plan, node, *operand, y, format);
+    }
+    return add_map(plan, node, formula, operands);
+}
+
+/* The port of a tensor of the caller's, with the shape and the declared type of `model`. */
+static int emit_port(rk_plan *plan, int model) {
+    const rk_format plain = {.bfloat16 = plan->values[model].dtype == RK_BFLOAT16};
+    return emit_value(plan, model, plain, RK_HOME_PORT);
+}
+
+/* Adds a port like `model`, and the step that copies `value` to it. */
+static int emit_export(rk_plan *plan, int value, int model) {
+    const int port = emit_port(plan, model);
+    return add_copy(plan, NULL, port, in_shape(plan, NULL, value, model));
+}
+
+/* ---- The scheduler ---- */
 
 /* What is known of one of the program's values. */
-typedef struct account {
-    int latest;      /* the value itself, or its recomputed twin */
-    int forms[2][2]; /* of the latest, by the fields of a format; RK_NONE until one is needed */
+typedef struct value_state {
+    int latest;      /* the value itself, or its recomputed copy */
+    int forms[2][2]; /* `latest` by [channels_last][bfloat16]; RK_NONE until one is needed */
     int gradient;    /* so far, or RK_NONE */
     bool wanted;     /* whether anybody reads its gradient */
     bool escapes;    /* whether anything outside its region reads it */
-} account;
+} value_state;
 
 typedef struct scheduler {
     rk_plan *plan;
-    account *of;
+    value_state *of;
 } scheduler;
 
-static void set_latest(account *value, int latest) {
+static void set_latest(value_state *value, int latest) {
     value->latest = latest;
     for (int i = 0; i < 2; i++) value->forms[i][0] = value->forms[i][1] = RK_NONE;
 }
@@ -31,20 +134,20 @@ static int latest_source(const scheduler *s, const rk_plan_node *node, int i) {
 
 /* Source `i` in the node's format. Its other readers, and backward, share any copy. */
 static int converted_source(scheduler *s, const rk_plan_node *node, int i) {
-    account *source = &s->of[node->sources[i]];
+    value_state *source = &s->of[node->sources[i]];
     int *form = &source->forms[node->format.channels_last][node->format.bfloat16];
     if (*form == RK_NONE)
-        *form = rk_emit_conversion(s->plan, node, source->latest, source->latest, node->format);
+        *form = emit_conversion(s->plan, node, source->latest, source->latest, node->format);
     return *form;
 }
 
-/* A value in the node's format, as its layer is to see it. */
-static int shown(rk_plan *plan, const rk_plan_node *node, int value) {
-    return node->takes_rows ? rk_emit_view(plan, value, &node->call.output_shape) : value;
+/* The operand that a layer gets for a value in its format: a matrix view if it takes rows. */
+static int operand_for(rk_plan *plan, const rk_plan_node *node, int value) {
+    return node->takes_rows ? emit_view(plan, value, &node->call.output_shape) : value;
 }
 
 static int add_sum(rk_plan *plan, const rk_plan_node *node, int sum, int a, int b) {
-    return rk_emit_map(plan, node, (rk_formula){rk_op_add, .a = 1}, sum, a, b, RK_NONE);
+    return emit_map(plan, node, (rk_formula){rk_op_add, .a = 1}, sum, a, b, RK_NONE);
 }
 
 /* ---- Forward ---- */
@@ -54,9 +157,10 @@ static void schedule_layer(scheduler *s, const rk_plan_node *node, int output) {
     const int count = node->source_count;
     for (int i = 0; i < count; i++) converted_source(s, node, i);
     const int writes = node->folded ? 1 + RK_FOLDED_TENSORS : 1;
-    int *operand = rk_emit_step(plan, RK_STEP_FORWARD, node, count, writes)->operands;
-    for (int i = 0; i < count; i++) *operand++ = shown(plan, node, converted_source(s, node, i));
-    *operand++ = shown(plan, node, output);
+    int *operand = emit_step(plan, RK_STEP_FORWARD, node, count, writes)->operands;
+    for (int i = 0; i < count; i++)
+        *operand++ = operand_for(plan, node, converted_source(s, node, i));
+    *operand++ = operand_for(plan, node, output);
     if (!node->folded) return;
     const rk_tensor *weight = node->call.param[0];
     operand[RK_FOLDED_WEIGHT] = rk_plan_add_value(plan, weight, &weight->shape);
@@ -66,7 +170,7 @@ static void schedule_layer(scheduler *s, const rk_plan_node *node, int output) {
 
 static void schedule_sum(scheduler *s, const rk_plan_node *node, int output) {
     for (int i = 1, sum = latest_source(s, node, 0); i < node->source_count; i++) {
-        const int next = i == node->source_count - 1 ? output : rk_emit_like(s->plan, output);
+        const int next = i == node->source_count - 1 ? output : emit_like(s->plan, output);
         sum = add_sum(s->plan, node, next, sum, latest_source(s, node, i));
     }
 }
@@ -76,8 +180,7 @@ static void schedule_forward(scheduler *s, const rk_plan_node *node, int output)
     case RK_FORM_LAYER: schedule_layer(s, node, output); break;
     case RK_FORM_VIEW: s->plan->values[output].parent = converted_source(s, node, 0); break;
     case RK_FORM_POINTWISE:
-        rk_emit_map(s->plan, node, node->formula, output, latest_source(s, node, 0), RK_NONE,
-                    RK_NONE);
+        emit_map(s->plan, node, node->formula, output, latest_source(s, node, 0), RK_NONE, RK_NONE);
         break;
     case RK_FORM_SUM: schedule_sum(s, node, output); break;
     case RK_FORM_ABSORBED: break;
@@ -90,8 +193,9 @@ static int region_of(const rk_plan *plan, const rk_plan_node *node) {
     return node ? rk_operation_of(plan, node)->region : 0;
 }
 
-/* A second run must draw nothing, and may only move state that a momentum of 0 holds still. */
-static bool may_run_again(rk_plan_node *node) {
+/* Whether a node can be recomputed during backward. It must not use random numbers. If it has
+ * running statistics it needs a `momentum` setting, which we set to 0 so they are updated once. */
+static bool can_recompute(rk_plan_node *node) {
     const rk_layer *layer = node->call.layer;
     RK_EACH_SLOT(i, layer->buffers) {
         if (!rk_buffer_is_transient(&layer->buffers[i]) &&
@@ -101,7 +205,8 @@ static bool may_run_again(rk_plan_node *node) {
     return !layer->draws && node->form != RK_FORM_ABSORBED;
 }
 
-/* Schedules the region that ends at `last` once more, but for what leaves it. */
+/* Schedules the forward steps of the region that ends at `last` a second time. Values that are read
+ * outside the region have been kept, and are skipped. */
 static void recompute(scheduler *s, rk_plan_node *last) {
     rk_plan *plan = s->plan;
     rk_plan_node *node = last;
@@ -109,11 +214,11 @@ static void recompute(scheduler *s, rk_plan_node *last) {
     const int first_step = plan->step_count;
     for (; node <= last; node++) {
         const int value = rk_value_of(plan, node);
-        if (s->of[value].escapes || !may_run_again(node)) continue;
-        set_latest(&s->of[value], rk_emit_like(plan, value));
+        if (s->of[value].escapes || !can_recompute(node)) continue;
+        set_latest(&s->of[value], emit_like(plan, value));
         schedule_forward(s, node, s->of[value].latest);
     }
-    for (int i = first_step; i < plan->step_count; i++) plan->steps[i].again = true;
+    for (int i = first_step; i < plan->step_count; i++) plan->steps[i].recomputed = true;
 }
 
 /* ---- Backward ---- */
@@ -130,58 +235,59 @@ static bool propagates(const scheduler *s, const rk_plan_node *node) {
     return wanted && rk_operation_of(s->plan, node)->propagates;
 }
 
-static void deposit(scheduler *s, const rk_plan_node *from, int value, int gradient) {
+static void accumulate(scheduler *s, const rk_plan_node *from, int value, int gradient) {
     int *sum = &s->of[value].gradient;
     if (!s->of[value].wanted) return;
     *sum = *sum == RK_NONE ? gradient
-                           : add_sum(s->plan, from, rk_emit_like(s->plan, value), *sum, gradient);
+                           : add_sum(s->plan, from, emit_like(s->plan, value), *sum, gradient);
 }
 
-/* Stands in for a value of which the layer reads only the shape. */
-static int unread(rk_plan *plan, const rk_plan_node *node, int value) {
-    return rk_emit_value(plan, value, node->format, RK_HOME_NOWHERE);
+/* A placeholder without memory, for a value of which backward reads only the shape. */
+static int shape_only(rk_plan *plan, const rk_plan_node *node, int value) {
+    return emit_value(plan, value, node->format, RK_HOME_NOWHERE);
 }
 
 static void schedule_layer_backward(scheduler *s, const rk_plan_node *node, int gradient) {
     rk_plan *plan = s->plan;
     const int count = node->source_count, output = rk_value_of(plan, node);
-    gradient = rk_emit_conversion(plan, node, gradient, output, node->format);
+    gradient = emit_conversion(plan, node, gradient, output, node->format);
     for (int i = 0; i < count && i < node->sources_read; i++) converted_source(s, node, i);
     const int writes = propagates(s, node) ? count : 0;
-    int *operand = rk_emit_step(plan, RK_STEP_BACKWARD, node, count + 2, writes)->operands;
+    int *operand = emit_step(plan, RK_STEP_BACKWARD, node, count + 2, writes)->operands;
     for (int i = 0; i < count; i++)
-        *operand++ = shown(plan, node,
-                           i < node->sources_read ? converted_source(s, node, i)
-                                                  : unread(plan, node, node->sources[i]));
-    *operand++ =
-        shown(plan, node, node->reads_output ? s->of[output].latest : unread(plan, node, output));
-    *operand++ = shown(plan, node, gradient);
+        *operand++ = operand_for(plan, node,
+                                 i < node->sources_read ? converted_source(s, node, i)
+                                                        : shape_only(plan, node, node->sources[i]));
+    *operand++ = operand_for(
+        plan, node, node->reads_output ? s->of[output].latest : shape_only(plan, node, output));
+    *operand++ = operand_for(plan, node, gradient);
     for (int i = 0; i < writes; i++) {
-        const int result = rk_emit_value(plan, node->sources[i], node->format, RK_HOME_ARENA);
-        *operand++ = shown(plan, node, result);
-        deposit(s, node, node->sources[i], result);
+        const int result = emit_value(plan, node->sources[i], node->format, RK_HOME_ARENA);
+        *operand++ = operand_for(plan, node, result);
+        accumulate(s, node, node->sources[i], result);
     }
 }
 
-static int schedule_slope(scheduler *s, const rk_plan_node *node, int gradient) {
-    rk_formula slope = node->formula;
-    slope.op = rk_op_gradient(slope.op);
+static int schedule_derivative(scheduler *s, const rk_plan_node *node, int gradient) {
+    rk_formula derivative = node->formula;
+    derivative.op = rk_op_gradient(derivative.op);
     const int y = s->of[rk_value_of(s->plan, node)].latest;
     const int x = node->sources_read && !node->activates ? latest_source(s, node, 0) : y;
-    return rk_emit_map(s->plan, node, slope, rk_emit_like(s->plan, y),
-                       rk_op_reads(slope.op, 'x') ? x : RK_NONE,
-                       rk_op_reads(slope.op, 'y') ? y : RK_NONE, gradient);
+    return emit_map(s->plan, node, derivative, emit_like(s->plan, y),
+                    rk_op_reads(derivative.op, 'x') ? x : RK_NONE,
+                    rk_op_reads(derivative.op, 'y') ? y : RK_NONE, gradient);
 }
 
 static void schedule_backward(scheduler *s, const rk_plan_node *node) {
     int gradient = s->of[rk_value_of(s->plan, node)].gradient;
     if (gradient == RK_NONE) return;
     if (node->form == RK_FORM_POINTWISE || node->activates)
-        gradient = schedule_slope(s, node, gradient);
+        gradient = schedule_derivative(s, node, gradient);
     if (node->form == RK_FORM_LAYER)
         schedule_layer_backward(s, node, gradient);
     else
-        for (int i = 0; i < node->source_count; i++) deposit(s, node, node->sources[i], gradient);
+        for (int i = 0; i < node->source_count; i++)
+            accumulate(s, node, node->sources[i], gradient);
 }
 
 static void find_readers(scheduler *s) {
@@ -204,8 +310,8 @@ static void schedule_gradients(scheduler *s) {
     find_readers(s);
     for (int i = 0; i < program->output_count; i++) {
         const int output = program->outputs[i];
-        plan->grad_outputs[i] = rk_emit_port(plan, output);
-        deposit(s, NULL, output, plan->grad_outputs[i]);
+        plan->grad_outputs[i] = emit_port(plan, output);
+        accumulate(s, NULL, output, plan->grad_outputs[i]);
     }
     for (int k = program->operation_count - 1, region = 0; k >= 0; k--) {
         rk_plan_node *node = &plan->nodes[k];
@@ -215,17 +321,17 @@ static void schedule_gradients(scheduler *s) {
     }
     for (int i = 0; i < program->input_count; i++)
         if (s->of[i].gradient != RK_NONE)
-            plan->grad_inputs[i] = rk_emit_export(plan, s->of[i].gradient, i);
+            plan->grad_inputs[i] = emit_export(plan, s->of[i].gradient, i);
 }
 
 rk_status rk_pass_schedule(rk_plan *plan) {
     const rk_program *program = plan->program;
-    RK_AUTO_FREE account *accounts = NULL;
-    RK_TRY(RK_NEW(&accounts, plan->value_count));
-    scheduler s = {plan, accounts};
+    RK_AUTO_FREE value_state *states = NULL;
+    RK_TRY(RK_NEW(&states, plan->value_count));
+    scheduler s = {plan, states};
     for (int v = 0; v < plan->value_count; v++) {
-        set_latest(&accounts[v], v);
-        accounts[v].gradient = RK_NONE;
+        set_latest(&states[v], v);
+        states[v].gradient = RK_NONE;
     }
     plan->outputs = rk_plan_take(plan, program->output_count);
     plan->grad_outputs = rk_plan_take(plan, program->output_count);
@@ -233,7 +339,7 @@ rk_status rk_pass_schedule(rk_plan *plan) {
 
     RK_EACH_NODE(node, plan) schedule_forward(&s, node, rk_value_of(plan, node));
     for (int i = 0; i < program->output_count; i++)
-        plan->outputs[i] = rk_emit_export(plan, program->outputs[i], program->outputs[i]);
+        plan->outputs[i] = emit_export(plan, program->outputs[i], program->outputs[i]);
     plan->forward_count = plan->step_count;
     if (plan->keeps) schedule_gradients(&s);
     return RK_OK;

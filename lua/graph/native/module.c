@@ -2,9 +2,9 @@
  * count from 1 on the Lua side. */
 #include "base/heap.h"
 #include "binding/call.h"
+#include "binding/tree.h"
 #include "graph/dot.h"
 #include "graph/native/host.h"
-#include "graph/native/values.h"
 
 #include <string.h>
 

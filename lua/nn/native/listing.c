@@ -48,7 +48,10 @@ static void push_node(lua_State *L, const rk_plan *plan, int k) {
 static void push_step(lua_State *L, const rk_plan *plan, int k) {
     const rk_step *step = &plan->steps[k];
     lua_newtable(L);
-    set_text(L, "pass", step->again ? "again" : k < plan->forward_count ? "forward" : "backward");
+    set_text(L, "pass",
+             step->recomputed          ? "again"
+             : k < plan->forward_count ? "forward"
+                                       : "backward");
     if (step->node != RK_NONE) set_number(L, "node", step->node + 1);
     if (step->kind == RK_STEP_MAP) set_text(L, "op", rk_ops[step->formula.op].name);
     set_number(L, "chained", step->chained);

@@ -1,6 +1,6 @@
 /* nn.native: the methods of any layer or criterion, driven by its descriptor. */
 #include "binding/tree.h"
-#include "graph/sum.h"
+#include "graph/run.h"
 #include "kernel/meta.h"
 #include "nn/native/fields.h"
 #include "nn/native/program.h"

@@ -1,7 +1,9 @@
-/* Lifetimes, and the passes that drop steps and join values by them. */
+/* The passes that improve the list of steps: they drop dead steps, let values share memory, and
+ * fuse elementwise steps. Lifetimes, which they and the arena rely on, are found here too. */
 #include "plan/passes.h"
 
 #include "base/heap.h"
+#include "kernel/fused.h"
 #include "kernel/op.h"
 
 static void touch(rk_plan *plan, int value, int from, int until) {
@@ -39,8 +41,8 @@ rk_status rk_pass_prune(rk_plan *plan) {
     bool *is_read = dropped + plan->step_count;
     for (int k = plan->step_count - 1; k >= plan->forward_count; k--) {
         const rk_step *step = &plan->steps[k];
-        dropped[k] =
-            step->again && !is_read[rk_root_of(plan, step->operands[step->reads]) - plan->values];
+        dropped[k] = step->recomputed &&
+                     !is_read[rk_root_of(plan, step->operands[step->reads]) - plan->values];
         for (int i = 0; i < step->reads && !dropped[k]; i++)
             if (step->operands[i] != RK_NONE)
                 is_read[rk_root_of(plan, step->operands[i]) - plan->values] = true;
@@ -55,7 +57,8 @@ static bool have_one_format(const rk_tensor *a, const rk_tensor *b) {
     return rk_has_format(a, rk_format_of(b));
 }
 
-/* The caller may change an output, so one that backward reads is still copied. */
+/* Makes a copy to a port needless, by computing its source in the port's memory. The caller may
+ * change an output, so one that backward reads is still copied. */
 static bool write_to_port(rk_plan *plan, const rk_step *step) {
     if (step->kind != RK_STEP_MAP || step->formula.op != rk_op_copy) return false;
     const rk_value *port = &plan->values[step->operands[RK_MAP_RESULT]];
@@ -92,5 +95,43 @@ rk_status rk_pass_share(rk_plan *plan) {
     rk_plan_find_lifetimes(plan);
     for (int k = 0; k < plan->step_count; k++)
         if (plan->steps[k].kind == RK_STEP_MAP) work_in_place(plan, k);
+    return RK_OK;
+}
+
+/* ---- Chains of maps. The host runs one a tile at a time, and a GPU in one launch. ---- */
+
+/* The most elements that stay in the host's cache from one map to the next without a chain. */
+enum { CACHED = 16384 };
+
+static const rk_tensor *result_of(const rk_plan *plan, const rk_step *map) {
+    return rk_tensor_of(plan, map->operands[RK_MAP_RESULT]);
+}
+
+/* Whether a step can be part of a chain. A copy that reorders the elements cannot. */
+static bool can_chain(const rk_plan *plan, const rk_step *step) {
+    if (step->kind != RK_STEP_MAP) return false;
+    const rk_tensor *y = result_of(plan, step);
+    if (rk_device_of(y)->is_host) return rk_count(y) > CACHED;
+    const int x = step->operands[0];
+    return rk_has_kernel(y, rk_kernel_map_chain) && rk_plain_dtype(y->dtype) == RK_FLOAT &&
+           (x == RK_NONE || rk_is_contiguous(rk_tensor_of(plan, x)) == rk_is_contiguous(y));
+}
+
+static bool can_extend(const rk_plan *plan, const rk_step *first, const rk_step *next) {
+    if (!can_chain(plan, next)) return false;
+    const rk_tensor *a = result_of(plan, first), *b = result_of(plan, next);
+    return rk_device_of(a) == rk_device_of(b) && rk_count(a) == rk_count(b) &&
+           (rk_device_of(a)->is_host || next - first < RK_LONGEST_CHAIN);
+}
+
+rk_status rk_pass_chain(rk_plan *plan) {
+    for (int k = 0; k < plan->step_count; k += plan->steps[k].chained + 1) {
+        rk_step *first = &plan->steps[k];
+        if (!can_chain(plan, first)) continue;
+        const rk_step *end =
+            plan->steps + (k < plan->forward_count ? plan->forward_count : plan->step_count);
+        for (const rk_step *next = first + 1; next < end && can_extend(plan, first, next); next++)
+            first->chained++;
+    }
     return RK_OK;
 }
