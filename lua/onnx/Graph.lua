@@ -3,7 +3,7 @@ local wire = require("onnx.wire")
 
 ---An ONNX graph being built. Its values are known by name.
 ---@class onnx.Graph
----@field nodes string[]
+---@field nodes table[]
 ---@field constants { name: string, tensor: torch.Tensor, sizes: integer[] }[]
 ---@field log string[] each node and constant, without the elements of weights
 ---@field readers table<string, integer?> how many operators read each value
@@ -59,8 +59,7 @@ function Graph:add(op, arguments, name)
     if type(key) == "string" then attributes[key] = value end
   end
   name = name or op .. "_" .. #self.nodes + 1
-  table.insert(self.nodes, wire.node(op, inputs, name, attributes))
-  table.insert(self.log, self.nodes[#self.nodes])
+  self.nodes[#self.nodes + 1], self.log[#self.log + 1] = wire.node(op, inputs, name, attributes)
   return name
 end
 

@@ -2,7 +2,6 @@
 local Graph = require("onnx.Graph")
 local convert = require("onnx.convert")
 local differs_when_smallest = require("onnx.smallest")
-local replace = require("torch.file.replace")
 local shape_pass = require("nn.shapes.pass")
 local torch = require("torch")
 local tree = require("torch.support.tree")
@@ -10,7 +9,7 @@ local wire = require("onnx.wire")
 
 local onnx = {}
 
----The limit of a protocol buffer and of a Lua string, less some room for the graph.
+---The limit of a protocol buffer, less some room for the graph.
 local MOST_WEIGHTS = 500e6
 
 ---The sizes that stand for "N". Many numbers divide the first two, and the others leave remainders.
@@ -87,7 +86,7 @@ end
 
 ---@param model table
 ---@param shapes table
----@return string bytes
+---@return table message
 local function encode(model, shapes)
   local probes, inputs, outputs = probe(model, shapes), {}, {}
   for _, each in ipairs(probes) do
@@ -141,7 +140,7 @@ function onnx.export(model, shapes, path)
   local is_cloned, copy = pcall(model.clone, model) -- It may hold a method that cannot be copied.
   if not is_cloned then error(convert.unsupported(model) or copy, 0) end
   copy:float():evaluate()
-  replace(path, encode(copy, shapes))
+  wire.save(path, encode(copy, shapes))
 end
 
 return onnx

@@ -1,110 +1,133 @@
----The messages of onnx.proto that an export needs, as protocol-buffer bytes. Each number below is
----that of a field there.
-local ffi = require("ffi")
-local torch = require("torch")
+---The messages of onnx.proto that an export needs, with their names and numbers there.
+local protobuf = require("rekindle.protobuf")
+local sorted_keys = require("torch.support.sorted_keys")
 
-local wire = {}
+local message = protobuf.message
 
 local IR_VERSION, OPSET = 7, 13
-local FLOAT, INT64 = 1, 7
+local ATTRIBUTE_TYPES = { f = 1, i = 2, s = 3, ints = 7 }
 
-wire.INT64, wire.FLOAT = INT64, FLOAT
+local wire = { FLOAT = 1, INT64 = 7 }
 
----@param value number
----@return string
-local function varint(value)
-  local bytes, rest = {}, ffi.cast("uint64_t", ffi.cast("int64_t", value)) --[[@as integer]]
-  while rest >= 128 do
-    bytes[#bytes + 1], rest = tonumber(rest % 128) + 128, rest / 128
-  end
-  bytes[#bytes + 1] = tonumber(rest)
-  return string.char(unpack(bytes))
-end
+local Attribute = message("AttributeProto", {
+  name = { 1, "string" },
+  f = { 2, "float" },
+  i = { 3, "int" },
+  s = { 4, "string" },
+  ints = { 8, "int", repeated = true },
+  type = { 20, "int" },
+})
 
----@param number integer
----@param value any a whole number, a string (which may hold a message), or a list of either
----@return string
-local function field(number, value)
-  if type(value) == "number" then return varint(number * 8) .. varint(value) end
-  if type(value) == "string" then return varint(number * 8 + 2) .. varint(#value) .. value end
-  local repeated = {}
-  for i, item in ipairs(value) do
-    repeated[i] = field(number, item)
-  end
-  return table.concat(repeated)
-end
+local Node = message("NodeProto", {
+  input = { 1, "string", repeated = true },
+  output = { 2, "string", repeated = true },
+  op_type = { 4, "string" },
+  attribute = { 5, Attribute, repeated = true },
+})
 
----@param tensor torch.Tensor
----@return string
-local function raw_bytes(tensor)
-  local dense = tensor:contiguous()
-  return ffi.string(dense:data(), dense:nElement() * dense:elementSize())
-end
+local Tensor = message("TensorProto", {
+  dims = { 1, "int", repeated = true },
+  data_type = { 2, "int" },
+  name = { 8, "string" },
+  raw_data = { 9, "bytes" },
+})
+
+local Dimension = message("Dimension", { dim_value = { 1, "int" }, dim_param = { 2, "string" } })
+local Shape = message("TensorShapeProto", { dim = { 1, Dimension, repeated = true } })
+local TensorType = message("TypeProto.Tensor", { elem_type = { 1, "int" }, shape = { 2, Shape } })
+local Type = message("TypeProto", { tensor_type = { 1, TensorType } })
+local ValueInfo = message("ValueInfoProto", { name = { 1, "string" }, type = { 2, Type } })
+
+local Graph = message("GraphProto", {
+  node = { 1, Node, repeated = true },
+  name = { 2, "string" },
+  initializer = { 5, Tensor, repeated = true },
+  input = { 11, ValueInfo, repeated = true },
+  output = { 12, ValueInfo, repeated = true },
+})
+
+local Model = message("ModelProto", {
+  ir_version = { 1, "int" },
+  producer_name = { 2, "string" },
+  graph = { 7, Graph },
+  opset_import = { 8, message("OperatorSetIdProto", { version = { 2, "int" } }), repeated = true },
+})
 
 ---@param name string
 ---@param value any a whole number, a list of them, a string, or { real = number }
----@return string
+---@return table
 local function attribute(name, value)
-  local head = field(1, name)
-  if type(value) == "number" then return head .. field(3, value) .. field(20, 2) end
-  if type(value) == "string" then return head .. field(4, value) .. field(20, 3) end
-  if not value.real then return head .. field(8, value) .. field(20, 7) end
-  return head .. varint(2 * 8 + 5) .. raw_bytes(torch.FloatTensor({ value.real })) .. field(20, 1)
+  local field = type(value) == "number" and "i"
+    or type(value) == "string" and "s"
+    or value.real and "f"
+    or "ints"
+  return {
+    name = name,
+    type = ATTRIBUTE_TYPES[field],
+    [field] = field == "f" and value.real or value,
+  }
 end
 
 ---@param op string
 ---@param inputs string[]
 ---@param output string
 ---@param attributes table<string, any>
----@return string
+---@return table node
+---@return string bytes by which nodes are compared
 function wire.node(op, inputs, output, attributes)
-  local encoded = {}
-  for name, value in pairs(attributes) do
-    encoded[#encoded + 1] = attribute(name, value)
+  local node = { input = inputs, output = { output }, op_type = op, attribute = {} }
+  for i, name in ipairs(sorted_keys(attributes)) do
+    node.attribute[i] = attribute(name, attributes[name])
   end
-  table.sort(encoded)
-  return field(1, inputs) .. field(2, output) .. field(4, op) .. field(5, encoded)
-end
-
----@param name string
----@param tensor torch.Tensor Float or Long
----@param sizes integer[]
----@return string
-local function initializer(name, tensor, sizes)
-  local element = tensor:type() == "torch.LongTensor" and INT64 or FLOAT
-  return field(1, sizes) .. field(2, element) .. field(8, name) .. field(9, raw_bytes(tensor))
+  local bytes = protobuf.encode(Node, node)
+  return protobuf.decode(Node, bytes), bytes -- A copy, since converters reuse their lists.
 end
 
 ---An input or output.
 ---@param name string
 ---@param sizes (integer|string)[] a string names a size that varies
 ---@param element integer
----@return string
+---@return table
 function wire.value_info(name, sizes, element)
   local dims = {}
   for i, size in ipairs(sizes) do
-    dims[i] = field(type(size) == "string" and 2 or 1, size)
+    dims[i] = { [type(size) == "string" and "dim_param" or "dim_value"] = size }
   end
-  return field(1, name) .. field(2, field(1, field(1, element) .. field(2, field(1, dims))))
+  return { name = name, type = { tensor_type = { elem_type = element, shape = { dim = dims } } } }
 end
 
 ---@param graph onnx.Graph
----@param inputs string[]
----@param outputs string[]
----@return string
+---@param inputs table[]
+---@param outputs table[]
+---@return table
 function wire.model(graph, inputs, outputs)
   local constants = {}
   for i, constant in ipairs(graph.constants) do
-    constants[i] = initializer(constant.name, constant.tensor, constant.sizes)
+    constants[i] = {
+      name = constant.name,
+      dims = constant.sizes,
+      data_type = constant.tensor:type() == "torch.LongTensor" and wire.INT64 or wire.FLOAT,
+      raw_data = constant.tensor:contiguous(),
+    }
   end
-  local body = table.concat({
-    field(1, graph.nodes),
-    field(2, "model"),
-    field(5, constants),
-    field(11, inputs),
-    field(12, outputs),
-  })
-  return field(1, IR_VERSION) .. field(2, "Rekindle") .. field(7, body) .. field(8, field(2, OPSET))
+  return {
+    ir_version = IR_VERSION,
+    producer_name = "Rekindle",
+    opset_import = { { version = OPSET } },
+    graph = {
+      name = "model",
+      node = graph.nodes,
+      initializer = constants,
+      input = inputs,
+      output = outputs,
+    },
+  }
+end
+
+---@param path string
+---@param model table what `wire.model` gives
+function wire.save(path, model)
+  protobuf.save(Model, model, path)
 end
 
 return wire

@@ -16,6 +16,10 @@ rk_native_module(lua_protobuf rekindle protobuf
 pkg_check_modules(Tokens REQUIRED IMPORTED_TARGET icu-uc libpcre2-8 libsodium libxxhash)
 rk_sources(sources pretrained/tokenizer/native)
 rk_native_module(lua_tokens rekindle tokens SOURCES ${sources} LIBRARIES PkgConfig::Tokens)
+pkg_check_modules(Protobuf REQUIRED IMPORTED_TARGET libprotobuf-c>=1.4.1)
+rk_native_module(lua_wire rekindle wire SOURCES libraries/wire.c LIBRARIES PkgConfig::Protobuf)
+pkg_check_modules(ISAL REQUIRED IMPORTED_TARGET libisal)
+rk_native_module(lua_crc32c rekindle crc32c SOURCES libraries/crc32c.c LIBRARIES PkgConfig::ISAL)
 
 # An engine is a module of its own, so that only the programs that use it need its library.
 function(rk_engine name)

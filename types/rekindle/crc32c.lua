@@ -1,0 +1,5 @@
+---@meta rekindle.crc32c
+
+---@param bytes string
+---@return integer
+return function(bytes) end
