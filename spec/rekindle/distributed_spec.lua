@@ -49,6 +49,20 @@ describe("rekindle.distributed on two ranks #mpi", function()
     return torch.load(folder .. "/1"), torch.load(folder .. "/2")
   end
 
+  it("reports each named output as one rank does, and writes one event file", function()
+    local first, second = results([[
+      distributed.init()
+      local options = { batchSize = 2, tensorboard = folder .. "/events" }
+      keep(trainer.fit(require("spec.support.heads")(options))[1])
+    ]])
+    local alone = require("rekindle.trainer").fit(require("spec.support.heads")())[1]
+    for _, name in ipairs({ "class.loss", "size.loss", "size.validation", "class.accuracy" }) do
+      assert.near(alone[name], first[name], 1e-9)
+      assert.equal(first[name], second[name])
+    end
+    assert.equal(1, #require("pl.dir").getfiles(folder .. "/events"))
+  end)
+
   local function assert_fails(message, output)
     assert.matches(message, output, 1, true)
     assert.is_nil(output:find("%[0%]$") or output:find("%[124%]$"), output)

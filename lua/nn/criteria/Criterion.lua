@@ -81,6 +81,8 @@ end
 ---@class nn.LossTerm
 ---@field loss number
 ---@field divisor? number
+---@field output? string the name of the model's output that it is on
+---@field unweighted? number the loss before that output's weight
 
 ---Runs `forward`, and lists the terms that add up to the loss.
 ---@param input nn.Value

@@ -8,14 +8,35 @@ local torch = require("torch")
 local utils = require("nn.utils")
 local values = require("nn.values")
 
+---For each sum of criteria, the last loss of each part. One criterion may serve as several parts.
+---@type table<table, number[]?>
+local part_losses = setmetatable({}, { __mode = "k" })
+
+---Calls a method of one of the `criterions`. An error comes back with its name, if it has one.
+---@param self table
+---@param i integer
+---@param method string
+---@param ... any
+---@return any
+local function call_part(self, i, method, ...)
+  local criterion, name = self.criterions[i], self.names and self.names[i]
+  if not name then return criterion[method](criterion, ...) end
+  local ok, result = pcall(criterion[method], criterion, ...)
+  if ok then return result end
+  if type(result) ~= "string" then error(result, 0) end
+  error(("%s: for the output and the target %q: %s"):format(self.__typename, name, result), 0)
+end
+
 ---Gives a class the methods of a weighted sum of its `criterions`.
 ---@param class table
 ---@param operands fun(self: any, i: integer, input: any, target: any): any, any those of the i-th
 local function sum_criteria(class, operands)
   function class.updateOutput(self, input, target)
-    local sum = 0
-    for i, criterion in ipairs(self.criterions) do
-      sum = sum + self.weights[i] * criterion:updateOutput(operands(self, i, input, target))
+    local sum, losses = 0, {}
+    part_losses[self] = losses
+    for i in ipairs(self.criterions) do
+      local loss = call_part(self, i, "updateOutput", operands(self, i, input, target))
+      sum, losses[i] = sum + self.weights[i] * loss, loss
     end
     self.output = sum
     return sum
@@ -23,9 +44,9 @@ local function sum_criteria(class, operands)
 
   local function sum_gradients(self, input, target, method, ...)
     self.gradInput = values.zeros(self.gradInput, input)
-    for i, criterion in ipairs(self.criterions) do
+    for i in ipairs(self.criterions) do
       local part, truth = operands(self, i, input, target)
-      local gradient = criterion[method](criterion, part, truth, ...)
+      local gradient = call_part(self, i, method, part, truth, ...)
       utils.recursiveAdd(operands(self, i, self.gradInput, target), self.weights[i], gradient)
     end
     return self.gradInput
@@ -36,10 +57,16 @@ local function sum_criteria(class, operands)
   end
 
   common.has_parts(class, function(self, input, target, samples)
-    local terms, sum = {}, 0
-    for i, criterion in ipairs(self.criterions) do
+    local terms, sum, losses = {}, 0, {}
+    part_losses[self] = losses
+    for i in ipairs(self.criterions) do
       local part, truth = operands(self, i, input, target)
-      for _, term in ipairs(criterion:_terms(part, truth, samples)) do
+      local name = self.names and self.names[i]
+      for _, term in ipairs(call_part(self, i, "_terms", part, truth, samples)) do
+        losses[i] = (losses[i] or 0) + term.loss
+        if name then
+          term.output, term.unweighted = tostring(name), term.loss
+        end
         term.loss = self.weights[i] * term.loss
         terms[#terms + 1], sum = term, sum + term.loss
       end
@@ -92,13 +119,13 @@ end
 ---`nn.ParallelCriterion([criteria], [repeatTarget])` is the weighted sum of the criteria given to
 ---`add(criterion, [weight], [name])`, each on its own entry of the input, and of the target unless
 ---`repeatTarget` is true. `criteria` is a table of them to start with: a list, or by name for the
----named outputs of a DAG.
+---named outputs of a DAG. In it `{criterion, weight}` may take a criterion's place.
 ---@class nn.ParallelCriterion: nn.Criterion
 ---@field criterions nn.Criterion[]
 ---@field names? table<integer, string|integer> the entry of each criterion that has a name
 local Parallel = define("nn.ParallelCriterion", "nn.Criterion")
 
----@param criteria? table<string|integer, nn.Criterion>|boolean
+---@param criteria? table<string|integer, nn.Criterion|table>|boolean
 ---@param repeatTarget? boolean whether all get the whole target
 function Parallel:__init(criteria, repeatTarget)
   Criterion.__init(self)
@@ -109,7 +136,10 @@ function Parallel:__init(criteria, repeatTarget)
   check.that(self, torch.type(criteria) == "table", "a table of criteria", criteria)
   self.criterions, self.weights, self.gradInput, self.repeatTarget = {}, {}, {}, repeatTarget
   for _, key in ipairs(sorted_keys(criteria)) do
-    self:add(criteria[key], 1, key ~= #self.criterions + 1 and key or nil)
+    local entry = criteria[key]
+    if torch.type(entry) ~= "table" or entry.updateOutput then entry = { entry } end
+    check.that(self, type(entry[2] or 1) == "number", "a number as the weight", entry[2])
+    self:add(entry[1], entry[2], key ~= #self.criterions + 1 and key or nil)
   end
 end
 
@@ -125,6 +155,17 @@ function Parallel:add(criterion, weight, name)
     self.names[#self.criterions] = name
   end
   return self
+end
+
+---The loss of each criterion in the last `forward`, before its weight, by its name or position.
+---@return table<string|integer, number>
+function Parallel:losses()
+  local losses, latest = {}, part_losses[self] or {}
+  for i in ipairs(self.criterions) do
+    local key = self.names and self.names[i] or i
+    losses[key] = (losses[key] or 0) + (latest[i] or 0)
+  end
+  return losses
 end
 
 ---@param self nn.ParallelCriterion

@@ -3,6 +3,7 @@ local Loader = require("rekindle.data.loader")
 local alignment = require("rekindle.data.alignment")
 local options = require("rekindle.options")
 local random = require("rekindle.data.random")
+local sorted_keys = require("torch.support.sorted_keys")
 local tablex = require("pl.tablex")
 local torch = require("torch")
 local tree = require("torch.support.tree")
@@ -115,13 +116,37 @@ local function restore_whole(value, original)
   return magnitude(value) > 2 ^ 24 and value:long():double():equal(value) and value:long() or value
 end
 
+---One transform from a table of them, each for the item of the input that has its key.
+---@param by_key table<string|integer, rekindle.Transform>
+---@param what string
+---@return rekindle.Transform
+local function for_items(by_key, what)
+  local keys, transforms = sorted_keys(by_key), tablex.copy(by_key)
+  for _, key in ipairs(keys) do
+    options.expect("dataset:map", ("%s[%s]"):format(what, key), by_key[key], options.callback)
+  end
+  return function(input, target)
+    for _, key in ipairs(keys) do
+      if type(input) ~= "table" or input[key] == nil then
+        error(("%s is for the input '%s', but there is none"):format(what, key), 0)
+      end
+      local new_item, new_target = transforms[key](input[key], target)
+      if new_item == nil then error(("%s[%s] returned nothing"):format(what, key), 0) end
+      input[key], target = new_item, new_target or target
+    end
+    return input, target
+  end
+end
+
 ---The dataset with each sample passed through these functions in turn, whenever it is read.
----@param ... rekindle.Transform
+---@param ... rekindle.Transform|table<string|integer, rekindle.Transform>
 ---@return rekindle.Dataset
 function Dataset:map(...)
   local source, transforms = self.source, { ... }
   for i = 1, select("#", ...) do
-    options.expect("dataset:map", "transform " .. i, transforms[i], options.callback)
+    local what = "transform " .. i
+    if torch.type(transforms[i]) == "table" then transforms[i] = for_items(transforms[i], what) end
+    options.expect("dataset:map", what, transforms[i], options.callback)
   end
   local function get(index)
     local first_input, first_target = source.get(index)

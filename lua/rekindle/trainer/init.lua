@@ -6,6 +6,7 @@ local method = require("optim.method")
 local optim = require("optim")
 local options = require("rekindle.options")
 local report = require("rekindle.trainer.report")
+local sorted_keys = require("torch.support.sorted_keys")
 local tablex = require("pl.tablex")
 local torch = require("torch")
 
@@ -48,6 +49,7 @@ local FIT = tablex.union(COMMON, {
   minimize = { options.string },
   maximize = { options.string },
   folder = { options.string },
+  tensorboard = { options.either(options.boolean, options.string) },
   resume = { options.boolean, true },
   checkpointSeconds = { options.amount, 60 },
   checkpointSteps = { options.count },
@@ -61,25 +63,13 @@ local FIT = tablex.union(COMMON, {
   onEpoch = { options.callback },
 })
 
----@param caller string
----@param metrics table
-local function check_metrics(caller, metrics)
-  for name, metric in pairs(metrics) do
-    options.expect(caller, "the name of a metric", name, options.string)
-    options.expect(caller, "the metric " .. name, metric, options.callback)
-    if name == "best" or tablex.find(report.COLUMNS, name) then
-      options.fail(caller, "the log uses the name '%s' itself: give the metric another", name)
-    end
-  end
-end
-
 ---Trains a model, and leaves it in evaluation mode.
 ---@param given table see docs/training.md
 ---@return rekindle.Record[] history a record for each epoch
 function trainer.fit(given)
   local caller = "trainer.fit"
   local settings = options.read(caller, given, FIT)
-  check_metrics(caller, settings.metrics)
+  settings.metrics = evaluation.measures(caller, settings.metrics, settings.criterion)
   if next(settings.metrics) and not settings.validation then
     options.fail(caller, "metrics need a validation set")
   end
@@ -93,11 +83,20 @@ function trainer.fit(given)
     options.fail(caller, "give minimize or maximize, not both")
   end
   local watched = settings.maximize or settings.minimize
-  local is_loss = watched == "loss" or watched == "validation" and settings.validation
+  settings.figures = report.figures(
+    evaluation.outputs(settings.criterion),
+    sorted_keys(settings.metrics),
+    settings.validation ~= nil
+  )
   if not watched then
     settings.minimize = settings.validation and "validation" or "loss"
-  elseif not (is_loss or settings.metrics[watched]) then
-    options.fail(caller, "the run measures no '%s'", watched)
+  elseif not tablex.find(settings.figures.all, watched) then
+    local known_names = table.concat(settings.figures.all, ", ")
+    options.fail(caller, "the run measures no '%s'; it measures %s", watched, known_names)
+  end
+  if settings.tensorboard == true then
+    settings.tensorboard = settings.folder
+      or options.fail(caller, "tensorboard = true needs a folder")
   end
   local names = settings.train:names()
   settings.model.trainedOn = next(names) and names or nil
@@ -106,10 +105,10 @@ end
 
 ---Measures a model on a dataset, in evaluation mode.
 ---@param given table see docs/training.md
----@return table<string, number> results `loss`, and each metric
+---@return table<string, number> results `loss`, that of each named output, and each metric
 function trainer.evaluate(given)
   local settings = options.read("trainer.evaluate", given, EVALUATE)
-  check_metrics("trainer.evaluate", settings.metrics)
+  local measures = evaluation.measures("trainer.evaluate", settings.metrics, settings.criterion)
   local model = settings.model
   local first = (model:parameters() or {})[1]
   local loader = settings.data:alignedWith(model.trainedOn or {}):batches({
@@ -118,10 +117,9 @@ function trainer.evaluate(given)
     seed = evaluation.SEED,
     type = first and first:type() or model:type(),
   })
-  local loss, results = evaluation.run(model, settings.criterion, loader, settings.metrics)
+  local loss, results = evaluation.run(model, settings.criterion, loader, measures)
   loader:close()
-  results.loss = loss
-  return results
+  return evaluation.note_loss(results, "loss", loss)
 end
 
 return trainer

@@ -3,9 +3,11 @@ local chart = require("optim.chart")
 local log = require("torch.file.log")
 local paths = require("paths")
 local replace = require("torch.file.replace")
+local tablex = require("pl.tablex")
 local xlua = require("xlua")
 
----One epoch. Each metric of the validation set is a further field.
+---One epoch. Each metric of the validation set is a further field, and so is each loss of a named
+---output, as "box.loss" and "box.validation".
 ---@class rekindle.Record
 ---@field epoch integer
 ---@field step integer
@@ -18,15 +20,50 @@ local xlua = require("xlua")
 
 local report = {}
 
-report.COLUMNS = { "epoch", "step", "seconds", "rate", "loss", "validation" }
+local COLUMNS = { "epoch", "step", "seconds", "rate", "loss", "validation" }
+
+---Whether the records may need a name for a field of their own.
+---@param name string
+---@return boolean
+function report.is_reserved(name)
+  local ending = name:match("%.(%a+)$")
+  return name == "best"
+    or tablex.find(COLUMNS, name) ~= nil
+    or ending == "loss"
+    or ending == "validation"
+end
+
+---The names of what a run measures.
+---@class rekindle.Figures
+---@field losses string[]
+---@field metrics string[]
+---@field all string[]
+---@field columns string[] of the log
+
+---@param outputs string[] those that have a loss of their own
+---@param metrics string[]
+---@param has_validation boolean
+---@return rekindle.Figures
+function report.figures(outputs, metrics, has_validation)
+  local losses = { "loss", has_validation and "validation" or nil }
+  local wholes, columns = #losses, tablex.copy(COLUMNS)
+  for _, output in ipairs(outputs) do
+    for i = 1, wholes do
+      table.insert(losses, output .. "." .. losses[i])
+    end
+  end
+  local all = tablex.insertvalues(tablex.copy(losses), metrics)
+  table.move(all, wholes + 1, #all, #columns + 1, columns)
+  return { losses = losses, metrics = metrics, all = all, columns = columns }
+end
 
 ---@param record rekindle.Record
 ---@param epochs integer
----@param metrics string[]
+---@param figures rekindle.Figures
 ---@return string
-function report.line(record, epochs, metrics)
-  local parts = { ("epoch %d/%d: loss %.4g"):format(record.epoch, epochs, record.loss) }
-  for _, name in ipairs({ "validation", unpack(metrics) }) do
+function report.line(record, epochs, figures)
+  local parts = {}
+  for _, name in ipairs(figures.all) do
     if record[name] then table.insert(parts, ("%s %.4g"):format(name, record[name])) end
   end
   local function time(seconds)
@@ -34,23 +71,24 @@ function report.line(record, epochs, metrics)
   end
   table.insert(parts, time(record.seconds))
   local left = record.seconds / record.epoch * (epochs - record.epoch)
-  return table.concat(parts, ", ") .. (left > 0 and (" (%s left)"):format(time(left)) or "")
+  local ending = left > 0 and (" (%s left)"):format(time(left)) or ""
+  return ("epoch %d/%d: %s%s"):format(record.epoch, epochs, table.concat(parts, ", "), ending)
 end
 
 ---A name as one cell, which a spreadsheet will not take for a formula.
 ---@param name string
 ---@return string
 local function quoted(name)
-  if name:find("^[%w_]+$") then return name end
+  if name:find("^[%w_][%w_.]*$") then return name end
   return '"' .. name:gsub("^[=+@\t\r-]", "'%0"):gsub('"', '""') .. '"'
 end
 
 ---@param record? rekindle.Record nil for the heading
----@param metrics string[]
+---@param figures rekindle.Figures
 ---@return string
-local function csv_line(record, metrics)
-  local cells = table.move(metrics, 1, #metrics, #report.COLUMNS + 1, { unpack(report.COLUMNS) })
-  for i, name in ipairs(cells) do
+local function csv_line(record, figures)
+  local cells = {}
+  for i, name in ipairs(figures.columns) do
     local value = record and record[name]
     cells[i] = not record and quoted(name) or value and ("%.10g"):format(value) or ""
   end
@@ -64,7 +102,7 @@ end
 local function as_svg(history, title, fields)
   local series = {}
   for _, field in ipairs(fields) do
-    local line = { name = field == "loss" and "training" or field, style = "+-", x = {}, y = {} }
+    local line = { name = field:gsub("%f[^.%z]loss$", "training"), style = "+-", x = {}, y = {} }
     for _, record in ipairs(history) do
       if record[field] then
         table.insert(line.x, record.epoch)
@@ -79,11 +117,11 @@ end
 ---Writes log.csv anew.
 ---@param folder string
 ---@param history rekindle.Record[]
----@param metrics string[]
-function report.write_log(folder, history, metrics)
-  local lines = { csv_line(nil, metrics) }
+---@param figures rekindle.Figures
+function report.write_log(folder, history, figures)
+  local lines = { csv_line(nil, figures) }
   for i, record in ipairs(history) do
-    lines[i + 1] = csv_line(record, metrics)
+    lines[i + 1] = csv_line(record, figures)
   end
   replace(paths.concat(folder, "log.csv"), table.concat(lines))
 end
@@ -91,22 +129,22 @@ end
 ---Adds an epoch to log.csv. Resuming rewrites the file, which repairs a half-written line.
 ---@param folder string
 ---@param record rekindle.Record
----@param metrics string[]
-function report.extend_log(folder, record, metrics)
+---@param figures rekindle.Figures
+function report.extend_log(folder, record, figures)
   local path = paths.concat(folder, "log.csv")
   local file = log.open(path, "a")
-  log.append(file, path, csv_line(record, metrics))
+  log.append(file, path, csv_line(record, figures))
   file:close()
 end
 
 ---Writes loss.svg and, if there are metrics, metrics.svg.
 ---@param folder string
 ---@param history rekindle.Record[]
----@param metrics string[]
-function report.write_plots(folder, history, metrics)
-  replace(paths.concat(folder, "loss.svg"), as_svg(history, "Loss", { "loss", "validation" }))
-  if #metrics > 0 then
-    replace(paths.concat(folder, "metrics.svg"), as_svg(history, "Validation", metrics))
+---@param figures rekindle.Figures
+function report.write_plots(folder, history, figures)
+  replace(paths.concat(folder, "loss.svg"), as_svg(history, "Loss", figures.losses))
+  if figures.metrics[1] then
+    replace(paths.concat(folder, "metrics.svg"), as_svg(history, "Validation", figures.metrics))
   end
 end
 

@@ -10,7 +10,6 @@ local options = require("rekindle.options")
 local paths = require("paths")
 local random = require("rekindle.data.random")
 local report = require("rekindle.trainer.report")
-local sorted_keys = require("torch.support.sorted_keys")
 local structure = require("rekindle.trainer.structure")
 local sys = require("sys")
 local tablex = require("pl.tablex")
@@ -46,7 +45,7 @@ local xlua = require("xlua")
 ---@field package best_record? rekindle.Record the latest that was better than all before it
 ---@field package train rekindle.Loader
 ---@field package validation? rekindle.Loader
----@field package metrics string[]
+---@field package events? rekindle.Events
 ---@field package path? string of the checkpoint
 ---@field package started number
 ---@field package saved_at number
@@ -109,7 +108,6 @@ function Run.new(settings)
     validation = settings.validation and settings.validation
       :alignedWith(settings.train)
       :batches(tablex.union(common, { seed = evaluation.SEED })),
-    metrics = sorted_keys(settings.metrics),
     path = settings.folder and paths.concat(settings.folder, "checkpoint.t7"),
   }, Run)
 end
@@ -225,7 +223,10 @@ function Run:begin()
     if record.best then self.best_record = record end
   end
   if settings.folder and world.rank == 1 and not self:is_over() then
-    report.write_log(settings.folder, self.history, self.metrics)
+    report.write_log(settings.folder, self.history, settings.figures)
+  end
+  if settings.tensorboard and not self:is_over() then
+    self.events = require("rekindle.trainer.events").new(settings, self.position.step)
   end
   if has_resumed then
     local note = self:is_over() and ", the last (resume = false starts again)" or ""
@@ -274,10 +275,12 @@ function Run:train_epoch()
     position.samples = position.samples + total
     meter.add(position.loss, loss)
     position.rate = self.config.learningRate
-    if settings.onStep then
-      at.loss, at.rate = meter.mean(loss), position.rate
-      settings.onStep(at)
+    if position.step == 1 then evaluation.check_outputs(settings.metrics, self.model.output) end
+    if settings.onStep or self.events then
+      evaluation.note_loss(at, "loss", loss).rate = position.rate
     end
+    if self.events then self.events:step(at, input) end
+    if settings.onStep then settings.onStep(at, self.events and self.events.writer) end
     if settings.progress and self:is_verbose() then
       local rate = position.rate and ("  rate %.2e"):format(position.rate) or ""
       local note = ("loss %#.4g%s"):format(self:epoch_loss(), rate)
@@ -294,12 +297,14 @@ function Run:measure()
   if self.validation then
     local loss, means =
       evaluation.run(self.model, self.criterion, self.validation, settings.metrics)
-    record = tablex.union(means, { validation = loss })
+    record = evaluation.note_loss(means, "validation", loss)
   end
   record.epoch, record.step, record.rate = #self.history + 1, position.step, position.rate
+  evaluation.note_loss(record, "loss", position.loss)
   record.loss, record.seconds = self:epoch_loss(), sys.clock() - self.started
 
   local watched, sign = settings.maximize or settings.minimize, settings.maximize and -1 or 1
+  if not record[watched] then options.fail("trainer", "the criterion gives no '%s'", watched) end
   local earlier = (self.best_record or {})[watched]
   record.best = sign * record[watched] < (earlier and sign * earlier or math.huge)
   return record
@@ -316,14 +321,15 @@ function Run:end_epoch()
   if record.best and settings.patience then
     self.best = values.copy(self.best, self.model:stateDict())
   end
-  self:log("%s", report.line(record, settings.epochs, self.metrics))
-  if settings.onEpoch then settings.onEpoch(record) end
+  self:log("%s", report.line(record, settings.epochs, settings.figures))
+  if self.events then self.events:epoch(record) end
+  if settings.onEpoch then settings.onEpoch(record, self.events and self.events.writer) end
   if not settings.folder then return end
-  if world.rank == 1 then report.extend_log(settings.folder, record, self.metrics) end
+  if world.rank == 1 then report.extend_log(settings.folder, record, settings.figures) end
   local epochs = #self.history
   local has_new_epochs = epochs - self.plotted.epochs >= MIN_NEW_EPOCHS * epochs
   if not (has_new_epochs or self:is_over() or self:is_time_to_save(self.plotted.at)) then return end
-  if world.rank == 1 then report.write_plots(settings.folder, self.history, self.metrics) end
+  if world.rank == 1 then report.write_plots(settings.folder, self.history, settings.figures) end
   self.plotted = { epochs = epochs, at = sys.clock() }
   self:save()
 end
@@ -350,6 +356,7 @@ function Run:complete()
   if self.settings.save and world.rank == 1 then
     torch.save(self.settings.save, self.model:clearState())
   end
+  if self.events then self.events.writer:close() end
   self.train:close()
   if self.validation then self.validation:close() end
   return self.history
