@@ -110,7 +110,7 @@ describe("autograd.grad", function()
     end
   end)
 
-  it("shares the gradient of an extreme between ties", function()
+  it("shares the gradient of a maximum between ties", function()
     assert.same({ 0.5, 0, 0.5 }, gradient(torch.max, T({ 2, 1, 2 })):totable())
   end)
 

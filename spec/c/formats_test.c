@@ -88,14 +88,14 @@ TEST(channels_last_runs_from_a_convolution_to_a_layer_that_cannot_take_it) {
     CHECK(rk_tensor_of(made.plan, 2)->stride[3] == CHANNELS);
 }
 
-TEST(a_device_without_the_talent_keeps_the_plain_format) {
+TEST(a_device_without_the_capability_keeps_the_plain_format) {
     FIXTURE made = {0};
     CHECK_OK(make(&made, none, RK_FLOAT, MIXED));
     CHECK_OK(rk_pass_formats(made.plan));
     CHECK(has_formats(made.plan, "pppppp"));
 }
 
-TEST(a_type_without_the_talent_keeps_the_plain_format) {
+TEST(a_type_without_the_capability_keeps_the_plain_format) {
     FIXTURE made = {0};
     CHECK_OK(make(&made, all, RK_DOUBLE, MIXED));
     CHECK_OK(rk_pass_formats(made.plan));
@@ -110,7 +110,7 @@ TEST(bfloat16_ends_where_a_layer_needs_float) {
     CHECK(has_formats(made.plan, "pBBlpp"));
 }
 
-TEST(bfloat16_without_the_talent_fails_at_the_first_product) {
+TEST(bfloat16_without_the_capability_fails_at_the_first_matmul) {
     FIXTURE made = {0};
     CHECK_OK(make(&made, none, RK_FLOAT, MIXED));
     made.program->bfloat16 = true;
@@ -130,7 +130,7 @@ TEST(formats_change_only_at_the_four_ports) {
     CHECK(count_copies(made.plan) == 4);
 }
 
-TEST(an_activation_joins_its_convolution_if_its_output_gives_its_slope) {
+TEST(an_activation_joins_its_convolution_if_its_output_gives_its_derivative) {
     FIXTURE made = {0};
     CHECK_OK(make(&made, all, RK_FLOAT,
                   LAYERS("SpatialConvolution", "Tanh", "Tanh", "SpatialConvolution", "Square")));
@@ -140,7 +140,7 @@ TEST(an_activation_joins_its_convolution_if_its_output_gives_its_slope) {
     CHECK(nodes[2].form == RK_FORM_POINTWISE && nodes[4].form == RK_FORM_POINTWISE);
 }
 
-TEST(an_activation_stays_apart_without_the_talent) {
+TEST(an_activation_stays_apart_without_the_capability) {
     FIXTURE made = {0};
     CHECK_OK(make(&made, none, RK_FLOAT, LAYERS("SpatialConvolution", "Tanh")));
     CHECK_OK(rk_pass_activate(made.plan));

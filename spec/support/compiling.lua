@@ -50,10 +50,10 @@ end
 -- before each step, a `tolerance` and a `label`. Returns the compiled copy.
 function compiling.check(model, inputs, how)
   how = how or {}
-  local twin = model:clone()
-  local compiled = nn.compile(twin, how.options and how.options(twin))
+  local clone = model:clone()
+  local compiled = nn.compile(clone, how.options and how.options(clone))
   for i, input in ipairs(inputs) do
-    for _, each in ipairs(how.change and { model, twin } or {}) do
+    for _, each in ipairs(how.change and { model, clone } or {}) do
       seed(i)
       how.change(each, i)
     end

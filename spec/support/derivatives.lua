@@ -45,28 +45,28 @@ function derivatives.check(f, x, first_order_only)
     return torch.sin(dot(f(params), weights) / 8) * 8
   end
   local gradient, value = autograd(loss)(x)
-  local slope = dot(gradient, v)
+  local derivative = dot(gradient, v)
   assert_close(loss(x), value, 1e-12, "the value")
-  assert_close(along(loss, x, v), slope, 1e-6, "reverse mode")
+  assert_close(along(loss, x, v), derivative, 1e-6, "reverse mode")
   if first_order_only then return end
 
-  local function forward_slope(params)
+  local function forward_derivative(params)
     return (select(2, autograd.jvp(loss, params, v)))
   end
-  local function reverse_slope(params)
+  local function reverse_derivative(params)
     return dot(autograd(loss)(params), v)
   end
   local curvature = dot(autograd.hvp(loss, x, v), w)
-  assert_close(slope, forward_slope(x), 1e-10, "forward mode")
-  assert_close(along(reverse_slope, x, w), curvature, 1e-5, "reverse over reverse")
+  assert_close(derivative, forward_derivative(x), 1e-10, "forward mode")
+  assert_close(along(reverse_derivative, x, w), curvature, 1e-5, "reverse over reverse")
   assert_close(
     curvature,
-    select(2, autograd.jvp(reverse_slope, x, w)),
+    select(2, autograd.jvp(reverse_derivative, x, w)),
     1e-9,
     "forward over reverse"
   )
-  assert_close(curvature, dot(autograd(forward_slope)(x), w), 1e-9, "reverse over forward")
-  assert_close(curvature, select(2, autograd.jvp(forward_slope, x, w)), 1e-9, "forward twice")
+  assert_close(curvature, dot(autograd(forward_derivative)(x), w), 1e-9, "reverse over forward")
+  assert_close(curvature, select(2, autograd.jvp(forward_derivative, x, w)), 1e-9, "forward twice")
 end
 
 derivatives.dot = dot

@@ -119,7 +119,7 @@ local function matmul_of_rank(rank)
     if is_tensor(a) and is_tensor(b) and plain(a):dim() == rank and plain(b):dim() == rank then
       return rank == 2 and matmul.times(a, b) or matmul.mm(a, b)
     end
-    local message = "a product needs two tensors of %d dimensions, not %s and %s"
+    local message = "matrix multiplication needs two tensors of %d dimensions, not %s and %s"
     return box.refuse(message, rank, box.describe(a), box.describe(b))
   end
 end

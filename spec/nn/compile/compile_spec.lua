@@ -86,7 +86,7 @@ describe("nn.compile", function()
     end
   end)
 
-  it("takes positions, strided inputs and tables with names", function()
+  it("takes indices, strided inputs and tables with names", function()
     check(chain(nn.LookupTable(9, 4), nn.Sum(2), mlp()), { torch.LongTensor(5, 3):random(9) })
     local model, strided = mlp(), torch.randn(4, 5):t()
     gpu.agree(model:forward(strided), nn.compile(model):forward(strided), 1e-12)

@@ -63,7 +63,7 @@ local FOLLOWERS = {
   ["a difference"] = function() return forked(nn.Tanh(), nn.Identity(), nn.CSubTable()) end,
   ["a product"] = function() return forked(nn.Tanh(), nn.Identity(), nn.CMulTable()) end,
   ["a quotient"] = function() return forked(nn.Tanh(), nn.Exp(), nn.CDivTable()) end,
-  ["extremes"] = function()
+  ["maxima and minima"] = function()
     local larger = forked(nn.Sigmoid(), nn.Identity(), nn.CMaxTable())
     return chain(larger, forked(nn.MulConstant(-1), nn.AddConstant(-3), nn.CMinTable()))
   end,
@@ -143,7 +143,7 @@ gpu.describe("fusion on a GPU", function()
     end
   end)
 
-  it("applies one whose slope needs its input only in evaluation", function()
+  it("applies one whose derivative needs its input only in evaluation", function()
     local model, x = chain(nn.Linear(7, 5), nn.SoftSign()):cuda(), torch.randn(3, 7):cuda()
     assert.equal(0, count(check(model, 3, 7), " %+ "))
     local compiled = nn.compile(model:clone())
@@ -183,7 +183,7 @@ local function rounded(tensor)
 end
 
 gpu.describe("bf16", function()
-  -- The operands of a product are rounded, and each result is within a rounding or two.
+  -- The operands of a matmul are rounded, and each result is within a rounding or two.
   local function check_product(layer, ...)
     local x = torch.randn(...):cuda()
     local compiled, exact = nn.compile(layer:cuda(), { bf16 = true }), layer:clone():double()

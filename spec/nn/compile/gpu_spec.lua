@@ -49,11 +49,11 @@ local function train_alike(cutorch, model, steps, before)
 end
 
 gpu.describe("nn.compile", function(cutorch)
-  it("takes positions from the host", function()
+  it("takes indices from the host", function()
     local model = chain(nn.View(-1), nn.LookupTable(9, 4), nn.Tanh()):cuda()
-    local compiled, positions = nn.compile(model), torch.LongTensor(2, 3)
+    local compiled, indices = nn.compile(model), torch.LongTensor(2, 3)
     for _ = 1, 4 do
-      gpu.agree(model:forward(positions:random(9)), compiled:forward(positions), 1e-6)
+      gpu.agree(model:forward(indices:random(9)), compiled:forward(indices), 1e-6)
     end
   end)
 

@@ -57,9 +57,9 @@ describe("nn.compile", function()
     assert.same({ 1, 0 }, parts(nn.Bottle(nn.Sum(2), 2, 1), frames()))
   end)
 
-  it("lowers a Bottle that takes positions", function()
-    local positions = torch.LongTensor(2, 3, 4):random(9)
-    assert.same({ 1, 0 }, parts(nn.Bottle(nn.LookupTable(9, 4), 1, 2), { positions }))
+  it("lowers a Bottle that takes indices", function()
+    local indices = torch.LongTensor(2, 3, 4):random(9)
+    assert.same({ 1, 0 }, parts(nn.Bottle(nn.LookupTable(9, 4), 1, 2), { indices }))
   end)
 
   it("has no step for a Bottle", function()

@@ -110,8 +110,8 @@ local function dot(a, b)
   return sum
 end
 
--- The slope of `loss` along a random direction of `tensors`, and what `gradients` make of it.
-local function slopes(loss, tensors, gradients)
+-- The derivative of `loss` along a random direction of `tensors`, and what `gradients` make of it.
+local function derivatives(loss, tensors, gradients)
   local direction = map(tensors, function(tensor)
     return tensor:clone():normal()
   end)
@@ -121,9 +121,9 @@ local function slopes(loss, tensors, gradients)
     end
     return loss()
   end
-  local slope = (move(1e-6) - move(-2e-6)) / 2e-6
+  local derivative = (move(1e-6) - move(-2e-6)) / 2e-6
   move(1e-6)
-  return slope, dot(gradients, direction)
+  return derivative, dot(gradients, direction)
 end
 
 local function check(model, nodes, outputs, in_two_passes)
@@ -146,24 +146,24 @@ local function check(model, nodes, outputs, in_two_passes)
   end
   assert.near(0, output:dist(torch.cat(evaluate(nodes, outputs, inputs))), 1e-12)
   for _, pair in ipairs({ { inputs, gradients }, { parameters, parameter_gradients } }) do
-    local measured, claimed = slopes(loss, pair[1], pair[2])
+    local measured, claimed = derivatives(loss, pair[1], pair[2])
     assert.near(measured, claimed, 1e-5 * (1 + math.abs(measured)))
   end
 end
 
 for class, build in pairs(builders) do
   describe("a random " .. class, function()
-    it("has the outputs and slopes of its modules run one by one", function()
+    it("has the outputs and derivatives of its modules run one by one", function()
       for seed = 1, 150 do
         torch.manualSeed(seed)
         local nodes, outputs = random_nodes()
         local model = build(nodes, outputs)
-        local twins = torch.deserialize(torch.serialize(nodes))
-        for i, twin in ipairs(twins) do
-          twin.module:share(nodes[i].module, "weight", "bias")
+        local clones = torch.deserialize(torch.serialize(nodes))
+        for i, clone in ipairs(clones) do
+          clone.module:share(nodes[i].module, "weight", "bias")
         end
-        check(model, twins, outputs, false)
-        check(model, twins, outputs, true)
+        check(model, clones, outputs, false)
+        check(model, clones, outputs, true)
       end
     end)
   end)
