@@ -19,7 +19,8 @@ typedef struct rk_cuda_place {
 typedef struct rk_cuda_settings {
     bool benchmark;     /* time the convolution algorithms, rather than trust cuDNN's guess */
     bool deterministic; /* use only those that give the same bits on every run */
-    bool fastest, tf32_matmul;
+    bool fastest;       /* allow TF32 in cuDNN, and its Winograd and FFT convolutions */
+    bool tf32_matmul;
 } rk_cuda_settings;
 
 /* All the state of a GPU's random numbers. */

@@ -34,7 +34,7 @@ static rk_status state_problem(rk_problem *problem, const convolution *work) {
                             RK_CONVOLUTION_DIMS - dropped,
                             .benchmark = settings->benchmark,
                             .deterministic = settings->deterministic,
-                            .tf32 = settings->fastest};
+                            .fastest = settings->fastest};
     int64_t largest = rk_max(rk_count(work->weight), rk_max(rk_count(work->x), rk_count(work->y)));
     for (int d = 0; d < problem->ndim; d++) {
         const int from = d < 2 ? d : d + dropped;

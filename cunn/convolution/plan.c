@@ -61,9 +61,34 @@ static cudnnStatus_t measure_workspace(rk_conv_plan *plan, cudnnHandle_t handle)
  * Narrower types have the tensor cores only if they ask for them. */
 static rk_status set_precision(const rk_conv_plan *plan, cudnnMathType_t math) {
     if (math == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION) math = CUDNN_TENSOR_OP_MATH;
-    if (plan->problem.dtype == RK_FLOAT && !plan->problem.tf32) math = CUDNN_FMA_MATH;
+    if (plan->problem.dtype == RK_FLOAT && !plan->problem.fastest) math = CUDNN_FMA_MATH;
     RK_CUDNN_TRY(cudnnSetConvolutionMathType(plan->convolution, math));
     return RK_OK;
+}
+
+/* Whether an algorithm sums just the products that a result is defined by. The others, Winograd and
+ * FFT, mix all the values of a tile: one NaN spoils its neighbours, and a small result beside large
+ * ones can get the wrong sign. The CPU checks Winograd's results, but cuDNN does not. */
+static bool is_direct_sum(rk_convolution_pass pass, int algorithm) {
+    static const unsigned direct[] = {
+        [RK_PASS_FORWARD] = 1U << CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM |
+                            1U << CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM |
+                            1U << CUDNN_CONVOLUTION_FWD_ALGO_GEMM |
+                            1U << CUDNN_CONVOLUTION_FWD_ALGO_DIRECT,
+        [RK_PASS_GRAD_INPUT] =
+            1U << CUDNN_CONVOLUTION_BWD_DATA_ALGO_0 | 1U << CUDNN_CONVOLUTION_BWD_DATA_ALGO_1,
+        [RK_PASS_GRAD_WEIGHT] = 1U << CUDNN_CONVOLUTION_BWD_FILTER_ALGO_0 |
+                                1U << CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1 |
+                                1U << CUDNN_CONVOLUTION_BWD_FILTER_ALGO_3,
+    };
+    return direct[pass] >> algorithm & 1;
+}
+
+static bool is_allowed(const rk_conv_plan *plan, const candidate *option) {
+    const rk_problem *problem = &plan->problem;
+    return option->works && !(plan->refused >> option->algorithm & 1) &&
+           (option->deterministic || !problem->deterministic) &&
+           (problem->fastest || is_direct_sum(problem->pass, option->algorithm));
 }
 
 static rk_status choose_among(rk_conv_plan *plan, rk_stream *stream, bool timed,
@@ -78,8 +103,7 @@ static rk_status choose_among(rk_conv_plan *plan, rk_stream *stream, bool timed,
     /* In all three passes, algorithm 1 is deterministic and takes nearly any problem. */
     if (!timed) list[count++] = (candidate){1, usual, true, true};
     for (const candidate *option = list; option < list + count; option++) {
-        if (!option->works || (plan->problem.deterministic && !option->deterministic)) continue;
-        if (plan->refused >> option->algorithm & 1) continue;
+        if (!is_allowed(plan, option)) continue;
         plan->algorithm = option->algorithm;
         RK_TRY(set_precision(plan, option->math));
         if (measure_workspace(plan, stream->cudnn) != CUDNN_STATUS_SUCCESS ||

@@ -18,7 +18,7 @@ typedef struct rk_problem {
     int ndim; /* 4 or 5; the arrays are filled from their starts */
     int x[RK_CONVOLUTION_DIMS], weight[RK_CONVOLUTION_DIMS], y[RK_CONVOLUTION_DIMS];
     int step[RK_WINDOW_DIMS], pad[RK_WINDOW_DIMS], dilation[RK_WINDOW_DIMS];
-    int benchmark, deterministic, tf32;
+    int benchmark, deterministic, fastest;
 } rk_problem;
 
 typedef struct rk_conv_plan {

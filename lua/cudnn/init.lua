@@ -10,7 +10,7 @@ local switches = { benchmark = true, fastest = true, deterministic = true }
 
 ---@class cudnn
 ---@field benchmark boolean time the algorithms for each new shape of convolution
----@field fastest boolean let float convolutions round their inputs to TF32
+---@field fastest boolean let convolutions use TF32, Winograd and FFT, which are less accurate
 ---@field deterministic boolean use only algorithms that give the same bits on every run
 ---@field [string] any
 local cudnn = setmetatable({ version = driver.cudnn_version, verbose = false }, {

@@ -58,6 +58,34 @@ gpu.describe("cudnn", function()
     end
   end)
 
+  it("keeps a NaN to the sums that have it as a term, unless told to be fastest", function()
+    ---The NaNs in the output, gradInput and gradWeight, for one in the corner of each operand.
+    local function count_nans()
+      local layer = cudnn().SpatialConvolution(4, 4, 3, 3):cuda()
+      local input, grad_output = torch.randn(2, 4, 10, 10):cuda(), torch.randn(2, 4, 8, 8):cuda()
+      input[{ 1, 1, 1, 1 }] = 0 / 0
+      local output = layer:forward(input)
+      layer:zeroGradParameters()
+      layer:accGradParameters(input, grad_output)
+      grad_output[{ 1, 1, 1, 1 }] = 0 / 0
+      local counts = {}
+      for i, x in ipairs({ output, layer:updateGradInput(input, grad_output), layer.gradWeight }) do
+        counts[i] = x:ne(x):sum()
+      end
+      return counts
+    end
+    for _, benchmark in ipairs({ false, true }) do
+      cudnn().benchmark, cudnn().fastest = benchmark, true
+      local fastest = count_nans()
+      -- The emulator always ranks Winograd first. The real cuDNN may not.
+      if require("cutorch").getDeviceProperties().name:lower():find("emulat") then
+        assert.same({ 2 * 4 * 8 * 8, 2 * 4 * 10 * 10, 4 * 4 * 3 * 3 }, fastest)
+      end
+      cudnn().fastest = false
+      assert.same({ 4, 4 * 3 * 3, 4 }, count_nans())
+    end
+  end)
+
   it("takes setMode(1, 1, 1) as a wish for the same bits on every run", function()
     local layer = cudnn().SpatialConvolution(2, 2, 3, 3):setMode(1, 1, 1):cuda()
     assert.is_true(cudnn().deterministic)

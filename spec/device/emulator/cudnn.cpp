@@ -1,8 +1,9 @@
 /* cuDNN: convolution, by the definition. Like the real one, it rounds floats to TF32 unless told
- * not to, and offers algorithms that cannot be used before those that can. It takes only
+ * not to, and ranks unusable and inexact algorithms before the others. It takes only
  * the documented combinations of layouts and types, and REFUSED_CHANNELS only in the plain one. */
 #include "dnn.h"
 
+#include <cmath>
 #include <vector>
 
 struct cudnnFilterStruct : cudnnTensorStruct {};
@@ -18,15 +19,58 @@ namespace {
 
 enum role { X, WEIGHT, Y };
 
-/* In the order in which they are offered. */
-enum { UNSUPPORTED, GREEDY, FICKLE, UNREPEATABLE, PLAIN, ALGORITHMS };
-constexpr size_t workspace_of[ALGORITHMS] = {0, size_t(1) << 30, 0, 1000, 0};
+enum behaviour {
+    UNSUPPORTED,
+    FAILS_TO_RUN, /* it is listed as working, and then refused */
+    HUGE_WORKSPACE,
+    SMALL_WORKSPACE,
+    NONDETERMINISTIC, /* with a small workspace */
+    SPREADS_NAN,      /* as Winograd and FFT do within a tile; here the tile is the whole result */
+    PLAIN
+};
+
+struct algorithm_entry {
+    int number;
+    behaviour kind;
+};
+
+/* For the pass that computes each role, in the order in which they are ranked. */
+const std::vector<algorithm_entry> algorithms[] = {
+    {{CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED, SPREADS_NAN},
+     {CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD, SPREADS_NAN},
+     {CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT_TILING, SPREADS_NAN},
+     {CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT, SPREADS_NAN},
+     {CUDNN_CONVOLUTION_BWD_DATA_ALGO_0, NONDETERMINISTIC},
+     {CUDNN_CONVOLUTION_BWD_DATA_ALGO_1, PLAIN}},
+    {{CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD, UNSUPPORTED},
+     {CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED, SPREADS_NAN},
+     {CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT_TILING, SPREADS_NAN},
+     {CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT, SPREADS_NAN},
+     {CUDNN_CONVOLUTION_BWD_FILTER_ALGO_3, FAILS_TO_RUN},
+     {CUDNN_CONVOLUTION_BWD_FILTER_ALGO_0, NONDETERMINISTIC},
+     {CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1, PLAIN}},
+    {{CUDNN_CONVOLUTION_FWD_ALGO_DIRECT, UNSUPPORTED},
+     {CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED, SPREADS_NAN},
+     {CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD, SPREADS_NAN},
+     {CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING, SPREADS_NAN},
+     {CUDNN_CONVOLUTION_FWD_ALGO_FFT, SPREADS_NAN},
+     {CUDNN_CONVOLUTION_FWD_ALGO_GEMM, HUGE_WORKSPACE},
+     {CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM, SMALL_WORKSPACE},
+     {CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM, PLAIN}},
+};
 
 using operands = std::array<operand, 3>;
 
 struct problem {
     cudnnTensorStruct shape[3];
     cudnnConvolutionStruct how;
+    role result;
+
+    behaviour kind_of(int algorithm) const {
+        for (const algorithm_entry &entry : algorithms[result])
+            if (entry.number == algorithm) return entry.kind;
+        return UNSUPPORTED;
+    }
 
     bool is_consistent() const {
         const auto &x = shape[X].size, &weight = shape[WEIGHT].size, &y = shape[Y].size;
@@ -66,7 +110,7 @@ struct problem {
     }
 
     /* Each pass sums the products of two operands into the third. */
-    void compute(role result, const operands &data, double alpha, double beta) const {
+    void compute(behaviour kind, const operands &data, double alpha, double beta) const {
         const int64_t outputs = shape[Y].size[1], inputs = shape[WEIGHT].size[1];
         const int64_t taps = shape[WEIGHT].count(2);
         const int first = (result + 1) % 3, second = (result + 2) % 3;
@@ -84,41 +128,46 @@ struct problem {
                     sums[at[result]] += rounds ? to_tf32(float(a)) * to_tf32(float(b)) : a * b;
                 });
             }
+        const auto is_nan = [](double sum) { return std::isnan(sum); };
+        if (kind == SPREADS_NAN && std::any_of(sums.begin(), sums.end(), is_nan))
+            sums.assign(sums.size(), NAN);
         for (size_t i = 0; i < sums.size(); i++) data[result].blend(i, sums[i], alpha, beta);
     }
 
     cudnnStatus_t measure(int algorithm, size_t *bytes) const {
         if (!is_consistent()) return CUDNN_STATUS_BAD_PARAM;
-        if (!is_supported() || algorithm <= UNSUPPORTED || algorithm >= ALGORITHMS)
-            return CUDNN_STATUS_NOT_SUPPORTED;
-        *bytes = workspace_of[algorithm];
+        const behaviour kind = kind_of(algorithm);
+        if (!is_supported() || kind == UNSUPPORTED) return CUDNN_STATUS_NOT_SUPPORTED;
+        *bytes = kind == SMALL_WORKSPACE || kind == NONDETERMINISTIC ? 1000 : 0;
+        if (kind == HUGE_WORKSPACE) *bytes = size_t(1) << 30;
         return CUDNN_STATUS_SUCCESS;
     }
 
     template <class Found> cudnnStatus_t list(int room, int *count, Found *found) const {
         require(!is_capturing(), "algorithms are chosen outside a capture");
-        *count = min<int>(room, ALGORITHMS);
+        *count = min<int>(room, algorithms[result].size());
         for (int i = 0; i < *count; i++) {
-            found[i] = {decltype(found->algo)(i)};
-            found[i].status = measure(i, &found[i].memory);
+            const auto [number, kind] = algorithms[result][i];
+            found[i] = {decltype(found->algo)(number)};
+            found[i].status = measure(number, &found[i].memory);
             found[i].determinism =
-                i == UNREPEATABLE ? CUDNN_NON_DETERMINISTIC : CUDNN_DETERMINISTIC;
+                kind == NONDETERMINISTIC ? CUDNN_NON_DETERMINISTIC : CUDNN_DETERMINISTIC;
         }
         return is_consistent() ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_BAD_PARAM;
     }
 
-    cudnnStatus_t run(cudnnHandle_t handle, role result, std::array<const void *, 3> data,
-                      const void *alpha, const void *beta, int algorithm, void *workspace,
-                      size_t bytes) const {
+    cudnnStatus_t run(cudnnHandle_t handle, std::array<const void *, 3> data, const void *alpha,
+                      const void *beta, int algorithm, void *workspace, size_t bytes) const {
         size_t needed = 0;
         if (const cudnnStatus_t status = measure(algorithm, &needed)) return status;
-        if (algorithm == FICKLE) return CUDNN_STATUS_NOT_SUPPORTED_SHAPE;
+        if (kind_of(algorithm) == FAILS_TO_RUN) return CUDNN_STATUS_NOT_SUPPORTED_SHAPE;
         require(needed == 0 || (bytes >= needed && on_current_gpu(workspace, bytes)),
                 "an algorithm gets its workspace");
         const operands given = {
             {{&shape[X], data[X]}, {&shape[WEIGHT], data[WEIGHT]}, {&shape[Y], data[Y]}}};
-        enqueue(handle->stream, [work = *this, result, given, a = factor(shape, alpha),
-                                 b = factor(shape, beta)] { work.compute(result, given, a, b); });
+        enqueue(handle->stream,
+                [work = *this, kind = kind_of(algorithm), given, a = factor(shape, alpha),
+                 b = factor(shape, beta)] { work.compute(kind, given, a, b); });
         return CUDNN_STATUS_SUCCESS;
     }
 };
@@ -201,18 +250,18 @@ using WEIGHT_t = cudnnFilterDescriptor_t;
 #define DESCRIPTORS(A, B, RESULT)                                                                  \
     cudnnHandle_t, A##_t A##_shape, B##_t B##_shape, cudnnConvolutionDescriptor_t how,             \
         RESULT##_t RESULT##_shape
-#define PROBLEM (problem{{*X_shape, *WEIGHT_shape, *Y_shape}, *how})
-#define LISTING(name, Short, ...)                                                                  \
-    cudnnStatus_t name(DESCRIPTORS(__VA_ARGS__), int room, int *count,                             \
+#define PROBLEM(RESULT) (problem{{*X_shape, *WEIGHT_shape, *Y_shape}, *how, RESULT})
+#define LISTING(name, Short, A, B, RESULT)                                                         \
+    cudnnStatus_t name(DESCRIPTORS(A, B, RESULT), int room, int *count,                            \
                        cudnnConvolution##Short##AlgoPerf_t *found) {                               \
-        return PROBLEM.list(room, count, found);                                                   \
+        return PROBLEM(RESULT).list(room, count, found);                                           \
     }
 #define PASS(Pass, Short, A, B, RESULT)                                                            \
     LISTING(cudnnFindConvolution##Pass##Algorithm, Short, A, B, RESULT)                            \
     LISTING(cudnnGetConvolution##Pass##Algorithm_v7, Short, A, B, RESULT)                          \
     cudnnStatus_t cudnnGetConvolution##Pass##WorkspaceSize(                                        \
         DESCRIPTORS(A, B, RESULT), cudnnConvolution##Short##Algo_t algorithm, size_t *bytes) {     \
-        return PROBLEM.measure(algorithm, bytes);                                                  \
+        return PROBLEM(RESULT).measure(algorithm, bytes);                                          \
     }                                                                                              \
     cudnnStatus_t cudnnConvolution##Pass(                                                          \
         cudnnHandle_t handle, const void *alpha, A##_t A##_shape, const void *A##_data,            \
@@ -220,8 +269,8 @@ using WEIGHT_t = cudnnFilterDescriptor_t;
         cudnnConvolution##Short##Algo_t algorithm, void *workspace, size_t bytes,                  \
         const void *beta, RESULT##_t RESULT##_shape, void *RESULT##_data) {                        \
         log_call(__func__);                                                                        \
-        return PROBLEM.run(handle, RESULT, {X_data, WEIGHT_data, Y_data}, alpha, beta, algorithm,  \
-                           workspace, bytes);                                                      \
+        return PROBLEM(RESULT).run(handle, {X_data, WEIGHT_data, Y_data}, alpha, beta, algorithm,  \
+                                   workspace, bytes);                                              \
     }
 PASS(Forward, Fwd, X, WEIGHT, Y)
 PASS(BackwardData, BwdData, WEIGHT, Y, X)
