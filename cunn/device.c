@@ -126,6 +126,7 @@ static rk_status add_gpu(int number) {
                    .release = rk_gpu_release,
                    .transfer = rk_gpu_transfer,
                    .trim = rk_gpu_trim,
+                   .recorder = &rk_gpu_recorder,
                    /* cuDNN has few channels-last algorithms in Double, and no faster ones. */
                    .capabilities = {1U << RK_FLOAT, .bfloat16 = major >= AMPERE,
                                     .activations = true}},
@@ -137,9 +138,7 @@ static rk_status add_gpu(int number) {
     for (int k = 0; k < RK_KERNEL_COUNT; k++)
         gpu->device.kernel[k] = rk_gpu_kernels[k] ? launchers[k] : NULL;
     rk_cuda_plugin.gpu[number] = &gpu->device;
-    RK_TRY(rk_device_register(&gpu->device));
-    rk_recorder_register(&gpu->device, &rk_gpu_recorder);
-    return RK_OK;
+    return rk_device_register(&gpu->device);
 }
 
 static rk_status count_gpus(int *count) {

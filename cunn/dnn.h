@@ -37,7 +37,7 @@ rk_status rk_cudnn_start(rk_stream *stream);
 #define RK_DESCRIPTOR(name)                                                                        \
     __attribute__((cleanup(rk_cudnn_forget))) cudnnTensorDescriptor_t name = NULL
 
-/* Makes the descriptor of a contiguous tensor of reals, of at most INT_MAX elements. The
+/* Makes the descriptor of a contiguous floating-point tensor, of at most INT_MAX elements. The
  * caller forgets it, even after a failure. */
 rk_status rk_cudnn_describe(cudnnTensorDescriptor_t *descriptor, rk_dtype dtype, int ndim,
                             const int *size);

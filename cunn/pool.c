@@ -37,7 +37,7 @@ static int compare(const void *a, const void *b) {
     return (left > right) - (left < right);
 }
 
-static void shelve(rk_gpu_pool *pool, block *item) {
+static void add_to_bin(rk_gpu_pool *pool, block *item) {
     item->link = &pool->unused[item->large][bin_of(item->bytes)];
     item->next = *item->link;
     if (item->next) item->next->link = &item->next;
@@ -45,7 +45,7 @@ static void shelve(rk_gpu_pool *pool, block *item) {
     pool->unused_bytes += item->bytes;
 }
 
-static void unshelve(rk_gpu_pool *pool, block *item) {
+static void remove_from_bin(rk_gpu_pool *pool, block *item) {
     *item->link = item->next;
     if (item->next) item->next->link = item->link;
     item->link = NULL;
@@ -76,13 +76,13 @@ rk_status rk_gpu_pool_take(rk_gpu_pool *pool, void **data, size_t bytes) {
         free(rest);
         return rk_fail(RK_ERROR_MEMORY, "out of memory on the host");
     }
-    unshelve(pool, item);
+    remove_from_bin(pool, item);
     if (rest) {
         *rest = (block){item->address + bytes, item->bytes - bytes, item->large, item, item->after};
         if (item->after) item->after->before = rest;
         item->after = rest;
         item->bytes = bytes;
-        shelve(pool, rest);
+        add_to_bin(pool, rest);
     }
     *data = item->address;
     return RK_OK;
@@ -102,14 +102,14 @@ void rk_gpu_pool_put_back(rk_gpu_pool *pool, void *data) {
     block *item = *(block **)tfind(&(block){.address = data}, &pool->used, compare);
     tdelete(item, &pool->used, compare);
     if (item->after && item->after->link) {
-        unshelve(pool, item->after);
+        remove_from_bin(pool, item->after);
         absorb_next(item);
     }
     if (item->before && item->before->link) {
-        unshelve(pool, item->before);
+        remove_from_bin(pool, item->before);
         item = absorb_next(item->before);
     }
-    shelve(pool, item);
+    add_to_bin(pool, item);
 }
 
 size_t rk_gpu_pool_segment_size(size_t bytes) {
@@ -121,7 +121,7 @@ rk_status rk_gpu_pool_add_segment(rk_gpu_pool *pool, void *segment, size_t bytes
     block *item = NULL;
     RK_TRY(RK_NEW(&item, 1));
     *item = (block){segment, bytes, .large = bytes > PAGE};
-    shelve(pool, item);
+    add_to_bin(pool, item);
     return RK_OK;
 }
 
@@ -131,7 +131,7 @@ void *rk_gpu_pool_remove_segment(rk_gpu_pool *pool) {
             for (block *item = pool->unused[large][bin]; item; item = item->next) {
                 if (item->before || item->after) continue;
                 void *segment = item->address;
-                unshelve(pool, item);
+                remove_from_bin(pool, item);
                 free(item);
                 return segment;
             }

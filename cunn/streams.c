@@ -22,7 +22,7 @@ rk_status rk_cuda_check(cudaError_t result, const char *call) {
                    cudaGetErrorString(result));
 }
 
-/* What a failure leaves half made is kept for the next try. */
+/* Creates the GPU's next stream. After a failure, the next try reuses what was made. */
 static rk_status add_stream(rk_gpu *gpu) {
     if (!gpu->fault) {
         void *fault = NULL;
@@ -43,7 +43,8 @@ static rk_status follow(rk_stream *later, rk_stream *earlier) {
     return RK_OK;
 }
 
-/* Gives stream 0 the manners of CUDA's default stream, on which Torch7's scripts rely. */
+/* Makes stream 0 synchronise with the others as CUDA's default stream does, which Torch7's scripts
+ * rely on. */
 static rk_status catch_up(rk_stream *stream) {
     rk_gpu *gpu = stream->gpu;
     if (stream != gpu->stream) return follow(stream, gpu->stream);
@@ -81,7 +82,8 @@ void rk_stream_leave(rk_stream **stream) {
     *stream = NULL;
 }
 
-/* One lock at a time. If another thread moves the mark meanwhile, the wait is only longer. */
+/* It holds one GPU's lock at a time, which avoids deadlock. If another thread records the event
+ * again meanwhile, the wait is only longer. */
 rk_status rk_cuda_order(rk_cuda_place later, rk_cuda_place earlier) {
     RK_ENTERED(stream);
     RK_TRY(rk_stream_enter(&stream, earlier));

@@ -107,7 +107,7 @@ rk_status rk_gpu_transfer(rk_device *to_device, void *to, rk_device *from_device
     if (to_device != from_device) RK_TRY(rk_cuda_check_not_recording());
     if (!to_device->is_host && !from_device->is_host && to_device != from_device)
         return copy_between(rk_gpu_of(to_device), to, rk_gpu_of(from_device), from, bytes);
-    /* What overfills the ring has to wait anyway, and from pinned memory is quicker without it. */
+    /* An upload larger than the ring must wait anyway, so from pinned memory it skips the ring. */
     const bool direct =
         from_device->is_host && bytes > (size_t)SLOTS * SLOT_BYTES && is_pinned(from);
     if (from_device->is_host && !direct) return upload(rk_gpu_of(to_device), to, from, bytes);

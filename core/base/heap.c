@@ -8,12 +8,12 @@ enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
 
 static _Thread_local struct {
     int64_t made;
-    int64_t first_doomed, doomed; /* the number of the first that is to fail, and how many are */
+    int64_t first_failure, failures; /* which allocation is the first to fail, and how many do */
 } allocations;
 
 static bool permitted(void) {
-    const int64_t place = allocations.made++ - allocations.first_doomed;
-    return place < 0 || place >= allocations.doomed;
+    const int64_t place = allocations.made++ - allocations.first_failure;
+    return place < 0 || place >= allocations.failures;
 }
 
 static rk_status out_of_memory(double bytes) {
@@ -48,6 +48,6 @@ int64_t rk_heap_allocations(void) {
 }
 
 void rk_heap_fail(int64_t successes, int64_t failures) {
-    allocations.first_doomed = allocations.made + successes;
-    allocations.doomed = failures;
+    allocations.first_failure = allocations.made + successes;
+    allocations.failures = failures;
 }

@@ -15,7 +15,7 @@ enum { ALWAYS_KEPT = 4 << 20, MOST_KEPT = 56 << 20 };
 enum { FETCHED = 6 * STEP };
 
 #ifdef __SANITIZE_ADDRESS__
-enum { LARGEST = 0 }; /* so that it sees each block's true size and life */
+enum { LARGEST = 0 }; /* no pooling, so that AddressSanitizer sees every block */
 #else
 enum { LARGEST = 1 << LARGEST_BITS };
 #endif
@@ -29,10 +29,11 @@ typedef struct block {
 static _Thread_local struct pool {
     block *first[CLASSES];
     size_t kept;
-    bool watched; /* whether the thread's end will empty it */
+    bool watched; /* whether its destructor is registered for the thread's end */
 } pool;
 
-/* In a shared library the address costs a call, which the compiler would repeat at each use. */
+/* The calling thread's pool. In a shared library the address of a thread-local costs a call, which
+ * the empty asm keeps the compiler from repeating at each use. */
 static struct pool *own_pool(void) {
     struct pool *own = &pool;
     __asm__("" : "+r"(own));
@@ -63,7 +64,7 @@ static size_t round_to_class(size_t *bytes) {
 }
 
 /* Frees at least `bytes` of what is kept, or all of it, the largest blocks first. */
-static void shed(struct pool *own, size_t bytes) {
+static void evict(struct pool *own, size_t bytes) {
     const size_t goal = own->kept > bytes ? own->kept - bytes : 0;
     for (block **first = own->first + CLASSES - 1; own->kept > goal;) {
         block *spare = *first;
@@ -83,8 +84,8 @@ rk_status rk_pool_take(void **memory, size_t bytes) {
     block **first = &own->first[round_to_class(&bytes)];
     if (!*first && bytes <= SMALL) return rk_heap_new(memory, 1, bytes);
     if (!*first) {
-        /* Blocks of the wrong sizes make way, so that keeping them does not raise the peak. */
-        if (own->kept > ALWAYS_KEPT) shed(own, bytes);
+        /* Free as many bytes of other sizes first, so that the pool does not raise peak memory. */
+        if (own->kept > ALWAYS_KEPT) evict(own, bytes);
         return rk_heap_aligned(memory, bytes);
     }
     RK_TRY(rk_heap_count(bytes));
@@ -107,9 +108,9 @@ void rk_pool_give(void *memory, size_t bytes) {
     *(block *)memory = (block){*first, bytes};
     *first = memory;
     own->kept += bytes;
-    if (own->kept > MOST_KEPT) shed(own, own->kept - MOST_KEPT);
+    if (own->kept > MOST_KEPT) evict(own, own->kept - MOST_KEPT);
 }
 
 void rk_pool_trim(void) {
-    shed(&pool, pool.kept);
+    evict(&pool, pool.kept);
 }

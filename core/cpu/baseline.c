@@ -14,7 +14,8 @@ static rk_status nonzero(const rk_task *task) {
     return RK_OK;
 }
 
-/* Not among the variants, whose fused multiply-add would make -1 + 10 * 0.1 miss 0. */
+/* This is not compiled per instruction set, since a fused multiply-add would make -1 + 10 * 0.1
+ * miss 0. */
 static void arange_range(const void *context, int64_t begin, int64_t end) {
     const rk_task *task = context;
     const rk_arange_args args = *(const rk_arange_args *)task->args;

@@ -35,15 +35,15 @@ static void run_piece(const loop *work, int64_t share, int64_t piece) {
     work->body(work->context, begin, begin + size + (number < extra));
 }
 
-/* The whole team always starts, even if some get nothing: libgomp ends the threads that a smaller
- * team leaves out, and would have to create them again for the next. */
+/* Starts every thread, even if some get no work. libgomp ends the threads that a smaller team
+ * leaves out, and would have to create them again for the next loop. */
 static void run_shares(const loop *work) {
 #pragma omp parallel
     for (int share = omp_get_thread_num(); share < work->shares; share += omp_get_num_threads())
         run_piece(work, share, 0);
 }
 
-/* Each thread begins with its own share, which its cache is likeliest to hold. */
+/* Work stealing. Each thread begins with its own share, which its cache is likeliest to hold. */
 static void run_pieces(const loop *work) {
     int taken[MOST_THREADS];
     memset(taken, 0, work->shares * sizeof *taken);

@@ -1,6 +1,6 @@
 #include "device/device.h"
 
-/* Of the bytes that a thread may take between collections. */
+/* Bounds on the bytes that a thread may allocate between garbage collections. */
 enum { LEAST_ALLOWANCE = 8 << 20, USUAL_ALLOWANCE = 32 << 20 };
 
 static rk_device *devices[RK_MAX_DEVICES];
@@ -11,7 +11,7 @@ static _Thread_local struct {
     int64_t taken[RK_MAX_DEVICES];     /* bytes, since the last collection */
     int64_t allowance[RK_MAX_DEVICES]; /* what may be taken before the next; 0 before the first */
     bool due;
-} pace;
+} gc;
 
 rk_status rk_device_register(rk_device *device) {
     if (device->version != RK_DEVICE_VERSION)
@@ -29,10 +29,10 @@ static rk_device *device_at(int number) {
 }
 
 void rk_memory_adopt(const rk_device *device, int64_t bytes) {
-    const int64_t taken = rk_max(0, pace.taken[device->number] + bytes);
-    pace.taken[device->number] = taken;
-    const int64_t allowance = pace.allowance[device->number];
-    pace.due |= taken > (allowance > 0 ? allowance : USUAL_ALLOWANCE);
+    const int64_t taken = rk_max(0, gc.taken[device->number] + bytes);
+    gc.taken[device->number] = taken;
+    const int64_t allowance = gc.allowance[device->number];
+    gc.due |= taken > (allowance > 0 ? allowance : USUAL_ALLOWANCE);
 }
 
 static void account(rk_device *device, int64_t bytes) {
@@ -72,12 +72,12 @@ void rk_memory_trim(void) {
 }
 
 bool rk_memory_collection_due(void) {
-    return pace.due;
+    return gc.due;
 }
 
-/* A collection costs time in proportion to the heap, so a larger heap earns a longer pause. On the
- * host a small one earns a shorter: memory that is reused while it is still in the cache is written
- * two or three times as fast. */
+/* The bytes to allow before the next collection. A collection costs time in proportion to the Lua
+ * heap, so a larger heap allows more. On the host a small heap allows less than usual, because
+ * memory that is reused while still in the cache is written two or three times as fast. */
 static int64_t allowance_of(const rk_device *device, int64_t heap_bytes) {
     if (device->is_host)
         return rk_max(rk_min(12 * heap_bytes, USUAL_ALLOWANCE),
@@ -89,20 +89,8 @@ static int64_t allowance_of(const rk_device *device, int64_t heap_bytes) {
 void rk_memory_collected(int64_t heap_bytes) {
     rk_device *device = NULL;
     for (int i = 0; (device = device_at(i)); i++) {
-        pace.taken[i] = 0;
-        pace.allowance[i] = allowance_of(device, heap_bytes);
+        gc.taken[i] = 0;
+        gc.allowance[i] = allowance_of(device, heap_bytes);
     }
-    pace.due = false;
-}
-
-/* ---- Recording ---- */
-
-static const rk_recorder *recorders[RK_MAX_DEVICES];
-
-void rk_recorder_register(const rk_device *device, const rk_recorder *recorder) {
-    recorders[device->number] = recorder;
-}
-
-const rk_recorder *rk_recorder_of(const rk_device *device) {
-    return recorders[device->number];
+    gc.due = false;
 }

@@ -9,7 +9,7 @@
 #include <stddef.h>
 
 /* Changes with the layout of rk_device or the contract of a kernel. */
-enum { RK_DEVICE_VERSION = 2 };
+enum { RK_DEVICE_VERSION = 3 };
 
 enum { RK_MAX_DEVICES = 64 };
 
@@ -58,6 +58,7 @@ struct rk_device {
     /* A kernel left NULL runs on the CPU, on copies of its operands. */
     rk_kernel_fn *kernel[RK_KERNEL_COUNT];
     rk_capabilities capabilities;
+    const struct rk_recorder *recorder; /* optional; see below */
 
     /* Kept by the core. */
     int number;
@@ -73,8 +74,7 @@ static inline rk_device *rk_device_current(rk_device *device) {
 
 /* ---- Memory ---- */
 
-/* Tensor memory: allocating it on a device, and telling a garbage collector, which cannot see it,
- * when to run. */
+/* These count tensor memory, which a garbage collector cannot see, to tell it when to run. */
 
 /* Zero bytes need no memory: `*data` becomes NULL. */
 rk_status rk_device_allocate(rk_device *device, void **data, size_t bytes);
@@ -127,11 +127,5 @@ static inline void rk_stamp_mix(uint64_t *stamp, uint64_t number) {
     bits = (bits ^ bits >> 27) * UINT64_C(0x94d049bb133111eb);
     *stamp = bits ^ bits >> 31;
 }
-
-/* For a device that is registered, and not yet in use. */
-void rk_recorder_register(const rk_device *device, const rk_recorder *recorder);
-
-/* NULL if the device has none. */
-const rk_recorder *rk_recorder_of(const rk_device *device);
 
 #endif

@@ -21,7 +21,7 @@ typedef struct rk_chain_args {
 /* The weight is outputs x inputs, and x and y are rows of those lengths.
  * linear:      out {y} = x weight' + bias, from in {x, weight, bias?}.
  * linear_grad: out {dx?, dweight?, dbias?} from in {x, dy, weight}. The parameters' gradients are
- *             added, times `scale`. */
+ *              added, times `scale`. */
 typedef struct rk_linear_args {
     double scale;
     const rk_formula *activation;
@@ -38,13 +38,12 @@ typedef struct rk_linear_args {
  *
  * bfloat16:    map and reduce take that type for any operand, and matmul for a and b, with c in it
  *              or in Float. The linear, convolution, pooling and batch normalisation kernels take
- * it for all of x, y, the residual and their gradients at once, while parameters and statistics
- * stay Float. Sums are in Float, and a matmul rounds its weight first. */
+ *              it for all of x, y, the residual and their gradients at once, while parameters and
+ *              statistics stay Float. Sums are in Float, and the weight is rounded first. */
 
 /* ---- LSTM ---- */
 
-/* The contracts of the optional kernels that take an LSTM through whole sequences, in the manner of
- * kernel/fused.h. A device that has lstm_reserve has them all.
+/* These run an LSTM through whole sequences. A device that has lstm_reserve has them all.
  *
  * x is time x batch x inputs, y is time x batch x (directions * units), and a state is directions x
  * 2 x batch x units. The weight and bias are nn.SeqLSTM's, with a dimension for the directions. The
@@ -72,9 +71,9 @@ typedef struct rk_lstm_args {
     rk_lstm_answer *answer;
 } rk_lstm_args;
 
-/* lstm_cells: out {gates, spare, cells} from in {bias, step_mask?}. It does to the gates and cells
- * of one direction what a `cell` kernel at each step would, given gates that hold all their
- * matmuls. gates is time x batch x width, cells is (time + 1) x batch x units and holds the first,
+/* lstm_cells: out {gates, spare, cells} from in {bias, step_mask?}. For one direction, it runs the
+ * `cell` kernel at every time step, on gates that already hold the results of all the matmuls.
+ * gates is time x batch x width, cells is (time + 1) x batch x units and holds the initial cell,
  * and spare is batch x units of working space. */
 typedef struct rk_lstm_cells_args {
     bool reversed;

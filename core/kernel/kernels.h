@@ -76,8 +76,8 @@ typedef struct rk_index_args {
     bool accumulate;
 } rk_index_args;
 
-/* nonzero: out {indices} lists, in order, where the Byte in {mask} is not 0. It has just the
- * room for them. */
+/* nonzero: out {indices} lists, in order, where the Byte in {mask} is not 0. The caller has
+ * sized it to their count. */
 
 /* arange: out {y}[i] = first + i * step, computed in double, for i from 0. Any element type. */
 typedef struct rk_arange_args {
@@ -146,7 +146,7 @@ typedef struct rk_convolution_args {
     rk_window window;
     int64_t groups;
     double scale;
-    const rk_formula *activation; /* NULL, but as kernel/fused.h allows */
+    const rk_formula *activation; /* NULL, unless the device fuses activations; see fused.h */
 } rk_convolution_args;
 
 typedef enum rk_pooling {
@@ -210,24 +210,26 @@ typedef struct rk_normalize_args {
 } rk_normalize_args;
 
 /* masked_softmax: out {y} from in {x, mask?}, along the keys of heads x queries x keys.
- * Query i, from 0, sees the first `seen` + i keys, but for those that are 0 in the mask. That is
- * keys x batch, and head h belongs to its column (first_head + h) / heads_each. A key that is not
- * seen gets 0, even if no key is. */
+ * Query i, from 0, sees the first `seen` + i keys, except those that are 0 in the mask. The mask is
+ * keys x batch, and head h uses its column (first_head + h) / heads_each. A hidden key gets 0, even
+ * if all are hidden. */
 typedef struct rk_masked_softmax_args {
     int64_t seen, first_head, heads_each;
 } rk_masked_softmax_args;
 
 typedef enum rk_cell_stage { RK_CELL_LSTM, RK_CELL_GRU_GATES, RK_CELL_GRU_STATE } rk_cell_stage;
 
-/* What lies between the matmuls of one time step; kernel/cells.h has the formulas.
+/* The elementwise part of a recurrent layer's time step; kernel/cells.h has the formulas.
  * `gates` and `dgates` are batch x (gates x units), `step_mask` has one element for each sequence,
- * and the others are batch x units. c is an LSTM's cell, or the state of a GRU times its reset
- * gate. A sequence takes the step where its step_mask is positive; at 0 it keeps its state, and
- * below that the state becomes 0. cell:      out {gates, h, c} from in {bias, h_before, c_before,
- * step_mask?}. The stage's gates hold their matmuls, and are activated in place. cell_grad: out
- * {dgates, dh, dc} from in {gates, dy, h_before, c_before, c, step_mask?}. dh and dc come with the
- * gradients from later steps, and are left with those for the state before, apart from what reaches
- * it through the matmuls. */
+ * and the others are batch x units. c is an LSTM's cell, or a GRU's state times its reset gate.
+ * A sequence takes the step where its mask is positive. At 0 it keeps its state, and below that the
+ * state is reset to 0.
+ *
+ * cell:      out {gates, h, c} from in {bias, h_before, c_before, step_mask?}. The stage's gates
+ *            hold the results of the matmuls, and are activated in place.
+ * cell_grad: out {dgates, dh, dc} from in {gates, dy, h_before, c_before, c, step_mask?}. dh and dc
+ *            come with the gradients from later steps, and are left with those of the state before,
+ *            apart from what reaches it through the matmuls. */
 typedef struct rk_cell_args {
     rk_cell_stage stage;
 } rk_cell_args;

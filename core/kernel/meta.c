@@ -6,7 +6,7 @@
 
 static _Thread_local double operations;
 
-/* ---- Memory: every allocation is the same address, which nothing follows ---- */
+/* ---- Memory: every allocation has the same address, which is never dereferenced ---- */
 
 static rk_status allocate(rk_device *self, void **data, size_t bytes) {
     static max_align_t nowhere;
@@ -49,7 +49,7 @@ static rk_status matmul(const rk_task *task) {
     return RK_OK;
 }
 
-/* Each element on the output side of a convolution meets one filter. */
+/* A convolution takes one multiply-add for each output element and each weight of its filter. */
 static rk_status count_convolution(const rk_tensor *outputs, const rk_tensor *weight) {
     const int64_t filter = rk_count(weight) / weight->size[0];
     operations += 2 * (double)rk_count(outputs) * (double)filter;
@@ -73,7 +73,7 @@ static void start(void) {
     meta = (rk_device){RK_DEVICE_VERSION, "meta", false, &meta, allocate, release, transfer};
     for (int i = 0; i < RK_KERNEL_COUNT; i++) meta.kernel[i] = visit_elements;
     meta.kernel[rk_kernel_gather] = meta.kernel[rk_kernel_scatter] = move_elements;
-    /* The kernels that these would replace show the work. */
+    /* Without the fused kernels, layers use the plain ones, whose operations are counted. */
     meta.kernel[rk_kernel_lstm_reserve] = meta.kernel[rk_kernel_map_chain] = NULL;
     meta.kernel[rk_kernel_linear] = NULL;
     meta.kernel[rk_kernel_map] = map;

@@ -7,7 +7,7 @@ const rk_op_info rk_ops[RK_OP_COUNT] = {
 #include "kernel/each_op.h"
 };
 
-/* One bit for each letter that stands alone in an op's value. */
+/* For each op, a bit for each one-letter variable that its formula mentions. */
 static uint32_t variables[RK_OP_COUNT];
 
 static bool in_name(char c) {

@@ -60,8 +60,8 @@ rk_shape rk_shape_around(const rk_shape *shape, int dim) {
 }
 
 rk_shape rk_shape_without(const rk_shape *shape, int dim) {
-    const rk_tensor blank = {.shape = *shape};
-    return rk_selected(&blank, dim, 0).shape;
+    const rk_tensor meta = {.shape = *shape};
+    return rk_selected(&meta, dim, 0).shape;
 }
 
 rk_shape rk_shape_squeezed(const rk_shape *shape) {

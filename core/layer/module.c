@@ -203,15 +203,15 @@ static rk_status infer_shape(rk_module *module, rk_shape *output, const rk_shape
         *output = *RK_SHAPE(1);
         return RK_OK;
     }
-    RK_AUTO_FREE rk_tensor *blanks = NULL;
+    RK_AUTO_FREE rk_tensor *metas = NULL;
     RK_AUTO_FREE const rk_tensor **inputs = NULL;
-    RK_TRY(RK_NEW(&blanks, count));
+    RK_TRY(RK_NEW(&metas, count));
     RK_TRY(RK_NEW(&inputs, count));
     for (int i = 0; i < count; i++) {
         int64_t elements = 0;
         RK_TRY(rk_shape_checked_count(&elements, &shapes[i]));
-        if (elements > 0) blanks[i].shape = shapes[i];
-        inputs[i] = &blanks[i];
+        if (elements > 0) metas[i].shape = shapes[i];
+        inputs[i] = &metas[i];
     }
     rk_call call;
     RK_TRY(load(&call, module, false));

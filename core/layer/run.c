@@ -1,9 +1,7 @@
-/* Working in place is safe because of three rules:
- *   a layer keeps (rk_tensor_keep) what its backward will read, as a container does with a value
- *     that several modules read;
- *   a layer that is asked to overwrite a kept tensor uses memory of its own instead;
- *   a result that shows someone else's memory is on loan, and lets go of it before it is written.
- */
+/* Three rules make in-place layers safe. A layer marks what its backward will read
+ * (rk_tensor_keep), as a container marks a value that several modules read. A layer that is asked
+ * to overwrite a marked tensor uses its own memory instead. A result that aliases another's memory
+ * has `on_loan` set, and drops that memory before it is next written. */
 #include "layer/run.h"
 
 #include "ops/copy.h"
@@ -125,7 +123,7 @@ bool rk_is_regrouping(const rk_shape *a, const rk_shape *b) {
 
 /* ---- Results ---- */
 
-/* Detaches a result of its own that, once it has `shape`, could reach elements of `other`. */
+/* Drops the storage of a result that, once it has `shape`, could overlap `other`. */
 static void separate(rk_tensor *result, const rk_shape *shape, const rk_tensor *other) {
     if (!other || result->storage != other->storage || result->on_loan) return;
     const int64_t span = rk_max(rk_span(result), rk_shape_count(shape));
@@ -137,7 +135,7 @@ static bool may_overwrite(const rk_call *call, const rk_tensor *tensor) {
     if (!call->layer->in_place || !call->layer->in_place(call)) return false;
     for (int i = 1; i < call->input_count; i++) {
         const rk_tensor *later = call->inputs[i];
-        /* Regrouping it may take memory, for want of which the work would stop half done. */
+        /* Reshaping it may allocate, and a failure there would leave the input half overwritten. */
         const bool may_need_copy =
             !rk_shape_equal(&later->shape, &tensor->shape) && !rk_is_contiguous(later);
         if (later->storage == tensor->storage || may_need_copy) return false;
@@ -262,8 +260,8 @@ static rk_status check_forward_ran(const rk_call *call) {
     return rk_check_saved(call->output, &call->output_shape);
 }
 
-/* Whether something that ignores rk_tensor_keep, such as a Lua module, has written to an output
- * that backward reads and that the input alone can give again. */
+/* Whether backward must recompute the output: something that ignores rk_tensor_keep, such as a Lua
+ * module, has overwritten it, and it depends on the input alone. */
 static bool output_was_overwritten(const rk_call *call) {
     const rk_layer *layer = call->layer;
     const rk_storage *storage = call->output->storage;
@@ -271,7 +269,7 @@ static bool output_was_overwritten(const rk_call *call) {
            storage->kept != 0 && !rk_tensor_is_kept(call->output);
 }
 
-static rk_status run_on_stand_ins(const rk_call *given, bool accumulate, double scale) {
+static rk_status run_on_copies(const rk_call *given, bool accumulate, double scale) {
     rk_call call = *given;
     RK_SCRATCH rk_tensor grad_output = rk_empty_like(call.output), output = grad_output;
     if (call.grad_output) {
@@ -314,6 +312,5 @@ rk_status rk_run_backward(rk_call *call, bool accumulate, double scale) {
     RK_TRY(check_forward_ran(call));
     if (layer->backward_reads & RK_READS_OUTPUT)
         usable &= rk_shape_equal(&call->output->shape, shape) && !output_was_overwritten(call);
-    return usable ? run_methods(call, accumulate, scale)
-                  : run_on_stand_ins(call, accumulate, scale);
+    return usable ? run_methods(call, accumulate, scale) : run_on_copies(call, accumulate, scale);
 }

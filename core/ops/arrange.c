@@ -67,8 +67,9 @@ rk_status rk_cat(rk_tensor *result, const rk_tensor *const *parts, int64_t count
     return whole == result ? RK_OK : rk_assign(result, whole);
 }
 
-/* Each dimension becomes two, the tile and the place in it, of which those of size 1 are left out:
- * the rest cannot outnumber the limit unless the result has over 2 ^ 16 elements. */
+/* Repeats by one broadcast copy. Each dimension becomes two: which tile, and the index within it.
+ * Those of size 1 are left out, so RK_MAX_DIMS is enough unless the result has over 2 ^ 16
+ * elements. */
 static rk_status tile(const rk_tensor *result, const rk_tensor *x, const rk_shape *times) {
     rk_tensor to = *result, from = *x;
     int ndim = 0;

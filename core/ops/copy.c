@@ -34,7 +34,8 @@ rk_status rk_conform(rk_tensor *scratch, const rk_tensor *x, const rk_shape *sha
     return rk_tensor_view(scratch, scratch, shape);
 }
 
-/* Converts straight to a real target, and otherwise loses nothing before the last step. */
+/* The compute type of a converting copy: the target's if that is floating point, and otherwise the
+ * source's, so that only the store loses anything. */
 static rk_dtype conversion_type(rk_dtype to, rk_dtype from) {
     return rk_compute_type(rk_dtype_is_floating(to) ? to : from);
 }
@@ -56,7 +57,7 @@ static rk_status transfer(rk_tensor *to, const rk_tensor *from) {
                               (size_t)rk_dtype_bytes(from->dtype, rk_count(from)));
 }
 
-/* Contiguous memory travels, in the smaller of the two element types. */
+/* Transfers contiguous memory, in the smaller of the two element types. */
 static rk_status copy_between_devices(rk_tensor *to, const rk_tensor *from) {
     const bool shrinks = rk_dtype_size(to->dtype) < rk_dtype_size(from->dtype);
     const rk_dtype carried = shrinks ? to->dtype : from->dtype;

@@ -43,9 +43,9 @@ rk_status rk_scatter(rk_tensor *result, int dim, const rk_tensor *index, const r
     return launch(rk_kernel_scatter, result, &source, &indices, (rk_index_args){dim, accumulate});
 }
 
-/* Spreads the indices over slices shaped like those of `sliced`. */
-static rk_status spread(rk_tensor *indices, const rk_tensor *index, const rk_tensor *sliced,
-                        int dim) {
+/* Makes `indices` a view of `index` that is broadcast over slices shaped like those of `sliced`. */
+static rk_status broadcast_index(rk_tensor *indices, const rk_tensor *index,
+                                 const rk_tensor *sliced, int dim) {
     RK_TRY(rk_shape_check_dim(&sliced->shape, dim));
     RK_TRY(rk_contiguous(indices, index));
     rk_shape shape = sliced->shape;
@@ -58,7 +58,7 @@ static rk_status spread(rk_tensor *indices, const rk_tensor *index, const rk_ten
 rk_status rk_gather_slices(rk_tensor *result, const rk_tensor *x, int dim, const rk_tensor *index) {
     if (index->ndim == 0) return rk_tensor_resize(result, &index->shape);
     RK_SCRATCH rk_tensor indices = rk_empty(rk_device_of(x), RK_LONG);
-    RK_TRY(spread(&indices, index, x, dim));
+    RK_TRY(broadcast_index(&indices, index, x, dim));
     return rk_gather(result, x, dim, &indices);
 }
 
@@ -66,7 +66,7 @@ rk_status rk_scatter_slices(rk_tensor *result, int dim, const rk_tensor *index, 
                             bool accumulate) {
     if (index->ndim == 0) return RK_OK;
     RK_SCRATCH rk_tensor indices = rk_empty(rk_device_of(x), RK_LONG);
-    RK_TRY(spread(&indices, index, result, dim));
+    RK_TRY(broadcast_index(&indices, index, result, dim));
     if (rk_count(x) != rk_count(&indices))
         return rk_fail(RK_ERROR_SHAPE, "%" PRId64 " indices need values of size %s, not %s",
                        rk_count(index), RK_SIZES(&indices), RK_SIZES(x));

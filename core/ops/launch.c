@@ -22,16 +22,16 @@ static const layout layouts[RK_KERNEL_COUNT] = {
 };
 
 /* Copies of operands, by their place in the task: results first. Only those marked are set. */
-typedef struct stand_ins {
+typedef struct operand_copies {
     rk_tensor tensor[OPERANDS];
     unsigned used;
-} stand_ins;
+} operand_copies;
 
 static const rk_tensor *operand(const rk_task *task, int i) {
     return i < RK_MAX_RESULTS ? task->out[i] : task->in[i - RK_MAX_RESULTS];
 }
 
-static rk_tensor *stand_in(stand_ins *copies, rk_task *task, int i, rk_device *device) {
+static rk_tensor *substitute(operand_copies *copies, rk_task *task, int i, rk_device *device) {
     rk_tensor *copy = &copies->tensor[i];
     *copy = rk_empty(device, operand(task, i)->dtype);
     copies->used |= 1U << i;
@@ -42,7 +42,7 @@ static rk_tensor *stand_in(stand_ins *copies, rk_task *task, int i, rk_device *d
     return copy;
 }
 
-static void drop(stand_ins *copies) {
+static void drop(operand_copies *copies) {
     for (int i = 0; i < OPERANDS; i++)
         if (copies->used >> i & 1) rk_tensor_clear(&copies->tensor[i]);
 }
@@ -53,10 +53,11 @@ static rk_status transfer_span(const rk_tensor *to, const rk_tensor *from) {
                               (size_t)rk_dtype_bytes(from->dtype, rk_span(from)));
 }
 
-/* The host's copies keep the strides, so that the kernel meets the layout that it was promised.
- * An input that is a result stays one, since an overlapping result reads what it wrote. */
+/* Runs a kernel on the CPU for a device that cannot. The copies keep the operands' strides, which
+ * the kernel's contract may rely on. An input that is the result stays so, because a result that
+ * overlaps itself must read what it wrote. */
 __attribute__((noinline)) static rk_status run_on_host(rk_kernel kernel, const rk_task *task) {
-    __attribute__((cleanup(drop))) stand_ins copies = {.used = 0};
+    __attribute__((cleanup(drop))) operand_copies copies = {.used = 0};
     rk_task staged = *task;
     for (int i = 0; i < OPERANDS; i++) {
         const rk_tensor *original = operand(task, i);
@@ -65,13 +66,13 @@ __attribute__((noinline)) static rk_status run_on_host(rk_kernel kernel, const r
             staged.in[i - RK_MAX_RESULTS] = staged.out[0];
             continue;
         }
-        rk_tensor *copy = stand_in(&copies, &staged, i, rk_cpu());
+        rk_tensor *copy = substitute(&copies, &staged, i, rk_cpu());
         RK_TRY(rk_tensor_resize(copy, RK_SHAPE(rk_span(original))));
         RK_TRY(rk_tensor_set_storage(copy, copy->storage, 0, &original->shape, original->stride));
         RK_TRY(transfer_span(copy, original));
     }
     RK_TRY(rk_cpu()->kernel[kernel](&staged));
-    /* Element by element, since the gaps in one result's span may belong to another. */
+    /* Strided results go back element by element, since the gaps in one may belong to another. */
     for (int i = 0; i < RK_MAX_RESULTS; i++) {
         rk_tensor *result = task->out[i];
         if (!result) continue;
@@ -97,7 +98,7 @@ static bool overlap(const rk_tensor *a, const rk_tensor *b) {
 }
 
 /* Whether writing the result could spoil an input that is still to be read. */
-RK_INLINE bool spoils(layout accepted, const rk_tensor *result, const rk_tensor *input) {
+RK_INLINE bool would_overwrite(layout accepted, const rk_tensor *result, const rk_tensor *input) {
     if (!rk_may_share(result, input)) return false;
     if (accepted == POINTWISE && (result == input || rk_same_view(result, input))) return false;
     return overlap(result, input);
@@ -105,11 +106,11 @@ RK_INLINE bool spoils(layout accepted, const rk_tensor *result, const rk_tensor 
 
 __attribute__((noinline)) static rk_status run_on_copies(rk_device *device, rk_kernel kernel,
                                                          const rk_task *task, unsigned copied) {
-    __attribute__((cleanup(drop))) stand_ins copies = {.used = 0};
+    __attribute__((cleanup(drop))) operand_copies copies = {.used = 0};
     rk_task staged = *task;
     for (int i = 0; i < OPERANDS; i++) {
         if (!(copied >> i & 1)) continue;
-        rk_tensor *copy = stand_in(&copies, &staged, i, device);
+        rk_tensor *copy = substitute(&copies, &staged, i, device);
         RK_TRY(rk_tensor_resize(copy, &operand(task, i)->shape));
         RK_TRY(rk_copy(copy, operand(task, i)));
     }
@@ -155,7 +156,8 @@ rk_status rk_launch(rk_kernel kernel, const rk_task *task) {
         if (input->ndim == 0) return RK_OK;
         RK_TRY(check_operand(input, &device));
         bool copy = needs_packing(accepted, input);
-        for (int r = 0; r < result_count && !copy; r++) copy = spoils(accepted, results[r], input);
+        for (int r = 0; r < result_count && !copy; r++)
+            copy = would_overwrite(accepted, results[r], input);
         copied |= (unsigned)copy << (RK_MAX_RESULTS + i);
     }
     if (!device) return RK_OK;
@@ -164,7 +166,7 @@ rk_status rk_launch(rk_kernel kernel, const rk_task *task) {
 
 /* ---- Splitting between threads ---- */
 
-/* The first one, whose message is kept since each thread has its own. */
+/* The first failure of any thread. Its message is copied, since each thread has its own. */
 typedef struct failure {
     rk_status status;
     char message[RK_MESSAGE_SIZE];

@@ -103,20 +103,20 @@ rk_status rk_scale(rk_tensor *result, const rk_tensor *x, double scale) {
     return rk_map(result, RK_EXPR(scale, .x = x, .a = scale));
 }
 
-static rk_op power_op(double exponent, bool real) {
+static rk_op power_op(double exponent, bool floating) {
     if (exponent == 1) return rk_op_copy;
     if (exponent == 2) return rk_op_square;
     if (exponent == 3) return rk_op_cube;
-    if (real && exponent == 0.5) return rk_op_sqrt;
-    if (real && exponent == -0.5) return rk_op_rsqrt;
-    return real && exponent == -1 ? rk_op_cinv : rk_op_pow;
+    if (floating && exponent == 0.5) return rk_op_sqrt;
+    if (floating && exponent == -0.5) return rk_op_rsqrt;
+    return floating && exponent == -1 ? rk_op_cinv : rk_op_pow;
 }
 
 rk_status rk_power(rk_tensor *result, const rk_tensor *x, double exponent) {
-    const bool real = rk_dtype_is_floating(x->dtype);
+    const bool floating = rk_dtype_is_floating(x->dtype);
     const bool fractional = exponent != (double)rk_truncate(exponent);
-    rk_expr expr = {power_op(exponent, real), .x = x, .number = exponent, .a = exponent};
-    expr.in_double = !real && fractional;
+    rk_expr expr = {power_op(exponent, floating), .x = x, .number = exponent, .a = exponent};
+    expr.in_double = !floating && fractional;
     /* The CPU's pow is not vectorised, and exp and log in double are precise enough for Float. */
     if (expr.op == rk_op_pow && x->dtype == RK_FLOAT && fractional && fabs(exponent) < 0x1p24 &&
         rk_device_of(x)->is_host)

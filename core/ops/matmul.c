@@ -10,7 +10,8 @@
 
 /* As a batch, with the free strides of dimensions of size 1 chosen to suit BLAS. */
 static void view_as_batch(rk_tensor *batch, const rk_tensor *x) {
-    /* Field by field: a copy of all the unused dimensions would rival a small product. */
+    /* Field by field, since copying the unused dimensions too would cost as much as a small
+     * matmul. */
     const int added = 3 - x->ndim;
     batch->ndim = 3;
     batch->size[0] = batch->stride[0] = 1;

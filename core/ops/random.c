@@ -148,19 +148,19 @@ rk_status rk_bernoulli_each(rk_tensor *result, rk_generator *generator,
 
 /* Weights in the leaves of a binary tree whose every node holds the sum of its two children, so
  * that a draw and a removal each take logarithmic time, and rounding errors do not pile up. */
-typedef struct urn {
+typedef struct sum_tree {
     double *node; /* the root is node 1, and the children of node i are 2i and 2i + 1 */
     int64_t leaves;
-} urn;
+} sum_tree;
 
-static void fill_urn(const urn *tree, const double *weights, int64_t count) {
+static void fill_tree(const sum_tree *tree, const double *weights, int64_t count) {
     double *node = tree->node;
     for (int64_t i = 0; i < tree->leaves; i++) node[tree->leaves + i] = i < count ? weights[i] : 0;
     for (int64_t i = tree->leaves - 1; i > 0; i--) node[i] = node[2 * i] + node[2 * i + 1];
 }
 
 /* The first class of some weight at which the running sum reaches `fraction` of the whole. */
-static int64_t draw_from_urn(const urn *tree, double fraction, bool replacement) {
+static int64_t draw_from_tree(const sum_tree *tree, double fraction, bool replacement) {
     double *node = tree->node, rest = fraction * node[1];
     int64_t leaf = 1;
     while (leaf < tree->leaves) {
@@ -208,26 +208,26 @@ rk_status rk_multinomial(rk_tensor *result, rk_generator *generator, const rk_te
     while (leaves < classes) leaves *= 2;
     RK_AUTO_FREE double *nodes = NULL;
     RK_TRY(RK_NEW(&nodes, 2 * leaves));
-    const urn tree = {nodes, leaves};
+    const sum_tree tree = {nodes, leaves};
     int64_t *next = drawn.storage->data;
     for (int64_t row = 0; row < rows; row++) {
-        fill_urn(&tree, (const double *)rk_data(&host) + row * classes, classes);
+        fill_tree(&tree, (const double *)rk_data(&host) + row * classes, classes);
         for (int64_t i = 0; i < count; i++)
-            *next++ = draw_from_urn(&tree, next_fraction(generator), replacement);
+            *next++ = draw_from_tree(&tree, next_fraction(generator), replacement);
     }
     return rk_assign(result, &drawn);
 }
 
-/* Tops each class whose share is under 1 up from one whose share is not. The two kinds are stacks
- * at the two ends of `waiting`. */
+/* Builds the alias table: each class whose share is under 1 is filled up from one whose share is
+ * not. The two kinds are kept in stacks at the two ends of `waiting`. */
 static void pair_classes(int64_t *alias, double *share, int64_t *waiting, int64_t count) {
-    int64_t *poor = waiting, *rich = waiting + count;
-    for (int64_t i = 0; i < count; i++) *(share[i] < 1 ? poor++ : --rich) = i;
-    while (poor > waiting && rich < waiting + count) {
-        const int64_t taker = *--poor, giver = *rich;
+    int64_t *under = waiting, *over = waiting + count;
+    for (int64_t i = 0; i < count; i++) *(share[i] < 1 ? under++ : --over) = i;
+    while (under > waiting && over < waiting + count) {
+        const int64_t taker = *--under, giver = *over;
         alias[taker] = giver + 1;
         share[giver] -= 1 - share[taker];
-        if (share[giver] < 1) *poor++ = *rich++;
+        if (share[giver] < 1) *under++ = *over++;
     }
 }
 

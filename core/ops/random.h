@@ -1,4 +1,4 @@
-/* Saving a generator's state, and drawing from any distribution. */
+/* Saving a generator's state, and drawing random numbers. */
 #ifndef RK_OPS_RANDOM_H
 #define RK_OPS_RANDOM_H
 

@@ -184,7 +184,7 @@ rk_status rk_renorm(rk_tensor *result, const rk_tensor *x, double p, int dim, do
     return rk_mul(result, x, &each);
 }
 
-static rk_status settle_bins(rk_bins *bins, const rk_tensor *x) {
+static rk_status resolve_range(rk_bins *bins, const rk_tensor *x) {
     if (bins->low == bins->high && x->ndim > 0) {
         RK_TRY(rk_reduce_all(&bins->low, RK_FOLD_MIN, RK_EXPR(copy, .x = x)));
         RK_TRY(rk_reduce_all(&bins->high, RK_FOLD_MAX, RK_EXPR(copy, .x = x)));
@@ -207,7 +207,7 @@ static int64_t bin_of(double value, const rk_bins *bins, bool single) {
 
 rk_status rk_histogram(rk_tensor *result, const rk_tensor *x, rk_bins bins, bool by_row) {
     if (by_row) RK_TRY(rk_check_ndim(x, 2, "the batch"));
-    RK_TRY(settle_bins(&bins, x));
+    RK_TRY(resolve_range(&bins, x));
     RK_SCRATCH rk_tensor values = rk_empty(rk_cpu(), RK_DOUBLE), counts = values;
     RK_TRY(rk_contiguous(&values, x));
     RK_TRY(rk_check_bounds(&values));

@@ -107,7 +107,7 @@ static void record(rk_plan *plan, const rk_recorder *recorder, const rk_run *run
 }
 
 rk_status rk_plan_run(rk_plan *plan, const rk_run *run) {
-    const rk_recorder *recorder = rk_recorder_of(plan->device);
+    const rk_recorder *recorder = plan->device->recorder;
     rk_replays *replays = &plan->replays[run->backward];
     if (!recorder || replays->wasted >= MOST_WASTED) return rk_plan_run_steps(plan, run);
     const int found = find(replays, key_of(plan, recorder, run));
@@ -127,6 +127,6 @@ void rk_plan_drop_recordings(rk_plan *plan) {
     for (int pass = 0; pass < RK_LENGTH(plan->replays); pass++)
         for (int i = 0; i < RK_RECORDINGS_KEPT; i++) {
             rk_recording *recording = plan->replays[pass].entries[i].recording;
-            if (recording) rk_recorder_of(plan->device)->release(recording);
+            if (recording) plan->device->recorder->release(recording);
         }
 }

@@ -8,7 +8,8 @@ static bool continues(const axis *inner, const axis *outer) {
     return true;
 }
 
-/* A stride of 0 says nothing about the layout, so such a dimension keeps its place. */
+/* Whether `a` should be the outer loop. A stride of 0 says nothing about the layout, so such a
+ * dimension keeps its place. */
 static bool lies_outside(const axis *a, const axis *b) {
     return b->stride[0] > 0 && a->stride[0] > b->stride[0];
 }

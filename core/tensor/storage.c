@@ -6,7 +6,8 @@
 #include <inttypes.h>
 #include <pthread.h>
 
-/* A few elements on the host share one allocation with the struct, rounded up to align them. */
+/* A small host storage keeps its elements right after the struct, in the same allocation. HEADER is
+ * the struct's size, rounded up to align them. */
 enum { HEADER = (sizeof(rk_storage) + 15) / 16 * 16, MAX_INLINE_BYTES = 256 };
 
 /* Held while a shared storage changes its size or its memory. */
@@ -106,7 +107,7 @@ rk_status rk_storage_part(rk_storage **part, rk_storage *whole, int64_t start, i
                        size, start + 1, whole->size);
     RK_TRY(rk_storage_materialize(whole));
     void *data = size > 0 ? element_at(whole, start) : NULL;
-    /* Borrowing from the first owner keeps chains of parts one link long. */
+    /* A part of a part borrows from the original storage, so that parts never form a chain. */
     if (whole->release_owner == release_whole) whole = whole->owner;
     RK_TRY(rk_storage_wrap(part, whole->device, whole->dtype, data, size, whole, release_whole));
     rk_storage_retain(whole);
@@ -128,7 +129,7 @@ void rk_storage_release(rk_storage *storage) {
     rk_pool_give(storage, HEADER + (size_t)storage->inline_bytes);
 }
 
-/* Until it is written, a lazy copy holds its source as it would hold its own earlier memory. */
+/* Until it is written, a lazy copy keeps its source alive through `retired`. */
 rk_status rk_storage_lazy_copy(rk_storage **copy, rk_storage *source) {
     rk_storage_share(source);
     RK_TRY(make_empty(copy, source->allocator, source->dtype, 0));
@@ -178,12 +179,14 @@ static rk_status move(rk_storage *storage, int64_t size, int64_t spare, bool kee
     storage->spare = spare;
     storage->allocator = device;
     storage->device = device->is_host ? device->family : device;
-    __atomic_store_n(&storage->size, size, __ATOMIC_RELEASE); /* never before the room is there */
+    __atomic_store_n(&storage->size, size,
+                     __ATOMIC_RELEASE); /* last, so that the memory is there */
     return RK_OK;
 }
 
-/* Another thread may be within an operation that has checked the old size, and has read either
- * address. So the old memory stays, and the new is never smaller. */
+/* Resizes a storage that other threads use. One may be inside an operation that has checked the old
+ * size, and has read either the old address or the new. So the old memory stays alive, and the new
+ * is never smaller. */
 static rk_status resize_shared(rk_storage *storage, int64_t size) {
     const int64_t room = storage->size + storage->spare;
     if (size > room) return move(storage, size, rk_max(0, room + room / 2 - size), true);

@@ -1,4 +1,4 @@
-/* A tensor's life: making, pointing, resizing and checking it. */
+/* Creating, freeing, resizing and checking tensors. */
 #include "tensor/tensor.h"
 
 #include "base/pool.h"
@@ -8,28 +8,29 @@
 #include <stdio.h>
 #include <string.h>
 
-/* A collector frees tensors newest first, long after they have left the cache. So each remembers
- * what its thread made a few tensors earlier, and fetches that as it goes. These are only addresses
- * to prefetch: what lay there may be gone. */
-enum { ELDER_DISTANCE = 4 };
+/* The garbage collector frees tensors newest first, long after they have left the cache. So each
+ * tensor records the addresses of one that its thread made a little earlier, and prefetches them
+ * when it is freed. They are never dereferenced: what lay there may be gone. */
+enum { PREFETCH_DISTANCE = 4 };
 
-typedef struct elders {
+typedef struct prefetch_hint {
     const char *tensor, *storage;
-} elders;
+} prefetch_hint;
 
-/* The count lies outside the tensor, which may be copied while other threads change it. */
+/* A tensor on the heap. The reference count lies outside rk_tensor, because that struct is copied
+ * by value while other threads change the count. */
 typedef struct counted {
     rk_tensor tensor;
     int references;
-    elders before;
+    prefetch_hint before;
 } counted;
 
 static _Thread_local struct {
-    elders made[ELDER_DISTANCE];
+    prefetch_hint made[PREFETCH_DISTANCE];
     unsigned newest;
 } recent;
 
-RK_INLINE void fetch_elders(elders before) {
+RK_INLINE void prefetch(prefetch_hint before) {
     if (before.tensor) {
         __builtin_prefetch(before.tensor, 1);
         __builtin_prefetch(before.tensor + offsetof(counted, tensor.storage), 1);
@@ -53,9 +54,9 @@ rk_status rk_tensor_new(rk_tensor **tensor, rk_device *device, rk_dtype dtype,
     made->home = device;
     made->dtype = dtype;
     ((counted *)made)->references = 1;
-    recent.newest = (recent.newest + 1) % ELDER_DISTANCE;
+    recent.newest = (recent.newest + 1) % PREFETCH_DISTANCE;
     ((counted *)made)->before = recent.made[recent.newest];
-    recent.made[recent.newest] = (elders){(const char *)made};
+    recent.made[recent.newest] = (prefetch_hint){(const char *)made};
     const rk_status status = shape ? rk_tensor_resize(made, shape) : RK_OK;
     if (status == RK_OK)
         *tensor = made;
@@ -70,7 +71,7 @@ void rk_tensor_retain(rk_tensor *tensor) {
 
 void rk_tensor_release(rk_tensor *tensor) {
     if (!tensor || !rk_drop_reference(&((counted *)tensor)->references)) return;
-    fetch_elders(((counted *)tensor)->before);
+    prefetch(((counted *)tensor)->before);
     rk_storage_release(tensor->storage);
     if (tensor->link)
         rk_link_free(tensor, sizeof(counted));

@@ -64,8 +64,8 @@ rk_tensor rk_reshaped(const rk_tensor *tensor, const rk_shape *shape) {
     return view;
 }
 
-/* From the last dimension on, the old ones are gathered into evenly spaced runs, and each new one
- * is cut from the current run. A new dimension that would span two runs has no stride. */
+/* Works from the last dimension to the first. Old dimensions are merged into runs with one stride,
+ * and each new dimension is split off the current run. It fails if one would span two runs. */
 bool rk_try_reshape(rk_tensor *view, const rk_tensor *tensor, const rk_shape *shape) {
     rk_tensor result = rk_reshaped(tensor, shape);
     int old = tensor->ndim - 1;

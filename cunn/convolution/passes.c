@@ -22,8 +22,8 @@ static bool is_flat(const convolution *work) {
            work->args->window.pad[0] == 0;
 }
 
-/* Without a depth it is a problem in two dimensions, for which cuDNN has far more algorithms. */
-static rk_status state_problem(rk_problem *problem, const convolution *work) {
+/* A convolution without depth is described as 2D, for which cuDNN has far more algorithms. */
+static rk_status describe_problem(rk_problem *problem, const convolution *work) {
     const rk_cuda_settings *settings = &rk_cuda_plugin.settings;
     const rk_window *window = &work->args->window;
     const int dropped = is_flat(work);
@@ -72,7 +72,8 @@ static cudnnStatus_t execute(cudnnHandle_t handle, const rk_conv_plan *plan,
                                           weight);
 }
 
-/* It chooses again if memory has become scarce, or if cuDNN goes back on its offer. */
+/* Runs the plan. It chooses another algorithm if the workspace can no longer be had, or if cuDNN
+ * refuses the one that it listed. */
 static rk_status run_plan(rk_stream *stream, rk_conv_plan *plan, const convolution *work) {
     for (;;) {
         void *workspace = NULL;
@@ -105,7 +106,7 @@ static rk_status stage(const convolution *given, const rk_tensor **operand, rk_t
     return original == result_of(given) ? RK_OK : rk_copy(copy, original);
 }
 
-static rk_status deliver(const convolution *given, const rk_tensor *made) {
+static rk_status store_result(const convolution *given, const rk_tensor *made) {
     rk_tensor result = *result_of(given);
     if (!given->adds) return rk_copy(&result, made);
     const rk_formula sum = {rk_op_add, .a = given->args->scale};
@@ -122,16 +123,16 @@ static rk_status run_staged(rk_stream *stream, rk_conv_plan *plan, const convolu
     const bool in_place = result_of(&work) == result_of(given);
     work.adds &= in_place;
     RK_TRY(run_plan(stream, plan, &work));
-    return in_place ? RK_OK : deliver(given, result_of(&work));
+    return in_place ? RK_OK : store_result(given, result_of(&work));
 }
 
 static rk_status find_plan(rk_conv_plan **plan, rk_stream *stream, const convolution *work) {
     rk_problem problem;
-    RK_TRY(state_problem(&problem, work));
+    RK_TRY(describe_problem(&problem, work));
     return rk_conv_plan_for(plan, stream, &problem);
 }
 
-/* What cuDNN cannot do in the format of the images, it does in the plain one. */
+/* Runs in the images' format if cuDNN supports that, and otherwise in the plain one. */
 static rk_status run_samples(rk_stream *stream, convolution work) {
     const bool interleaved = !rk_is_contiguous(work.x) || !rk_is_contiguous(work.y);
     work.format = (rk_format){interleaved && is_flat(&work) && work.x->dtype != RK_DOUBLE,

@@ -57,8 +57,8 @@ static cudnnStatus_t measure_workspace(rk_conv_plan *plan, cudnnHandle_t handle)
     EACH_PASS(MEASURE, plan)
 }
 
-/* cuDNN's default for floats is TF32, and one of its modes would go on to convert them to half.
- * Narrower types have the tensor cores only if they ask for them. */
+/* cuDNN's default for floats is TF32, and ALLOW_CONVERSION would even round them to half. bfloat16
+ * gets the tensor cores only with CUDNN_TENSOR_OP_MATH. */
 static rk_status set_precision(const rk_conv_plan *plan, cudnnMathType_t math) {
     if (math == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION) math = CUDNN_TENSOR_OP_MATH;
     if (plan->problem.dtype == RK_FLOAT && !plan->problem.fastest) math = CUDNN_FMA_MATH;

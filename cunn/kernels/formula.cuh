@@ -10,13 +10,13 @@ extern "C" {
 
 template <class element> struct scalar {
     /* For integers or mixed types, C++ would choose forms of these that only the host has. */
-    using real = std::conditional_t<std::is_integral_v<element>, double, element>;
+    using floating = std::conditional_t<std::is_integral_v<element>, double, element>;
 
-    RK_INLINE real pow(real x, real u) {
+    RK_INLINE floating pow(floating x, floating u) {
         return ::pow(x, u);
     }
 
-    RK_INLINE real fmod(real x, real u) {
+    RK_INLINE floating fmod(floating x, floating u) {
         return ::fmod(x, u);
     }
 
@@ -56,7 +56,7 @@ template <class element> struct scalar {
     }
 };
 
-/* What follows a product or a convolution. */
+/* What follows a matmul or a convolution. */
 template <class T> struct epilogue {
     const T *bias; /* or NULL */
     rk_op op;

@@ -5,7 +5,7 @@
 
 #include "kernels/packs.cuh"
 
-/* As the CPU converts: a real loses its fraction, and a narrow integer wraps around. */
+/* As the CPU converts: a float loses its fraction, and a narrow integer wraps around. */
 template <class To, class From> RK_INLINE To convert(From value) {
     if constexpr (std::is_integral_v<To> && !std::is_integral_v<From>)
         return To(rk_truncate(double(value)));

@@ -1,4 +1,5 @@
-/* Reals as they lie in memory: in packs of neighbours, and perhaps narrower than they are used. */
+/* Floating-point elements as they lie in memory: in packs of neighbours, and perhaps narrower than
+ * they are used. */
 #ifndef RK_CUNN_KERNELS_PACKS_CUH
 #define RK_CUNN_KERNELS_PACKS_CUH
 

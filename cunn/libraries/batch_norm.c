@@ -27,8 +27,8 @@ static rk_status describe(cudnnTensorDescriptor_t *batch, cudnnTensorDescriptor_
     return rk_cudnn_describe(channels, x->dtype, 4, (int[]){1, size[1], 1, 1});
 }
 
-/* cuDNN can leave out no parameter or gradient. If `*operand` is absent, this points it at `spare`,
- * which then holds `value` for each channel of x. */
+/* cuDNN requires every parameter and gradient. If `*operand` is absent, this points it at `spare`,
+ * filled with `value` for each channel of x. */
 static rk_status supply(const rk_tensor **operand, rk_tensor *spare, const rk_tensor *x,
                         double value) {
     if (*operand) return RK_OK;

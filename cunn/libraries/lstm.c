@@ -114,7 +114,7 @@ static rk_status network_prepare(lstm_network *network, rk_stream *stream, const
 
 /* ---- The weight space ---- */
 
-/* Does the work for one piece of a parameter, and its packed in the weight space. */
+/* Moves one piece of a parameter to or from its place in cuDNN's weight space. */
 typedef rk_status piece_fn(rk_tensor *own, rk_tensor *packed, double scale);
 
 static rk_status store(rk_tensor *own, rk_tensor *packed, double scale) {
@@ -141,11 +141,11 @@ static rk_status each_piece(const lstm_network *network, piece_fn *visit, const 
     const rk_lstm_args *n = network->args;
     for (int direction = 0; direction < n->directions; direction++) {
         const rk_tensor matrix = rk_selected(weight, 0, direction);
-        const rk_tensor turned = rk_transposed(&matrix, 0, 1);
+        const rk_tensor transposed = rk_transposed(&matrix, 0, 1);
         const rk_tensor biases = rk_selected(bias, 0, direction);
         for (int id = 0; id < 2 * GATES; id++) {
             const int64_t first = place_of[id % GATES] * n->units;
-            const rk_tensor gate = rk_narrowed(&turned, 0, first, n->units);
+            const rk_tensor gate = rk_narrowed(&transposed, 0, first, n->units);
             const rk_tensor own = id < GATES ? rk_narrowed(&gate, 1, 0, n->inputs)
                                              : rk_narrowed(&gate, 1, n->inputs, n->units);
             void *matrix_at = NULL, *bias_at = NULL;
@@ -223,13 +223,14 @@ static rk_status measure(rk_stream *stream, const rk_task *task) {
     if (n->answer->refused) return RK_OK;
     NETWORK(network);
     RK_TRY(network_describe(&network, stream, task));
-    /* The last bit of the length tells the precisions apart, so that neither reads the other's. */
+    /* The size's lowest bit records `fastest`, so that backward never reads a reserve that forward
+     * wrote at the other precision. */
     const int64_t pairs = (int64_t)network.reserve_bytes / rk_dtype_size(task->type) / 2 + 1;
     n->answer->reserve_size = 2 * pairs + settings->fastest;
     return RK_OK;
 }
 
-/* In each pass the workspace comes last, since an allocation may take it back. */
+/* Each pass gets its workspace last, since any allocation may free the stream's scratch memory. */
 
 static rk_status forward(rk_stream *stream, const rk_task *task) {
     NETWORK(net);
@@ -300,7 +301,8 @@ static rk_status grad_weight(rk_stream *stream, const rk_task *task) {
     return network_accumulate(&net, &sums, task->out[0], task->out[1]);
 }
 
-/* The kernel `name`, for which a refusal is no failure. */
+/* Registers the kernel `name`. If cuDNN refuses the call it succeeds with `refused` set, and the
+ * layer falls back to single steps. */
 #define REFUSABLE(name, function)                                                                  \
     static rk_status try_##name(rk_stream *stream, const rk_task *task) {                          \
         const rk_status status = function(stream, task);                                           \

@@ -45,8 +45,8 @@ static void forget_windows(cudnnPoolingDescriptor_t *windows) {
     if (*windows) cudnnDestroyPoolingDescriptor(*windows);
 }
 
-/* In backward, x and y are the gradients. They also stand in for the values that cuDNN asks for
- * there, on which an average's gradient does not depend. */
+/* In backward, x and y are the gradients. cuDNN also asks for the forward values, which an
+ * average's gradient does not depend on, so the gradients are passed for those too. */
 static rk_status try_cudnn(rk_stream *stream, const rk_task *task, rk_gpu_kernel_fn *fallback,
                            bool backward) {
     const rk_gpu_pool_args *args = task->args;

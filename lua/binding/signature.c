@@ -331,8 +331,8 @@ static void read_arguments(matcher *m) {
     m->at[m->count + 1].types = 0;
 }
 
-/* Which form fits, and where, depends only on the types of the arguments. A few of those are
- * packed into a key, under which the answer is remembered. It is 0 if there are too many. */
+/* Which form fits depends only on the types of the arguments, so the answer is cached under a key
+ * that packs them. The key is 0 if there are too many. */
 static uint64_t key_of(const matcher *m) {
     if (m->count > 63 / RKL_TYPE_COUNT) return 0;
     uint64_t key = 1;

@@ -35,7 +35,7 @@
  * With no tensor among the arguments, a last one such as "torch.FloatTensor" may name the type of
  * new results.
  *
- * A table whose metatable has __torch_function stands in for a tensor. If one is an argument, or an
+ * A table whose metatable has __torch_function can replace a tensor. If one is an argument, or an
  * item of one, that function gets the call: first the name, as in "torch.add" or "Tensor:add". */
 #ifndef RK_BINDING_SIGNATURE_H
 #define RK_BINDING_SIGNATURE_H

@@ -9,16 +9,16 @@
 enum { MOST_DIMS = 5, MOST_INPUTS = 2, ROUNDS = 300 };
 
 /* Every size is 2, and so is every setting that has no default, unless it is 1. */
-typedef struct recipe {
+typedef struct config {
     int ndim, input_count;
     int target_ndim; /* of a criterion */
     int number;
-} recipe;
+} config;
 
 typedef struct scene {
     const rk_layer *layer;
     rk_device *device;
-    recipe recipe;
+    config config;
     rk_generator *generator;
     rk_module *module;
     rk_tensor *inputs[MOST_INPUTS], *given; /* the target, or the output's gradient */
@@ -40,17 +40,17 @@ static rk_status make_tensor(scene *s, rk_tensor **tensor, rk_shape shape, bool 
 
 static rk_status set_up(void *opaque) {
     scene *s = opaque;
-    *s = (scene){s->layer, s->device, s->recipe};
+    *s = (scene){s->layer, s->device, s->config};
     const bool takes_indices = s->layer->input_types == RK_INPUT_INDICES;
     RK_TRY(rk_generator_new(&s->generator, 1));
-    for (int i = 0; i < s->recipe.input_count; i++)
-        RK_TRY(make_tensor(s, &s->inputs[i], cube(s->recipe.ndim), takes_indices));
+    for (int i = 0; i < s->config.input_count; i++)
+        RK_TRY(make_tensor(s, &s->inputs[i], cube(s->config.ndim), takes_indices));
     if (!s->layer->is_criterion) return rk_tensor_new(&s->given, s->device, RK_FLOAT, NULL);
-    return make_tensor(s, &s->given, cube(s->recipe.target_ndim), true);
+    return make_tensor(s, &s->given, cube(s->config.target_ndim), true);
 }
 
 static rk_status configure(const scene *s) {
-    const int number = s->recipe.number;
+    const int number = s->config.number;
     RK_EACH_SLOT(i, s->layer->settings) {
         const rk_setting *setting = &s->layer->settings[i];
         const bool is_unset = setting->kind == RK_SETTING_POSITIVE && setting->fallback == 0;
@@ -63,7 +63,7 @@ static rk_status configure(const scene *s) {
 }
 
 static rk_status run_both_ways(scene *s) {
-    const int count = s->recipe.input_count;
+    const int count = s->config.input_count;
     double loss = 0;
     if (s->layer->is_criterion) {
         RK_TRY(rk_module_loss(s->module, &loss, s->inputs, count, s->given));
@@ -109,15 +109,15 @@ static bool works(scene *s) {
     return worked;
 }
 
-static bool find_recipe(scene *s) {
+static bool find_config(scene *s) {
     const int count = s->layer->takes_list ? MOST_INPUTS : 1;
     for (int number = 2; number >= 1; number--)
         for (int ndim = MOST_DIMS; ndim >= 1; ndim--)
             for (int fewer = 0; fewer <= s->layer->is_criterion && fewer < ndim; fewer++) {
-                s->recipe = (recipe){ndim, count, ndim - fewer, number};
+                s->config = (config){ndim, count, ndim - fewer, number};
                 if (works(s)) return true;
             }
-    printf("no recipe suits %s\n", s->layer->name);
+    printf("no config suits %s\n", s->layer->name);
     return false;
 }
 
@@ -126,7 +126,7 @@ static int failures(rk_device *device, bool (*holds)(scene *s)) {
     int count = 0;
     for (int i = 0; rk_layer_at(i); i++) {
         scene s = {rk_layer_at(i), device};
-        count += !s.layer->is_private && !(find_recipe(&s) && holds(&s));
+        count += !s.layer->is_private && !(find_config(&s) && holds(&s));
     }
     return count;
 }
@@ -168,7 +168,7 @@ static void spoil_setting(const scene *s) {
 static void spoil_tensor(const scene *s) {
     const char *buffer = s->layer->buffers[any_below(RK_MAX_BUFFERS)].field;
     rk_tensor *const tensors[] = {
-        s->inputs[any_below(s->recipe.input_count)],
+        s->inputs[any_below(s->config.input_count)],
         s->given,
         rk_module_output(s->module),
         rk_module_parameter(s->module, (int)any_below(2)),
@@ -184,8 +184,8 @@ static void spoil_tensor(const scene *s) {
 static bool is_modest(const scene *s) {
     enum { MOST_ELEMENTS = 10000 };
     rk_shape inputs[MOST_INPUTS], output;
-    for (int i = 0; i < s->recipe.input_count; i++) inputs[i] = s->inputs[i]->shape;
-    return rk_module_output_shape(s->module, &output, inputs, s->recipe.input_count) != RK_OK ||
+    for (int i = 0; i < s->config.input_count; i++) inputs[i] = s->inputs[i]->shape;
+    return rk_module_output_shape(s->module, &output, inputs, s->config.input_count) != RK_OK ||
            rk_shape_count(&output) <= MOST_ELEMENTS;
 }
 
@@ -197,7 +197,7 @@ static bool explains_each_refusal(scene *s) {
         for (int64_t i = any_below(3); explained && i >= 0; i--)
             (any_below(2) ? spoil_setting : spoil_tensor)(s);
         if (explained && is_modest(s)) {
-            rk_module_backward(s->module, s->inputs, s->recipe.input_count, s->given, 1);
+            rk_module_backward(s->module, s->inputs, s->config.input_count, s->given, 1);
             explained = run_both_ways(s) == RK_OK || strstr(rk_last_error(), s->layer->name);
         }
         tear_down(s);

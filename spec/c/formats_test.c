@@ -1,4 +1,4 @@
-/* The passes that a device's capabilities drive, each alone, on a device that has only shapes. */
+/* The passes that depend on a device's capabilities, each alone, on the meta device. */
 #include "check.h"
 #include "kernel/meta.h"
 #include "plan/passes.h"

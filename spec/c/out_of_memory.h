@@ -13,9 +13,8 @@
 
 typedef struct work {
     rk_status (*set_up)(void *scene);
-    rk_status (*attempt)(
-        void *scene);              /* what is hit_failure; it may be run again after a failure */
-    double (*digest)(void *scene); /* a number that sums up the results; may be NULL */
+    rk_status (*attempt)(void *scene); /* the work under test, which may run again */
+    double (*digest)(void *scene);     /* a number that sums up the results; may be NULL */
     void (*tear_down)(void *scene);
     void *scene;
 } work;

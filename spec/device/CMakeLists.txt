@@ -1,6 +1,6 @@
-# Stand-ins for the CUDA plug-in, so that GPU programs can be tested without a GPU. Each is used by
+# Mocks of the CUDA plug-in, so that GPU programs can be tested without a GPU. Each is used by
 # putting its folder first on the path: LUA_CPATH='build/spec/hidden/?.so;;' th script.lua
-function(rk_stand_in name)
+function(rk_mock_plugin name)
   add_library(rk_${name} MODULE ${ARGN})
   target_include_directories(rk_${name} PRIVATE ${PROJECT_SOURCE_DIR}/cunn)
   target_link_libraries(rk_${name} PRIVATE rekindle rk_core_headers)
@@ -9,14 +9,14 @@ function(rk_stand_in name)
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/spec/${name}/cutorch)
 endfunction()
 
-rk_stand_in(hidden hidden.c)
+rk_mock_plugin(hidden hidden.c)
 
 # The real plug-in's sources on an emulation of CUDA, which needs the toolkit's headers.
 if(TARGET rk_cuda_host)
   enable_language(CXX)
   file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cunn/kernels/*.cu)
   file(GLOB mocks CONFIGURE_DEPENDS emulator/*.cpp)
-  rk_stand_in(emulator ${kernels} ${mocks})
+  rk_mock_plugin(emulator ${kernels} ${mocks})
   target_link_libraries(rk_emulator PRIVATE rk_cuda_host)
   target_link_options(rk_emulator PRIVATE
     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cunn/exports.map LINKER:-z,defs)

@@ -1,8 +1,9 @@
-/* A stand-in for the CUDA plug-in: two devices whose memory the host cannot address.
+/* A mock of the CUDA plug-in: two devices whose memory the host cannot address.
  *
  * An address carries its device's number in bits that no real address has, so using it faults.
- * Kernels are the CPU's, run on operands with those bits taken off. New memory holds NaNs.
- * They ask for channels-last images in both real types, so that such plans are tested in Double. */
+ * Kernels are the CPU's, run on operands with those bits taken off. New memory holds NaNs. The
+ * devices ask for channels-last images in Float and Double, so that such plans are tested in
+ * Double. */
 #include "base/heap.h"
 #include "device/device.h"
 #include "kernel/kernels.h"

@@ -3,19 +3,19 @@
  * Channels are taken a strip at a time, so that the pass that writes a strip finds it still in the
  * cache after the pass that sums it. A strip is as many channels as fit in WIDTH columns, or one
  * channel cut into rows of that width. Sums and factors are kept per column, which gives long
- * dense loops whatever the inner size is. */
+ * contiguous loops whatever the inner size is. */
 #include "cpu/variant.h"
 
 enum { WIDTH = 512, CHUNK = 64, COST = 4 };
 
 typedef struct strip {
-    int64_t batch, inner, sample; /* the last is the size of one */
+    int64_t batch, inner, sample; /* `sample` is the number of elements in one sample */
     int64_t first, channels;
     int64_t columns; /* of each channel */
 } strip;
 
 typedef struct factors {
-    _Alignas(64) element centre[WIDTH], slope[WIDTH], shift[WIDTH], gain[WIDTH];
+    _Alignas(64) element centre[WIDTH], scale[WIDTH], shift[WIDTH], gain[WIDTH];
 } factors;
 
 typedef struct sums {
@@ -95,16 +95,18 @@ enum { Y, MEAN, INVERSE_DEVIATION, RUNNING_MEAN, RUNNING_VARIANCE };
 
 static void record(const rk_task *task, int64_t channel, double mean, double variance) {
     const rk_batch_norm_args *args = task->args;
-    const double spread = variance + args->epsilon;
+    const double padded_variance = variance + args->epsilon;
     set_entry(task->out[MEAN], channel, mean);
-    set_entry(task->out[INVERSE_DEVIATION], channel, spread == 0 ? 0 : 1 / sqrt(spread));
+    set_entry(task->out[INVERSE_DEVIATION], channel,
+              padded_variance == 0 ? 0 : 1 / sqrt(padded_variance));
 }
 
 static void move_toward(rk_tensor *running, int64_t channel, double value, double momentum) {
     set_entry(running, channel, momentum * value + (1 - momentum) * entry(running, channel, 0));
 }
 
-/* One pass is accurate because it sums in double, and from each channel's first element. */
+/* Computes a strip's mean and variance in one pass. That is accurate because it sums in double, and
+ * subtracts each channel's first element from the others. */
 static void measure(const rk_task *task, const strip *s) {
     const rk_batch_norm_args *args = task->args;
     const element *x = rk_data(task->in[0]);
@@ -118,25 +120,26 @@ static void measure(const rk_task *task, const strip *s) {
     for (int64_t c = s->first; c < s->first + s->channels; c++) {
         const double drift = sum_columns(totals.plain, s, c) / count;
         const double squares = sum_columns(totals.product, s, c) - count * drift * drift;
-        const double mean = x[c * s->inner] + drift, scatter = squares < 0 ? 0 : squares;
-        record(task, c, mean, scatter / count);
+        const double mean = x[c * s->inner] + drift, squared_error = squares < 0 ? 0 : squares;
+        record(task, c, mean, squared_error / count);
         move_toward(task->out[RUNNING_MEAN], c, mean, args->momentum);
-        move_toward(task->out[RUNNING_VARIANCE], c, scatter / fmax(count - 1, 1), args->momentum);
+        move_toward(task->out[RUNNING_VARIANCE], c, squared_error / fmax(count - 1, 1),
+                    args->momentum);
     }
 }
 
 RK_INLINE element normalised(const factors *f, int64_t column, element x) {
-    return (x - f->centre[column]) * f->slope[column] + f->shift[column];
+    return (x - f->centre[column]) * f->scale[column] + f->shift[column];
 }
 
-RK_INLINE element rectified(element value) {
+RK_INLINE element relu(element value) {
     return value <= 0 ? 0 : value;
 }
 
-RK_INLINE void normalise(const rk_task *task, int64_t begin, int64_t end, bool rectifies) {
+RK_INLINE void normalise(const rk_task *task, int64_t begin, int64_t end, bool has_relu) {
     const rk_batch_norm_args *args = task->args;
     const element *x = rk_data(task->in[0]);
-    const element *residual = rectifies ? rk_data(task->in[3]) : NULL;
+    const element *residual = has_relu ? rk_data(task->in[3]) : NULL;
     element *y = rk_data(task->out[Y]);
     const streams used = {{x, y, residual}};
     factors f = {0};
@@ -147,14 +150,14 @@ RK_INLINE void normalise(const rk_task *task, int64_t begin, int64_t end, bool r
                 record(task, c, entry(task->out[RUNNING_MEAN], c, 0),
                        entry(task->out[RUNNING_VARIANCE], c, 1));
             set_columns(f.centre, &s, c, entry(task->out[MEAN], c, 0));
-            set_columns(f.slope, &s, c,
+            set_columns(f.scale, &s, c,
                         entry(task->out[INVERSE_DEVIATION], c, 1) * entry(task->in[1], c, 1));
             set_columns(f.shift, &s, c, entry(task->in[2], c, 0));
         }
         if (residual) {
-            FOR_EACH_ELEMENT(&s, used, y[i] = rectified(normalised(&f, j, x[i]) + residual[i]))
-        } else if (rectifies) {
-            FOR_EACH_ELEMENT(&s, used, y[i] = rectified(normalised(&f, j, x[i])))
+            FOR_EACH_ELEMENT(&s, used, y[i] = relu(normalised(&f, j, x[i]) + residual[i]))
+        } else if (has_relu) {
+            FOR_EACH_ELEMENT(&s, used, y[i] = relu(normalised(&f, j, x[i])))
         } else {
             FOR_EACH_ELEMENT(&s, used, y[i] = normalised(&f, j, x[i]))
         }
@@ -165,7 +168,7 @@ static void normalise_channels(const void *task, int64_t begin, int64_t end) {
     normalise(task, begin, end, false);
 }
 
-static void rectify_channels(const void *task, int64_t begin, int64_t end) {
+static void normalise_relu_channels(const void *task, int64_t begin, int64_t end) {
     normalise(task, begin, end, true);
 }
 
@@ -173,7 +176,7 @@ static void add_to_entry(rk_tensor *per_channel, int64_t channel, double value) 
     set_entry(per_channel, channel, entry(per_channel, channel, 0) + value);
 }
 
-RK_INLINE element passed(element y, element dy) {
+RK_INLINE element relu_grad(element y, element dy) {
     return y > 0 ? dy : 0;
 }
 
@@ -196,10 +199,10 @@ static void differentiate_channels(const void *context, int64_t begin, int64_t e
         if (y && inner) {
             FOR_EACH_ELEMENT(
                 &s, summed,
-                add_term(&totals, j, inner[i] = passed(y[i], dy[i]), x[i] - f.centre[j]))
+                add_term(&totals, j, inner[i] = relu_grad(y[i], dy[i]), x[i] - f.centre[j]))
         } else if (y) {
             FOR_EACH_ELEMENT(&s, summed,
-                             add_term(&totals, j, passed(y[i], dy[i]), x[i] - f.centre[j]))
+                             add_term(&totals, j, relu_grad(y[i], dy[i]), x[i] - f.centre[j]))
         } else if (args->training || task->out[1] || task->out[2]) {
             FOR_EACH_ELEMENT(&s, summed, add_term(&totals, j, dy[i], x[i] - f.centre[j]))
         }
@@ -212,11 +215,11 @@ static void differentiate_channels(const void *context, int64_t begin, int64_t e
             add_to_entry(task->out[2], c, args->scale * dbias);
             set_columns(f.gain, &s, c, gain);
             set_columns(f.shift, &s, c, dbias / count);
-            set_columns(f.slope, &s, c, dweight * inverse / count);
+            set_columns(f.scale, &s, c, dweight * inverse / count);
         }
         if (dx && args->training) {
             FOR_EACH_ELEMENT(&s, written,
-                             dx[i] = (g[i] - f.shift[j] - (x[i] - f.centre[j]) * f.slope[j]) *
+                             dx[i] = (g[i] - f.shift[j] - (x[i] - f.centre[j]) * f.scale[j]) *
                                      f.gain[j])
         } else if (dx) {
             FOR_EACH_ELEMENT(&s, written, dx[i] = g[i] * f.gain[j])
@@ -224,7 +227,8 @@ static void differentiate_channels(const void *context, int64_t begin, int64_t e
     }
 }
 
-/* Few channels make narrow strips, unless each is long. */
+/* Splits the channels between threads. Load balancing cuts them into small ranges, which would make
+ * the strips narrow unless one channel fills most of a strip. */
 static rk_status share_channels(const rk_task *task, rk_range_fn *body) {
     const rk_tensor *x = task->in[0];
     (x->size[2] >= WIDTH / 2 ? rk_balanced_for : rk_parallel_for)(
@@ -241,9 +245,10 @@ static rk_status batch_norm_grad(const rk_task *task) {
 }
 
 static rk_status batch_norm_relu(const rk_task *task) {
-    return share_channels(task, rectify_channels);
+    return share_channels(task, normalise_relu_channels);
 }
 
+/* The same kernel, which finds the further operands in the task. */
 static rk_status batch_norm_relu_grad(const rk_task *task) {
     return batch_norm_grad(task);
 }

@@ -1,7 +1,7 @@
-/* A tile of the result stays in registers while the rows of one panel of b go by, each multiplied
- * by single elements of a. So a can be read where it lies, with any strides, and b too unless its
- * rows are not dense or end within a vector. Either is copied if its rows would evict each other
- * from the cache. */
+/* gemm. A tile of the result stays in registers while the rows of one panel of b are multiplied by
+ * single elements of a. So a is read in place, with any strides. So is b, unless its rows are not
+ * contiguous or end within a vector. Either is packed if its rows would evict each other from the
+ * cache. */
 #include "cpu/floating/gemm.h"
 
 enum {
@@ -68,8 +68,8 @@ RK_INLINE void multiply_tile(int rows, int vectors, const gemm *p, int64_t first
     write_tile(rows, vectors, p, p->c + first * p->c_row, sums);
 }
 
-/* A low tile has too few sums to keep the multipliers busy, so the last rows are shared out evenly
- * where they can be: 25 make five tiles of 5, and 14 make 6, 4 and 4. */
+/* A tile of few rows has too few sums to keep the multipliers busy, so the last rows are divided
+ * evenly where they can be: 25 make five tiles of 5, and 14 make 6, 4 and 4. */
 RK_INLINE void multiply_tiles(int vectors, const gemm *p) {
     const int tall = (TALLEST + 1) * vectors < REGISTERS ? TALLEST : 6;
     const int64_t lacking = (tall - p->rows % tall) % tall;
@@ -145,7 +145,8 @@ static element dot(const element *a, const element *b, int64_t count) {
     return sum_of_lanes(sums[0] + sums[1] + (sums[2] + sums[3]));
 }
 
-/* With so few rows or columns, turning b around would cost more than it saves. */
+/* Whether to use plain dot products. With so few rows or columns, transposing b would cost more
+ * than it saves. */
 static bool suits_dots(const gemm *p) {
     return p->a.column == 1 && p->b.row == 1 && p->depth >= 4 * LANES &&
            (p->rows <= 3 || p->columns <= LANES / 2);

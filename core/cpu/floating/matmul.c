@@ -13,7 +13,7 @@ enum { LEAST_BLAS_SIDE = 256, LEAST_BLAS_VOLUME = 1 << 26, ROW_UNIT = 12 };
 
 typedef struct job {
     gemm first;
-    int64_t batch, a_step, b_step, c_step; /* from each product to the next */
+    int64_t batch, a_step, b_step, c_step; /* from each matrix to the next */
     int64_t row_parts, column_parts;       /* of each gemm */
     rk_workspace space;
 } job;
@@ -70,7 +70,8 @@ static void multiply_parts(const void *context, int64_t begin, int64_t end) {
     }
 }
 
-/* In element operations. Each element of an operand must be read, however little it is used. */
+/* The cost in element operations. Each element of an operand must be read, however little it is
+ * used. */
 static int64_t cost_of(const gemm *p) {
     const double rows = (double)p->rows, columns = (double)p->columns;
     return rk_truncate((rows * columns / (2 * LANES) + (rows + columns) / 2) * (double)p->depth);

@@ -47,9 +47,9 @@ static void measure(element moments[2], const job *work, const element *x) {
     const double mean = sum / (double)work->length;
 #pragma omp simd reduction(+ : squares)
     for (int64_t i = 0; i < work->length; i++) squares += (x[i] - mean) * (x[i] - mean);
-    const double spread = squares / (double)work->length + work->args->epsilon;
+    const double padded_variance = squares / (double)work->length + work->args->epsilon;
     moments[0] = (element)mean;
-    moments[1] = spread == 0 ? 0 : (element)(1 / sqrt(spread));
+    moments[1] = padded_variance == 0 ? 0 : (element)(1 / sqrt(padded_variance));
 }
 
 static void normalize_lines(const void *context, int64_t begin, int64_t end) {
@@ -84,8 +84,9 @@ static void grad_input_lines(const void *context, int64_t begin, int64_t end) {
         ALONG_LINE(&work, weight, reduction(+ : sum, dot),
                    (sum += dy[i] * w, dot += dy[i] * w * (x[i] - mean)))
         const element shift = work.args->centred ? (element)(sum / (double)work.length) : 0;
-        const element tilt = (element)(dot / (double)work.length * inverse * inverse);
-        ALONG_LINE(&work, weight, , dx[i] = (dy[i] * w - shift - (x[i] - mean) * tilt) * inverse)
+        const element projection = (element)(dot / (double)work.length * inverse * inverse);
+        ALONG_LINE(&work, weight, ,
+                   dx[i] = (dy[i] * w - shift - (x[i] - mean) * projection) * inverse)
     }
 }
 

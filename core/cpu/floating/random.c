@@ -1,5 +1,5 @@
 /* The random kernel. Each value is made in double from one word of the stream, in order, so that
- * a seed gives Torch7's numbers. Only a whole number from a wide range may take more words. */
+ * a seed gives Torch7's numbers. Only an integer from a wide range may take more words. */
 #include "cpu/generic/block.h"
 #include "kernel/generator.h"
 
@@ -22,7 +22,8 @@ static void draw_normal(rk_generator *generator, double *values, int64_t count) 
     const int64_t pairs = rk_ceil_div(count, 2);
     double drawn[BLOCK], length[BLOCK / 2], cosine[BLOCK / 2], sine[BLOCK / 2];
     draw_uniform(generator, drawn, 2 * pairs);
-    /* Apart, or the compiler joins sine and cosine into one call that it cannot vectorise. */
+    /* Separate loops, or the compiler joins sine and cosine into one call that does not
+     * vectorise. */
     for (int64_t i = 0; i < pairs; i++) length[i] = radius(drawn[2 * i + 1]);
     for (int64_t i = 0; i < pairs; i++) cosine[i] = cos(2 * M_PI * drawn[2 * i]);
     for (int64_t i = 0; i < pairs; i++) sine[i] = sin(2 * M_PI * drawn[2 * i]);

@@ -62,7 +62,7 @@ RK_INLINE int64_t place_of(const bundle *b, int64_t j, int64_t c) {
         FOR_EACH_CLASS(b, (sums)[j] += (term))                                                     \
     }
 
-/* A NaN may be passed over, since it reaches the results through the sums. */
+/* The maximum of each line. It may ignore a NaN, which reaches the results through the sums. */
 RK_INLINE void find_largest(element *largest, const bundle *b, const element *x) {
     for (int64_t j = 0; j < b->count; j++) {
         const int64_t at = place_of(b, j, 0), stop = b->inner == 1 ? at + b->classes : at;
@@ -240,13 +240,13 @@ RK_CPU_KERNEL(class_loss_grad)
 
 /* ---- Masked softmax ---- */
 
-/* Exponents are raised to this, where the result no longer counts: below it, the C library leaves
- * its vector path, and products meet subnormal numbers. */
+/* Exponents are clamped to this, where the weight is negligible. Below it the C library leaves its
+ * vector path, and the matmul that follows would meet subnormal numbers. */
 static const element negligible = sizeof(element) == sizeof(float) ? -60 : -600;
 
-/* Of the first `seen` scores, of which those that are minus infinity are hidden. y may be x. Both
- * have `count` elements, so that the loops can run to the end of a vector. */
-static void weigh(element *y, const element *x, int64_t seen, int64_t count) {
+/* The softmax of the first `seen` scores, and 0 for the rest and for any that is minus infinity. y
+ * may be x. Both have `count` elements, so that the loops can run to the end of a vector. */
+static void masked_line(element *y, const element *x, int64_t seen, int64_t count) {
     const int64_t reach = rk_min(round_up_to_lanes(seen), count);
     memmove(y, x, (size_t)seen * sizeof *y);
     for (int64_t k = seen; k < reach; k++) y[k] = -INFINITY;
@@ -265,7 +265,7 @@ static void weigh(element *y, const element *x, int64_t seen, int64_t count) {
     memset(y + reach, 0, (size_t)(count - reach) * sizeof *y);
 }
 
-static void weigh_lines(const void *context, int64_t begin, int64_t end) {
+static void masked_softmax_lines(const void *context, int64_t begin, int64_t end) {
     const rk_task *task = context;
     const rk_masked_softmax_args *args = task->args;
     const int64_t queries = task->in[0]->size[1], keys = task->in[0]->size[2];
@@ -279,13 +279,13 @@ static void weigh_lines(const void *context, int64_t begin, int64_t end) {
             const int64_t batch = task->in[1]->size[1];
             for (int64_t k = 0; k < seen; k++) y[k] = column[k * batch] != 0 ? x[k] : -INFINITY;
         }
-        weigh(y, mask ? y : x, seen, keys);
+        masked_line(y, mask ? y : x, seen, keys);
     }
 }
 
 static rk_status masked_softmax(const rk_task *task) {
     const int64_t *size = task->in[0]->size;
-    rk_parallel_for(size[0] * size[1], size[2] * EXPONENTIAL_COST, weigh_lines, task);
+    rk_parallel_for(size[0] * size[1], size[2] * EXPONENTIAL_COST, masked_softmax_lines, task);
     return RK_OK;
 }
 

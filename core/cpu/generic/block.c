@@ -22,7 +22,8 @@ RK_INLINE int64_t to_integer(element value) {
     return is_integer() ? (int64_t)value : rk_truncate((double)value);
 }
 
-/* Reals are converted to 32 bits a vector at a time, but to 64 bits mostly one by one. */
+/* Whether all the values fit an int32. Conversion from floating point to 32 bits vectorises, and to
+ * 64 bits mostly does not. */
 RK_INLINE bool fit_32_bits(const element *values, int64_t count) {
     if (is_integer()) return false;
     int misfits = 0;

@@ -5,7 +5,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* The loop's operands: the side that runs in step with the index, and the one it addresses. */
+/* The loop's operands: the tensor that is walked in step with the index, the index, and the tensor
+ * that it indexes. */
 enum { PLAIN, INDEX, ADDRESSED };
 
 typedef enum movement { GATHER, SCATTER, SCATTER_ADD } movement;
@@ -25,7 +26,7 @@ typedef struct check {
     rk_loop loop;
     const int64_t *index;
     int64_t limit;
-    int64_t *culprit; /* 1, or a position out of range */
+    int64_t *bad_index; /* 1, or a position out of range */
 } check;
 
 static void check_range(const void *context, int64_t begin, int64_t end) {
@@ -40,7 +41,7 @@ static void check_range(const void *context, int64_t begin, int64_t end) {
             signs |= (indices[i * step] - 1) | (limit - indices[i * step]);
         for (int64_t i = 0; signs < 0 && i < at.length; i++) {
             if (indices[i * step] >= 1 && indices[i * step] <= limit) continue;
-            __atomic_store_n(work->culprit, indices[i * step], __ATOMIC_RELAXED);
+            __atomic_store_n(work->bad_index, indices[i * step], __ATOMIC_RELAXED);
             return;
         }
     }
@@ -49,13 +50,13 @@ static void check_range(const void *context, int64_t begin, int64_t end) {
 static rk_status check_indices(const rk_tensor *index, int64_t limit) {
     unsigned repeated = 0;
     for (int d = 0; d < index->ndim; d++) repeated |= (unsigned)(index->stride[d] == 0) << d;
-    int64_t culprit = 1;
+    int64_t bad_index = 1;
     check work;
-    work.index = rk_data(index), work.limit = limit, work.culprit = &culprit;
+    work.index = rk_data(index), work.limit = limit, work.bad_index = &bad_index;
     rk_loop_plan(&work.loop, (rk_operands){index}, repeated, false);
     rk_parallel_for(work.loop.count, 1, check_range, &work);
-    if (culprit == 1) return RK_OK;
-    return rk_fail(RK_ERROR_RANGE, "index %" PRId64 " is out of range 1 to %" PRId64, culprit,
+    if (bad_index == 1) return RK_OK;
+    return rk_fail(RK_ERROR_RANGE, "index %" PRId64 " is out of range 1 to %" PRId64, bad_index,
                    limit);
 }
 
@@ -137,7 +138,8 @@ static void move_range(const void *context, int64_t begin, int64_t end) {
     }
 }
 
-/* Only where all runs share one line of the index, so that looking costs next to nothing. */
+/* Whether the index counts down by one. It is tested only if all runs share one line of the index,
+ * which makes the test cheap. */
 static bool counts_down(const int64_t *index, const rk_loop *loop) {
     for (int d = 0; d < loop->ndim; d++)
         if (loop->axis[d].stride[INDEX] != (d == 0)) return false;
@@ -179,8 +181,8 @@ static void scatter_to_indices(const void *context, int64_t begin, int64_t end) 
     move_range(&work, 0, work.loop.count);
 }
 
-/* A position may come twice, so threads share out the indices, and each reads the whole index.
- * That pays only where a position stands for a long run. */
+/* An index value may repeat, so each thread owns a range of the target's slices and reads the whole
+ * index. That pays only if each index value moves a long run. */
 static rk_status scatter(const rk_task *task) {
     enum { LONG_RUN = 64 };
     const rk_index_args *args = task->args;

@@ -14,12 +14,12 @@ typedef struct lines {
     const rk_tensor *operand[LINE_OPERANDS];
     int64_t step[LINE_OPERANDS]; /* along a line */
     int64_t length;
-    rk_loop loop; /* over the first element of each line */
-    bool abreast; /* whether it pays to advance a block of neighbouring lines together */
+    rk_loop loop;      /* over the first element of each line */
+    bool across_lines; /* whether it pays to advance a block of neighbouring lines together */
 } lines;
 
 RK_INLINE void find_lines(lines *all, const rk_task *task) {
-    enum { FEWEST_ABREAST = 8, SHORT_LINE = 32 };
+    enum { FEWEST_LINES = 8, SHORT_LINE = 32 };
     all->args = task->args;
     const int dim = all->args->dim;
     all->length = task->in[0]->size[dim];
@@ -30,8 +30,8 @@ RK_INLINE void find_lines(lines *all, const rk_task *task) {
     }
     rk_loop_plan(&all->loop, operands, 1U << dim, false);
     const struct rk_axis *row = &all->loop.axis[0];
-    all->abreast = row->size >= FEWEST_ABREAST &&
-                   (row->stride[SOURCE] < all->step[SOURCE] || all->length < SHORT_LINE);
+    all->across_lines = row->size >= FEWEST_LINES &&
+                        (row->stride[SOURCE] < all->step[SOURCE] || all->length < SHORT_LINE);
 }
 
 /* Up to a block of one operand's elements, from `start` on in the line that `at` points at. */
@@ -46,10 +46,10 @@ RK_INLINE run across(const lines *all, const rk_cursor *at, int operand, int64_t
                  all->loop.axis[0].stride[operand], at->length};
 }
 
-/* Records that the element at `position` of a line comes at `place` in the results. The line is
- * the one `line` after that at which `at` points. */
-RK_INLINE void report(const lines *all, const rk_cursor *at, int64_t line, int64_t place,
-                      int64_t position) {
+/* Writes element `position` of a line, and its index, at `place` in the results. The line is number
+ * `line` of those that `at` covers. */
+RK_INLINE void write_result(const lines *all, const rk_cursor *at, int64_t line, int64_t place,
+                            int64_t position) {
     int64_t offset[LINE_OPERANDS];
     for (int k = 0; k < LINE_OPERANDS; k++)
         offset[k] = at->offset[k] + line * all->loop.axis[0].stride[k] +
@@ -65,7 +65,7 @@ RK_INLINE void report(const lines *all, const rk_cursor *at, int64_t line, int64
                 load_block(&value, source, (run){offset[SOURCE], 1, 1}));
 }
 
-/* An integer as wide as an element, which orders like it. */
+/* A sort key: an integer as wide as an element, which has the same order. */
 typedef __typeof__(_Generic((element)0, float : (int32_t)0, default : (int64_t)0)) rank;
 
 #define LAST_RANK ((rank)(UINT64_MAX >> (65 - 8 * sizeof(rank))))
@@ -94,7 +94,7 @@ RK_INLINE rank rank_block(rank *ranks, const lines *all, run from, rank nan_rank
 
 #define NAN_FIRST (~LAST_RANK)
 
-/* Finds the block that holds the arg_reduce, and only then the place in that block. */
+/* Finds the block that holds the best element, and only then its index in that block. */
 static void search_line(const lines *all, const rk_cursor *at) {
     _Alignas(64) rank blocks[2][BLOCK];
     rank best = LAST_RANK;
@@ -113,10 +113,10 @@ static void search_line(const lines *all, const rk_cursor *at) {
         const int found = blocks[!spare][i] == best ? i : BLOCK;
         first = found < first ? found : first;
     }
-    report(all, at, 0, 0, best_start + first);
+    write_result(all, at, 0, 0, best_start + first);
 }
 
-static void search_abreast(const lines *all, const rk_cursor *at) {
+static void search_across(const lines *all, const rk_cursor *at) {
     _Alignas(64) rank ranks[BLOCK], best[BLOCK];
     _Alignas(64) int64_t found[BLOCK];
     const int64_t count = at->length;
@@ -128,15 +128,15 @@ static void search_abreast(const lines *all, const rk_cursor *at) {
             best[i] = ranks[i] < best[i] ? ranks[i] : best[i];
         }
     }
-    for (int64_t i = 0; i < count; i++) report(all, at, i, 0, found[i]);
+    for (int64_t i = 0; i < count; i++) write_result(all, at, i, 0, found[i]);
 }
 
 static void search(const void *context, int64_t begin, int64_t end) {
     const lines *all = context;
     rk_cursor at;
     rk_cursor_start(&at, &all->loop, begin, end);
-    while (rk_cursor_next(&at, all->abreast ? BLOCK : 1))
-        (all->abreast ? search_abreast : search_line)(all, &at);
+    while (rk_cursor_next(&at, all->across_lines ? BLOCK : 1))
+        (all->across_lines ? search_across : search_line)(all, &at);
 }
 
 static rk_status arg_reduce(const rk_task *task) {
@@ -172,7 +172,7 @@ RK_INLINE void scan_line(const lines *all, const rk_cursor *at, bool product) {
     }
 }
 
-RK_INLINE void scan_abreast(const lines *all, const rk_cursor *at, bool product) {
+RK_INLINE void scan_across(const lines *all, const rk_cursor *at, bool product) {
     _Alignas(64) element buffer[BLOCK];
     _Alignas(64) accumulator totals[BLOCK];
     const int64_t count = at->length;
@@ -194,9 +194,9 @@ static void scan_lines(const void *context, int64_t begin, int64_t end) {
     const bool product = all->args->fold == RK_FOLD_PRODUCT;
     rk_cursor at;
     rk_cursor_start(&at, &all->loop, begin, end);
-    while (rk_cursor_next(&at, all->abreast ? BLOCK : 1)) {
-        if (all->abreast)
-            scan_abreast(all, &at, product);
+    while (rk_cursor_next(&at, all->across_lines ? BLOCK : 1)) {
+        if (all->across_lines)
+            scan_across(all, &at, product);
         else
             scan_line(all, &at, product);
     }
@@ -314,7 +314,7 @@ static void sort_line(const job *work, const rk_cursor *at, entry *entries) {
         }
     }
     sort_entries(entries, spare, count, work->wanted);
-    for (int64_t i = 0; i < work->wanted; i++) report(all, at, 0, i, entries[i].position);
+    for (int64_t i = 0; i < work->wanted; i++) write_result(all, at, 0, i, entries[i].position);
 }
 
 static void sort_parts(const void *context, int64_t begin, int64_t end) {

@@ -30,7 +30,7 @@ RK_INLINE void map_run(evaluator *e, const rk_tensor *result, const int64_t *off
 static void map_blocks(const void *context, int64_t begin, int64_t end) {
     const job *work = context;
     const int64_t *stride = work->loop->axis[0].stride;
-    /* Elements of the result that share an address each read what the last one wrote. */
+    /* Results that share an address go one at a time, so that each reads what the last wrote. */
     const int64_t longest = stride[0] == 0 ? 1 : BLOCK;
     evaluator e;
     start_evaluator(&e, work->task->args, work->task->in);
@@ -40,7 +40,7 @@ static void map_blocks(const void *context, int64_t begin, int64_t end) {
         map_run(&e, work->task->out[0], at.offset, stride, at.length);
 }
 
-/* Whether the runs of the result and of every operand are arrays as they lie. */
+/* Whether the runs of the result and of every operand are contiguous arrays of `element`. */
 RK_INLINE bool all_direct(const rk_task *task, const int64_t *stride) {
     const rk_formula *formula = task->args;
     for (int k = 0; k < rk_ops[formula->op].operands; k++)
@@ -48,7 +48,8 @@ RK_INLINE bool all_direct(const rk_task *task, const int64_t *stride) {
     return is_direct(task->out[0], stride[0]);
 }
 
-/* Such runs need no evaluator, which would cost as much as the arithmetic on a short one. */
+/* The map for such runs. It skips the evaluator, which costs as much as a short run's
+ * arithmetic. */
 static void map_arrays(const void *context, int64_t begin, int64_t end) {
     const job *work = context;
     const rk_formula *formula = work->task->args;
@@ -65,8 +66,8 @@ static void map_arrays(const void *context, int64_t begin, int64_t end) {
     }
 }
 
-/* Where an operand lies across the innermost axis, as a transposed one does, the work goes tile by
- * tile, and each tile of that operand is first turned around in registers. */
+/* If an operand is contiguous along another axis than the result, as a transposed one is, the map
+ * goes tile by tile, and first transposes that operand's tile in registers. */
 typedef struct tiling {
     const rk_task *task;
     struct rk_axis row, column; /* along one of each */
@@ -95,8 +96,8 @@ static bool plan_tiles(tiling *plan, const rk_loop *loop) {
     return true;
 }
 
-static void turn_tile(element *tile, const element *from, int64_t stride, int64_t rows,
-                      int64_t columns) {
+static void transpose_tile(element *tile, const element *from, int64_t stride, int64_t rows,
+                           int64_t columns) {
     for (int64_t j = 0; j < columns; j += LANES) {
         for (int64_t i = 0; i < rows; i += LANES) {
             vector square[LANES];
@@ -110,16 +111,17 @@ static void turn_tile(element *tile, const element *from, int64_t stride, int64_
 
 static void map_tiles(const void *context, int64_t begin, int64_t end) {
     const tiling *plan = context;
-    _Alignas(64) element turned[FORMULA_OPERANDS][TILE_ROWS * TILE_COLUMNS];
+    _Alignas(64) element transposed[FORMULA_OPERANDS][TILE_ROWS * TILE_COLUMNS];
     rk_storage shell[FORMULA_OPERANDS];
-    rk_tensor stand_in[FORMULA_OPERANDS];
+    rk_tensor tile_view[FORMULA_OPERANDS];
     const rk_tensor *const *given = plan->task->in, *operands[FORMULA_OPERANDS];
     struct rk_axis row = plan->row, column = plan->column;
     for (int k = 0; k < FORMULA_OPERANDS; k++) {
         operands[k] = given[k];
         if (row.stride[k + 1] <= 1 || !is_direct(given[k], column.stride[k + 1])) continue;
-        stand_in[k] = rk_host_view(&shell[k], turned[k], ELEMENT_TYPE, RK_LENGTH(turned[k]));
-        operands[k] = &stand_in[k];
+        tile_view[k] =
+            rk_host_view(&shell[k], transposed[k], ELEMENT_TYPE, RK_LENGTH(transposed[k]));
+        operands[k] = &tile_view[k];
         row.stride[k + 1] = 1;
         column.stride[k + 1] = TILE_COLUMNS;
     }
@@ -134,8 +136,8 @@ static void map_tiles(const void *context, int64_t begin, int64_t end) {
         memcpy(offset, at.offset, sizeof offset);
         for (int k = 0; k < FORMULA_OPERANDS; k++) {
             if (operands[k] == given[k]) continue;
-            turn_tile(turned[k], (element *)rk_data(given[k]) + offset[k + 1],
-                      plan->row.stride[k + 1], rows, columns);
+            transpose_tile(transposed[k], (element *)rk_data(given[k]) + offset[k + 1],
+                           plan->row.stride[k + 1], rows, columns);
             offset[k + 1] = 0;
         }
         for (int64_t i = 0; i < rows; i++) {

@@ -1,8 +1,8 @@
 /* The reduction kernel.
  *
- * Results are made in groups of neighbours: abreast where those lie along the operand's dense
- * dimension, else one after another. Where there are too few groups to share out, the elements that
- * fold into each are cut into a number of parts that depends only on the sizes, so that the result
+ * Results are computed in groups of neighbours: vectorised across the group if it lies along the
+ * operand's contiguous dimension, else one after another. If there are too few groups for the
+ * threads, each reduction is cut into parts. Their number depends only on the sizes, so the result
  * does not depend on the number of threads. */
 #include "cpu/generic/block.h"
 #include "cpu/generic/vector.h"
@@ -10,8 +10,7 @@
 
 /* ---- Folding arrays ---- */
 
-/* Folding arrays, for the reduction kernel. Sums are taken in `element` over a few terms only, and
- * those are added up in `accumulator`. */
+/* A sum adds only a few terms in `element`, and adds up those partial sums in `accumulator`. */
 
 enum {
     CHAINS = 4, /* independent vectors, to hide the latency of each step */
@@ -34,7 +33,7 @@ RK_INLINE accumulator identity(rk_fold fold) {
     return to_element(fold == RK_FOLD_MAX ? -INFINITY : INFINITY);
 }
 
-/* An arg_reduce passes over a NaN in `b`, which lets it be one instruction. */
+/* Max and min ignore a NaN in `b`, so that they compile to one instruction. */
 RK_INLINE vector combine_vectors(rk_fold fold, vector a, vector b) {
     if (fold == RK_FOLD_SUM) return a + b;
     element best[LANES], next[LANES];
@@ -46,7 +45,7 @@ RK_INLINE vector combine_vectors(rk_fold fold, vector a, vector b) {
     return load(best);
 }
 
-/* Folds of every CHAINS-th vector. An arg_reduce also keeps their sums, which show a NaN. */
+/* CHAINS independent partial results. For max and min, `sum` is there to detect a NaN. */
 typedef struct chains {
     vector value[CHAINS], sum[CHAINS];
 } chains;
@@ -86,7 +85,7 @@ RK_INLINE accumulator fold_terms(rk_fold fold, const element *x, const element *
             }
         }
         for (; i + LANES <= end; i += LANES) extend_chain(fold, &c, 0, TERMS(i));
-        /* The loop below takes a NaN, and the infinities of both signs that pass for one. */
+        /* A NaN sum means a NaN, or infinities of both signs. The scalar loop handles both. */
         if (fold != RK_FOLD_SUM && is_nan(join_chains(RK_FOLD_SUM, c.sum))) break;
         total = combine(fold, total, join_chains(fold, c.value));
         done = i;
@@ -142,7 +141,7 @@ typedef struct job {
     const rk_task *task;
     const rk_reduce_args *args;
     rk_loop kept, folded;
-    bool abreast;
+    bool across_lines;
     bool arrays;    /* whether each result folds one array of the operand as it is */
     bool direct;    /* whether the operands are folded where they lie, with no evaluator */
     int64_t width;  /* the most results in a group */
@@ -162,7 +161,7 @@ RK_INLINE void fold_run(const job *work, evaluator *e, const rk_cursor *at, cons
     const rk_op op = work->args->formula.op;
     const int64_t *step = work->folded.axis[0].stride;
     _Alignas(64) element buffer[BLOCK];
-    if (work->abreast) {
+    if (work->across_lines) {
         const element *rows = work->direct
                                   ? array_of(work, 0, offset)
                                   : evaluate(e, buffer, offset, work->kept.axis[0].stride, width);
@@ -195,8 +194,8 @@ static void fold_part(const job *work, evaluator *e, const rk_cursor *group, int
     }
     const int64_t share = rk_ceil_div(work->folded.count, work->parts);
     const int64_t end = rk_min((part + 1) * share, work->folded.count);
-    const int64_t longest = work->direct ? INT64_MAX : work->abreast ? 1 : BLOCK;
-    const int64_t width = work->abreast ? group->length : 1;
+    const int64_t longest = work->direct ? INT64_MAX : work->across_lines ? 1 : BLOCK;
+    const int64_t width = work->across_lines ? group->length : 1;
     const accumulator start = identity(work->args->fold);
     for (int64_t i = 0; i < group->length; i++) totals[i] = start;
     for (int64_t i = 0; i < group->length; i += width) {
@@ -278,12 +277,13 @@ static void join_parts(const job *work, int64_t groups) {
     }
 }
 
-/* Plain folds can, and so can the sums of products of a dot product or a norm. */
+/* Whether the operands can be reduced where they lie, without the evaluator. That holds for a
+ * contiguous operand with no op, and for the sums of products of a dot product or a norm. */
 static bool folds_directly(const job *work, const int64_t *stride) {
     const rk_op op = work->args->formula.op;
     const rk_tensor *const *in = work->task->in;
     if (!is_direct(in[0], stride[0])) return false;
-    if (work->abreast || work->args->fold != RK_FOLD_SUM) return op == rk_op_copy;
+    if (work->across_lines || work->args->fold != RK_FOLD_SUM) return op == rk_op_copy;
     return op == rk_op_copy || op == rk_op_square ||
            (op == rk_op_cmul && is_direct(in[1], stride[1]));
 }
@@ -299,10 +299,10 @@ static void plan(job *work) {
     const struct rk_axis *row = &work->kept.axis[0], *line = &work->folded.axis[0];
     work->arrays = work->args->formula.op == rk_op_copy && work->folded.ndim == 1 &&
                    line->size > 1 && is_direct(task->in[0], line->stride[0]);
-    work->abreast = !work->arrays && row->size >= NARROWEST_ROW &&
-                    (row->stride[0] < line->stride[0] || line->size < SHORT_LINE);
-    work->direct = folds_directly(work, (work->abreast ? row : line)->stride);
-    const int64_t widest = work->abreast ? BLOCK : rk_ceil_div(RK_GRAIN, work->folded.count);
+    work->across_lines = !work->arrays && row->size >= NARROWEST_ROW &&
+                         (row->stride[0] < line->stride[0] || line->size < SHORT_LINE);
+    work->direct = folds_directly(work, (work->across_lines ? row : line)->stride);
+    const int64_t widest = work->across_lines ? BLOCK : rk_ceil_div(RK_GRAIN, work->folded.count);
     work->width = rk_min(rk_min(row->size, BLOCK), widest);
     work->groups = rk_ceil_div(row->size, work->width);
     const int64_t worthwhile = work->folded.count * work->width / RK_GRAIN;

@@ -1,13 +1,13 @@
-/* Batch normalisation and its gradients. The rectified kernels are the same with more operands, and
- * the plain ones run only what cuDNN does not take. */
+/* Batch normalisation and its gradients. batch_norm_relu is the same code with more operands. The
+ * plain kernels run only what cuDNN does not take. */
 #include "kernels/packs.cuh"
 #include "kernels/teams.cuh"
 #include "libraries/libraries.h"
 
 /* ---- The formulas ---- */
 
-/* What batch normalisation does, whichever way its channels lie. Each direction takes two sums over
- * a channel, settles from them the factors of that channel, and writes its elements with those. */
+/* Forward and backward have three steps in either layout: take two sums over a channel, finalize
+ * them into the channel's factors, and write its elements with those. */
 
 /* The sums of some terms, and of their products with the gaps of x from an origin, for each place
  * in a pack. */
@@ -41,9 +41,9 @@ static DEVICE two_sums join_parts(const teams &team, const two_sums *parts, int 
     return team.sum(sums);
 }
 
-/* In both directions, `i` is a pack, and the function that comes with it gives the origin or the
- * factors of each place in that pack. Of the threads that finalize a channel, one `writes_state`.
- */
+/* In both directions `i` numbers a pack, and the function that comes with it gives the origin or
+ * the factors of each element of that pack. Many threads finalize a channel, and only the one with
+ * `writes_state` stores its statistics or its parameters' gradients. */
 
 template <class S, int N> struct normalising {
     using T = widened<S>;
@@ -51,7 +51,7 @@ template <class S, int N> struct normalising {
     static constexpr int PACK = N;
 
     struct factors {
-        T centre, slope, shift;
+        T centre, scale, shift;
     };
 
     rk_batch_norm_args args;
@@ -60,13 +60,13 @@ template <class S, int N> struct normalising {
     packs<S, N> x, residual, y;
     const T *weight, *bias;
     T *mean, *inverse_deviation, *running_mean, *running_variance;
-    bool rectifies;
+    bool has_relu;
 
     static bool takes(const rk_task *task) {
         return start_packs(N, {task->in[0], task->in[3], task->out[0]});
     }
 
-    static normalising of(const rk_task *task, bool rectifies) {
+    static normalising of(const rk_task *task, bool has_relu) {
         const auto *in = task->in;
         const auto *out = task->out;
         return {args_of<rk_batch_norm_args>(task),
@@ -81,7 +81,7 @@ template <class S, int N> struct normalising {
                 data_of<T>(out[2]),
                 data_of<T>(out[3]),
                 data_of<T>(out[4]),
-                rectifies};
+                has_relu};
     }
 
     __host__ DEVICE bool needs_sums() const {
@@ -113,18 +113,19 @@ template <class S, int N> struct normalising {
         if (args.training) {
             const double drift = total.first / count,
                          squares = total.second - count * drift * drift;
-            const double scatter = squares < 0 ? 0 : squares;
+            const double squared_error = squares < 0 ? 0 : squares;
             centre = origin(c) + drift;
-            variance = scatter / count;
+            variance = squared_error / count;
             if (writes_state) {
                 move_toward(running_mean, c, centre);
-                move_toward(running_variance, c, scatter / fmax(count - 1, 1.0));
+                move_toward(running_variance, c, squared_error / fmax(count - 1, 1.0));
             }
         } else {
             if (running_mean) centre = running_mean[c];
             if (running_variance) variance = running_variance[c];
         }
-        const T spread = T(variance + args.epsilon), inverse = spread == 0 ? 0 : 1 / sqrt(spread);
+        const T padded_variance = T(variance + args.epsilon),
+                inverse = padded_variance == 0 ? 0 : 1 / sqrt(padded_variance);
         if (writes_state) {
             mean[c] = T(centre);
             inverse_deviation[c] = inverse;
@@ -138,8 +139,8 @@ template <class S, int N> struct normalising {
 #pragma unroll
         for (int j = 0; j < N; j++) {
             const factors own = factors_at(j);
-            const T value = (some.item[j] - own.centre) * own.slope + own.shift + added.item[j];
-            some.item[j] = rectifies && value <= 0 ? 0 : value;
+            const T value = (some.item[j] - own.centre) * own.scale + own.shift + added.item[j];
+            some.item[j] = has_relu && value <= 0 ? 0 : value;
         }
         y.store(i, some);
     }
@@ -151,12 +152,12 @@ template <class S, int N> struct differentiating {
     static constexpr int PACK = N;
 
     struct factors {
-        T centre, slope, shift, gain;
+        T centre, scale, shift, gain;
     };
 
     rk_batch_norm_args args;
     double count;
-    packs<S, N> x, dy, rectified /* the output, if a ReLU made it */, dx, dresidual;
+    packs<S, N> x, dy, relu /* the output, if a ReLU made it */, dx, dresidual;
     const T *mean, *inverse_deviation, *weight;
     T *dweight, *dbias;
 
@@ -194,17 +195,17 @@ template <class S, int N> struct differentiating {
     }
 
     /* The gradient that gets through the ReLU. */
-    DEVICE several<T, N> passed(int64_t i) const {
+    DEVICE several<T, N> relu_grad(int64_t i) const {
         auto some = dy.load(i);
-        if (!rectified.data) return some;
-        const auto y = rectified.load(i);
+        if (!relu.data) return some;
+        const auto y = relu.load(i);
 #pragma unroll
         for (int j = 0; j < N; j++) some.item[j] = y.item[j] > 0 ? some.item[j] : 0;
         return some;
     }
 
     template <class Origin> DEVICE void add(sums &total, int64_t i, Origin origin_at) const {
-        const auto some = x.load(i), terms = passed(i);
+        const auto some = x.load(i), terms = relu_grad(i);
 #pragma unroll
         for (int j = 0; j < N; j++) total.add(j, terms.item[j], some.item[j] - origin_at(j));
     }
@@ -219,13 +220,13 @@ template <class S, int N> struct differentiating {
     }
 
     template <class Factors> DEVICE void write(int64_t i, Factors factors_at) const {
-        const auto given = passed(i), inputs = args.training ? x.load(i) : given;
+        const auto given = relu_grad(i), inputs = args.training ? x.load(i) : given;
         auto some = given;
 #pragma unroll
         for (int j = 0; j < N; j++) {
             const factors own = factors_at(j);
             if (args.training)
-                some.item[j] -= own.shift + (inputs.item[j] - own.centre) * own.slope;
+                some.item[j] -= own.shift + (inputs.item[j] - own.centre) * own.scale;
             some.item[j] *= own.gain;
         }
         if (dresidual.data) dresidual.store(i, given);
@@ -398,22 +399,22 @@ static rk_status run_rows(rk_stream *stream, const Direction &work, const int64_
 /* ---- The kernels ---- */
 
 template <template <class, int> class Direction, class S, int N = FULL_PACK<S>>
-static rk_status run_in_packs(rk_stream *stream, const rk_task *task, bool rectifies) {
+static rk_status run_in_packs(rk_stream *stream, const rk_task *task, bool has_relu) {
     const int64_t *size = task->in[0]->size;
     const bool of_rows = size[2] == 1;
     if constexpr (N > 1)
         if (size[of_rows ? 1 : 2] % N != 0 || !Direction<S, N>::takes(task))
-            return run_in_packs<Direction, S, 1>(stream, task, rectifies);
-    const auto work = Direction<S, N>::of(task, rectifies);
+            return run_in_packs<Direction, S, 1>(stream, task, has_relu);
+    const auto work = Direction<S, N>::of(task, has_relu);
     return of_rows ? run_rows(stream, work, size) : run_planes(stream, work, size);
 }
 
-template <template <class, int> class Direction, bool rectifies = false>
+template <template <class, int> class Direction, bool has_relu = false>
 static rk_status run(rk_stream *stream, const rk_task *task) {
     const rk_dtype stored = task->in[0]->dtype;
-    if (stored == RK_BFLOAT16) return run_in_packs<Direction, bfloat16>(stream, task, rectifies);
-    if (stored == RK_FLOAT) return run_in_packs<Direction, float>(stream, task, rectifies);
-    return run_in_packs<Direction, double>(stream, task, rectifies);
+    if (stored == RK_BFLOAT16) return run_in_packs<Direction, bfloat16>(stream, task, has_relu);
+    if (stored == RK_FLOAT) return run_in_packs<Direction, float>(stream, task, has_relu);
+    return run_in_packs<Direction, double>(stream, task, has_relu);
 }
 
 RK_LIBRARY_KERNEL(batch_norm, run<normalising>)

@@ -10,7 +10,8 @@ struct strides {
     int step;  /* of the terms */
 };
 
-/* A matmul with a team for each result. The offer sees to it that an int holds every place. */
+/* A matmul with a team for each result. libraries/linear.c ensures that every offset fits an
+ * int. */
 struct matmul {
     teams team;
     divisor columns;

@@ -45,8 +45,8 @@ template <class T> KERNEL normalize_lines(JOB(normalize_job<T>) job) {
     job.each([&](int64_t i, int64_t) { sum += job.x[i]; });
     const double centre = job.args.centred ? team.sum(sum) / team.length : 0;
     job.each([&](int64_t i, int64_t) { squares += (job.x[i] - centre) * (job.x[i] - centre); });
-    const double spread = team.sum(squares) / team.length + job.args.epsilon;
-    const T mean = T(centre), inverse = spread == 0 ? 0 : T(1 / sqrt(spread));
+    const double padded_variance = team.sum(squares) / team.length + job.args.epsilon;
+    const T mean = T(centre), inverse = padded_variance == 0 ? 0 : T(1 / sqrt(padded_variance));
     job.each([&](int64_t i, int64_t c) {
         job.result[i] =
             (job.x[i] - mean) * inverse * job.weight_of(c) + (job.bias ? job.bias[c] : 0);
@@ -67,9 +67,10 @@ template <class T> KERNEL grad_input_lines(JOB(normalize_job<T>) job) {
     });
     sums = team.sum(sums);
     const T shift = job.args.centred ? T(sums.first / team.length) : 0;
-    const T tilt = T(sums.second / team.length * inverse * inverse);
+    const T projection = T(sums.second / team.length * inverse * inverse);
     job.each([&](int64_t i, int64_t c) {
-        job.result[i] = (job.dy[i] * job.weight_of(c) - shift - (job.x[i] - mean) * tilt) * inverse;
+        job.result[i] =
+            (job.dy[i] * job.weight_of(c) - shift - (job.x[i] - mean) * projection) * inverse;
     });
 }
 

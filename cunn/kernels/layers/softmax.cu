@@ -188,7 +188,7 @@ template <class T> struct weights_job {
     int64_t seen, first_head;
 };
 
-template <class T> KERNEL weigh_lines(JOB(weights_job<T>) job) {
+template <class T> KERNEL masked_softmax_lines(JOB(weights_job<T>) job) {
     const teams &team = job.team;
     int64_t head = team.line();
     const int64_t start = head * team.length, seen = job.seen + job.queries.split(head);
@@ -225,7 +225,7 @@ template <class T> static rk_status masked_softmax(rk_stream *stream, const rk_t
         .seen = args.seen,
         .first_head = args.first_head,
     };
-    return launch(stream, weigh_lines<T>, job, job.team.blocks());
+    return launch(stream, masked_softmax_lines<T>, job, job.team.blocks());
 }
 
 RK_GPU_KERNEL(masked_softmax, FOR_FLOATING_TYPE(masked_softmax))

@@ -1,4 +1,4 @@
-/* The kernels that make values out of nothing: arange and random. */
+/* The kernels that fill a tensor: arange and random. */
 #include "kernels/operands.cuh"
 
 struct arange_job {
@@ -46,18 +46,18 @@ template <class T> struct random_job {
     rk_distribution distribution;
     T a, b;
     T top;                        /* the largest uniform value: rounding could otherwise reach b */
-    uint64_t bound;               /* of the words that are a success, or of the whole numbers */
+    uint64_t bound;               /* of the words that are a success, or of the integers */
     const rk_cuda_random *origin; /* of the state, in a recording */
 
     /* Box and Muller: a pair of words is a point, and its coordinates are two draws. */
     DEVICE T normal(const words &drawn, int j) const {
-        const T turn = T(2 * M_PI) * fraction<T>(drawn.item[j & 2]);
+        const T angle = T(2 * M_PI) * fraction<T>(drawn.item[j & 2]);
         const T radius = sqrt(-2 * log(1 - fraction<T>(drawn.item[j | 1])));
-        return a + b * radius * (j & 1 ? sin(turn) : cos(turn));
+        return a + b * radius * (j & 1 ? sin(angle) : cos(angle));
     }
 
     /* One word modulo a large bound would favour the low numbers, so it is stretched to two. */
-    DEVICE uint64_t whole(const words &drawn, int j) const {
+    DEVICE uint64_t integer(const words &drawn, int j) const {
         if (bound <= uint64_t(1) << 24) return drawn.item[j] % bound;
         const words more = philox(drawn.item[j], drawn.item[j ^ 1], j);
         return (uint64_t(more.item[0]) << 32 | more.item[1]) % bound;
@@ -70,7 +70,7 @@ template <class T> struct random_job {
         case RK_NORMAL: return normal(drawn, j);
         case RK_LOG_NORMAL: return exp(normal(drawn, j));
         case RK_BERNOULLI: return drawn.item[j] < bound ? b : 0;
-        case RK_INTEGERS: return a + T(whole(drawn, j));
+        case RK_INTEGERS: return a + T(integer(drawn, j));
         case RK_EXPONENTIAL: return -log1p(-u) / a;
         case RK_CAUCHY: return a + b * tan(T(M_PI) * (u - T(0.5)));
         default: return floor(log1p(-u) / a) + 1;

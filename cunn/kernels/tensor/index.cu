@@ -7,8 +7,8 @@
 
 constexpr int LONGEST_IN_ORDER = 64;
 
-/* The walk's operands: the side that runs in step with the index, and the side that it addresses.
- */
+/* The walk's operands: the tensor that is walked in step with the index, the index, and the tensor
+ * that it indexes. */
 enum { PLAIN, INDEX, ADDRESSED };
 
 struct index_job {

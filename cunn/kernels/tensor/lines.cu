@@ -43,7 +43,7 @@ struct lines {
     }
 };
 
-/* An element's place in the order: no two of a line are equal. */
+/* A sort key. The index breaks ties, so no two in a line are equal. */
 struct alignas(16) rank {
     uint64_t key;
     int64_t index;

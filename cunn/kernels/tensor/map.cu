@@ -127,12 +127,12 @@ static rk_status map_chain(rk_stream *stream, const rk_task *task) {
 
 /* ---- Copies that transpose ---- */
 
-/* A block turns a square of this side in shared memory, so that reads and writes both coalesce.
- * With a side of less than half that, the cache serves better. */
+/* A block transposes a square of this side in shared memory, so that reads and writes both
+ * coalesce. For a side of less than half that, the cache serves better. */
 constexpr int SIDE = 32;
 
 /* The result is dense along the columns, and the source along the rows. */
-struct turn_job {
+struct transpose_job {
     operand to, from;
     int64_t rows, columns;
     int64_t to_row, from_column; /* strides */
@@ -140,7 +140,7 @@ struct turn_job {
     walk rest;
 };
 
-template <class T> KERNEL turn_squares(JOB(turn_job) job) {
+template <class T> KERNEL transpose_squares(JOB(transpose_job) job) {
     __shared__ T square[SIDE][SIDE + 1]; /* one more, so that a column lies in all the banks */
     int64_t number = blockIdx.x;
     const int64_t left = job.squares_across.split(number) * SIDE;
@@ -157,7 +157,7 @@ template <class T> KERNEL turn_squares(JOB(turn_job) job) {
             job.to.store(start.of[0] + (top + i) * job.to_row + left + lane, square[lane][i]);
 }
 
-/* The axis of the rows, if the copy is worth turning; otherwise 0. */
+/* The axis of the rows, if the copy is worth transposing in shared memory; otherwise 0. */
 static int find_rows(const walk &loop) {
     if (loop.axis[0].stride[0] != 1 || loop.axis[0].size.value < SIDE / 2) return 0;
     for (int d = 1; d < loop.ndim; d++)
@@ -165,20 +165,21 @@ static int find_rows(const walk &loop) {
     return 0;
 }
 
-template <class T> static rk_status turn(rk_stream *stream, const map_job<T> &copy, int rows_axis) {
+template <class T>
+static rk_status transpose(rk_stream *stream, const map_job<T> &copy, int rows_axis) {
     const auto &columns = copy.loop.axis[0], &rows = copy.loop.axis[rows_axis];
-    turn_job job = {copy.result,
-                    copy.value.in[0],
-                    rows.size.value,
-                    columns.size.value,
-                    rows.stride[0],
-                    columns.stride[1],
-                    divisor::of(rk_ceil_div(columns.size.value, SIDE)),
-                    divisor::of(rk_ceil_div(rows.size.value, SIDE))};
+    transpose_job job = {copy.result,
+                         copy.value.in[0],
+                         rows.size.value,
+                         columns.size.value,
+                         rows.stride[0],
+                         columns.stride[1],
+                         divisor::of(rk_ceil_div(columns.size.value, SIDE)),
+                         divisor::of(rk_ceil_div(rows.size.value, SIDE))};
     job.rest.count = copy.loop.count / job.rows / job.columns;
     for (int d = 1; d < copy.loop.ndim; d++)
         if (d != rows_axis) job.rest.axis[job.rest.ndim++] = copy.loop.axis[d];
-    return launch(stream, turn_squares<T>, job,
+    return launch(stream, transpose_squares<T>, job,
                   job.rest.count * job.squares_across.value * job.squares_down.value);
 }
 
@@ -191,7 +192,7 @@ template <class T> static rk_status map(rk_stream *stream, const rk_task *task) 
     job.value = formula<T>::of(args_of<rk_formula>(task), task);
     job.result = operand::of(task->out[0]);
     const int rows_axis = job.value.op == rk_op_copy ? find_rows(job.loop) : 0;
-    if (rows_axis > 0) return turn(stream, job, rows_axis);
+    if (rows_axis > 0) return transpose(stream, job, rows_axis);
     return launch_each(stream, map_strided<T>, job, job.loop.count);
 }
 

@@ -1,4 +1,4 @@
-/* Matrix products: cuBLAS for reals, and a thread for each result for Long. */
+/* matmul: cuBLAS for floating point, and a thread for each result for Long. */
 #include <cublas_v2.h>
 
 #include "kernels/launch.cuh"
@@ -54,7 +54,7 @@ static cublasComputeType_t precision_for(cudaDataType factors) {
 struct matrix {
     void *data;
     cudaDataType type;
-    cublasOperation_t turn;
+    cublasOperation_t op;
     int leading;
     int64_t apart; /* from the next in the batch */
 
@@ -73,7 +73,7 @@ static rk_status check_fits_int(const rk_tensor *x) {
     return RK_OK;
 }
 
-/* Computes c' = b' a', which in cuBLAS's eyes has no transposed result. */
+/* cuBLAS is column-major, so this computes c' = b' a'. */
 template <class T> static rk_status multiply_floats(rk_stream *stream, const rk_task *task) {
     for (const rk_tensor *x :
          {task->in[0], task->in[1], static_cast<const rk_tensor *>(task->out[0])})
@@ -88,14 +88,14 @@ template <class T> static rk_status multiply_floats(rk_stream *stream, const rk_
     const int k = int(task->in[0]->size[2]);
     const cublasComputeType_t precision = precision_for(a.type);
     if (batch == 1)
-        CUBLAS_TRY(cublasGemmEx(stream->cublas, b.turn, a.turn, n, m, k, &alpha, b.data, b.type,
+        CUBLAS_TRY(cublasGemmEx(stream->cublas, b.op, a.op, n, m, k, &alpha, b.data, b.type,
                                 b.leading, a.data, a.type, a.leading, &beta, c.data, c.type,
                                 c.leading, precision, CUBLAS_GEMM_DEFAULT));
     else
-        CUBLAS_TRY(cublasGemmStridedBatchedEx(stream->cublas, b.turn, a.turn, n, m, k, &alpha,
-                                              b.data, b.type, b.leading, b.apart, a.data, a.type,
-                                              a.leading, a.apart, &beta, c.data, c.type, c.leading,
-                                              c.apart, batch, precision, CUBLAS_GEMM_DEFAULT));
+        CUBLAS_TRY(cublasGemmStridedBatchedEx(stream->cublas, b.op, a.op, n, m, k, &alpha, b.data,
+                                              b.type, b.leading, b.apart, a.data, a.type, a.leading,
+                                              a.apart, &beta, c.data, c.type, c.leading, c.apart,
+                                              batch, precision, CUBLAS_GEMM_DEFAULT));
     return RK_OK;
 }
 

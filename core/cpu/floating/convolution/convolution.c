@@ -4,8 +4,8 @@
 
 #include <rekindle/arithmetic.h>
 
-static problem state(const rk_task *task, const rk_tensor *x, const rk_tensor *weight,
-                     const rk_tensor *y) {
+static problem describe(const rk_task *task, const rk_tensor *x, const rk_tensor *weight,
+                        const rk_tensor *y) {
     const rk_convolution_args *args = task->args;
     const rk_window *window = &args->window;
     return (problem){
@@ -34,7 +34,7 @@ static bool winograd_pays(const problem *p) {
 }
 
 static rk_status convolution(const rk_task *task) {
-    problem p = state(task, task->in[0], task->in[1], task->out[0]);
+    problem p = describe(task, task->in[0], task->in[1], task->out[0]);
     p.bias = rk_data(task->in[2]);
     if (is_depthwise(&p)) return depthwise_forward(&p, false);
     return winograd_pays(&p) ? winograd_forward(&p, false) : im2col_forward(&p, false);
@@ -50,24 +50,24 @@ static bool has_finite_weight(const problem *p) {
 }
 
 static rk_status convolution_grad_input(const rk_task *task) {
-    const problem p = state(task, task->out[0], task->in[1], task->in[0]), back = reversed(&p);
+    const problem p = describe(task, task->out[0], task->in[1], task->in[0]), back = reversed(&p);
     if (is_depthwise(&p))
         return has_unit_steps(&p) && has_finite_weight(&p) ? depthwise_forward(&back, true)
                                                            : depthwise_grad_input(&p);
-    /* Folding is a little slower than unfolding, but mirroring a weight takes time too. */
-    const double folded = im2col_cost(&p), mirroring = 4.0 * p.inputs * p.outputs * p.taps;
-    const double unfolded =
+    /* col2im is a little slower than im2col, but mirroring the weight takes time too. */
+    const double by_col2im = im2col_cost(&p), mirroring = 4.0 * p.inputs * p.outputs * p.taps;
+    const double by_im2col =
         has_unit_steps(&p) && p.taps > 1 ? im2col_cost(&back) + mirroring : INFINITY;
-    const double mirrored = winograd_cost(&back), direct = fmin(folded, unfolded);
+    const double mirrored = winograd_cost(&back), direct = fmin(by_col2im, by_im2col);
     if (winograd_grad_input_cost(&p) < fmin(mirrored, direct)) return winograd_grad_input(&p);
     if (mirrored < direct) return winograd_forward(&back, true);
-    return unfolded < 1.05 * folded && has_finite_weight(&p) ? im2col_forward(&back, true)
-                                                             : im2col_grad_input(&p);
+    return by_im2col < 1.05 * by_col2im && has_finite_weight(&p) ? im2col_forward(&back, true)
+                                                                 : im2col_grad_input(&p);
 }
 
 static rk_status convolution_grad_weight(const rk_task *task) {
     const rk_convolution_args *args = task->args;
-    const problem p = state(task, task->in[0], task->out[0], task->in[1]);
+    const problem p = describe(task, task->in[0], task->out[0], task->in[1]);
     if (is_depthwise(&p)) return depthwise_grad_weight(&p, args->scale);
     return (winograd_pays(&p) ? winograd_grad_weight : im2col_grad_weight)(&p, args->scale);
 }

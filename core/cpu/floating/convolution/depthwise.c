@@ -1,5 +1,5 @@
-/* Convolution where each channel has a window of its own and makes one channel. Unfolding would
- * cost more than the arithmetic, so that is done on the patch. */
+/* Depthwise convolution. im2col would cost more than the arithmetic, so the sums read the patch
+ * directly (see patch.h). */
 #include "cpu/floating/convolution/patch.h"
 
 enum { MOST_POSITIONS = 2048, TOGETHER = 4 };
@@ -56,8 +56,8 @@ static void grad_input(const job *work, const patch *on, element *dx, element *d
 }
 
 /* Adds to the gradients of `count` taps from `first`. */
-RK_INLINE void weigh(int count, const patch *on, int64_t first, const element *dy, element scale,
-                     element *dweight) {
+RK_INLINE void add_tap_gradients(int count, const patch *on, int64_t first, const element *dy,
+                                 element scale, element *dweight) {
     const element *from[TOGETHER];
     vector sums[TOGETHER] = {{0}};
     UNROLLED for (int i = 0; i < count; i++) from[i] = on->values + on->taps[first + i];
@@ -76,8 +76,8 @@ static void grad_weight(const job *work, const patch *on, element *x, element *d
     element *dweight = p->weight + channel * p->taps;
     fill_patch(on, x);
     int64_t tap = 0;
-    for (; tap + 3 <= p->taps; tap += 3) weigh(3, on, tap, dy, work->scale, dweight);
-    for (; tap < p->taps; tap++) weigh(1, on, tap, dy, work->scale, dweight);
+    for (; tap + 3 <= p->taps; tap += 3) add_tap_gradients(3, on, tap, dy, work->scale, dweight);
+    for (; tap < p->taps; tap++) add_tap_gradients(1, on, tap, dy, work->scale, dweight);
 }
 
 /* Sharing out the channels gives each thread its own part of every result. */

@@ -1,5 +1,5 @@
-/* Convolution by unfolding. For one box and one slice of the input channels, the windows form a
- * matrix X that fits in the cache, and then y += W X, dX = W' dy and dW' += X dy'. */
+/* Convolution by im2col and gemm. For one box and one slice of the input channels, the windows form
+ * a matrix X that fits in the cache, and then y += W X, dX = W' dy and dW' += X dy'. */
 #include "cpu/floating/convolution/patch.h"
 
 enum { NARROWEST_BAND = 48, MOST_COLUMNS = 256, MOST_TAPS = 224, LARGEST_MATRIX = 1 << 20 };
@@ -22,10 +22,10 @@ typedef struct slice {
 } slice;
 
 /* A matrix that is read or written. */
-typedef struct sheet {
+typedef struct block {
     element *data;
     int64_t stride;
-} sheet;
+} block;
 
 static bool is_pointwise(const problem *p) {
     return p->taps == 1 && has_unit_steps(p) && p->in_count == p->out_count;
@@ -68,15 +68,15 @@ static const element *weight_of(const problem *p, slice s) {
     return p->weight + (s.group * p->outputs * p->inputs + s.first) * p->taps;
 }
 
-static sheet windows_of(const job *work, const box *b, slice s) {
+static block windows_of(const job *work, const box *b, slice s) {
     const problem *p = work->p;
     if (work->in_place)
-        return (sheet){x_channel(p, b->image, s.group, s.first) + start_of(p, b), p->in_count};
-    return (sheet){rk_workspace_own(&work->space, work->windows), work->stride};
+        return (block){x_channel(p, b->image, s.group, s.first) + start_of(p, b), p->in_count};
+    return (block){rk_workspace_own(&work->space, work->windows), work->stride};
 }
 
-static sheet unfolded(const job *work, const patch *on, const box *b, slice s) {
-    const sheet x = windows_of(work, b, s);
+static block im2col_of(const job *work, const patch *on, const box *b, slice s) {
+    const block x = windows_of(work, b, s);
     if (!work->in_place)
         im2col(on, x.data, x.stride, x_channel(work->p, b->image, s.group, s.first), s.channels);
     return x;
@@ -88,16 +88,17 @@ static box enter_box(const job *work, patch *on, int64_t number) {
     return b;
 }
 
-/* The box's part of y has a row for each channel only within one image. Several are staged. */
-static sheet outputs_of(const job *work, const box *b, int64_t group) {
+/* The box's part of y, as a matrix with a row for each channel. y has that layout only within one
+ * image, so a box of several images goes through a staging buffer. */
+static block outputs_of(const job *work, const box *b, int64_t group) {
     const problem *p = work->p;
-    if (b->images > 1) return (sheet){rk_workspace_own(&work->space, work->staged), work->stride};
-    return (sheet){y_channel(p, b->image, group, 0) + start_of(p, b), p->out_count};
+    if (b->images > 1) return (block){rk_workspace_own(&work->space, work->staged), work->stride};
+    return (block){y_channel(p, b->image, group, 0) + start_of(p, b), p->out_count};
 }
 
 static void exchange_staged(const job *work, const box *b, slice s, bool reading) {
     const problem *p = work->p;
-    const sheet staged = outputs_of(work, b, s.group);
+    const block staged = outputs_of(work, b, s.group);
     for (int64_t n = 0; n < b->images && b->images > 1; n++)
         for (int64_t k = s.first; k < s.first + s.channels; k++) {
             element *near = staged.data + k * staged.stride + n * p->out_count;
@@ -106,19 +107,19 @@ static void exchange_staged(const job *work, const box *b, slice s, bool reading
         }
 }
 
-static sheet gradients_of(const job *work, const box *b, int64_t group) {
+static block gradients_of(const job *work, const box *b, int64_t group) {
     exchange_staged(work, b, (slice){group, 0, work->p->outputs}, true);
     return outputs_of(work, b, group);
 }
 
 static void forward_band(const job *work, const patch *on, const box *b, slice band) {
     const problem *p = work->p;
-    const sheet y = outputs_of(work, b, band.group);
+    const block y = outputs_of(work, b, band.group);
     const int64_t weight_row = p->inputs * p->taps;
     const element *bias = p->bias ? p->bias + band.group * p->outputs + band.first : NULL;
     for (int64_t i = 0; i < work->slices; i++) {
         const slice s = slice_at(work, band.group * work->slices + i);
-        const sheet x = unfolded(work, on, b, s);
+        const block x = im2col_of(work, on, b, s);
         multiply(&(gemm){band.channels, b->count, s.channels * p->taps,
                          .a = {weight_of(p, s) + band.first * weight_row, weight_row, 1},
                          .b = {x.data, x.stride, 1}, y.data + band.first * y.stride, y.stride, 1,
@@ -175,7 +176,7 @@ static void clear_inputs(const problem *p, const box *b, slice s) {
         memset(x_channel(p, n, s.group, s.first), 0, s.channels * p->in_count * sizeof(element));
 }
 
-/* Slices [first, end) of one box, in the order that lets them share what they can. */
+/* Runs a backward pass on slices [first, end) of one box, which share its patch and its dy. */
 typedef void box_fn(const job *work, patch *on, int64_t number, int64_t first, int64_t end,
                     int64_t part);
 
@@ -184,11 +185,11 @@ static void grad_input_box(const job *work, patch *on, int64_t number, int64_t f
     const problem *p = work->p;
     const box b = enter_box(work, on, number);
     const bool begins = number == part * work->boxes.boxes_per_image;
-    sheet dy = {0};
+    block dy = {0};
     for (int64_t i = first; i < end; i++) {
         const slice s = slice_at(work, i);
         if (i == first || s.first == 0) dy = gradients_of(work, &b, s.group);
-        const sheet dx = windows_of(work, &b, s);
+        const block dx = windows_of(work, &b, s);
         multiply(&(gemm){s.channels * p->taps, b.count, p->outputs,
                          .a = {weight_of(p, s), 1, p->inputs * p->taps},
                          .b = {dy.data, dy.stride, 1}, dx.data, dx.stride, 1, 0,
@@ -205,11 +206,11 @@ static void grad_weight_box(const job *work, patch *on, int64_t number, int64_t 
     const box b = enter_box(work, on, number);
     const bool begins = number == first_box(&work->boxes, part, work->sums.parts);
     element *sum = partial_sum(&work->space, &work->sums, part);
-    sheet dy = {0};
+    block dy = {0};
     for (int64_t i = first; i < end; i++) {
         const slice s = slice_at(work, i);
         if (i == first || s.first == 0) dy = gradients_of(work, &b, s.group);
-        const sheet x = unfolded(work, on, &b, s);
+        const block x = im2col_of(work, on, &b, s);
         multiply(&(gemm){s.channels * p->taps, p->outputs, b.count, .a = {x.data, x.stride, 1},
                          .b = {dy.data, 1, dy.stride},
                          sum + (s.group * p->inputs + s.first) * p->taps * p->outputs, p->outputs,
@@ -217,8 +218,8 @@ static void grad_weight_box(const job *work, patch *on, int64_t number, int64_t 
     }
 }
 
-/* In both gradients, boxes add into the same memory. So a unit is one slice in one part of the
- * boxes, within which they follow each other. */
+/* In both gradients, different boxes add into the same memory. So a thread's unit of work is one
+ * slice through one part of the boxes, which it takes in order. */
 typedef struct backward {
     const job *work;
     int64_t parts;

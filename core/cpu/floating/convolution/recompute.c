@@ -1,14 +1,16 @@
-/* Single results of a convolution, as direct sums. Windows are square, with steps of 1.
+/* Single results of a convolution, as direct sums. Windows are square, with strides of 1.
  *
- * Most results in doubt are exact zeros: over an image's background, or of a channel that a ReLU
- * has nearly shut off. Bit masks of where the operands are not zero find those without a sum. */
+ * Most results that fail the error bound are exact zeros: over an image's background, or of a
+ * channel that a ReLU has nearly shut off. Bit masks of where the operands are not zero find those
+ * without a sum. */
 #include "cpu/floating/convolution/recompute.h"
 
 #include "cpu/floating/convolution/tiles.h"
 
 #include <float.h>
 
-/* How many products of a whole convolution take as long as one here: alone, or in a row. */
+/* The cost of one multiplication here, in multiplications of a whole convolution: for a single
+ * pixel, and in a vectorised row. */
 enum { SINGLE_COST = 128, ROW_COST = 32 };
 
 recomputer new_recomputer(const problem *p, bool mirrored, int64_t terms) {

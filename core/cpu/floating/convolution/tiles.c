@@ -1,5 +1,5 @@
-/* The transforms work on a vector of channels at each pixel. So a vector's worth of channels at a
- * time is turned into that form on a canvas, which also holds the padding. */
+/* Winograd's transforms work on a vector of channels at each pixel. So LANES channels at a time are
+ * transposed into that layout in a buffer, the canvas, which also holds the padding. */
 #include "cpu/floating/convolution/tiles.h"
 
 /* Where a canvas meets an image: in `runs` of pixels that are dense in the image. A run covers one
@@ -46,7 +46,7 @@ RK_INLINE int64_t next_pixel(walk *w, const overlap *o) {
     return at;
 }
 
-static void paint(vector *canvas, overlap o, const element *image, int64_t channels) {
+static void copy_in(vector *canvas, overlap o, const element *image, int64_t channels) {
     walk w = {o.here, o.width};
     for (int64_t run = 0; run < o.runs; run++)
         for (int64_t i = 0; i < o.length; i += LANES) {
@@ -142,7 +142,7 @@ RK_INLINE void transform_box(transform kind, transformed points, const tiled *t)
             element *image = of_x ? x_channel(p, t->b->image + n, t->group, channel)
                                   : y_channel(p, t->b->image + n, t->group, channel);
             vector *first = points.data + n * tiles * points.tile + c / LANES;
-            if (!restores(kind)) paint(t->canvas, o, image, left);
+            if (!restores(kind)) copy_in(t->canvas, o, image, left);
             if (kind == INTERPOLATE_TRANSPOSED) memset(t->canvas, 0, canvas_bytes);
             if (tile_side(p) == 4)
                 transform_canvas(kind, 4, first, points, t, &o, t->b->image + n, channel);

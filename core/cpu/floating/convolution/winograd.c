@@ -13,11 +13,11 @@ enum {
     PIECE = 64,      /* inputs in a piece of U that is used at once */
 };
 
-/* Room for a transformed matrix in a workspace. */
-typedef struct room {
+/* The offset and strides of a transformed matrix in a workspace. */
+typedef struct region {
     size_t offset;
     int64_t point, tile;
-} room;
+} region;
 
 typedef struct job {
     const problem *p;
@@ -26,7 +26,7 @@ typedef struct job {
     grid boxes;
     int64_t inputs, outputs; /* the most channels worked on at once */
     rk_workspace space;
-    room v, m, u;
+    region v, m, u;
     size_t canvas, row_masks;
     partial_sums sums;
     recomputer *recomputer;
@@ -58,13 +58,13 @@ double winograd_cost(const problem *p) {
     return is_possible(p) ? cost_between(p, p->inputs, p->outputs) : INFINITY;
 }
 
-static room add_room(size_t *bytes, int64_t rows, int64_t channels) {
+static region add_region(size_t *bytes, int64_t rows, int64_t channels) {
     const int64_t tile = rk_ceil_div(channels, LANES);
     const int64_t point = spread_stride(rows * tile * LANES) / LANES;
-    return (room){rk_workspace_add(bytes, point, POINTS * sizeof(vector)), point, tile};
+    return (region){rk_workspace_add(bytes, point, POINTS * sizeof(vector)), point, tile};
 }
 
-static transformed own(const job *work, room r) {
+static transformed own(const job *work, region r) {
     return (transformed){rk_workspace_own(&work->space, r.offset), r.point, r.tile};
 }
 
@@ -85,8 +85,8 @@ static void plan(job *work, const problem *p, int64_t inputs, int64_t outputs) {
     *work = (job){p, .boxes = boxes_of_tiles(p, inputs + outputs), inputs, outputs};
     const box *largest = &work->boxes.largest;
     size_t *bytes = &work->space.own_bytes;
-    work->v = add_room(bytes, largest->count, inputs);
-    work->m = add_room(bytes, largest->count, outputs);
+    work->v = add_region(bytes, largest->count, inputs);
+    work->m = add_region(bytes, largest->count, outputs);
     work->canvas = rk_workspace_add(bytes, canvas_size(p, largest), sizeof(vector));
 }
 
@@ -188,7 +188,7 @@ static void convolve_units(const void *context, int64_t begin, int64_t end) {
 static rk_status convolve_by_boxes(job *work) {
     const int64_t groups = work->p->groups, panels = groups * rk_ceil_div(work->outputs, PANEL);
     size_t panel_bytes = 0;
-    work->u = add_room(&panel_bytes, work->inputs, rk_min(PANEL, work->outputs));
+    work->u = add_region(&panel_bytes, work->inputs, rk_min(PANEL, work->outputs));
     work->u.offset = rk_workspace_add(&work->space.shared_bytes, panels, panel_bytes);
     RK_TRY(rk_workspace_reserve(&work->space));
     rk_parallel_for(panels, work->inputs * PANEL * POINTS, transform_weights, work);
@@ -241,9 +241,9 @@ static rk_status forward_by_panels(const job *planned) {
                 p->inputs, p->outputs,        .recomputer = planned->recomputer};
     const int64_t tiles = boxes->whole.count;
     size_t *bytes = &work.space.own_bytes;
-    work.v = add_room(&work.space.shared_bytes, tiles, p->inputs);
-    work.m = add_room(bytes, tiles, PANEL);
-    work.u = add_room(bytes, PIECE, PANEL);
+    work.v = add_region(&work.space.shared_bytes, tiles, p->inputs);
+    work.m = add_region(bytes, tiles, PANEL);
+    work.u = add_region(bytes, PIECE, PANEL);
     work.canvas = rk_workspace_add(bytes, canvas_size(p, &boxes->whole), sizeof(vector));
     RK_TRY(rk_workspace_reserve(&work.space));
     rk_parallel_for(rk_ceil_div(p->inputs, LANES), tiles * POINTS * LANES, transform_all_inputs,
@@ -365,7 +365,7 @@ rk_status winograd_grad_weight(const problem *p, element scale) {
     job work;
     plan(&work, p, round_up_to_lanes(even_part(p->inputs, SLICE)),
          round_up_to_lanes(even_part(p->outputs, SLICE)));
-    work.u = add_room(&work.space.own_bytes, work.inputs, work.outputs);
+    work.u = add_region(&work.space.own_bytes, work.inputs, work.outputs);
     work.row_masks = rk_workspace_add(&work.space.own_bytes, p->batch, sizeof(uint64_t[2 * SLICE]));
     const int64_t units = p->groups * slice_pairs(&work);
     work.sums = plan_partial_sums(&work.space, p, units, work.boxes.boxes);

@@ -1,5 +1,6 @@
-/* Adding to a file of Lua's `io` library. Its own methods will not do: when a flush fails in
- * compiled code, LuaJIT runs it again, and it then succeeds on the emptied buffer. */
+/* Appending to a file of Lua's `io` library. Its own methods cannot report a failed write: when a
+ * flush fails in compiled code, LuaJIT runs it again, and it then succeeds on the emptied
+ * buffer. */
 #include "torch/native/file/file.h"
 
 #include "file/system.h"

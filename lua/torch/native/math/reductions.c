@@ -74,18 +74,18 @@ static rk_status mean_along(const rkl_args *args) {
     return rk_mean(floating_result(args), args->tensor[1], args->dim[0]);
 }
 
-static rk_variance_kind spread_of(const rkl_args *args) {
+static rk_variance_kind variance_kind(const rkl_args *args) {
     return (rk_variance_kind){.biased = args->flag[0], .root = args->variant == DEVIATION};
 }
 
-static rk_status spread_all(const rkl_args *args) {
+static rk_status variance_all(const rkl_args *args) {
     double value = 0;
-    RK_TRY(rk_variance_all(&value, args->tensor[0], spread_of(args)));
+    RK_TRY(rk_variance_all(&value, args->tensor[0], variance_kind(args)));
     return rkl_return_number(args, value);
 }
 
-static rk_status spread_along(const rkl_args *args) {
-    return rk_variance(floating_result(args), args->tensor[1], args->dim[0], spread_of(args));
+static rk_status variance_along(const rkl_args *args) {
+    return rk_variance(floating_result(args), args->tensor[1], args->dim[0], variance_kind(args));
 }
 
 static rk_status norm_all(const rkl_args *args) {
@@ -164,10 +164,10 @@ static const rkl_row rows[] = {
 
     {"mean", "tensor", mean_all},
     {"mean", "tensor? tensor dim", mean_along},
-    {"var", "tensor boolean?", spread_all, VARIANCE},
-    {"var", "tensor? tensor dim boolean?", spread_along, VARIANCE},
-    {"std", "tensor boolean?", spread_all, DEVIATION},
-    {"std", "tensor? tensor dim boolean?", spread_along, DEVIATION},
+    {"var", "tensor boolean?", variance_all, VARIANCE},
+    {"var", "tensor? tensor dim boolean?", variance_along, VARIANCE},
+    {"std", "tensor boolean?", variance_all, DEVIATION},
+    {"std", "tensor? tensor dim boolean?", variance_along, DEVIATION},
     {"renorm", "inout source number dim number", renorm},
 
     /* The variant counts the operands. */
