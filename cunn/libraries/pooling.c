@@ -3,7 +3,7 @@
 #include "libraries/libraries.h"
 
 /* cuDNN's windows are dense, all meet the input, and none hangs over the padding. */
-static bool suits(const rk_gpu_pool_args *args, const rk_tensor *x, const rk_tensor *y) {
+static bool suits(const rk_pool_args *args, const rk_tensor *x, const rk_tensor *y) {
     if (args->kind == RK_POOL_MAX || args->adaptive) return false;
     const rk_window *window = &args->window;
     for (int d = 0; d < RK_WINDOW_DIMS; d++) {
@@ -26,7 +26,7 @@ static rk_status describe_tensor(cudnnTensorDescriptor_t *descriptor, const rk_t
     return rk_cudnn_describe(descriptor, x->dtype, ndim, size);
 }
 
-static cudnnStatus_t set_windows(cudnnPoolingDescriptor_t windows, const rk_gpu_pool_args *args,
+static cudnnStatus_t set_windows(cudnnPoolingDescriptor_t windows, const rk_pool_args *args,
                                  int dropped) {
     int size[RK_WINDOW_DIMS], pad[RK_WINDOW_DIMS], step[RK_WINDOW_DIMS];
     for (int d = 0; d < RK_WINDOW_DIMS; d++) {
@@ -49,7 +49,7 @@ static void forget_windows(cudnnPoolingDescriptor_t *windows) {
  * average's gradient does not depend on, so the gradients are passed for those too. */
 static rk_status try_cudnn(rk_stream *stream, const rk_task *task, rk_gpu_kernel_fn *fallback,
                            bool backward) {
-    const rk_gpu_pool_args *args = task->args;
+    const rk_pool_args *args = task->args;
     const rk_tensor *x = backward ? task->out[0] : task->in[0];
     const rk_tensor *y = backward ? task->in[0] : task->out[0];
     if (!suits(args, x, y)) return fallback(stream, task);

@@ -167,7 +167,7 @@ template <class S, int N, bool largest> KERNEL gather_gradients(JOB(pool_job<S, 
     job.x.store(job.x.at(here.sample, here.channel, here.place), sum);
 }
 
-static rk_status plan(axis *along, const rk_gpu_pool_args &args, const rk_tensor *x,
+static rk_status plan(axis *along, const rk_pool_args &args, const rk_tensor *x,
                       const rk_tensor *y) {
     const auto &[window, kind, adaptive] = args;
     int64_t farthest =
@@ -202,7 +202,7 @@ static rk_status run(rk_stream *stream, const rk_task *task, bool backward) {
     if constexpr (N > 1)
         for (const rk_tensor *operand : {x, y, indices})
             if (!has_packs_of_channels(N, operand)) return run<S, 1>(stream, task, backward);
-    const rk_gpu_pool_args &args = args_of<rk_gpu_pool_args>(task);
+    const rk_pool_args &args = args_of<rk_pool_args>(task);
     pool_job<S, N> job = {images<S, N>::of(x),
                           images<S, N>::of(y),
                           images<int32_t, N>::of(indices),
