@@ -14,12 +14,6 @@ function native.rows() end
 ---@return string[]
 function native.function_rows() end
 
----The row that an activation layer applies, and the fields that hold its settings.
----@param layer string
----@return string row
----@return { field: string, fallback: number }[] settings
-function native.activation(layer) end
-
 ---Applies an op to tensors and numbers. Of numbers alone, the result is a number.
 ---@param result torch.Tensor?
 ---@param code integer

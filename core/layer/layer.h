@@ -7,6 +7,7 @@
 #ifndef RK_LAYER_LAYER_H
 #define RK_LAYER_LAYER_H
 
+#include "kernel/kernels.h"
 #include "tensor/view.h"
 
 #include <rekindle/random.h>
@@ -84,8 +85,8 @@ typedef struct rk_call {
     int input_count;
     const rk_tensor *target; /* of a criterion, in any type and on any device; NULL if not given */
     rk_tensor *output;
-    rk_generator *generator;             /* if the layer `draws` */
-    const struct rk_formula *activation; /* for Linear or a convolution to apply; see plan.h */
+    rk_generator *generator;      /* if the layer `draws` */
+    const rk_formula *activation; /* NULL, unless the layer `applies_activation` */
 
     /* Backward only. */
     const rk_tensor *grad_output; /* shaped like the output; NULL for a criterion */
@@ -109,6 +110,38 @@ typedef enum rk_input_types {
 
 enum { RK_READS_INPUT = 1, RK_READS_OUTPUT = 2 };
 
+/* What a layer does with a memory format other than the plain one, such as channels-last. */
+typedef enum rk_format_use {
+    RK_FORMAT_NEVER,
+    RK_FORMAT_STARTS,        /* it is faster in that format, so a plan converts its input */
+    RK_FORMAT_KEEPS,         /* it takes the format, if its input comes in it */
+    RK_FORMAT_KEEPS_AS_ROWS, /* the same, given as a contiguous matrix with a row for each pixel */
+} rk_format_use;
+
+/* What plans, autograd and ONNX export may assume of a layer. Zero is always correct. */
+typedef struct rk_traits {
+    /* The output is this unary op of each element of the input. */
+    rk_formula (*formula)(const rk_call *call);
+
+    bool only_reshapes; /* the output has the elements of the first input, in their order */
+    bool is_sum;        /* of its inputs */
+
+    /* Whether a ReLU before the layer may be applied after it instead. */
+    bool (*commutes_with_relu)(const rk_call *call);
+
+    /* The forward pass can apply `call->activation` to its output. */
+    bool applies_activation;
+
+    /* The parameters are a weight and a bias, whose first dimension is the second of an output with
+     * this many dimensions. A batch normalisation of such an output can be folded into them. */
+    int foldable_dims;
+
+    /* Marks batch normalisation: the layer that also adds a residual and applies ReLU. */
+    const rk_layer *batch_norm_relu;
+
+    rk_format_use channels_last, bfloat16;
+} rk_traits;
+
 /* Each list ends at its first entry without a field. */
 struct rk_layer {
     const char *name;
@@ -121,8 +154,11 @@ struct rk_layer {
     bool takes_list; /* of one or more tensors */
     bool is_criterion;
     bool is_private;    /* only the library itself makes one */
-    bool draws;         /* random numbers */
     int backward_reads; /* the values that must last until backward: RK_READS_ bits */
+    rk_traits traits;
+
+    /* Only for a layer that uses random numbers: whether it does with these settings. */
+    bool (*draws)(const rk_call *call);
 
     /* The runner leaves these results unsized: the method calls rk_lend or rk_own on them. */
     bool lends_output, lends_grad_input;
@@ -135,7 +171,7 @@ struct rk_layer {
     rk_status (*update_grad_input)(const rk_call *call);
     rk_status (*acc_grad_parameters)(const rk_call *call, double scale);
 
-    /* Optional: both backward methods in one pass. It also stands in for either that is left out,
+    /* Optional: both backward methods in one pass. It also runs in place of either that is NULL,
      * and then finds NULL in `grad_input` or in each `grad_param`. */
     rk_status (*backward)(const rk_call *call, double scale);
 

@@ -88,8 +88,10 @@ static inline const rk_operation *rk_operation_of(const rk_plan *plan, const rk_
 /* The setting of that name; NULL if the layer has none. */
 rk_setting_value *rk_setting_named(rk_call *call, const char *field);
 
-/* Whether the node runs the layer of that name, or one of its family. */
-bool rk_node_is(const rk_plan_node *node, const char *name);
-bool rk_node_is_kin_of(const rk_plan_node *node, const char *name);
+/* The traits of a node's layer. NULL, and a node that was absorbed, have none. */
+static inline const rk_traits *rk_traits_of(const rk_plan_node *node) {
+    static const rk_traits none;
+    return node && node->form != RK_FORM_ABSORBED ? &node->call.layer->traits : &none;
+}
 
 #endif

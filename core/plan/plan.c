@@ -39,16 +39,6 @@ rk_setting_value *rk_setting_named(rk_call *call, const char *field) {
     return NULL;
 }
 
-bool rk_node_is(const rk_plan_node *node, const char *name) {
-    return node && node->form != RK_FORM_ABSORBED && strcmp(node->call.layer->name, name) == 0;
-}
-
-bool rk_node_is_kin_of(const rk_plan_node *node, const char *name) {
-    const rk_layer *other = NULL;
-    return node && node->form != RK_FORM_ABSORBED && rk_layer_find(&other, name) == RK_OK &&
-           node->call.layer->update_output == other->update_output;
-}
-
 /* ---- Guards ---- */
 
 static void add_guard(rk_plan *plan, const rk_tensor *tensor) {
@@ -88,8 +78,7 @@ bool rk_plan_suits(const rk_plan *plan, const rk_tensor *const *inputs) {
 /* Whether a second forward pass would give the same results, and change nothing. */
 static bool is_repeatable(rk_call *call) {
     const rk_setting_value *train = rk_setting_named(call, "train");
-    const rk_setting_value *always = rk_setting_named(call, "stochastic_inference");
-    return train ? !train->flag && !(always && always->flag) : !call->layer->draws;
+    return !(train && train->flag) && !(call->layer->draws && call->layer->draws(call));
 }
 
 /* A format other than the plain one always starts at a layer's weight. */

@@ -1,7 +1,7 @@
 ---Modules and criteria as functions that can be differentiated.
 require("autograd.operations.dispatch")
 local box = require("autograd.core.box")
-local known = require("autograd.layers.known")
+local evaluate = require("autograd.layers.evaluate")
 local native = require("autograd.native")
 local nest = require("autograd.core.nest")
 local opaque = require("autograd.layers.opaque")
@@ -9,6 +9,7 @@ local overrides = require("nn.overrides")
 local shapes = require("autograd.rules.shapes")
 local tensor_classes = require("torch.tensor.classes")
 local torch = require("torch")
+local traits = require("nn.traits")
 
 local plain = box.plain
 
@@ -121,7 +122,7 @@ local function call_module(module, listed, params, input)
     end
     listed[i], given[own] = own, box.apply(parameter, { params[i] }, gradients and gradients[place])
   end
-  return known.run(module, input, setmetatable(given, UNLISTED))
+  return evaluate(module, input, setmetatable(given, UNLISTED))
 end
 
 ---@param layer table
@@ -143,7 +144,7 @@ local function wrap_criterion(criterion)
     local name = floating_type(input)
     if name and name ~= present then criterion:type(name) end
     present = name
-    local rule = overrides.lookup(known.rules, criterion, overrides.PASSES)
+    local rule = traits.find(criterion, "__functional_loss", overrides.PASSES)
     return rule and rule(criterion, input, target) or opaque.criterion(criterion, input, target)
   end)
 end

@@ -6,6 +6,7 @@ local classes = require("torch.class")
 local options = require("rekindle.options")
 local overrides = require("nn.overrides")
 local torch = require("torch")
+local traits = require("nn.traits")
 
 local arguments = {}
 
@@ -46,16 +47,27 @@ local KINDS = {
 }
 local FLAG, NUMBER = KINDS[1], KINDS[2]
 
----Parameters that take more than their name says. Their constructors check them.
-local OF_OTHER_KIND = set_of([[
-  nn.Add.inputSize nn.Constant.value nn.IndexLinear.bias nn.LayerNorm.size nn.RMSNorm.size
-  nn.ReshapeDimension.dim nn.SelectTable.index nn.gModule.inputs nn.gModule.outputs]])
+---What a class's `__arguments` may say, where the names of its parameters do not say enough.
+---@class nn.ArgumentRules
+---@field kinds? table<string, "boolean"|"number"|"tensor"|"any"> by the name of a parameter
+---@field takes_hints? boolean it ignores trailing booleans, which in Torch7 chose how to compute
+---@field extra? fun(module: any, value: any, name: string?): boolean takes a surplus argument
+---@field extra_name? string the name of the first such argument
+
+local NO_RULES, NAMED_KINDS = {}, { boolean = FLAG, number = NUMBER, tensor = KINDS[3] }
+
+---@param module table
+---@return nn.ArgumentRules
+local function rules_of(module)
+  return traits.own(module, "__arguments") or NO_RULES
+end
 
 ---@param module table
 ---@param name string
 ---@return nn.ArgumentKind?
 local function kind_of(module, name)
-  if OF_OTHER_KIND[torch.type(module) .. "." .. name] then return nil end
+  local declared = (rules_of(module).kinds or NO_RULES)[name]
+  if declared then return NAMED_KINDS[declared] end
   for _, kind in ipairs(KINDS) do
     if kind.names[name] then return kind end
   end
@@ -64,24 +76,28 @@ end
 
 -- Arguments past the end of a signature that still have a plain meaning.
 
-local TAKES_DIM = set_of("nn.SoftMax nn.LogSoftMax nn.SoftMin")
-local TAKES_MODULES = set_of([[
-  nn.Concat nn.ConcatTable nn.DepthConcat nn.Parallel nn.ParallelTable nn.Sequential]])
+---An `extra` for a container that takes its modules as arguments.
+---@param container table
+---@param value any
+---@return boolean
+function arguments.add_module(container, value)
+  return torch.isTypeOf(value, "nn.Module") and container:add(value) ~= nil
+end
 
----Torch7's programs give these a size or a dimension that they have no use for.
-local NEEDS_NO_NUMBER = set_of("nn.ConcatTable nn.Mul nn.OneHot nn.ParallelTable")
-
----These take booleans that choose how to compute, such as in place, and that cannot change a
----result. So does any module whose signature is empty.
-local TAKES_HINTS = set_of([[
-  nn.DataParallelTable nn.GELU nn.HardShrink nn.Power nn.PReLU nn.SoftPlus nn.SoftShrink nn.Sqrt]])
+---An `extra` for a class to which Torch7's programs give a size that it has no use for.
+---@param _ table
+---@param value any
+---@return boolean
+function arguments.ignore_number(_, value)
+  return type(value) == "number"
+end
 
 ---The name of a setting that may follow a constructor's own parameters.
 ---@param module table
 ---@param names string[]
 ---@return string?
 local function extra_name(module, names)
-  if TAKES_DIM[torch.type(module)] then return "dim" end
+  if rules_of(module).extra_name then return rules_of(module).extra_name end
   local has_it = set_of(table.concat(names, " ")).sizeAverage
   return not has_it and torch.isTypeOf(module, "nn.Criterion") and "sizeAverage" or nil
 end
@@ -92,19 +108,12 @@ end
 ---@param name? string
 ---@return boolean honoured
 local function honour(module, value, name)
-  local class = torch.type(module)
-  if name == "dim" and type(value) == "number" and value % 1 == 0 and value ~= 0 then
-    module.classDim = value
-  elseif name == "sizeAverage" and module.sizeAverage ~= nil then
+  if name == "sizeAverage" and module.sizeAverage ~= nil then
     module.sizeAverage = value ~= false
-  elseif TAKES_MODULES[class] and torch.isTypeOf(value, "nn.Module") then
-    module:add(value)
-  elseif class == "nn.Identity" then
-    return not torch.typename(value) -- it stands in for any layer, with that layer's settings
-  else
-    return NEEDS_NO_NUMBER[class] and type(value) == "number" or false
+    return true
   end
-  return true
+  local extra = rules_of(module).extra
+  return extra ~= nil and extra(module, value, name)
 end
 
 -- Signatures
@@ -186,7 +195,7 @@ function arguments.construct(module, ...)
   local names, takes_more = signature_of(module.__init)
   local count, own = #names, names[1] and table.concat(names, ", ") or "none"
   local is_bare = count == 0 and not takes_more and torch.isTypeOf(module, "nn.Module")
-  if is_bare or TAKES_HINTS[torch.type(module)] then drop_hints(given) end
+  if is_bare or rules_of(module).takes_hints then drop_hints(given) end
   if not takes_more then
     names[count + 1] = extra_name(module, names)
     spread_named(module, given, names)

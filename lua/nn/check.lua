@@ -148,4 +148,13 @@ function check.dimension(module, input, dim, sample_dims)
   return check.fail(module, "dimension %d is out of range for %s", dim, describe(input)) or 0
 end
 
+---A module's `dimension` as one of this input's. Subclasses call it as `_getPositiveDimension`.
+---@param module table
+---@param input nn.Value a tensor, or a list of them
+---@return integer
+function check.own_dimension(module, input)
+  local tensor = type(input) == "table" and input[1] or input
+  return check.dimension(module, tensor, module.dimension, module.nInputDims)
+end
+
 return check

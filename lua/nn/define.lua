@@ -1,10 +1,11 @@
 local native = require("nn.native")
 local one_pass = require("nn.one_pass")
 local torch = require("torch")
+local traits = require("nn.traits")
 local utils = require("nn.utils")
 
----Declares a class of nn. With `layer`, its methods are those of that layer in C, which read the
----fields that its descriptor names, and its `__layer` is that name.
+---Declares a class of nn. With `layer`, it gets the methods and the traits of that layer in C,
+---which read the fields that its descriptor names.
 ---@param name string
 ---@param parent_name? string
 ---@param layer? string
@@ -14,12 +15,8 @@ local function define(name, parent_name, layer)
   local class, parent = torch.class(name, parent_name)
   if not layer then return class, parent end
 
-  local methods, buffers, is_stateless, makes_views = native.methods(layer)
-  class.__layer, class.__stateless, class.__buffers = layer, is_stateless, {}
-  class.__makes_views = makes_views
-  for _, buffer in ipairs(buffers) do
-    class.__buffers[buffer] = true
-  end
+  local methods, buffers = native.methods(layer)
+  class.__results = traits.results(unpack(buffers))
   for key, method in pairs(methods) do
     class[key] = method
   end

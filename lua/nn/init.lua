@@ -38,8 +38,6 @@ require("nn.graph")
 require("nn.shapes")
 require("nn.devices")
 require("nn.compile")
-require("nn.subclassing")
-require("nn.old_files")
 
 require("nn.overrides").seal_package(nn)
 

@@ -6,6 +6,7 @@ local rates = require("nn.rates")
 local stored = require("nn.stored")
 local substitute = require("nn.substitute")
 local torch = require("torch")
+local traits = require("nn.traits")
 local utils = require("nn.utils")
 
 ---The base of all layers and containers. A subclass defines `updateOutput`, `updateGradInput` and,
@@ -13,6 +14,7 @@ local utils = require("nn.utils")
 ---@class nn.Module
 ---@field [any] any
 local Module = define("nn.Module")
+Module.__results = traits.results()
 Module.__construct = require("nn.arguments").construct
 
 function Module:__init()
@@ -79,7 +81,7 @@ end
 ---Whether a second forward pass on one input gives the same results, and changes no state but
 ---running statistics. A container answers for itself alone.
 ---@return boolean
-function Module:_isRepeatable()
+function Module:__is_repeatable()
   return true
 end
 
@@ -246,7 +248,7 @@ end
 
 ---@param file any
 function Module:write(file)
-  file:writeObject(stored(self))
+  file:writeObject(stored.fields(self))
 end
 
 ---@param result any a tensor, or a list of them
@@ -254,14 +256,6 @@ local function mark_as_views(result)
   for _, item in next, type(result) == "table" and result or { result } do
     if torch.isTensor(item) then native.mark_as_view(item) end
   end
-end
-
----Whether each forward or backward pass fills this field anew.
----@param field any
----@return boolean?
-function Module:__is_result(field)
-  local buffers = getmetatable(self).__buffers
-  return field == "output" or field == "gradInput" or buffers and buffers[field]
 end
 
 ---@param file any

@@ -6,11 +6,11 @@
 local sorted_keys = require("torch.support.sorted_keys")
 local spelling = require("torch.support.spelling")
 local torch = require("torch")
+local traits = require("nn.traits")
 local valid_utf8 = require("torch.support.valid_utf8")
 
 local names = {}
 
-local WRAPPERS = { ["nn.Compiled"] = true, ["nn.DataParallelTable"] = true, ["nn.GPU"] = true }
 local MOST_SUGGESTIONS = 8
 local NONE = {}
 
@@ -18,7 +18,7 @@ local NONE = {}
 ---@param module table
 ---@return boolean
 function names.is_wrapper(module)
-  return WRAPPERS[torch.type(module)] or false
+  return traits.own(module, "__is_wrapper") or false
 end
 
 ---The name that `setName` gave a module, or the module that it wraps.

@@ -80,21 +80,6 @@ function overrides.any(module, methods, class)
   return false
 end
 
----The entry of the nearest built-in class that has one, unless the module overrides one of
----`methods`. A script's class that takes the name of a built-in one does not get its entry.
----@generic T
----@param entries table<string, T> by the name of a class
----@param module table
----@param methods string[]
----@return T?
-function overrides.lookup(entries, module, methods)
-  local class = classes.of(module)
-  while class and not (originals[class] and entries[class.__typename]) do
-    class = classes.parent(class)
-  end
-  if class and not overrides.any(module, methods, class) then return entries[class.__typename] end
-end
-
 ---Whether a function is one that a built-in class was defined with.
 ---@param method any
 ---@return boolean

@@ -269,7 +269,7 @@ end
 ---@return table?
 local function first_unrepeatable(root)
   for _, module in ipairs(root:listModules()) do
-    if not (overrides.is_built_in(module.updateOutput) and module:_isRepeatable()) then
+    if not (overrides.is_built_in(module.updateOutput) and module:__is_repeatable()) then
       return module
     end
   end

@@ -77,23 +77,20 @@ end
 ---@param module table
 ---@return number
 local function own_factor(module)
-  return module.factor and torch.isTypeOf(module, "nn.LearningRateFactor") and module.factor or 1
+  return module.__rate_field and module[module.__rate_field] or 1
 end
 
----The row of an embedding that stands for padding, and so does not learn.
 ---@param module table
 ---@return integer?
-local function padding_row(module)
-  local row = module.paddingValue
-  local is_row = row and row ~= 0 and torch.isTypeOf(module, "nn.LookupTable") and module.gradWeight
-  return is_row and row >= 1 and row <= module.gradWeight:size(1) and row or nil
+local function frozen_row(module)
+  return module.__frozen_row and module:__frozen_row()
 end
 
 ---Whether anything in a module is frozen or has a factor. Every step asks, so it makes no objects.
 ---@param module table
 ---@return boolean
 local function is_marked(module)
-  if own_factor(module) ~= 1 or is_idle(module) or padding_row(module) then return true end
+  if own_factor(module) ~= 1 or is_idle(module) or frozen_row(module) then return true end
   local children = module.modules
   for i = 1, children and #children or 0 do
     if is_marked(children[i]) then return true end
@@ -119,7 +116,7 @@ local function list_uses(roots, address)
     for _, child in ipairs(module.modules or {}) do
       visit(child, factor, idle)
     end
-    local row = padding_row(module)
+    local row = frozen_row(module)
     if row then add(idle_spans, module.weight[row], 1, module.gradWeight[row]) end
     if not module.parameters then return end
     local weights, gradients = module:parameters()

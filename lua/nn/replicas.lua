@@ -26,14 +26,6 @@ local function is_state(module, key)
   return LEARNED[key] or key:find("^running") or module._buffers and module._buffers[key]
 end
 
----Whether each forward or backward pass fills a field of a module anew.
----@param module table
----@param key any
----@return boolean
-local function is_result(module, key)
-  return key == "output" or key == "gradInput" or module.__buffers and module.__buffers[key]
-end
-
 ---The storages of a module's parameters and gradients, which every view of them must keep showing.
 ---@param module table
 ---@return table<number, true>
@@ -89,7 +81,7 @@ local function refresh(module, copies)
       and overrides.is_built_in(original.updateOutput)
     local fields = {}
     for key, value in pairs(original) do
-      if is_module and is_result(original, key) then
+      if is_module and original.__results[key] then
         fields[key] = rawget(copy, key) or torch.isTensor(value) and value.new() or value and {}
       elseif shares_tables or is_module and is_state(original, key) then
         fields[key] = value

@@ -88,3 +88,8 @@ function FromCriterion:updateGradInput(input, gradOutput)
   end
   return self.gradInput
 end
+
+---@return integer[]
+function FromCriterion.__output_sizes()
+  return { 1 }
+end

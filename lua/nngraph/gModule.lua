@@ -26,6 +26,8 @@ local torch = require("torch")
 ---@field verbose boolean whether each pass prints the nodes
 ---@field name? string
 local gModule, parent = torch.class("nn.gModule", "nn.Container")
+gModule.__arguments = { kinds = { inputs = "any", outputs = "any" } }
+gModule.__runs_each_once = true
 
 local plans = Plan.cache()
 

@@ -74,4 +74,31 @@ function Graph:slice(x, axis, first, last)
   return self:add("Slice", { x, { start }, { last == -1 and 2 ^ 53 or stop }, { axis } })
 end
 
+---Takes one slice, and drops its axis unless that is the only one.
+---@param x string
+---@param dims integer of `x`
+---@param axis integer from 0
+---@param index integer
+---@return string
+function Graph:select(x, dims, axis, index)
+  local slice = self:slice(x, axis, index, index)
+  return dims == 1 and slice or self:add("Squeeze", { slice, { axis } })
+end
+
+---Floats hold every whole number up to this one.
+local MOST_FLOAT_INDICES = 2 ^ 24
+
+---A value as 64-bit integers. If floats cannot hold it, it must be an input of the model.
+---@param x string
+---@param largest integer
+---@return string
+function Graph:as_indices(x, largest)
+  if largest <= MOST_FLOAT_INDICES then return self:add("Cast", { x, to = wire.INT64 }) end
+  if not x:find("^input") then
+    error("it has more rows than floats can count, and its indices are computed", 0)
+  end
+  self.indices[x] = (self.indices[x] or 0) + 1
+  return x
+end
+
 return Graph

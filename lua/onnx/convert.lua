@@ -3,8 +3,9 @@
 ---A file must hold for any size in place of "N". So the model is lowered at several sizes, and each
 ---node must convert to the same operators at all of them.
 local Graph = require("nn.lowering.Graph")
-local converters = require("onnx.layers")
+local elementwise = require("onnx.elementwise")
 local overrides = require("nn.overrides")
+local traits = require("nn.traits")
 local tree = require("torch.support.tree")
 
 local convert = {}
@@ -13,13 +14,13 @@ local convert = {}
 ---a plain reason if it cannot convert these settings.
 ---@class onnx.Call
 ---@field graph onnx.Graph
----@field module table
 ---@field x any the names of the input, nested like it
 ---@field input any of meta tensors, as is the output
 ---@field output any
 ---@field reshape fun(x: string): string gives a value with as many elements the output's sizes
+---@field reduce fun(op: string, axes: integer[]): string applies a reduction to the input
 
----@alias onnx.Converter fun(call: onnx.Call): any
+---@alias onnx.Converter fun(module: any, call: onnx.Call): any
 
 ---The model at one size.
 ---@class onnx.Probe
@@ -28,10 +29,28 @@ local convert = {}
 ---@field names table<integer, string> by value
 ---@field results torch.Tensor[] the outputs
 
+---The converters that follow from other traits than `__onnx`.
+---@type table<string, onnx.Converter>
+local DERIVED = {
+  __formula = function(module, call)
+    return elementwise(call.graph, call.x, module:__formula())
+  end,
+  __only_reshapes = function(module, call)
+    return call.reshape(module.__takes_list and call.x[1] or call.x)
+  end,
+  __passes_input = function(_, call)
+    return call.x
+  end,
+}
+
 ---@param module table
 ---@return onnx.Converter?
 local function converter_of(module)
-  return overrides.lookup(converters, module, overrides.FORWARD)
+  local converter = traits.find(module, "__onnx", overrides.FORWARD)
+  for trait, derived in pairs(DERIVED) do
+    converter = converter or traits.find(module, trait, overrides.FORWARD) and derived
+  end
+  return converter
 end
 
 ---@param module table
@@ -111,6 +130,18 @@ local function shape_of_output(calls)
   return sizes
 end
 
+---@param call onnx.Call
+---@param op string
+---@param axes integer[]
+---@return string
+local function reduce(call, op, axes)
+  local keeps = call.output:dim() == call.input:dim()
+  local arguments = { call.x, keepdims = keeps and 1 or 0 }
+  arguments[op == "ReduceSum" and 2 or "axes"] = axes
+  local reduced = call.graph:add(op, arguments)
+  return not keeps and #axes == call.input:dim() and call.reshape(reduced) or reduced
+end
+
 ---@param probes onnx.Probe[]
 ---@param index integer of the node among the graph's calls
 local function convert_node(probes, index)
@@ -120,7 +151,6 @@ local function convert_node(probes, index)
     local node = lowered.calls[index]
     calls[i] = {
       graph = probe.graph,
-      module = node.original,
       x = tree.map(function(value)
         return probe.names[value]
       end, node.input),
@@ -130,14 +160,18 @@ local function convert_node(probes, index)
         node.onnx_shape = shape_of_output(calls)
         return probe.graph:add("Reshape", { x, node.onnx_shape })
       end,
+      reduce = function(op, axes)
+        return reduce(calls[i], op, axes)
+      end,
     }
   end
   for i, probe in ipairs(probes) do
     local node, mark = probe.pass.graph.calls[index], probe.graph:mark()
-    local converter = node.layer and converters[node.layer] or assert(converter_of(node.original))
+    local converter = node.layer and (node.original.__onnx or DERIVED.__only_reshapes)
+      or assert(converter_of(node.original))
     tree.map(function(value, name)
       probe.names[value] = name
-    end, node.output, converter(calls[i]))
+    end, node.output, converter(node.original, calls[i]))
     first = first or probe.graph:since(mark)
     if probe.graph:since(mark) ~= first then error("it does not hold for every N", 0) end
   end

@@ -47,6 +47,7 @@ static rk_status constant_grad_input(const rk_call *call) {
     .settings = {[CONSTANT] = {"constant_scalar", RK_SETTING_NUMBER, RK_REQUIRED},                 \
                  [IN_PLACE] = {"inplace", RK_SETTING_BOOLEAN}},                                    \
     .buffers = {[RESULT] = {"_output"}, [OVERWRITTEN] = {"_input"}},                               \
+    .traits = {.channels_last = RK_FORMAT_KEEPS_AS_ROWS, .bfloat16 = RK_FORMAT_KEEPS},             \
     .infer_shape = rk_shape_like_input, .in_place = in_place, RK_METHODS(constant)
 
 static const rk_layer add_constant = {"AddConstant", rk_op_shift, FAMILY};

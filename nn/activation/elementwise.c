@@ -1,5 +1,5 @@
-/* The activations that are one op of ops.def. A layer's variant is that op, whose settings a and b
- * are the layer's numbers. One that can work in place has "inplace" as its last setting. */
+/* The activations that are one unary op. A layer's variant is that op, and its numbers are the op's
+ * settings a and b. One that can work in place has "inplace" as its last setting. */
 #include "layer/layer.h"
 #include "ops/map.h"
 
@@ -10,22 +10,29 @@ static double number(const rk_call *call, int i) {
     return setting->field && setting->kind == RK_SETTING_NUMBER ? call->setting[i].number : 0;
 }
 
-static rk_expr formula(const rk_call *call) {
-    return (rk_expr){
-        .op = (rk_op)call->layer->variant,
-        .x = call->input,
-        .a = number(call, A),
-        .b = number(call, B),
-    };
+static rk_formula formula(const rk_call *call) {
+    return (rk_formula){(rk_op)call->layer->variant, number(call, A), number(call, B)};
+}
+
+static rk_formula gelu_formula(const rk_call *call) {
+    const double root = M_2_SQRTPI * M_SQRT1_2; /* of 2 / pi */
+    const bool approximate = call->setting[0].flag;
+    return approximate ? (rk_formula){rk_op_gelu_tanh, 2 * root, 2 * root * 0.044715}
+                       : (rk_formula){rk_op_gelu, M_SQRT1_2, root / 2};
+}
+
+static rk_expr expression(const rk_call *call) {
+    const rk_formula chosen = call->layer->traits.formula(call);
+    return (rk_expr){.op = chosen.op, .x = call->input, .a = chosen.a, .b = chosen.b};
 }
 
 static rk_status update_output(const rk_call *call) {
-    const rk_expr expr = formula(call);
+    const rk_expr expr = expression(call);
     return rk_map(call->output, &expr);
 }
 
 static rk_status update_grad_input(const rk_call *call) {
-    rk_expr expr = formula(call);
+    rk_expr expr = expression(call);
     expr.op = rk_op_gradient(expr.op);
     expr.x = call->layer->backward_reads & RK_READS_INPUT ? call->input : NULL;
     expr.u = call->layer->backward_reads & RK_READS_OUTPUT ? call->output : NULL;
@@ -33,7 +40,7 @@ static rk_status update_grad_input(const rk_call *call) {
     return rk_map(call->grad_input, &expr);
 }
 
-/* Each holds where the slope is the same at the output as at the input. */
+/* A layer may work in place if its derivative is the same at the output as at the input. */
 
 static bool threshold_in_place(const rk_call *call) {
     return call->setting[B + 1].flag && number(call, B) <= number(call, A);
@@ -62,6 +69,8 @@ static rk_layer layers[] = {
     {"LogSigmoid", rk_op_log_sigmoid},
     {"SoftSign", rk_op_soft_sign},
     {"TanhShrink", rk_op_tanh_shrink},
+    {"SiLU", rk_op_silu},
+    {"GELU", rk_op_gelu, {{"approximate", RK_SETTING_BOOLEAN}}, .traits.formula = gelu_formula},
     {"Sqrt", rk_op_shifted_sqrt, {NUMBER("eps", 0)}},
     {"Power", rk_op_raise, {NUMBER("pow", RK_REQUIRED)}},
     {"HardShrink", rk_op_hard_shrink, {NUMBER("lambda", 0.5)}},
@@ -89,9 +98,10 @@ static rk_layer layers[] = {
 
 RK_AT_LOAD void register_activations(void) {
     for (rk_layer *layer = layers; layer < layers + RK_LENGTH(layers); layer++) {
-        const rk_op slope = rk_op_gradient((rk_op)layer->variant);
-        layer->backward_reads = (rk_op_reads(slope, 'x') ? RK_READS_INPUT : 0) |
-                                (rk_op_reads(slope, 'y') ? RK_READS_OUTPUT : 0);
+        const rk_op derivative = rk_op_gradient((rk_op)layer->variant);
+        layer->backward_reads = (rk_op_reads(derivative, 'x') ? RK_READS_INPUT : 0) |
+                                (rk_op_reads(derivative, 'y') ? RK_READS_OUTPUT : 0);
+        if (!layer->traits.formula) layer->traits.formula = formula;
         layer->infer_shape = rk_shape_like_input;
         layer->update_output = update_output;
         layer->update_grad_input = update_grad_input;

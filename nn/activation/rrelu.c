@@ -12,12 +12,12 @@ enum { NOISE, LEAKS, PLACES, DRAWS };
  * of them gives each one's place among the draws. */
 static rk_status draw_slopes(const rk_call *call) {
     rk_tensor *noise = call->buffer[NOISE], *leaks = call->buffer[LEAKS];
-    rk_tensor *places = call->buffer[PLACES], *draws = call->buffer[DRAWS];
+    rk_tensor *places = call->buffer[PLACES], *samples = call->buffer[DRAWS];
     const rk_shape flat = *RK_SHAPE(rk_count(call->input));
     RK_TRY(rk_own(noise, &call->output_shape));
     RK_TRY(rk_own(leaks, &call->output_shape));
     RK_TRY(rk_own(places, &flat));
-    RK_TRY(rk_own(draws, &flat));
+    RK_TRY(rk_own(samples, &flat));
     RK_TRY(rk_map(leaks, RK_EXPR(le, .x = call->input)));
     double count = 0;
     RK_TRY(rk_sum(&count, leaks));
@@ -27,7 +27,8 @@ static rk_status draw_slopes(const rk_call *call) {
     const rk_line_args running = {.fold = RK_FOLD_SUM};
     RK_TRY(rk_launch(rk_kernel_scan, &(rk_task){RK_LONG, {places}, {&marks}, &running}));
     RK_TRY(rk_map(places, RK_EXPR(cmax, .x = places, .number = 1)));
-    rk_tensor drawn = rk_narrowed(draws, 0, 0, (int64_t)count), slopes = rk_reshaped(noise, &flat);
+    rk_tensor drawn = rk_narrowed(samples, 0, 0, (int64_t)count),
+              slopes = rk_reshaped(noise, &flat);
     RK_TRY(rk_uniform(&drawn, call->generator, call->setting[LOWER].number,
                       call->setting[UPPER].number));
     RK_TRY(rk_gather(&slopes, &drawn, 0, places));
@@ -53,11 +54,15 @@ static rk_status leak_grad_input(const rk_call *call) {
     return rk_mul(call->grad_input, call->grad_output, call->buffer[NOISE]);
 }
 
+static bool draws(const rk_call *call) {
+    return call->setting[TRAIN].flag;
+}
+
 static bool in_place(const rk_call *call) {
     return call->setting[IN_PLACE].flag && mean_slope(call) >= 0;
 }
 
-static const rk_layer random_leak = {
+static const rk_layer rrelu = {
     .name = "RReLU",
     .settings =
         {
@@ -73,11 +78,11 @@ static const rk_layer random_leak = {
             [PLACES] = {"_places", .dtype = RK_LONG},
             [DRAWS] = {"_draws"},
         },
-    .draws = true,
+    .draws = draws,
     .backward_reads = RK_READS_INPUT,
     .infer_shape = rk_shape_like_input,
     .in_place = in_place,
     RK_METHODS(leak),
 };
 
-RK_REGISTER_LAYERS(&random_leak)
+RK_REGISTER_LAYERS(&rrelu)

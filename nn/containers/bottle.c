@@ -55,7 +55,7 @@ static rk_status copy_grad_input(const rk_call *call) {
 #define FAMILY(rule)                                                                               \
     .settings = {[INPUT_DIMS] = {"nInputDim", RK_SETTING_POSITIVE, 2},                             \
                  [OUTPUT_DIMS] = {"nOutputDim", RK_SETTING_POSITIVE, 2}},                          \
-    .is_private = true, .infer_shape = rule, RK_METHODS(copy)
+    .is_private = true, .traits.only_reshapes = true, .infer_shape = rule, RK_METHODS(copy)
 
 static const rk_layer bottle = {"Bottle", .input_types = RK_INPUT_ANY, FAMILY(bottle_shape)};
 static const rk_layer unbottle = {"Unbottle", .input_types = RK_INPUT_INDICES, .takes_list = true,

@@ -180,6 +180,10 @@ static rk_status initialize(const rk_call *call) {
                      {"bias", RK_SETTING_BOOLEAN, true, .initial = true},                          \
                      {"groups", RK_SETTING_POSITIVE, 1}},                                          \
         .params = {{"weight", "gradWeight"}, {"bias", "gradBias", .optional = true}},              \
+        .traits = {.applies_activation = !((flags)&TRANSPOSED),                                    \
+                   .foldable_dims = (flags) ? 0 : 2 + (axes),                                      \
+                   .channels_last = (axes) == 2 ? RK_FORMAT_STARTS : RK_FORMAT_NEVER,              \
+                   .bfloat16 = RK_FORMAT_STARTS},                                                  \
         .backward_reads = RK_READS_INPUT, .infer_shape = infer_shape,                              \
         .update_output = update_output, .update_grad_input = update_grad_input,                    \
         .acc_grad_parameters = acc_grad_parameters, .initialize = initialize,                      \

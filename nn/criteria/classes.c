@@ -165,11 +165,11 @@ static rk_status update_grad_input(const rk_call *call) {
     RK_TRY(stage(&staged, call));
     const bool lacks_log_sum = staged.log_sum && staged.log_sum->ndim == 0;
     if (lacks_log_sum || !sums_are_current(call)) RK_TRY(compute_sums(&staged, call));
-    rk_tensor slopes = rk_reshaped(call->grad_input, &staged.scores.shape);
+    rk_tensor grad_scores = rk_reshaped(call->grad_input, &staged.scores.shape);
     return rk_launch(rk_kernel_class_loss_grad,
                      &(rk_task){
                          .type = call->input->dtype,
-                         .out = {&slopes},
+                         .out = {&grad_scores},
                          .in = {&staged.scores, &staged.target, call->buffer[WEIGHTS],
                                 call->buffer[TOTAL], staged.log_sum},
                          .args = &staged.args,

@@ -109,11 +109,11 @@ static rk_status update_output(const rk_call *call) {
 }
 
 static rk_status update_grad_input(const rk_call *call) {
-    rk_expr slope;
+    rk_expr derivative;
     rk_tensor target;
-    RK_TRY(formula(&slope, &target, call));
-    slope.op = rk_op_gradient(slope.op);
-    return rk_map(call->grad_input, &slope);
+    RK_TRY(formula(&derivative, &target, call));
+    derivative.op = rk_op_gradient(derivative.op);
+    return rk_map(call->grad_input, &derivative);
 }
 
 #define WITH_MARGIN .settings[MARGIN] = {"margin", RK_SETTING_NUMBER, 1}

@@ -57,17 +57,20 @@ static bool in_place(const rk_call *call) {
     return call->setting[IN_PLACE].flag;
 }
 
+/* The mask has the type of the output, and needs more precision than bfloat16. */
 #define FAMILY(rescales)                                                                           \
     .settings = {[PROBABILITY] = {"p", RK_SETTING_NUMBER, 0.5},                                    \
                  [TRAIN] = {"train", RK_SETTING_MODE, true},                                       \
                  [ALWAYS] = {"stochastic_inference", RK_SETTING_BOOLEAN},                          \
                  [RESCALES] = {"v2", RK_SETTING_BOOLEAN, rescales},                                \
                  [IN_PLACE] = {"inplace", RK_SETTING_BOOLEAN}},                                    \
-    .buffers = {[NOISE] = {"noise"}}, .draws = true, .infer_shape = infer_shape,                   \
+    .buffers = {[NOISE] = {"noise"}}, .draws = drops, .infer_shape = infer_shape,                  \
     .in_place = in_place, RK_METHODS(dropout)
 
-static const rk_layer elements = {"Dropout", 0, FAMILY(true)};
-static const rk_layer planes = {"SpatialDropout", 2, FAMILY(false)};
+static const rk_layer elements = {"Dropout", 0, FAMILY(true),
+                                  .traits.channels_last = RK_FORMAT_KEEPS};
+static const rk_layer planes = {"SpatialDropout", 2, FAMILY(false),
+                                .traits.channels_last = RK_FORMAT_KEEPS};
 static const rk_layer volumes = {"VolumetricDropout", 3, FAMILY(false)};
 
 RK_REGISTER_LAYERS(&elements, &planes, &volumes)

@@ -1,11 +1,11 @@
-/* nn.LookupTable: the rows of the weight at the positions that the input holds. */
+/* nn.LookupTable: the rows of the weight at the indices that the input holds. */
 #include "layer/layer.h"
 #include "ops/index.h"
 #include "ops/map.h"
 
 enum { WEIGHT };
 enum { PADDING, BY_FREQUENCY, ROWS, WIDTH };
-enum { POSITIONS, FACTORS, COUNTS, SCALED };
+enum { INDICES, FACTORS, COUNTS, SCALED };
 
 static rk_status infer_shape(const rk_call *call, rk_shape *output) {
     const rk_tensor *weight = call->param[WEIGHT];
@@ -19,8 +19,8 @@ static rk_status infer_shape(const rk_call *call, rk_shape *output) {
 
 /* Brings the input to the weight's device, as a vector of Long. */
 static rk_status load_positions(const rk_call *call) {
-    RK_TRY(rk_own(call->buffer[POSITIONS], RK_SHAPE(rk_count(call->input))));
-    rk_tensor shaped = rk_reshaped(call->buffer[POSITIONS], &call->input->shape);
+    RK_TRY(rk_own(call->buffer[INDICES], RK_SHAPE(rk_count(call->input))));
+    rk_tensor shaped = rk_reshaped(call->buffer[INDICES], &call->input->shape);
     return rk_copy(&shaped, call->input);
 }
 
@@ -32,10 +32,10 @@ static rk_status lookup_output(const rk_call *call) {
     const rk_shape shape = rows_shape(call);
     rk_tensor rows = rk_reshaped(call->output, &shape);
     RK_TRY(load_positions(call));
-    const rk_tensor *weight = call->param[WEIGHT], *positions = call->buffer[POSITIONS];
-    if (weight->dtype == rows.dtype) return rk_gather_slices(&rows, weight, 0, positions);
+    const rk_tensor *weight = call->param[WEIGHT], *indices = call->buffer[INDICES];
+    if (weight->dtype == rows.dtype) return rk_gather_slices(&rows, weight, 0, indices);
     RK_SCRATCH rk_tensor stored = rk_empty_like(weight);
-    RK_TRY(rk_gather_slices(&stored, weight, 0, positions));
+    RK_TRY(rk_gather_slices(&stored, weight, 0, indices));
     return rk_copy(&rows, &stored);
 }
 
@@ -46,16 +46,16 @@ static rk_status lookup_grad_input(const rk_call *call) {
 /* What each looked-up row's gradient counts for: nothing for padding, and optionally less the more
  * often the row occurs. */
 static rk_status weigh_rows(const rk_call *call) {
-    const rk_tensor *positions = call->buffer[POSITIONS];
+    const rk_tensor *indices = call->buffer[INDICES];
     rk_tensor *factors = call->buffer[FACTORS], *counts = call->buffer[COUNTS];
     const double padding = (double)call->setting[PADDING].integer;
-    RK_TRY(rk_map(factors, RK_EXPR(ne, .x = positions, .number = padding)));
+    RK_TRY(rk_map(factors, RK_EXPR(ne, .x = indices, .number = padding)));
     if (!call->setting[BY_FREQUENCY].flag) return RK_OK;
     RK_TRY(rk_own(counts, RK_SHAPE(call->param[WEIGHT]->size[0])));
     RK_TRY(rk_fill(counts, 0));
-    RK_TRY(rk_scatter(counts, 0, positions, factors, true));
+    RK_TRY(rk_scatter(counts, 0, indices, factors, true));
     rk_tensor *occurrences = call->buffer[SCALED];
-    RK_TRY(rk_gather(occurrences, counts, 0, positions));
+    RK_TRY(rk_gather(occurrences, counts, 0, indices));
     RK_TRY(rk_map(occurrences, RK_EXPR(cmax, .x = occurrences, .number = 1)));
     return rk_map(factors, RK_EXPR(cdiv, .x = factors, .u = occurrences));
 }
@@ -73,7 +73,7 @@ static rk_status acc_grad_parameters(const rk_call *call, double scale) {
         RK_TRY(
             rk_map(call->buffer[SCALED], RK_EXPR(addcmul, .u = &given, .v = &factors, .a = scale)));
     }
-    return rk_scatter_slices(call->grad_param[WEIGHT], 0, call->buffer[POSITIONS], rows, true);
+    return rk_scatter_slices(call->grad_param[WEIGHT], 0, call->buffer[INDICES], rows, true);
 }
 
 static rk_status initialize(const rk_call *call) {
@@ -94,7 +94,7 @@ static const rk_layer lookup_table = {
     .params = {[WEIGHT] = {"weight", "gradWeight", .as_stored = true}},
     .buffers =
         {
-            [POSITIONS] = {"_input", .dtype = RK_LONG},
+            [INDICES] = {"_input", .dtype = RK_LONG},
             [FACTORS] = {"_factors"},
             [COUNTS] = {"_count"},
             [SCALED] = {"_gradOutput"},

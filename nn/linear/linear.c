@@ -122,7 +122,7 @@ static rk_status acc_grad_parameters(const rk_call *call, double scale) {
     return rk_sum_into(call->grad_param[BIAS], true, scale, RK_EXPR(copy, .x = &grad_output));
 }
 
-/* A weight that stands in for its own gradient would be copied for the one kernel, too. */
+/* A weight that is given as its own gradient would be copied for the one kernel, too. */
 static rk_status backward(const rk_call *call, double scale) {
     if (!takes_panels(call) && suits_one_kernel(call) &&
         call->grad_param[WEIGHT] != call->param[WEIGHT])
@@ -158,6 +158,7 @@ static const rk_layer linear = {
             [BIAS] = {"bias", "gradBias", .optional = true},
         },
     .backward_reads = RK_READS_INPUT,
+    .traits = {.applies_activation = true, .foldable_dims = 2, .bfloat16 = RK_FORMAT_STARTS},
     .infer_shape = infer_shape,
     .update_output = update_output,
     .backward = backward,

@@ -109,6 +109,8 @@ static rk_status initialize(const rk_call *call) {
     return rk_uniform(call->param[WEIGHT], call->generator, 0, 1);
 }
 
+static rk_layer rectified;
+
 static const rk_layer batch_norm = {
     .name = "BatchNormalization",
     .settings =
@@ -133,6 +135,9 @@ static const rk_layer batch_norm = {
             [INVERSE_DEVIATION] = {"save_std", RK_BUFFER_SAVED},
         },
     .backward_reads = RK_READS_INPUT,
+    .traits = {.batch_norm_relu = &rectified,
+               .channels_last = RK_FORMAT_KEEPS_AS_ROWS,
+               .bfloat16 = RK_FORMAT_KEEPS},
     .infer_shape = infer_shape,
     .update_output = update_output,
     .backward = backward,
@@ -147,10 +152,10 @@ static rk_status infer_rectified_shape(const rk_call *call, rk_shape *output) {
 }
 
 RK_AT_LOAD void register_norms(void) {
-    static rk_layer rectified;
     rectified = batch_norm;
     rectified.name = "RectifiedBatchNormalization";
     rectified.variant = RECTIFIED;
+    rectified.traits.batch_norm_relu = NULL;
     rectified.is_private = true;
     rectified.takes_list = true;
     rectified.backward_reads |= RK_READS_OUTPUT;

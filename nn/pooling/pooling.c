@@ -57,12 +57,12 @@ static rk_status undivide(const rk_call *call, const rk_window *window, rk_tenso
 static rk_status update_output(const rk_call *call) {
     const rk_pool_args args = arguments(call);
     const rk_tensor x = rk_as_volume(call, call->input);
-    rk_tensor y = rk_as_volume(call, call->output), positions;
+    rk_tensor y = rk_as_volume(call, call->output), indices;
     rk_task task = {x.dtype, {&y}, {&x}, &args};
     if (is_max(call)) {
         RK_TRY(rk_tensor_resize(call->buffer[INDICES], &call->output_shape));
-        positions = rk_as_volume(call, call->buffer[INDICES]);
-        task.out[1] = &positions;
+        indices = rk_as_volume(call, call->buffer[INDICES]);
+        task.out[1] = &indices;
     }
     RK_TRY(rk_launch(rk_kernel_pool, &task));
     return undivide(call, &args.window, call->output);
@@ -71,17 +71,26 @@ static rk_status update_output(const rk_call *call) {
 static rk_status update_grad_input(const rk_call *call) {
     const rk_pool_args args = arguments(call);
     const rk_tensor dy = rk_as_volume(call, call->grad_output);
-    rk_tensor dx = rk_as_volume(call, call->grad_input), positions;
+    rk_tensor dx = rk_as_volume(call, call->grad_input), indices;
     rk_task task = {dy.dtype, {&dx}, {&dy}, &args};
     if (is_max(call)) {
         RK_TRY(rk_check_saved(call->buffer[INDICES], &call->output_shape));
-        positions = rk_as_volume(call, call->buffer[INDICES]);
-        task.in[1] = &positions;
+        indices = rk_as_volume(call, call->buffer[INDICES]);
+        task.in[1] = &indices;
     }
     RK_TRY(rk_launch(rk_kernel_pool_grad, &task));
     return undivide(call, &args.window, call->grad_input);
 }
 
+/* A window that misses the input gives minus infinity, which ReLU would change. */
+static bool commutes_with_relu(const rk_call *call) {
+    for (int axis = 0; axis < rk_axis_count(call); axis++)
+        if (rk_axis_setting(call, axis, RK_AXIS_DILATION) != 1) return false;
+    return is_max(call) && !rk_own_settings(call)[ROUND_UP].flag;
+}
+
+#define FORMATS(axes)                                                                              \
+    .channels_last = (axes) == 2 ? RK_FORMAT_KEEPS : RK_FORMAT_NEVER, .bfloat16 = RK_FORMAT_KEEPS
 #define MAX .buffers = {{"indices", RK_BUFFER_SAVED, RK_INT}}
 #define AVERAGE .buffers = {{NULL}}
 #define METHODS .update_output = update_output, .update_grad_input = update_grad_input
@@ -93,7 +102,8 @@ static rk_status update_grad_input(const rk_call *call) {
                      {"ceil_mode", RK_SETTING_BOOLEAN},                                            \
                      {"count_include_pad", RK_SETTING_BOOLEAN, true},                              \
                      {"divide", RK_SETTING_BOOLEAN, true}},                                        \
-        kind, .infer_shape = infer_shape, METHODS,                                                 \
+        kind, .traits = {.commutes_with_relu = commutes_with_relu, FORMATS(axes)},                 \
+        .infer_shape = infer_shape, METHODS,                                                       \
     }
 
 #define ADAPTIVE_POOLING(layer_name, kind)                                                         \
@@ -101,7 +111,7 @@ static rk_status update_grad_input(const rk_call *call) {
         .name = (layer_name), .variant = 2 | ADAPTIVE,                                             \
         .settings = {{"W", RK_SETTING_POSITIVE, RK_REQUIRED},                                      \
                      {"H", RK_SETTING_POSITIVE, RK_REQUIRED}},                                     \
-        kind, .infer_shape = infer_adaptive_shape, METHODS,                                        \
+        kind, .traits = {FORMATS(2)}, .infer_shape = infer_adaptive_shape, METHODS,                \
     }
 
 static const rk_layer temporal_max = POOLING("TemporalMaxPooling", 1, RK_FEATURES_LAST, MAX);

@@ -5,7 +5,7 @@
 #include "ops/launch.h"
 
 enum { DIM, SAMPLE_DIMS, SQUEEZE, AVERAGE };
-enum { POSITIONS };
+enum { INDICES };
 
 /* Finds the dimension, and the input's shape with a size of 1 there. */
 static rk_status reduced_shape(rk_shape *shape, int *dim, const rk_call *call) {
@@ -50,22 +50,22 @@ static rk_status sum_grad_input(const rk_call *call) {
     return rk_scale(call->grad_input, &gradient, factor(call, dim));
 }
 
-static rk_status extreme_output(const rk_call *call) {
-    rk_tensor values, *positions = call->buffer[POSITIONS];
+static rk_status min_max_output(const rk_call *call) {
+    rk_tensor values, *indices = call->buffer[INDICES];
     rk_line_args args = {.descending = call->layer->variant == RK_FOLD_MAX};
     RK_TRY(align(&values, &args.dim, call, call->output));
-    RK_TRY(rk_own(positions, &values.shape));
+    RK_TRY(rk_own(indices, &values.shape));
     return rk_launch(rk_kernel_arg_reduce,
-                     &(rk_task){values.dtype, {&values, positions}, {call->input}, &args});
+                     &(rk_task){values.dtype, {&values, indices}, {call->input}, &args});
 }
 
-static rk_status extreme_grad_input(const rk_call *call) {
+static rk_status min_max_grad_input(const rk_call *call) {
     rk_tensor gradient;
     int dim = 0;
     RK_TRY(align(&gradient, &dim, call, call->grad_output));
-    RK_TRY(rk_check_saved(call->buffer[POSITIONS], &gradient.shape));
+    RK_TRY(rk_check_saved(call->buffer[INDICES], &gradient.shape));
     RK_TRY(rk_fill(call->grad_input, 0));
-    return rk_scatter(call->grad_input, dim, call->buffer[POSITIONS], &gradient, false);
+    return rk_scatter(call->grad_input, dim, call->buffer[INDICES], &gradient, false);
 }
 
 #define ALONG                                                                                      \
@@ -75,13 +75,13 @@ static rk_status extreme_grad_input(const rk_call *call) {
 #define SUM(average)                                                                               \
     .settings = {ALONG, [AVERAGE] = {"sizeAverage", RK_SETTING_BOOLEAN, average}},                 \
     .infer_shape = infer_shape, RK_METHODS(sum)
-#define EXTREME                                                                                    \
-    .settings = {ALONG}, .buffers = {[POSITIONS] = {"_indices", RK_BUFFER_SAVED, RK_LONG}},        \
-    .infer_shape = infer_shape, RK_METHODS(extreme)
+#define MIN_OR_MAX                                                                                 \
+    .settings = {ALONG}, .buffers = {[INDICES] = {"_indices", RK_BUFFER_SAVED, RK_LONG}},          \
+    .infer_shape = infer_shape, RK_METHODS(min_max)
 
 static const rk_layer sum = {"Sum", SUM(false)};
 static const rk_layer mean = {"Mean", SUM(true)};
-static const rk_layer max = {"Max", RK_FOLD_MAX, EXTREME};
-static const rk_layer min = {"Min", RK_FOLD_MIN, EXTREME};
+static const rk_layer max = {"Max", RK_FOLD_MAX, MIN_OR_MAX};
+static const rk_layer min = {"Min", RK_FOLD_MIN, MIN_OR_MAX};
 
 RK_REGISTER_LAYERS(&sum, &mean, &max, &min)

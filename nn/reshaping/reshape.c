@@ -102,7 +102,7 @@ static rk_status collapse_shape(const rk_call *call, rk_shape *output) {
 
 #define FAMILY(rule)                                                                               \
     .input_types = RK_INPUT_ANY, .lends_output = true, .lends_grad_input = true,                   \
-    .infer_shape = rule, RK_METHODS(regroup)
+    .traits.only_reshapes = true, .infer_shape = rule, RK_METHODS(regroup)
 /* clang-format off */
 #define SIZES {"size", RK_SETTING_SIZES}
 #define OF_SAMPLE {"numInputDims", RK_SETTING_INTEGER}

@@ -74,29 +74,29 @@ static double source_of(const rk_call *call, int axis, int64_t i, int64_t from, 
 /* One of the one or two input elements that each output element reads along a dimension. */
 typedef struct tap {
     int dim;
-    rk_tensor positions, weights; /* no weights unless the rule mixes */
+    rk_tensor indices, weights; /* no weights unless the rule mixes */
 } tap;
 
 static void clear_tap(tap *t) {
-    rk_tensor_clear(&t->positions);
+    rk_tensor_clear(&t->indices);
     rk_tensor_clear(&t->weights);
 }
 
 static rk_status plan_tap(tap *t, const rk_call *call, int axis, int side) {
     t->dim = call->input->ndim - 1 - axis;
-    t->positions = rk_empty(rk_device_of(call->input), RK_LONG);
+    t->indices = rk_empty(rk_device_of(call->input), RK_LONG);
     t->weights = rk_empty_like(call->input);
     const int64_t from = call->input->size[t->dim], to = call->output_shape.size[t->dim];
-    RK_AUTO_FREE double *positions = NULL;
-    RK_TRY(RK_NEW(&positions, 2 * to));
-    double *weights = positions + to;
+    RK_AUTO_FREE double *indices = NULL;
+    RK_TRY(RK_NEW(&indices, 2 * to));
+    double *weights = indices + to;
     for (int64_t i = 0; i < to; i++) {
         const double place = source_of(call, axis, i, from, to), below = floor(place);
-        positions[i] = fmin(below + 1 + side, (double)from);
+        indices[i] = fmin(below + 1 + side, (double)from);
         weights[i] = side ? place - below : 1 - (place - below);
     }
-    RK_TRY(rk_tensor_resize(&t->positions, RK_SHAPE(to)));
-    RK_TRY(rk_tensor_write(&t->positions, positions, RK_DOUBLE, to));
+    RK_TRY(rk_tensor_resize(&t->indices, RK_SHAPE(to)));
+    RK_TRY(rk_tensor_write(&t->indices, indices, RK_DOUBLE, to));
     if (call->layer->variant != LINEAR) return RK_OK;
     rk_shape column = {axis + 1, {to, 1, 1}};
     RK_TRY(rk_tensor_resize(&t->weights, &column));
@@ -111,7 +111,7 @@ typedef rk_status axis_step(const rk_call *call, const tap *t, int side, rk_tens
 static rk_status read_tap(const rk_call *call, const tap *t, int side, rk_tensor *to,
                           const rk_tensor *from) {
     rk_tensor *term = side ? call->buffer[TERM] : to;
-    RK_TRY(rk_gather_slices(term, from, t->dim, &t->positions));
+    RK_TRY(rk_gather_slices(term, from, t->dim, &t->indices));
     if (t->weights.ndim == 0) return RK_OK;
     const rk_tensor weights = rk_expanded(&t->weights, &term->shape);
     if (side == 0) return rk_mul(to, to, &weights);
@@ -131,7 +131,7 @@ static rk_status return_tap(const rk_call *call, const tap *t, int side, rk_tens
         RK_TRY(rk_mul(call->buffer[TERM], from, &weights));
         from = call->buffer[TERM];
     }
-    return rk_scatter_slices(to, t->dim, &t->positions, from, true);
+    return rk_scatter_slices(to, t->dim, &t->indices, from, true);
 }
 
 static rk_status through_axes(const rk_call *call, axis_step *step, rk_tensor *result,

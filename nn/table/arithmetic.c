@@ -79,7 +79,7 @@ static rk_status divide_grad_input(const rk_call *call) {
 }
 
 /* Records which input gave each element: the first, where several are equal. */
-static rk_status extreme_output(const rk_call *call) {
+static rk_status min_max_output(const rk_call *call) {
     rk_tensor *output = call->output, *winner = call->buffer[WINNER],
               *better = call->buffer[BETTER];
     const rk_op op = (rk_op)call->layer->variant, worse = op == rk_op_cmax ? rk_op_lt : rk_op_gt;
@@ -94,7 +94,7 @@ static rk_status extreme_output(const rk_call *call) {
     return RK_OK;
 }
 
-static rk_status extreme_grad_input(const rk_call *call) {
+static rk_status min_max_grad_input(const rk_call *call) {
     RK_TRY(rk_check_saved(call->buffer[WINNER], &call->output_shape));
     for (int i = 0; i < call->input_count; i++) {
         rk_tensor result = gradient(call, i);
@@ -106,23 +106,28 @@ static rk_status extreme_grad_input(const rk_call *call) {
 
 RK_BROADCASTING(fold_output)
 RK_BROADCASTING(subtract_output)
-RK_BROADCASTING(extreme_output)
+RK_BROADCASTING(min_max_output)
 RK_BROADCASTING(add_grad_input)
 RK_BROADCASTING(subtract_grad_input)
 RK_BROADCASTING(multiply_grad_input)
 RK_BROADCASTING(divide_grad_input)
-RK_BROADCASTING(extreme_grad_input)
+RK_BROADCASTING(min_max_grad_input)
 
 #define OVER(rule) .input_types = RK_INPUT_ANY, .takes_list = true, .infer_shape = rule
 #define FOLDED(back) .update_output = broadcast_fold_output, .update_grad_input = broadcast_##back
-#define EXTREME(field)                                                                             \
+#define ANY_FORMAT .traits = {.channels_last = RK_FORMAT_KEEPS_AS_ROWS, .bfloat16 = RK_FORMAT_KEEPS}
+
+/* The record of the winner has the type of the output, and needs more precision than bfloat16. */
+#define MIN_OR_MAX(field)                                                                          \
     .buffers = {[WINNER] = {field, RK_BUFFER_SAVED}, [BETTER] = {"mask"}},                         \
-    OVER(rk_shape_of_largest), RK_METHODS(broadcast_extreme)
+    .traits.channels_last = RK_FORMAT_KEEPS_AS_ROWS, OVER(rk_shape_of_largest),                    \
+    RK_METHODS(broadcast_min_max)
 
 static const rk_layer add = {
     .name = "CAddTable",
     .variant = rk_op_add,
     .settings = {[IN_PLACE] = {"inplace", RK_SETTING_BOOLEAN}},
+    .traits.is_sum = true,
     .lends_grad_input = true,
     .in_place = add_in_place,
     OVER(rk_shape_of_largest),
@@ -133,6 +138,7 @@ static const rk_layer multiply = {
     .name = "CMulTable",
     .variant = rk_op_cmul,
     .backward_reads = RK_READS_INPUT,
+    ANY_FORMAT,
     OVER(rk_shape_of_largest),
     FOLDED(multiply_grad_input),
 };
@@ -141,13 +147,14 @@ static const rk_layer divide = {
     .name = "CDivTable",
     .variant = rk_op_cdiv,
     .backward_reads = RK_READS_INPUT,
+    ANY_FORMAT,
     OVER(infer_pair_shape),
     FOLDED(divide_grad_input),
 };
 
-static const rk_layer subtract = {"CSubTable", OVER(infer_pair_shape),
+static const rk_layer subtract = {"CSubTable", ANY_FORMAT, OVER(infer_pair_shape),
                                   RK_METHODS(broadcast_subtract)};
-static const rk_layer max = {"CMaxTable", rk_op_cmax, EXTREME("maxIdx")};
-static const rk_layer min = {"CMinTable", rk_op_cmin, EXTREME("minIdx")};
+static const rk_layer max = {"CMaxTable", rk_op_cmax, MIN_OR_MAX("maxIdx")};
+static const rk_layer min = {"CMinTable", rk_op_cmin, MIN_OR_MAX("minIdx")};
 
 RK_REGISTER_LAYERS(&add, &subtract, &multiply, &divide, &max, &min)

@@ -61,6 +61,7 @@ static const rk_layer join = {
         },
     .input_types = RK_INPUT_ANY,
     .takes_list = true,
+    .traits = {.channels_last = RK_FORMAT_KEEPS, .bfloat16 = RK_FORMAT_KEEPS},
     .infer_shape = infer_shape,
     RK_METHODS(join),
 };

@@ -43,7 +43,7 @@ end
 function cases.is_repeatable(case)
   if case.patched then return false end
   for _, module in ipairs(select(2, forward(case, 3)):listModules()) do
-    if not (overrides.is_built_in(module.updateOutput) and module:_isRepeatable()) then
+    if not (overrides.is_built_in(module.updateOutput) and module:__is_repeatable()) then
       return false
     end
   end

@@ -100,7 +100,7 @@ describe("a constructor", function()
     assert.equal(0, nn.Linear(2, 2, 0).bias:norm())
   end)
 
-  -- A new layer fails here until nn/arguments.lua knows the names of its parameters.
+  -- A new layer fails here until its `__arguments` gives the kind of each unusual name.
   it("refuses a function for each parameter that is declared a number or a boolean", function()
     local count = 0
     for name, class in pairs(nn) do

@@ -1,13 +1,15 @@
 ---@meta nn.native
 local native = {}
 
----The methods of a layer written in C, and the fields that clearState should empty.
+---What a layer written in C gives its class, and the fields that clearState should empty.
 ---@param layer string
----@return table<string, function> methods
+---@return table<string, any> members its methods and its nn.Traits
 ---@return string[] buffers
----@return boolean is_stateless whether backward reads nothing that forward left in the module
----@return boolean makes_views whether its results may be views of what it is given
 function native.methods(layer) end
+
+---The text of each elementwise op's value, by the op's name. core/kernel/ops.def describes it.
+---@return table<string, string>
+function native.op_values() end
 
 ---Declares that a result may show memory of another's, which its layer must then not reuse.
 ---@param tensor torch.Tensor

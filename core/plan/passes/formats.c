@@ -2,56 +2,12 @@
  * and any other goes back to the plain one. */
 #include "plan/passes.h"
 
-typedef enum manner {
-    NEVER,
-    STARTS,
-    KEEPS,
-    KEEPS_AS_ROWS, /* the layer needs contiguous operands, but treats all pixels alike */
-} manner;
-
-typedef struct manners {
-    const char *layer;
-    manner channels_last, bfloat16;
-} manners;
-
-/* Dropout's mask and the extremes' record of the winner have the output's type, and need Float. */
-static const manners of_layers[] = {
-    {"SpatialConvolution", STARTS, STARTS},
-    {"SpatialFullConvolution", STARTS, STARTS},
-    {"Linear", NEVER, STARTS},
-    {"TemporalConvolution", NEVER, STARTS},
-    {"VolumetricConvolution", NEVER, STARTS},
-    {"VolumetricFullConvolution", NEVER, STARTS},
-    {"SpatialMaxPooling", KEEPS, KEEPS},
-    {"SpatialAveragePooling", KEEPS, KEEPS},
-    {"SpatialAdaptiveMaxPooling", KEEPS, KEEPS},
-    {"SpatialAdaptiveAveragePooling", KEEPS, KEEPS},
-    {"TemporalMaxPooling", NEVER, KEEPS},
-    {"VolumetricMaxPooling", NEVER, KEEPS},
-    {"VolumetricAveragePooling", NEVER, KEEPS},
-    {"JoinTable", KEEPS, KEEPS},
-    {"Dropout", KEEPS, NEVER},
-    {"SpatialDropout", KEEPS, NEVER},
-    {"BatchNormalization", KEEPS_AS_ROWS, KEEPS},
-    {"RectifiedBatchNormalization", KEEPS_AS_ROWS, KEEPS},
-    {"AddConstant", KEEPS_AS_ROWS, KEEPS},
-    {"MulConstant", KEEPS_AS_ROWS, KEEPS},
-    {"CSubTable", KEEPS_AS_ROWS, KEEPS},
-    {"CMulTable", KEEPS_AS_ROWS, KEEPS},
-    {"CDivTable", KEEPS_AS_ROWS, KEEPS},
-    {"CMaxTable", KEEPS_AS_ROWS, NEVER},
-    {"CMinTable", KEEPS_AS_ROWS, NEVER},
-};
-
 /* Of batch x channels x height x width. */
 enum { IMAGE_DIMS = 4 };
 
-static manners manners_of(const rk_plan_node *node) {
-    if (node->form != RK_FORM_LAYER) return (manners){NULL, KEEPS_AS_ROWS, KEEPS};
-    for (int i = 0; i < RK_LENGTH(of_layers); i++)
-        if (rk_node_is(node, of_layers[i].layer)) return of_layers[i];
-    return (manners){NULL, NEVER, NEVER};
-}
+/* Views, maps and sums take any format. */
+static const rk_traits ANY_FORMAT = {.channels_last = RK_FORMAT_KEEPS_AS_ROWS,
+                                     .bfloat16 = RK_FORMAT_KEEPS};
 
 /* A volumetric normalisation would read four dimensions as one sample. */
 static bool meets_images(const rk_plan *plan, rk_plan_node *node, bool of_one_shape) {
@@ -65,18 +21,20 @@ static bool meets_images(const rk_plan *plan, rk_plan_node *node, bool of_one_sh
     return output->ndim == IMAGE_DIMS && !(dims && dims->integer > IMAGE_DIMS);
 }
 
-static bool is_channels_last(const rk_plan *plan, rk_plan_node *node, manner how) {
-    if (how == NEVER || !meets_images(plan, node, how == KEEPS_AS_ROWS)) return false;
+static bool is_channels_last(const rk_plan *plan, rk_plan_node *node, rk_format_use how) {
+    if (how == RK_FORMAT_NEVER || !meets_images(plan, node, how == RK_FORMAT_KEEPS_AS_ROWS))
+        return false;
     const rk_tensor *output = rk_output_of(plan, node);
-    if (how == STARTS) return rk_device_of(output)->capabilities.channels_last >> output->dtype & 1;
+    if (how == RK_FORMAT_STARTS)
+        return rk_device_of(output)->capabilities.channels_last >> output->dtype & 1;
     for (int i = 0; i < node->source_count; i++)
         if (rk_format_of(rk_tensor_of(plan, node->sources[i])).channels_last) return true;
     return false;
 }
 
 /* One source in Float keeps the result in Float. */
-static bool is_bfloat16(const rk_plan *plan, const rk_plan_node *node, manner how) {
-    if (how != KEEPS) return how == STARTS && plan->program->bfloat16;
+static bool is_bfloat16(const rk_plan *plan, const rk_plan_node *node, rk_format_use how) {
+    if (how != RK_FORMAT_KEEPS) return how == RK_FORMAT_STARTS && plan->program->bfloat16;
     for (int i = 0; i < node->source_count; i++)
         if (!rk_format_of(rk_tensor_of(plan, node->sources[i])).bfloat16) return false;
     return true;
@@ -93,12 +51,13 @@ static rk_status check_bfloat16(const rk_tensor *output) {
 rk_status rk_pass_formats(rk_plan *plan) {
     RK_EACH_NODE(node, plan) {
         if (node->form == RK_FORM_ABSORBED) continue;
-        const manners how = manners_of(node);
+        const rk_traits *how = node->form == RK_FORM_LAYER ? rk_traits_of(node) : &ANY_FORMAT;
         rk_tensor *output = rk_output_of(plan, node);
         const bool given_bfloat16 = output->dtype == RK_BFLOAT16;
-        node->format = (rk_format){is_channels_last(plan, node, how.channels_last),
-                                   given_bfloat16 || is_bfloat16(plan, node, how.bfloat16)};
-        node->takes_rows = node->format.channels_last && how.channels_last == KEEPS_AS_ROWS;
+        node->format = (rk_format){is_channels_last(plan, node, how->channels_last),
+                                   given_bfloat16 || is_bfloat16(plan, node, how->bfloat16)};
+        node->takes_rows =
+            node->format.channels_last && how->channels_last == RK_FORMAT_KEEPS_AS_ROWS;
         if (node->takes_rows) node->call.output_shape = rk_rows_of(&output->shape);
         plan->program->failed = node->operation;
         if (node->format.bfloat16 && !given_bfloat16) RK_TRY(check_bfloat16(output));

@@ -39,7 +39,7 @@ static bool may_wait(const rk_plan_node *norm, const rk_plan_node *until) {
 
 static bool is_fusible_norm(const rk_plan *plan, const rk_plan_node *node,
                             const rk_plan_node *relu) {
-    if (!node || !rk_node_is(node, "BatchNormalization")) return false;
+    if (!rk_traits_of(node)->batch_norm_relu) return false;
     const rk_tensor *output = rk_output_of(plan, node);
     return rk_has_kernel(output, rk_kernel_batch_norm_relu) &&
            rk_operation_of(plan, node)->propagates &&
@@ -63,8 +63,6 @@ static rk_plan_node *absorb_sum(rk_plan *plan, rk_plan_node *sum, const rk_plan_
 }
 
 rk_status rk_pass_rectify(rk_plan *plan) {
-    const rk_layer *fused = NULL;
-    RK_TRY(rk_layer_find(&fused, "RectifiedBatchNormalization"));
     RK_EACH_NODE(relu, plan) {
         rk_plan_node *norm = is_relu(relu) ? private_source(plan, relu, 0) : NULL;
         if (norm && norm->form == RK_FORM_SUM && norm->source_count == 2)
@@ -72,7 +70,7 @@ rk_status rk_pass_rectify(rk_plan *plan) {
         else if (!is_fusible_norm(plan, norm, relu))
             norm = NULL;
         if (!norm) continue;
-        norm->call.layer = fused;
+        norm->call.layer = rk_traits_of(norm)->batch_norm_relu;
         norm->reads_output = true;
         absorb(norm, relu);
     }
@@ -81,16 +79,10 @@ rk_status rk_pass_rectify(rk_plan *plan) {
 
 /* ---- Pooling before ReLU ---- */
 
-/* A window that misses the input gives minus infinity, which ReLU would change. */
-static bool always_meets_input(rk_plan_node *pool) {
-    return !rk_setting_named(&pool->call, "ceil_mode")->flag &&
-           rk_setting_named(&pool->call, "dilationW")->integer == 1 &&
-           rk_setting_named(&pool->call, "dilationH")->integer == 1;
-}
-
 rk_status rk_pass_pool_first(rk_plan *plan) {
     RK_EACH_NODE(pool, plan) {
-        if (!rk_node_is(pool, "SpatialMaxPooling") || !always_meets_input(pool)) continue;
+        const rk_traits *traits = rk_traits_of(pool);
+        if (!traits->commutes_with_relu || !traits->commutes_with_relu(&pool->call)) continue;
         rk_plan_node *relu = private_source(plan, pool, 0);
         if (!is_relu(relu)) continue;
         rk_plan_node early = *pool, late = *relu;
@@ -120,14 +112,11 @@ static bool has_storage_only_param(const rk_plan_node *node) {
 rk_status rk_pass_fold(rk_plan *plan) {
     if (plan->keeps) return RK_OK;
     RK_EACH_NODE(norm, plan) {
-        if (!rk_node_is(norm, "BatchNormalization")) continue;
+        if (!rk_traits_of(norm)->batch_norm_relu) continue;
         rk_plan_node *before = private_source(plan, norm, 0);
         if (!before || has_storage_only_param(before) || has_storage_only_param(norm)) continue;
         const rk_tensor *output = rk_output_of(plan, norm);
-        const int dims = rk_node_is(before, "Linear")                  ? 2
-                         : rk_node_is(before, "SpatialConvolution")    ? 4
-                         : rk_node_is(before, "VolumetricConvolution") ? 5
-                                                                       : 0;
+        const int dims = rk_traits_of(before)->foldable_dims;
         const int64_t norm_dims = rk_setting_named(&norm->call, "nDim")->integer;
         if (output->ndim != dims || norm_dims != dims || before->folded ||
             rk_count(before->call.param[0]) >= rk_count(output))
@@ -141,12 +130,12 @@ rk_status rk_pass_fold(rk_plan *plan) {
 /* ---- Activations ---- */
 
 static bool can_activate(const rk_plan *plan, const rk_plan_node *node) {
-    return (rk_node_is(node, "Linear") || rk_node_is(node, "TemporalConvolution") ||
-            rk_node_is(node, "SpatialConvolution") || rk_node_is(node, "VolumetricConvolution")) &&
-           !node->activates && rk_device_of(rk_output_of(plan, node))->capabilities.activations;
+    return rk_traits_of(node)->applies_activation && !node->activates &&
+           rk_device_of(rk_output_of(plan, node))->capabilities.activations;
 }
 
-/* What the activation was given is then never stored, so its slope must follow from its output. */
+/* What the activation was given is then never stored, so its derivative must follow from its
+ * output. */
 rk_status rk_pass_activate(rk_plan *plan) {
     RK_EACH_NODE(activation, plan) {
         if (activation->form != RK_FORM_POINTWISE || (plan->keeps && activation->sources_read))

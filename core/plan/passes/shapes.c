@@ -2,15 +2,11 @@
 
 #include "base/heap.h"
 
-/* An activation that may work in place has the same slope at its output as at its input. The
+/* An activation that may work in place has the same derivative at its output as at its input. The
  * output is the better one to keep, since the next layer usually keeps it too. */
 static void describe_pointwise(rk_plan_node *node, rk_setting_value *in_place) {
     const rk_layer *layer = node->call.layer;
-    double numbers[2] = {0, 0};
-    for (int i = 0; i < RK_LENGTH(numbers); i++)
-        if (layer->settings[i].field && layer->settings[i].kind == RK_SETTING_NUMBER)
-            numbers[i] = node->call.setting[i].number;
-    node->formula = (rk_formula){(rk_op)layer->variant, numbers[0], numbers[1]};
+    node->formula = layer->traits.formula(&node->call);
     if (!in_place) return;
     in_place->flag = true;
     if (!layer->in_place(&node->call)) return;
@@ -32,12 +28,12 @@ static void choose_form(const rk_plan *plan, rk_plan_node *node) {
     rk_setting_value *in_place = rk_setting_named(&node->call, "inplace");
     node->sources_read = reads & RK_READS_INPUT ? node->source_count : 0;
     node->reads_output = reads & RK_READS_OUTPUT;
-    if (rk_node_is_kin_of(node, "View") || rk_node_is_kin_of(node, "Bottle")) {
+    if (rk_traits_of(node)->only_reshapes) {
         node->form = RK_FORM_VIEW;
         node->source_count = 1; /* any other gives only sizes */
-    } else if (rk_node_is(node, "CAddTable") && !broadcasts(plan, node)) {
+    } else if (rk_traits_of(node)->is_sum && !broadcasts(plan, node)) {
         node->form = node->source_count > 1 ? RK_FORM_SUM : RK_FORM_VIEW;
-    } else if (rk_node_is_kin_of(node, "Tanh")) {
+    } else if (rk_traits_of(node)->formula) {
         node->form = RK_FORM_POINTWISE;
         describe_pointwise(node, in_place);
     }

@@ -1,7 +1,6 @@
 ---Functions as modules and criteria.
 local box = require("autograd.core.box")
 local grad = require("autograd.grad")
-local known = require("autograd.layers.known")
 local native = require("autograd.native")
 local nest = require("autograd.core.nest")
 local nn = require("nn")
@@ -153,15 +152,12 @@ function Module:clearState()
   return nn.Module.clearState(self)
 end
 
----@param module any
----@param input any
----@param given table
----@return any
-local function run_module(module, input, given)
+---@type autograd.LayerRule
+function Module:__functional(_, input, given)
   local params = nest.map(function(own)
     return given[own]
-  end, (arguments_of(module)))
-  return call(module.fn, input, params)
+  end, (arguments_of(self)))
+  return call(self.fn, input, params)
 end
 
 -- Criteria
@@ -196,21 +192,20 @@ function Criterion:updateGradInput(input, target)
   return self.gradInput
 end
 
----@param criterion any
+---Its loss inside a differentiated function.
 ---@param input any
 ---@param target any
 ---@return autograd.Value
-local function run_criterion(criterion, input, target)
-  return (criterion.fn(input, target))
+function Criterion:__functional_loss(input, target)
+  return (self.fn(input, target))
 end
 
 ---Makes a function from a name to the class of that name, which it declares if need be.
 ---@param prefix string
 ---@param parent string
 ---@param methods table
----@param rule function for use inside a differentiated function
 ---@return fun(name: string): any
-local function declarer(prefix, parent, methods, rule)
+local function declarer(prefix, parent, methods)
   local constructors = {}
   local function declare(name)
     if type(name) ~= "string" then
@@ -223,7 +218,7 @@ local function declarer(prefix, parent, methods, rule)
         class[key] = method
       end
       overrides.seal(class)
-      constructors[name], known.rules[prefix .. name] = select(2, next(home)), rule
+      constructors[name] = select(2, next(home))
     end
     auto.classes[name] = constructors[name]
     return constructors[name]
@@ -240,7 +235,7 @@ local function declarer(prefix, parent, methods, rule)
   return declare
 end
 
-auto.module = declarer("autograd.nn.module.", "nn.Module", Module, run_module)
-auto.criterion = declarer("autograd.nn.criterion.", "nn.Criterion", Criterion, run_criterion)
+auto.module = declarer("autograd.nn.module.", "nn.Module", Module)
+auto.criterion = declarer("autograd.nn.criterion.", "nn.Criterion", Criterion)
 
 return auto

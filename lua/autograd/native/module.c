@@ -55,25 +55,6 @@ static int list_function_rows(lua_State *L) {
     return 1;
 }
 
-static int describe_activation(lua_State *L) {
-    const rk_layer *layer = NULL;
-    RKL_RUN(L, "autograd", rk_layer_find(&layer, luaL_checkstring(L, 1)));
-    luaL_argcheck(L, layer->variant >= 0 && layer->variant < RK_OP_COUNT, 1, "not an activation");
-    lua_pushstring(L, rk_ops[layer->variant].name);
-    lua_newtable(L);
-    for (int i = 0; i < 2; i++) {
-        const rk_setting *setting = &layer->settings[i];
-        if (!setting->field || setting->kind != RK_SETTING_NUMBER) break;
-        lua_newtable(L);
-        lua_pushstring(L, setting->field);
-        lua_setfield(L, -2, "field");
-        lua_pushnumber(L, setting->fallback);
-        lua_setfield(L, -2, "fallback");
-        lua_rawseti(L, -2, i + 1);
-    }
-    return 2;
-}
-
 static rk_tensor *tensor_at(lua_State *L, int index, const char *name) {
     rk_tensor *tensor = rkl_to_tensor(L, index);
     if (!tensor) luaL_error(L, "%s: expected a tensor, got %s", name, RKL_VALUE(L, index));
@@ -240,7 +221,6 @@ int luaopen_autograd_native(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"rows", list_rows},
         {"function_rows", list_function_rows},
-        {"activation", describe_activation},
         {"map", map},
         {"matmul", matmul},
         {"sum_to", sum_to},

@@ -1,7 +1,9 @@
 ---Layers that apply one function to each element.
 local check = require("nn.check")
+local compiled = require("nn.compile.layers")
 local define = require("nn.define")
 local nn = require("nn.package")
+local stored = require("nn.stored")
 local torch = require("torch")
 local values = require("nn.values")
 
@@ -41,11 +43,17 @@ define("nn.SoftSign", "nn.Module", "SoftSign")
 
 ---`x - tanh(x)`
 ---@class nn.TanhShrink: nn.Module
-define("nn.TanhShrink", "nn.Module", "TanhShrink")
+local TanhShrink = define("nn.TanhShrink", "nn.Module", "TanhShrink")
+TanhShrink.__torch7_fields = {
+  tanh = function(self)
+    return nn.Tanh():type(torch.type(stored.empty(self)))
+  end,
+}
 
 ---`sqrt(x + b)`, with a gradient of 0 where that is 0.
 ---@class nn.Sqrt: nn.Module
 local Sqrt = define("nn.Sqrt", "nn.Module", "Sqrt")
+Sqrt.__arguments = { takes_hints = true }
 
 ---@param b? number 0 by default
 function Sqrt:__init(b)
@@ -56,6 +64,7 @@ end
 ---`x ^ p`
 ---@class nn.Power: nn.Module
 local Power = define("nn.Power", "nn.Module", "Power")
+Power.__arguments = { takes_hints = true }
 
 ---@param p number
 function Power:__init(p)
@@ -66,6 +75,7 @@ end
 ---`x` where `|x| > lambda`, and 0 elsewhere.
 ---@class nn.HardShrink: nn.Module
 local HardShrink = define("nn.HardShrink", "nn.Module", "HardShrink")
+HardShrink.__arguments = { takes_hints = true }
 
 ---@param lambda? number 0.5 by default
 function HardShrink:__init(lambda)
@@ -77,12 +87,14 @@ end
 ---Moves `x` toward 0 by `lambda` (0.5 by default), stopping there.
 ---@class nn.SoftShrink: nn.Module
 local SoftShrink = define("nn.SoftShrink", "nn.Module", "SoftShrink")
+SoftShrink.__arguments = { takes_hints = true }
 
 SoftShrink.__init = HardShrink.__init
 
 ---`log(1 + exp(beta * x)) / beta`, a smooth rectifier.
 ---@class nn.SoftPlus: nn.Module
 local SoftPlus = define("nn.SoftPlus", "nn.Module", "SoftPlus")
+SoftPlus.__arguments = { takes_hints = true }
 
 ---@param beta? number 1 by default
 function SoftPlus:__init(beta)
@@ -94,6 +106,7 @@ end
 ---Multiplies by a constant. In place, backward restores the input.
 ---@class nn.MulConstant: nn.Module
 local MulConstant = define("nn.MulConstant", "nn.Module", "MulConstant")
+MulConstant.__is_linear = true
 
 ---@param constant number
 ---@param inplace? boolean
@@ -101,6 +114,11 @@ function MulConstant:__init(constant, inplace)
   Module.__init(self)
   self.constant_scalar = check.number(self, "the constant", constant)
   self.inplace = check.flag(self, "inplace", inplace)
+end
+
+---@type onnx.Converter
+function MulConstant:__onnx(call)
+  return call.graph:add("Mul", { call.x, self.constant_scalar })
 end
 
 ---Adds a constant: a number, or a tensor the size of one sample. In place, backward restores the
@@ -139,4 +157,20 @@ function AddConstant:updateGradInput(input, gradOutput)
   if not torch.isTensor(self.constant_scalar) then return pass_gradient(self, input, gradOutput) end
   self.gradInput = values.copy(self.gradInput, check.tensor(self, gradOutput, "gradOutput"))
   return self.gradInput
+end
+
+---@type nn.compile.Rule
+function AddConstant:__compile(to, input)
+  local is_number = type(to.guards:read(self, "constant_scalar")) == "number"
+  return is_number and compiled.emit(self, to, input)
+end
+
+---@type autograd.LayerRule
+function AddConstant:__functional(F, x)
+  return F.add(x, self:updateOutput(F.like(F.plain(x)):zero()):clone())
+end
+
+---@type onnx.Converter
+function AddConstant:__onnx(call)
+  return call.graph:add("Add", { call.x, self.constant_scalar })
 end

@@ -5,6 +5,7 @@ local define = require("nn.define")
 ---`x * P(X <= x)` for a standard normal `X`.
 ---@class nn.GELU: nn.Module
 local GELU, Module = define("nn.GELU", "nn.Module", "GELU")
+GELU.__arguments = { takes_hints = true }
 
 ---@param approximate? "tanh"|"none" "tanh" gives the form that GPT-2 uses
 function GELU:__init(approximate)
@@ -25,4 +26,12 @@ local GatedLinearUnit = define("nn.GatedLinearUnit", "nn.Module", "GatedLinearUn
 function GatedLinearUnit:__init(dim)
   Module.__init(self)
   self.dim = dim
+end
+
+---@type autograd.LayerRule
+function GatedLinearUnit:__functional(F, x)
+  local dim = self.dim or F.plain(x):dim()
+  if dim < 1 or F.plain(x):size(dim) % 2 ~= 0 then return nil end
+  local halves = x:chunk(2, dim)
+  return F.ops.cmul(halves[1], F.ops.sigmoid(halves[2]))
 end

@@ -21,6 +21,13 @@ function Threshold:__init(threshold, value, inplace)
   self.inplace = check.flag(self, "inplace", inplace or nil)
 end
 
+---For subclasses: fails if the module works in place, and backward could not tell from its output
+---which elements were above the threshold.
+function Threshold:validateParameters()
+  local holds = not self.inplace or self.val <= self.threshold
+  check.that(self, holds, "a value of at most the threshold, to work in place", self.val)
+end
+
 ---`max(x, 0)`. NaN stays NaN.
 ---@class nn.ReLU: nn.Threshold
 local ReLU = define("nn.ReLU", "nn.Threshold")
@@ -28,6 +35,10 @@ local ReLU = define("nn.ReLU", "nn.Threshold")
 ---@param inplace? boolean
 function ReLU:__init(inplace)
   Threshold.__init(self, 0, 0, inplace)
+end
+
+function ReLU:__from_cudnn()
+  self.threshold, self.val = self.threshold or 0, self.val or 0
 end
 
 ---Clips `x` to [0, 6].
@@ -116,19 +127,38 @@ function RReLU:__init(lower, upper, inplace)
   self.inplace = inplace and true or false
 end
 
----@return boolean
-function RReLU:_isRepeatable()
-  return self.train == false
-end
-
 ---@return string
 function RReLU:__tostring__()
   return ("%s (l:%f, u:%f)"):format(torch.type(self), self.lower, self.upper)
 end
 
+---Training would read values.
+---@param input torch.Tensor
+---@param forward function
+---@return torch.Tensor
+function RReLU:__meta_forward(input, forward)
+  self.train = false
+  return forward(self, input)
+end
+
+---The gradient of ones is the factor that the forward pass drew for each element.
+---@type autograd.LayerRule
+function RReLU:__functional(F, x)
+  local input = F.plain(x):clone()
+  self:updateOutput(input)
+  return F.ops.cmul(x, self:updateGradInput(input, F.like(input):fill(1)):clone())
+end
+
+---@type onnx.Converter
+function RReLU:__onnx(call)
+  local slope = (self.lower + self.upper) / 2
+  return call.graph:add("LeakyRelu", { call.x, alpha = { real = slope } })
+end
+
 ---LeakyReLU with a learned slope, which starts at 0.25.
 ---@class nn.PReLU: nn.Module
 local PReLU = define("nn.PReLU", "nn.Module", "PReLU")
+PReLU.__arguments = { takes_hints = true }
 
 ---@param nOutputPlane? integer channels that each have a slope; by default all share one
 function PReLU:__init(nOutputPlane)
@@ -136,6 +166,30 @@ function PReLU:__init(nOutputPlane)
   self.nOutputPlane = check.number(self, "nOutputPlane", nOutputPlane or 0)
   self.weight = torch.Tensor(math.max(self.nOutputPlane, 1)):fill(0.25)
   self.gradWeight = self.weight:clone():zero()
+end
+
+---The sizes under which the weight broadcasts to an input; nil if it does not fit. Channels come
+---second, unless only the first size fits an image.
+---@param self nn.PReLU
+---@param input torch.Tensor
+---@return torch.Storage?
+local function slope_sizes(self, input)
+  local sizes, planes = input:size(), self.weight:nElement()
+  local dim = (#sizes == 1 or #sizes == 3 and sizes[2] ~= planes) and 1 or 2
+  if planes > 1 and sizes[dim] ~= planes then return nil end
+  sizes:fill(1)[dim] = planes
+  return sizes
+end
+
+---@type autograd.LayerRule
+function PReLU:__functional(F, x, given)
+  local sizes = slope_sizes(self, F.plain(x))
+  return sizes and F.ops.prelu(x, F.reshape(given[self.weight], sizes))
+end
+
+---@type onnx.Converter
+function PReLU:__onnx(call)
+  return call.graph:add("PRelu", { call.x, self.weight:view(slope_sizes(self, call.input)) })
 end
 
 ---Joins `ReLU(x)` and `ReLU(-x)` along the channels, which doubles them.

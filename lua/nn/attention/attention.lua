@@ -79,3 +79,9 @@ frames.adapt(CrossAttention, {
     }
   end,
 })
+
+---@type nn.compile.Rule
+function CrossAttention:__compile(to, input)
+  local pair = (to.graph:length(input) or 2) == 2 and to.graph:items(input, 2)
+  return pair and frames.compile(self, to, pair)
+end

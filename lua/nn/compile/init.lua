@@ -10,6 +10,7 @@ local parameters = require("nn.parameters")
 local passes = require("nn.passes")
 local report = require("nn.compile.report")
 local stored = require("nn.stored")
+local traits = require("nn.traits")
 
 ---Enough for training and evaluation, each on two nestings of the input.
 local RUNNERS_KEPT = 4
@@ -21,8 +22,9 @@ local OPTIONS = { gradInput = true, recompute = true, opaque = true, bf16 = true
 ---Runs its one module from a plan. `nn.compile` makes one.
 ---@class nn.Compiled: nn.Container
 local Compiled, parent = define("nn.Compiled", "nn.Container")
+Compiled.__is_wrapper = true
 
-Compiled.lower, Compiled.__buffers = lower_wrapper, { _state = true }
+Compiled.lower, Compiled.__results = lower_wrapper, traits.results("_state")
 
 ---@class nn.compile.State
 ---@field runners nn.compile.Runner[] the latest first
@@ -247,6 +249,12 @@ end
 
 passes.track(Compiled)
 
+---A plan holds the results of only one call, and has no second derivative.
+---@type autograd.LayerRule
+function Compiled:__functional(F, input, given)
+  return F.run(self.modules[1], input, given)
+end
+
 -- Whole-module operations
 
 ---@param type? string
@@ -266,7 +274,7 @@ end
 
 ---@param file any
 function Compiled:write(file)
-  local fields = stored(self)
+  local fields = stored.fields(self)
   fields._state = nil
   file:writeObject(fields)
 end

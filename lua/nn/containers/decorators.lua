@@ -76,6 +76,14 @@ end
 ---Lets a module take an input with extra leading dimensions, by folding them into its first.
 ---@class nn.Bottle: nn.Decorator
 local Bottle = define("nn.Bottle", "nn.Decorator")
+Bottle.__torch7_fields = {
+  inShape = function(self)
+    return torch.DoubleTensor(self.nInputDim):zero()
+  end,
+  outShape = function(self)
+    return torch.DoubleTensor(self.nOutputDim):zero()
+  end,
+}
 
 ---@param module nn.Module
 ---@param nInputDim? integer the dimensions of the module's input; 2 by default

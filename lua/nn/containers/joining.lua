@@ -1,4 +1,6 @@
 ---Containers that join their modules' outputs into one tensor.
+local Graph = require("nn.lowering.Graph")
+local arguments = require("nn.arguments")
 local branches = require("nn.containers.branches")
 local check = require("nn.check")
 local define = require("nn.define")
@@ -120,6 +122,8 @@ end
 ---Applies each module to the same input, and joins their outputs along one dimension.
 ---@class nn.Concat: nn.Container
 local Concat, parent = define("nn.Concat", "nn.Container")
+Concat.__arguments = { extra = arguments.add_module }
+Concat.__runs_each_once = true
 
 ---@param dimension integer
 function Concat:__init(dimension)
@@ -158,6 +162,8 @@ Concat.__tostring__ = branches.describe
 ---Like Concat, but an output that is smaller in another dimension is centred and padded with zeros.
 ---@class nn.DepthConcat: nn.Concat
 local DepthConcat = define("nn.DepthConcat", "nn.Concat")
+DepthConcat.__arguments = { extra = arguments.add_module }
+DepthConcat.__runs_each_once = true
 
 ---@param input nn.Value
 ---@return torch.Tensor
@@ -176,12 +182,33 @@ function DepthConcat:lower(graph, input)
   return graph:layer("DepthJoin", { dimension = self.dimension }, parts)
 end
 
+local DepthJoin = Graph.layer_members("DepthJoin")
+
+---Each input is centred among zeros, to the size of the largest.
+---@type onnx.Converter
+function DepthJoin:__onnx(call)
+  local dim, dims = check.dimension(self, call.output, self.dimension), call.output:dim()
+  local parts = { axis = dim - 1 }
+  for i, input in ipairs(call.input) do
+    local pads, smaller = {}, false
+    for d = 1, dims do
+      local lack = d == dim and 0 or call.output:size(d) - input:size(d)
+      pads[d], pads[dims + d] = math.floor(lack / 2), math.ceil(lack / 2)
+      smaller = smaller or lack > 0
+    end
+    parts[i] = smaller and call.graph:add("Pad", { call.x[i], pads }) or call.x[i]
+  end
+  return call.graph:add("Concat", parts)
+end
+
 passes.track(DepthConcat)
 
 ---Applies its i-th module to the i-th slice of the input, and joins their outputs. Modules beyond
 ---the last slice are left out.
 ---@class nn.Parallel: nn.Container
 local Parallel = define("nn.Parallel", "nn.Container")
+Parallel.__arguments = { extra = arguments.add_module }
+Parallel.__runs_each_once = true
 
 ---@param inputDimension integer along which the input is sliced
 ---@param outputDimension integer along which the outputs are joined
@@ -255,3 +282,13 @@ function Parallel:lower(graph, input)
 end
 
 Parallel.__tostring__ = branches.describe
+
+local Slices = Graph.layer_members("Slices")
+
+---@type onnx.Converter
+function Slices:__onnx(call)
+  local axis = check.dimension(self, call.input, self.dimension, self.nInputDims) - 1
+  local part = call.graph:slice(call.x, axis, self.index, self.index + self.length - 1)
+  return call.output:dim() < call.input:dim() and call.graph:add("Squeeze", { part, { axis } })
+    or part
+end

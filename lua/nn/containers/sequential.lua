@@ -1,3 +1,4 @@
+local arguments = require("nn.arguments")
 local check = require("nn.check")
 local define = require("nn.define")
 local names = require("nn.names")
@@ -6,6 +7,8 @@ local passes = require("nn.passes")
 ---Feeds the output of each module to the next. `#sequential` is the number of modules.
 ---@class nn.Sequential: nn.Container
 local Sequential, parent = define("nn.Sequential", "nn.Container")
+Sequential.__arguments = { extra = arguments.add_module }
+Sequential.__runs_each_once = true
 
 ---LuaJIT ignores `__len` on tables, so the array part holds a placeholder for each module.
 ---@param self nn.Sequential

@@ -1,4 +1,5 @@
 ---Containers whose output is the list of their modules' outputs.
+local arguments = require("nn.arguments")
 local branches = require("nn.containers.branches")
 local check = require("nn.check")
 local define = require("nn.define")
@@ -26,9 +27,18 @@ local function run_forward(self, count, input, splits)
   return output
 end
 
+---@type nn.ArgumentRules
+local TAKES_MODULES = {
+  extra = function(container, value)
+    return arguments.add_module(container, value) or arguments.ignore_number(container, value)
+  end,
+}
+
 ---Applies each module to the same input, and outputs the list of their results.
 ---@class nn.ConcatTable: nn.Container
 local ConcatTable, parent = define("nn.ConcatTable", "nn.Container")
+ConcatTable.__arguments = TAKES_MODULES
+ConcatTable.__runs_each_once = true
 
 function ConcatTable:__init()
   parent.__init(self)
@@ -83,6 +93,8 @@ end
 ---Applies its i-th module to the i-th item of the input, and outputs the list of their results.
 ---@class nn.ParallelTable: nn.Container
 local ParallelTable = define("nn.ParallelTable", "nn.Container")
+ParallelTable.__arguments = TAKES_MODULES
+ParallelTable.__runs_each_once = true
 
 function ParallelTable:__init()
   parent.__init(self)

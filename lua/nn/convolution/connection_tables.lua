@@ -97,6 +97,7 @@ end
 ---pairs of planes in a table from `nn.tables`.
 ---@class nn.SpatialConvolutionMap: nn.Module
 local Map = define("nn.SpatialConvolutionMap", "nn.Module")
+Map.__is_bilinear = true
 follows_table(Map, "nn.SpatialConvolution", 2)
 
 ---@param decay number the share of each parameter to remove
@@ -109,4 +110,5 @@ end
 ---the pairs of planes in a table from `nn.tables`.
 ---@class nn.SpatialFullConvolutionMap: nn.Module
 local FullMap = define("nn.SpatialFullConvolutionMap", "nn.Module")
+FullMap.__is_bilinear = true
 follows_table(FullMap, "nn.SpatialFullConvolution", 1)

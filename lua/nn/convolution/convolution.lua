@@ -1,8 +1,11 @@
 ---The convolutions that are one C layer each.
 local arguments = require("nn.arguments")
 local check = require("nn.check")
+local compiled = require("nn.compile.layers")
 local define = require("nn.define")
+local export = require("nn.convolution.export")
 local filters = require("nn.convolution.filters")
+local stored = require("nn.stored")
 local torch = require("torch")
 local unsized = require("nn.shapes.unsized")
 local window = require("nn.convolution.window")
@@ -15,6 +18,46 @@ local PAD, SAME_PAD = { "pad", default = 0 }, { "pad", default = 0, repeats = tr
 local PLAIN = { SIZE, STEP, SAME_PAD }
 local DILATED = { SIZE, STEP, SAME_PAD, { "dilation", default = 1 } }
 local FULL = { SIZE, STEP, PAD, { "adj", default = 0 } }
+
+local joined, setting = export.joined, export.setting
+
+---@param module table
+---@param x string
+---@return table arguments
+local function onnx_arguments(module, x)
+  local sizes, pads, outputs =
+    setting(module, "k"), setting(module, "pad", 0), module.weight:size(1)
+  local weight = module.kH and module.weight:view(outputs, -1, unpack(sizes))
+    or module.weight:view(outputs, module.kW, -1):transpose(2, 3)
+  return {
+    x,
+    weight,
+    module.bias,
+    group = module.groups or 1,
+    strides = setting(module, "d", 1),
+    dilations = setting(module, "dilation", 1),
+    pads = joined(pads, pads),
+  }
+end
+
+---@param class table
+---@param axes string[]
+---@param is_full? boolean
+local function set_traits(class, axes, is_full)
+  local after_planes = axes == window.TEMPORAL and 0 or #axes
+  class.__sized_by, class.__is_bilinear = -1 - after_planes, true
+
+  ---@type autograd.LayerRule
+  function class:__functional(F, x, given)
+    return F.convolve(self, x, given[self.weight], given[self.bias], after_planes)
+  end
+
+  class.__onnx = export.batched(function(self, call, x)
+    local inputs = onnx_arguments(self, x)
+    inputs.output_padding = is_full and setting(self, "adj", 0) or nil
+    return call.graph:add(is_full and "ConvTranspose" or "Conv", inputs)
+  end)
+end
 
 ---@param self table
 ---@param inputs integer
@@ -51,6 +94,7 @@ local function convolves_planes(class, axes, settings)
     filters.create(self, sizes, { outputs })
   end
   filters.initialized_by(class, filters.window_fan_in)
+  set_traits(class, axes, settings == FULL)
 
   ---Older files name the padding differently.
   function class:read(file, ...)
@@ -72,6 +116,15 @@ end
 local function takes_target_size(class, axes)
   local forward, propagate, accumulate =
     class.updateOutput, class.updateGradInput, class.accGradParameters
+  class.__takes_target_size = true
+
+  ---For subclasses. It does nothing, since old files are upgraded as they load.
+  function class.backCompatibility() end
+
+  ---@type nn.compile.Rule
+  function class:__compile(to, input)
+    return to.graph:is_tensor(input) and compiled.emit(self, to, input)
+  end
 
   function class:updateOutput(input)
     if type(input) ~= "table" then return forward(self, input) end
@@ -112,12 +165,14 @@ end
 ---of `nInputPlane / groups` planes.
 ---@class nn.SpatialConvolution: nn.Module
 local Spatial = define("nn.SpatialConvolution", "nn.Module", "SpatialConvolution")
+Spatial.__upgrade = filters.split_padding
 convolves_planes(Spatial, SPATIAL, PLAIN)
 
 ---`nn.SpatialConvolutionMM(nInputPlane, nOutputPlane, kW, kH, [dW, dH, padW, padH])` is
 ---SpatialConvolution with its weight held as a matrix.
 ---@class nn.SpatialConvolutionMM: nn.Module
 local AsMatrix = define("nn.SpatialConvolutionMM", "nn.Module", "SpatialConvolution")
+AsMatrix.__upgrade = filters.split_padding
 convolves_planes(AsMatrix, SPATIAL, PLAIN)
 
 ---@param inputs integer
@@ -161,13 +216,25 @@ convolves_planes(VolumetricDilated, VOLUMETRIC, DILATED)
 ---@class nn.VolumetricFullConvolution: nn.Module
 local VolumetricFull =
   define("nn.VolumetricFullConvolution", "nn.Module", "VolumetricFullConvolution")
+VolumetricFull.__torch7_fields =
+  { ones = stored.empty, finput = stored.empty, fgradInput = stored.empty }
 convolves_planes(VolumetricFull, VOLUMETRIC, FULL)
 takes_target_size(VolumetricFull, { "W", "H", "T" })
+
+---Before there was an `adjW`, the output planes came first in the weight.
+function VolumetricFull:__upgrade()
+  if self.adjW then return end
+  self.adjT, self.adjW, self.adjH = self.adjT or 0, 0, self.adjH or 0
+  filters.change_weight(self, function(tensor)
+    return tensor:transpose(1, 2):contiguous()
+  end)
+end
 
 ---`nn.TemporalConvolution(inputFrameSize, outputFrameSize, kW, [dW])` slides filters of `kW` frames
 ---over `[batch x] time x features`.
 ---@class nn.TemporalConvolution: nn.Module
 local Temporal = define("nn.TemporalConvolution", "nn.Module", "TemporalConvolution")
+set_traits(Temporal, window.TEMPORAL)
 
 ---@param inputs integer
 ---@param outputs integer

@@ -17,6 +17,7 @@ end
 ---`nOutputPlane` planes from each input plane alone.
 ---@class nn.SpatialDepthWiseConvolution: nn.Module
 local DepthWise, Module = define("nn.SpatialDepthWiseConvolution", "nn.Module")
+DepthWise.__upgrade = filters.split_padding
 
 ---@param inputs integer
 ---@param outputs integer for each input
@@ -126,6 +127,13 @@ end
 ---@class nn.SpatialSubSampling: nn.Module
 local SpatialSums = define("nn.SpatialSubSampling", "nn.Module")
 subsamples(SpatialSums, window.SPATIAL, "nInputPlane", "nn.SpatialConvolution")
+
+---An early SpatialLPPooling gave it a whole window for each plane. Only the first elements count.
+function SpatialSums:__upgrade()
+  filters.change_weight(self, function(tensor)
+    return tensor:contiguous():view(-1):narrow(1, 1, tensor:size(1))
+  end)
+end
 
 ---`nn.TemporalSubSampling(inputFrameSize, kW, [dW])` sums `kW` frames at a time, then applies a
 ---learned scale and shift to each feature.

@@ -50,6 +50,24 @@ function filters.window_fan_in(module)
   return module.nInputPlane * module.kW * module.kH * (module.kT or 1)
 end
 
+---An `__upgrade`: one `padding` served both axes. It overrides the newer fields, but only once.
+---@param module table
+function filters.split_padding(module)
+  local padding = module.padding
+  if not padding or padding == module._appliedPadding then return end
+  module.padW, module.padH, module._appliedPadding = padding, padding, padding
+end
+
+---For an `__upgrade`: replaces a weight of several dimensions, and its gradient.
+---@param module table
+---@param change fun(tensor: torch.Tensor): torch.Tensor
+function filters.change_weight(module, change)
+  for _, field in ipairs({ "weight", "gradWeight" }) do
+    local tensor = module[field]
+    if torch.isTensor(tensor) and tensor:dim() > 1 then module[field] = change(tensor) end
+  end
+end
+
 ---The printed form of a layer from planes to planes.
 ---@param module table
 ---@param axes string[]

@@ -9,6 +9,7 @@ local window = require("nn.convolution.window")
 ---SpatialConvolution with separate filters at each place of an `iW` by `iH` image.
 ---@class nn.SpatialConvolutionLocal: nn.Module
 local Local, Module = define("nn.SpatialConvolutionLocal", "nn.Module")
+Local.__is_bilinear = true
 
 local SETTINGS = { { "i" }, { "k" }, { "d", default = 1 }, { "pad", default = 0, repeats = true } }
 

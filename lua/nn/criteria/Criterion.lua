@@ -14,7 +14,7 @@ local convert = Module.type
 ---@field sizeAverage? boolean whether the loss is a mean, and not a sum
 ---@field weights? any
 local Criterion = torch.class("nn.Criterion")
-Criterion.__is_result = Module.__is_result
+Criterion.__results = Module.__results
 Criterion.__construct = require("nn.arguments").construct
 
 function Criterion:__init()

@@ -315,3 +315,9 @@ function CriterionTable:updateGradInput(input)
   self.gradInput = { (self.criterion:updateGradInput(input[1], input[2])) }
   return self.gradInput
 end
+
+---Its output is a number, which has no sizes.
+---@return integer[]
+function CriterionTable.__output_sizes()
+  return {}
+end

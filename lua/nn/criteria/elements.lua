@@ -38,6 +38,12 @@ function MSE:__init(sizeAverage)
   common.initialize(self, sizeAverage)
 end
 
+---@param input torch.Tensor
+---@return torch.Tensor
+function MSE:__diag_hessian(input)
+  return input:clone():fill(self.sizeAverage and 2 / input:nElement() or 2)
+end
+
 ---`nn.AbsCriterion([sizeAverage])` is the absolute error, |x - t|. It is the mean, or the sum if
 ---`sizeAverage` is false.
 ---@class nn.AbsCriterion: nn.Criterion
@@ -87,6 +93,14 @@ explain_nan(MultiLabelSoftMargin, 0)
 ---@param sizeAverage? boolean true by default
 function MultiLabelSoftMargin:__init(weights, sizeAverage)
   common.initialize(self, sizeAverage, weights)
+end
+
+---It once wrapped a BCECriterion, which held the settings.
+function MultiLabelSoftMargin:__upgrade()
+  local wrapped = rawget(self, "nll")
+  if type(wrapped) ~= "table" then return end
+  self.weights, self.sizeAverage = wrapped.weights, wrapped.sizeAverage
+  self.nll, self.lsm = nil, nil
 end
 
 ---`nn.DistKLDivCriterion()` is the mean of t (log(t) - x): the Kullback-Leibler divergence for

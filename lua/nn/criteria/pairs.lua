@@ -3,6 +3,7 @@ local common = require("nn.criteria.common")
 local define = require("nn.define")
 local formula = require("nn.formula")
 local guessing = require("nn.criteria.guessing")
+local stored = require("nn.stored")
 local torch = require("torch")
 
 ---Returns the loss, and a function that returns its gradients in `a` and in `b`.
@@ -53,6 +54,7 @@ end
 ---below it where it is -1: max(0, margin - t (a - b)). The margin is 1 by default.
 ---@class nn.MarginRankingCriterion: nn.Criterion
 local MarginRanking = define("nn.MarginRankingCriterion", "nn.Criterion")
+MarginRanking.__upgrade = stored.off_if_missing("sizeAverage")
 
 ---@param margin? number 1 by default
 function MarginRanking:__init(margin)
@@ -98,6 +100,7 @@ end)
 ---default.
 ---@class nn.CosineEmbeddingCriterion: nn.Criterion
 local CosineEmbedding = define("nn.CosineEmbeddingCriterion", "nn.Criterion")
+CosineEmbedding.__upgrade = stored.off_if_missing("sizeAverage")
 
 ---@param margin? number 0 by default
 function CosineEmbedding:__init(margin)

@@ -165,3 +165,10 @@ end
 function L1Cost:clearState()
   return utils.clear(self, "gradInput")
 end
+
+---@param _ nn.L1Cost
+---@param input torch.Tensor
+---@return torch.Tensor
+function L1Cost.__diag_hessian(_, input)
+  return input:ne(0):typeAs(input)
+end

@@ -10,6 +10,7 @@ local tree = require("torch.support.tree")
 ---@field device integer
 ---@field outdevice integer
 local GPU, parent = define("nn.GPU", "nn.Container")
+GPU.__is_wrapper = true
 
 GPU.lower = lower_wrapper
 

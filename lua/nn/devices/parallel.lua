@@ -14,6 +14,8 @@ local values = require("nn.values")
 ---@field dimension integer
 ---@field gpuAssignments integer[]
 local Parallel, parent = define("nn.DataParallelTable", "nn.Container")
+Parallel.__arguments = { takes_hints = true }
+Parallel.__is_wrapper = true
 
 Parallel.lower = lower_wrapper
 Parallel.__version = 3

@@ -98,3 +98,10 @@ function Kmeans:accGradParameters(input, _, scale)
 end
 
 Kmeans.accUpdateGradParameters = Module.sharedAccUpdateGradParameters
+
+---@param _ nn.Kmeans
+---@param input any
+---@return integer[]
+function Kmeans.__output_sizes(_, input)
+  return { input:size(1) }
+end

@@ -2,18 +2,30 @@
 local check = require("nn.check")
 local define = require("nn.define")
 local nn = require("nn.package")
+local stored = require("nn.stored")
 local torch = require("torch")
 local values = require("nn.values")
+
+---The output for ones is the factor that the forward pass draws for each element.
+---@type autograd.LayerRule
+local function functional(self, F, x)
+  return F.ops.cmul(x, self:updateOutput(F.like(F.plain(x)):fill(1)):clone())
+end
+
+---@type onnx.Converter
+local function export(self, call)
+  if self.stochastic_inference then error("it drops in evaluation too", 0) end
+  return self.v2 and call.x or call.graph:add("Mul", { call.x, 1 - self.p })
+end
 
 ---@param name string
 ---@return any class
 local function define_dropout(name)
   local class = define("nn." .. name, "nn.Module", name)
+  class.__upgrade = stored.off_if_missing("train")
+  class.__functional, class.__onnx = functional, export
   class.setp = function(self, p)
     self.p = p
-  end
-  class._isRepeatable = function(self)
-    return self.p == 0 or self.train == false and not self.stochastic_inference
   end
   class.__tostring__ = function(self)
     return ("%s(%f)"):format(torch.type(self), self.p)
@@ -92,7 +104,7 @@ function WhiteNoise:updateGradInput(_, gradOutput)
 end
 
 ---@return boolean
-function WhiteNoise:_isRepeatable()
+function WhiteNoise:__is_repeatable()
   return self.train == false
 end
 

@@ -10,6 +10,7 @@ local torch = require("torch")
 ---`{keys, values, sizes}` with the samples end to end.
 ---@class nn.IndexLinear: nn.Module
 local IndexLinear, Module = define("nn.IndexLinear", "nn.Module")
+IndexLinear.__arguments = { kinds = { bias = "tensor" } }
 
 ---With normalisation, the columns that come before the weights of each feature.
 local LARGEST, INVERSE, RATE, SHIFT = 1, 2, 3, 4
@@ -117,7 +118,7 @@ function IndexLinear:updateOutput(input)
 end
 
 ---@return boolean
-function IndexLinear:_isRepeatable()
+function IndexLinear:__is_repeatable()
   return self.normalize == 0 or self.train == false
 end
 
@@ -235,4 +236,12 @@ end
 function IndexLinear:clearState()
   self:zeroGradParameters()
   return Module.clearState(self)
+end
+
+---@param input any
+---@return integer[]
+function IndexLinear:__output_sizes(input)
+  local keys, sizes = input[1], input[3]
+  if sizes then return { sizes:nElement(), self.outputSize } end
+  return torch.isTensor(keys) and { self.outputSize } or { #keys, self.outputSize }
 end

@@ -1,7 +1,9 @@
 local check = require("nn.check")
+local compiled = require("nn.compile.layers")
 local define = require("nn.define")
 local nn = require("nn.package")
 local parameters = require("nn.parameters")
+local substitute = require("nn.substitute")
 local torch = require("torch")
 
 local Module = nn.Module
@@ -9,6 +11,7 @@ local Module = nn.Module
 ---An embedding: replaces each position in the input with that row of the weight.
 ---@class nn.LookupTable: nn.Module
 local LookupTable = define("nn.LookupTable", "nn.Module", "LookupTable")
+LookupTable.__torch7_fields = { _count = false }
 
 LookupTable.__version = 4
 
@@ -82,3 +85,93 @@ function LookupTable:updateOutput(input)
 end
 
 LookupTable.sharedAccUpdateGradParameters = Module.defaultAccUpdateGradParameters
+
+---The row that stands for padding does not learn.
+---@return integer?
+function LookupTable:__frozen_row()
+  local row = self.gradWeight and self.paddingValue or 0
+  return row >= 1 and row <= self.gradWeight:size(1) and row or nil
+end
+
+---For subclasses. It does nothing, since old files are upgraded as they load.
+function LookupTable.backCompatibility() end
+
+---Limiting the norms would read values.
+---@param input torch.Tensor
+---@param forward function
+---@return torch.Tensor
+function LookupTable:__meta_forward(input, forward)
+  self.maxNorm = nil
+  return forward(self, input)
+end
+
+---@type nn.compile.Rule
+function LookupTable:__compile(to, input)
+  local is_plain = not to.guards:read(self, "maxNorm") and to.guards:read(self, "gradWeight")
+  return is_plain and compiled.emit(self, to, input)
+end
+
+---@type autograd.LayerRule
+function LookupTable:__functional(F, x, given)
+  if (self.paddingValue or 0) ~= 0 or self.maxNorm or self.shouldScaleGradByFreq then return nil end
+  return F.lookup(given[self.weight], x)
+end
+
+---@type onnx.Converter
+function LookupTable:__onnx(call)
+  local graph, weight = call.graph, self.weight
+  if self.maxNorm then weight = torch.renorm(weight, self.normType or 2, 1, self.maxNorm) end
+  local indices = graph:as_indices(call.x, weight:size(1))
+  return graph:add("Gather", { weight, graph:add("Sub", { indices, { 1 } }) })
+end
+
+-- Several ranks
+
+---How often the whole batch names each row.
+---@param self nn.LookupTable
+---@param total nn.Total
+---@param input torch.Tensor
+---@return torch.Tensor counts
+---@return torch.Tensor indices this rank's, as a vector
+local function row_counts(self, total, input)
+  local indices = input:long():contiguous():view(-1)
+  local ones = torch.DoubleTensor(indices:size(1)):fill(1)
+  return total(torch.DoubleTensor(self.weight:size(1)):zero():indexAdd(1, indices, ones)), indices
+end
+
+LookupTable.__couplings = {
+  {
+    applies = function(self)
+      return self.maxNorm
+    end,
+    methods = {
+      renorm = function(original, total, self, input)
+        original(self, row_counts(self, total, input):nonzero())
+      end,
+    },
+  },
+  {
+    applies = function(self)
+      return self.shouldScaleGradByFreq
+    end,
+    methods = {
+      accGradParameters = function(original, total, self, input, gradOutput, scale)
+        local counts, indices = row_counts(self, total, input)
+        local rows = gradOutput:clone():view(indices:size(1), -1)
+        rows:cdiv(counts:index(1, indices):typeAs(rows):view(-1, 1):expandAs(rows))
+        local unscaled = { shouldScaleGradByFreq = false }
+        substitute(self, unscaled, original, input, rows:viewAs(gradOutput), scale)
+      end,
+    },
+  },
+}
+
+---Applies `maxNorm` to the rows that other ranks have scaled down, which are those that are longer
+---here than on average.
+---@param world table
+function LookupTable:__after_local_forward(world)
+  if not self.maxNorm then return end
+  local norms = self.weight:norm(self.normType or 2, 2):double():view(-1)
+  local means = world.all_reduce(norms:clone()):div(world.size)
+  self:renorm(norms:gt(means:mul(1 + 1e-12)):nonzero())
+end

@@ -153,3 +153,11 @@ function SparseLinear:type(type, tensorCache)
   if type then self._touched = nil end
   return Module.type(self, type, tensorCache)
 end
+
+---@param input any
+---@return integer[]
+function SparseLinear:__output_sizes(input)
+  local outputs = self.weight:size(1)
+  if not torch.isTensor(input) then return { #input, outputs } end
+  return input:dim() == 3 and { input:size(1), outputs } or { outputs }
+end

@@ -22,6 +22,7 @@ local tree = require("torch.support.tree")
 ---@field outputs? nn.DAG.Ends
 ---@field forwarded? boolean whether the modules hold the outputs of a forward on this structure
 local DAG, parent = torch.class("nn.DAG", "nn.Container")
+DAG.__runs_each_once = true
 
 local MOST_LEVELS = 100
 

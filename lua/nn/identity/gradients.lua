@@ -6,6 +6,7 @@ local formula = require("nn.formula")
 local nn = require("nn.package")
 local padded = require("nn.sequences.padded")
 local parameters = require("nn.parameters")
+local substitute = require("nn.substitute")
 local torch = require("torch")
 local values = require("nn.values")
 
@@ -27,6 +28,7 @@ end
 ---Outputs its input, and limits the gradient that passes back.
 ---@class nn.ClipGradient: nn.Module
 local Clip = common.define("nn.ClipGradient", { "limit", "by" })
+Clip.__passes_input = true
 
 ---@param limit number
 ---@param by? string "value", the default, clamps each element; "norm" scales the whole gradient,
@@ -40,6 +42,18 @@ function Clip:__init(limit, by)
 end
 
 Clip.updateOutput = Identity.updateOutput
+
+---Scales gradInput down to the limit, if its squared norm is above that.
+---@param self nn.ClipGradient
+---@param input nn.Value
+---@param squares number
+local function limit_norm(self, input, squares)
+  if squares > self.limit ^ 2 then
+    each_tensor(self.gradInput, input, function(tensor)
+      tensor:mul(self.limit / math.sqrt(squares))
+    end)
+  end
+end
 
 ---@param input nn.Value
 ---@param gradOutput nn.Value
@@ -55,18 +69,35 @@ function Clip:updateGradInput(input, gradOutput)
       squares = squares + tensor:norm() ^ 2
     end
   end)
-  if squares > self.limit ^ 2 then
-    each_tensor(self.gradInput, input, function(tensor)
-      tensor:mul(self.limit / math.sqrt(squares))
-    end)
-  end
+  limit_norm(self, input, squares)
   return self.gradInput
 end
+
+-- Over several ranks, the norm that is limited is that of the whole batch's gradient.
+Clip.__couplings = {
+  {
+    applies = function(self)
+      return self.by == "norm"
+    end,
+    methods = {
+      updateGradInput = function(original, total, self, input, gradOutput)
+        local gradient = substitute(self, { limit = math.huge }, original, input, gradOutput)
+        local squares = 0
+        each_tensor(gradient, input, function(tensor)
+          squares = squares + tensor:norm() ^ 2
+        end)
+        limit_norm(self, input, total(torch.DoubleTensor({ squares }))[1])
+        return gradient
+      end,
+    },
+  },
+}
 
 ---Multiplies the gradients of a module's parameters by `factor`, and its rate under any method
 ---of optim. The gradient of its input is unchanged. A factor of 0 freezes the module.
 ---@class nn.LearningRateFactor: nn.Decorator
 local Factor, Decorator = define("nn.LearningRateFactor", "nn.Decorator")
+Factor.__rate_field = "factor"
 
 ---@param module nn.Module
 ---@param factor number
@@ -128,6 +159,7 @@ end
 ---`activations` and `gradients`.
 ---@class nn.Probe: nn.Module
 local Probe = common.define("nn.Probe", { "name" })
+Probe.__passes_input = true
 
 ---@param name? string
 ---@param every? integer passes between printed reports; 1 by default, and 0 for none. The first NaN
@@ -171,6 +203,7 @@ end
 ---Passes its input on, and adds the gradient of an L1 penalty on it. `loss` holds the penalty.
 ---@class nn.L1Penalty: nn.Module
 local L1Penalty = define("nn.L1Penalty", "nn.Module")
+L1Penalty.__passes_input = true
 
 ---@param l1weight number
 ---@param sizeAverage? boolean whether to divide the penalty by the number of elements
@@ -209,3 +242,24 @@ function L1Penalty:updateGradInput(input, gradOutput)
   end
   return self.gradInput
 end
+
+-- Over several ranks, a penalty that is a mean is divided by the elements of the whole batch.
+L1Penalty.__couplings = {
+  {
+    applies = function(self)
+      return self.sizeAverage
+    end,
+    methods = {
+      updateGradInput = function(original, total, self, input, gradOutput)
+        local fraction = input:nElement() / total(torch.DoubleTensor({ input:nElement() }))[1]
+        return substitute(
+          self,
+          { l1weight = fraction * self.l1weight },
+          original,
+          input,
+          gradOutput
+        )
+      end,
+    },
+  },
+}

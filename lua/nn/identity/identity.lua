@@ -29,9 +29,17 @@ function Identity.lower(_, _, input)
   return input
 end
 
+-- It can replace any layer, and so ignores that layer's settings.
+Identity.__arguments = {
+  extra = function(_, value)
+    return not torch.typename(value)
+  end,
+}
+
 ---Outputs its input, and stops the gradient.
 ---@class nn.ZeroGrad: nn.Module
 local ZeroGrad = define("nn.ZeroGrad", "nn.Module")
+ZeroGrad.__passes_input = true
 
 ZeroGrad.updateOutput = Identity.updateOutput
 
@@ -45,6 +53,7 @@ end
 ---Outputs its input, and multiplies the gradient by `-lambda`.
 ---@class nn.GradientReversal: nn.Module
 local GradientReversal = define("nn.GradientReversal", "nn.Module")
+GradientReversal.__passes_input = true
 
 GradientReversal.__version = 2
 
@@ -82,6 +91,7 @@ end
 ---Outputs a constant, once for each sample if it is told what one is. Its gradient is zero.
 ---@class nn.Constant: nn.Module
 local Constant = define("nn.Constant", "nn.Module")
+Constant.__arguments = { kinds = { value = "any" } }
 
 ---@param value number|torch.Tensor
 ---@param nInputDim? integer the dimensions of one sample
@@ -109,6 +119,7 @@ Constant.updateGradInput = ZeroGrad.updateGradInput
 ---Like Identity, but prints the size of each input and gradOutput.
 ---@class nn.PrintSize: nn.Module
 local PrintSize = define("nn.PrintSize", "nn.Module")
+PrintSize.__passes_input = true
 
 ---@param prefix? string printed before the sizes
 function PrintSize:__init(prefix)

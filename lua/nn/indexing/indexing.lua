@@ -1,4 +1,5 @@
 ---Layers that pick or place elements by position. The gradient of a position is zero.
+local arguments = require("nn.arguments")
 local check = require("nn.check")
 local define = require("nn.define")
 local torch = require("torch")
@@ -65,9 +66,14 @@ function MaskedSelect:updateGradInput(input, gradOutput)
   return self.gradInput
 end
 
+function MaskedSelect:__meta_forward()
+  check.fail(self, "the size of the output depends on the values of the mask")
+end
+
 ---Replaces each position in the input, a tensor or a number, with a vector that has a 1 there.
 ---@class nn.OneHot: nn.Module
 local OneHot = define("nn.OneHot", "nn.Module")
+OneHot.__arguments = { extra = arguments.ignore_number }
 
 ---@param outputSize integer the length of the vectors
 function OneHot:__init(outputSize)

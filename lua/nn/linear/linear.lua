@@ -1,9 +1,11 @@
 ---Layers that are linear in their input or in their weight.
+local arguments = require("nn.arguments")
 local check = require("nn.check")
 local define = require("nn.define")
 local draw = require("nn.draw")
 local nn = require("nn.package")
 local parameters = require("nn.parameters")
+local stored = require("nn.stored")
 local torch = require("torch")
 local unsized = require("nn.shapes.unsized")
 
@@ -12,6 +14,7 @@ local Module = nn.Module
 ---`weight * x + bias`, for a vector or a batch of them.
 ---@class nn.Linear: nn.Module
 local Linear = define("nn.Linear", "nn.Module", "Linear")
+Linear.__sized_by, Linear.__is_bilinear = -1, true
 
 ---@param inputSize integer? nil to take it from the first shape or input
 ---@param outputSize integer
@@ -56,9 +59,61 @@ function Linear:__tostring__()
   return self.bias and text or text .. " without bias"
 end
 
+---@type autograd.LayerRule
+function Linear:__functional(F, x, given)
+  local weight, rank = given[self.weight], F.plain(x):dim()
+  if rank < 1 or rank > 2 or F.plain(x):size(rank) ~= F.plain(weight):size(2) then return nil end
+  local y = rank == 1 and F.mv(weight, x) or F.mm(x, weight, false, true)
+  return self.bias and F.add(y, given[self.bias]) or y
+end
+
+---@type onnx.Converter
+function Linear:__onnx(call)
+  local graph = call.graph
+  if call.input:dim() == 2 then
+    return graph:add("Gemm", { call.x, self.weight, self.bias, transB = 1 })
+  end
+  local product = graph:add("MatMul", { call.x, self.weight:t() })
+  return self.bias and graph:add("Add", { product, self.bias }) or product
+end
+
+---A parameter pairs up with the whole input by its count. Or else it does so with each sample,
+---unless it has as many dimensions as the input and broadcasts.
+---@param parameter torch.Tensor
+---@param input torch.Tensor
+---@return torch.Tensor view that broadcasts to the input
+local function spread(parameter, input)
+  local count, sizes = parameter:nElement(), input:size()
+  local broadcasts = parameter:dim() == #sizes
+  for d = 1, broadcasts and #sizes or 0 do
+    broadcasts = broadcasts and (parameter:size(d) == 1 or parameter:size(d) == sizes[d])
+  end
+  if count == 1 then return parameter:view(1) end
+  if count == input:nElement() then return parameter:view(sizes) end
+  if broadcasts or count ~= input:nElement() / sizes[1] then return parameter end
+  sizes[1] = 1
+  return parameter:view(sizes)
+end
+
+---@param op string
+---@param field string
+---@return onnx.Converter
+local function export_with(op, field)
+  return function(self, call)
+    return call.graph:add(op, { call.x, spread(self[field], call.input) })
+  end
+end
+
 ---Adds a learned bias to each sample.
 ---@class nn.Add: nn.Module
 local Add = define("nn.Add", "nn.Module", "CAdd")
+Add.__onnx = export_with("Add", "bias")
+Add.__arguments = { kinds = { inputSize = "any" } }
+Add.__torch7_fields = {
+  _ones = function(self)
+    return stored.empty(self):resize(1):fill(1)
+  end,
+}
 
 ---@param inputSize integer|torch.Storage the size of one sample
 ---@param scalar? boolean|integer whether one number serves all elements, or a sample's second size
@@ -83,6 +138,7 @@ end
 ---Adds a learned bias, which is repeated along its dimensions of size 1 and over the batch.
 ---@class nn.CAdd: nn.Module
 local CAdd = define("nn.CAdd", "nn.Module", "CAdd")
+CAdd.__onnx = export_with("Add", "bias")
 
 ---@param ... any the sizes of the bias, as numbers or a LongStorage
 function CAdd:__init(...)
@@ -101,6 +157,8 @@ end
 ---Multiplies by one learned number.
 ---@class nn.Mul: nn.Module
 local Mul = define("nn.Mul", "nn.Module", "CMul")
+Mul.__onnx = export_with("Mul", "weight")
+Mul.__arguments = { extra = arguments.ignore_number }
 
 function Mul:__init()
   Module.__init(self)
@@ -117,6 +175,7 @@ end
 ---batch.
 ---@class nn.CMul: nn.Module
 local CMul = define("nn.CMul", "nn.Module", "CMul")
+CMul.__onnx = export_with("Mul", "weight")
 
 ---@param ... any the sizes of the weight, as numbers or a LongStorage
 function CMul:__init(...)

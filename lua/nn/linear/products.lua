@@ -89,6 +89,16 @@ function MM:__init(transA, transB)
   self.transA, self.transB = transA or false, transB or false
 end
 
+---@type onnx.Converter
+function MM:__onnx(call)
+  local factors, order = {}, call.output:dim() == 2 and { 1, 0 } or { 0, 2, 1 }
+  for i, flag in ipairs({ "transA", "transB" }) do
+    local x = call.x[i]
+    factors[i] = self[flag] and call.graph:add("Transpose", { x, perm = order }) or x
+  end
+  return call.graph:add("MatMul", factors)
+end
+
 ---@param vectors torch.Tensor one vector or a batch
 ---@return torch.Tensor matrices of one column
 local function as_columns(vectors)

@@ -316,9 +316,17 @@ function Graph:call(module, input, call)
   return call.output
 end
 
----The methods of each C layer that containers have added, by its name.
----@type table<string, table>
-local layer_methods = {}
+---@type table<string, table> by the name of a C layer
+local layer_members = {}
+
+---The methods and traits of a C layer that containers add. A container may set more traits.
+---@param name string
+---@return table
+function Graph.layer_members(name)
+  layer_members[name] = layer_members[name]
+    or setmetatable(native.methods(name), { __index = nn.Module })
+  return layer_members[name]
+end
 
 ---Adds a C layer that does part of a container's own work. Its settings become a module without a
 ---class, so no script can have changed its methods. Its errors name the container.
@@ -329,11 +337,9 @@ local layer_methods = {}
 ---@return nn.GraphValue
 function Graph:layer(name, settings, input, call)
   local owner = self.scope.module.__typename
-  layer_methods[name] = layer_methods[name]
-    or setmetatable(native.methods(name), { __index = nn.Module })
-  setmetatable(settings, { __index = layer_methods[name], __typename = owner })
+  setmetatable(settings, { __index = Graph.layer_members(name), __typename = owner })
   call = call or {}
-  call.layer, settings.__layer, settings.__typename = name, name, owner
+  call.layer, settings.__typename = name, owner
   return self:call(settings, input, call)
 end
 

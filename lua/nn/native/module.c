@@ -2,6 +2,7 @@
 #include "binding/tree.h"
 #include "graph/run.h"
 #include "kernel/meta.h"
+#include "kernel/op.h"
 #include "nn/native/fields.h"
 #include "nn/native/program.h"
 #include "ops/copy.h"
@@ -78,6 +79,29 @@ static void add_method(lua_State *L, const rk_layer *layer, const char *name,
     lua_setfield(L, -2, name);
 }
 
+static int formula(lua_State *L) {
+    frame state;
+    rkl_read_state(L, &state);
+    const rk_formula found = state.call.layer->traits.formula(&state.call);
+    lua_pushstring(L, rk_ops[found.op].name);
+    lua_pushnumber(L, found.a);
+    lua_pushnumber(L, found.b);
+    return 3;
+}
+
+static int is_repeatable(lua_State *L) {
+    frame state;
+    rkl_read_state(L, &state);
+    lua_pushboolean(L, !state.call.layer->draws(&state.call));
+    return 1;
+}
+
+static void set_flag(lua_State *L, const char *name, bool value) {
+    lua_pushboolean(L, value);
+    lua_setfield(L, -2, name);
+}
+
+/* Returns the methods and traits of the layer's class (see nn/traits.lua), and its buffers. */
 static int methods(lua_State *L) {
     const rk_layer *layer = NULL;
     RKL_RUN(L, "nn", rk_layer_find(&layer, luaL_checkstring(L, 1)));
@@ -88,17 +112,33 @@ static int methods(lua_State *L) {
     if (layer->params[0].field) add_method(L, layer, "accGradParameters", acc_grad_parameters);
     if (layer->params[0].field && layer->backward) add_method(L, layer, "backward", backward);
 
-    bool is_stateless = !layer->draws && !(layer->backward_reads & RK_READS_OUTPUT);
+    bool saves = layer->draws || layer->backward_reads & RK_READS_OUTPUT;
+    RK_EACH_SLOT(i, layer->buffers) saves |= layer->buffers[i].role == RK_BUFFER_SAVED;
+    lua_pushvalue(L, 1);
+    lua_setfield(L, -2, "__layer");
+    set_flag(L, "__stateless", !saves);
+    set_flag(L, "__takes_list", layer->takes_list);
+    set_flag(L, "__makes_views", layer->lends_output || layer->lends_grad_input);
+    set_flag(L, "__only_reshapes", layer->traits.only_reshapes);
+    if (layer->traits.formula) add_method(L, layer, "__formula", formula);
+    if (layer->draws) add_method(L, layer, "__is_repeatable", is_repeatable);
+
     lua_newtable(L);
     RK_EACH_SLOT(i, layer->buffers) {
-        is_stateless &= layer->buffers[i].role != RK_BUFFER_SAVED;
         if (!rk_buffer_is_transient(&layer->buffers[i])) continue;
         lua_pushstring(L, layer->buffers[i].field);
         lua_rawseti(L, -2, (int)lua_objlen(L, -2) + 1);
     }
-    lua_pushboolean(L, is_stateless);
-    lua_pushboolean(L, layer->lends_output || layer->lends_grad_input);
-    return 4;
+    return 2;
+}
+
+static int op_values(lua_State *L) {
+    lua_newtable(L);
+    for (int op = 0; op < RK_OP_COUNT; op++) {
+        lua_pushstring(L, rk_ops[op].value);
+        lua_setfield(L, -2, rk_ops[op].name);
+    }
+    return 1;
 }
 
 static int loss_method(lua_State *L) {
@@ -163,6 +203,7 @@ static int shapes_operations(lua_State *L) {
 
 int luaopen_nn_native(lua_State *L) {
     static const luaL_Reg functions[] = {{"methods", methods},
+                                         {"op_values", op_values},
                                          {"loss_method", loss_method},
                                          {"keep", keep},
                                          {"assign", assign},

@@ -49,6 +49,32 @@ function BatchNormalization:__tostring__()
   return ("%s (%dD) (%d)"):format(torch.type(self), self.nDim, self.running_mean:nElement())
 end
 
+---For subclasses: fails unless the input is a batch with the module's features or, in evaluation,
+---one sample.
+---@param input torch.Tensor
+function BatchNormalization:checkInputDim(input)
+  local features, dims = self.running_mean:nElement(), check.tensor(self, input):dim()
+  local along = dims == self.nDim and 2 or dims == self.nDim - 1 and self.train == false and 1
+  local expected = ("a %dD batch of %d features"):format(self.nDim, features)
+  check.that(self, along and input:size(along) == features, expected, input)
+end
+
+---In evaluation it also takes one sample, whose channels then come first.
+---@type onnx.Converter
+function BatchNormalization:__onnx(call)
+  local graph = call.graph
+  local channels, single = self.running_mean:nElement(), call.input:dim() < self.nDim
+  local normalized = graph:add("BatchNormalization", {
+    single and graph:add("Unsqueeze", { call.x, { 0 } }) or call.x,
+    self.weight or torch.ones(channels),
+    self.bias or torch.zeros(channels),
+    self.running_mean,
+    self.running_var,
+    epsilon = { real = self.eps },
+  })
+  return single and graph:add("Squeeze", { normalized, { 0 } }) or normalized
+end
+
 ---BatchNormalization of each channel of a batch of images, over all their pixels.
 ---@class nn.SpatialBatchNormalization: nn.BatchNormalization
 local Spatial = define("nn.SpatialBatchNormalization", "nn.BatchNormalization")

@@ -1,6 +1,7 @@
 ---Layers that normalise each element by its neighbours.
 local check = require("nn.check")
 local define = require("nn.define")
+local export = require("nn.convolution.export")
 local nn = require("nn.package")
 local torch = require("torch")
 local utils = require("nn.utils")
@@ -87,6 +88,12 @@ function CrossMap:clearState()
   utils.clear(self, "scale", "paddedRatio", "accumRatio")
   return Module.clearState(self)
 end
+
+CrossMap.__onnx = export.batched(function(self, call, x)
+  if self.size % 2 == 0 then error("runtimes take only an odd size", 0) end
+  local alpha, beta, bias = { real = self.alpha }, { real = self.beta }, { real = self.k }
+  return call.graph:add("LRN", { x, size = self.size, alpha = alpha, beta = beta, bias = bias })
+end)
 
 ---@param self table
 ---@param planes? integer

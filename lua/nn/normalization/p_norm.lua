@@ -69,3 +69,21 @@ end
 function Normalize:__tostring__()
   return (self.p % 1 == 0 and "%s(%d)" or "%s(%f)"):format(torch.type(self), self.p)
 end
+
+---@type onnx.Converter
+function Normalize:__onnx(call)
+  local graph, p, eps = call.graph, self.p, self.eps
+  local norm = graph:add("Abs", { call.x })
+  if p == math.huge then
+    norm = graph:add("ReduceMax", { norm, axes = { -1 } })
+  else
+    norm = graph:add("ReduceSum", { graph:add("Pow", { norm, p }), { -1 } })
+  end
+  if self.epsOnlyAtZero then
+    norm = graph:add("Where", { graph:add("Equal", { norm, 0 }), eps, norm })
+  else
+    norm = graph:add("Add", { norm, eps })
+  end
+  if p ~= math.huge then norm = graph:add("Pow", { norm, 1 / p }) end
+  return graph:add("Div", { call.x, norm })
+end

@@ -38,7 +38,7 @@ end
 ---@param shifts boolean
 local function normalizes_last_sizes(class, shifts)
   frames.adapt(class, {})
-  class.reset = reset
+  class.reset, class.__arguments = reset, { kinds = { size = "any" } }
 
   ---@param size integer|integer[]|torch.Storage the last size or sizes of the input
   ---@param eps? number added to the mean square; 1e-5 by default

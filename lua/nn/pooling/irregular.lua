@@ -142,7 +142,7 @@ local function pools_fractionally(class, given, axes)
     return self
   end
 
-  function class._isRepeatable()
+  function class.__is_repeatable()
     return false
   end
 

@@ -1,6 +1,9 @@
 ---Pooling by the largest value or the average of each window.
+local compiled = require("nn.compile.layers")
 local define = require("nn.define")
+local export = require("nn.convolution.export")
 local nn = require("nn.package")
+local stored = require("nn.stored")
 local torch = require("torch")
 local window = require("nn.convolution.window")
 
@@ -18,6 +21,71 @@ local function setter(field, value)
   return function(module)
     module[field] = value
     return module
+  end
+end
+
+local joined, setting = export.joined, export.setting
+
+---The arguments of a pooling. Runtimes disagree on rounding up, so the last window is made to fit
+---by more padding at the end.
+---@param self table
+---@param call onnx.Call
+---@param x string
+---@param padded boolean whether `x` has the module's own padding already
+---@return table arguments
+local function onnx_arguments(self, call, x, padded)
+  local sizes, steps, pads = setting(self, "k"), setting(self, "d", 1), setting(self, "pad", 0)
+  local before, after = {}, {}
+  for a, dilation in ipairs(setting(self, "dilation", 1)) do
+    local dim = call.input:dim() - #sizes + a - (self.kH and 0 or 1)
+    local reach = (call.output:size(dim) - 1) * steps[a] + (sizes[a] - 1) * dilation + 1
+    before[a] = padded and 0 or pads[a]
+    local overhang = self.ceil_mode and reach - call.input:size(dim) - 2 * pads[a] or 0
+    after[a] = before[a] + math.max(overhang, 0)
+  end
+  return { x, kernel_shape = sizes, strides = steps, pads = joined(before, after) }
+end
+
+---Runtimes refuse padding as wide as the window, which a dilated one may need. It is added first.
+local export_max = export.batched(function(self, call, x)
+  local arguments = onnx_arguments(self, call, x, false)
+  local pads, axes = arguments.pads, #arguments.kernel_shape
+  arguments.dilations = setting(self, "dilation", 1)
+  if math.max(unpack(pads)) >= math.min(unpack(arguments.kernel_shape)) then
+    local all = joined({ 0, 0, unpack(pads, 1, axes) }, { 0, 0, unpack(pads, axes + 1) })
+    arguments[1], arguments.pads = call.graph:add("Pad", { x, all, -math.huge }), nil
+  end
+  return call.graph:add("MaxPool", arguments)
+end)
+
+local export_average = export.batched(function(self, call, x)
+  local graph = call.graph
+  local pads, counted = joined({ 0, 0 }, setting(self, "pad", 0)), self.count_include_pad ~= false
+  if counted and math.max(unpack(pads)) > 0 then
+    -- Two steps, so that no runtime merges this padding, which counts, with the one that does not.
+    x = graph:add("Mul", { graph:add("Pad", { x, joined(pads, pads) }), 1 })
+  end
+  x = graph:add("AveragePool", onnx_arguments(self, call, x, counted))
+  if self.divide ~= false then return x end
+  return graph:add("Mul", { x, torch.Tensor(setting(self, "k")):prod() })
+end)
+
+---@param op string
+---@return onnx.Converter
+local function export_adaptive(op)
+  return export.batched(function(self, call, x)
+    local input = call.input
+    local cell = { input:size(input:dim() - 1) / self.H, input:size(input:dim()) / self.W }
+    if cell[1] % 1 + cell[2] % 1 > 0 then error("its cells differ in size", 0) end
+    return call.graph:add(op, { x, kernel_shape = cell, strides = cell })
+  end)
+end
+
+---@param after_planes integer how many dimensions follow that of the planes
+---@return autograd.LayerRule
+local function functional_max(after_planes)
+  return function(self, F, x)
+    return F.pool(self, x, after_planes)
   end
 end
 
@@ -47,6 +115,7 @@ end
 ---@param fields string[] from the last dimension back
 local function remembers_size(class, fields)
   local forward = class.updateOutput
+  class.__compile = compiled.emit -- A plan leaves out the poolings whose fields are read.
   function class:updateOutput(input)
     local output, dims = forward(self, input), input:dim()
     for i, field in ipairs(fields) do
@@ -61,14 +130,23 @@ end
 ---@param settings nn.WindowSetting[]
 local function averages(class, axes, settings)
   pools(class, axes, settings, { count_include_pad = true, divide = true })
+  class.__is_linear, class.__onnx = true, export_average
   class.setCountIncludePad = setter("count_include_pad", true)
   class.setCountExcludePad = setter("count_include_pad", false)
+
+  function class:__from_cudnn()
+    if self.divide == nil then self.divide = true end
+    if self.count_include_pad == nil then
+      self.count_include_pad = self.mode ~= "CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING"
+    end
+  end
 end
 
 ---`nn.SpatialMaxPooling(kW, kH, [dW, dH, padW, padH])` takes the largest value of each window. The
 ---steps default to the window's size. After `:ceil()` a last window may hang over the edge.
 ---@class nn.SpatialMaxPooling: nn.Module
 local SpatialMax = define("nn.SpatialMaxPooling", "nn.Module", "SpatialMaxPooling")
+SpatialMax.__functional, SpatialMax.__onnx = functional_max(2), export_max
 pools(SpatialMax, SPATIAL, PLAIN)
 remembers_size(SpatialMax, { "iwidth", "iheight" })
 
@@ -82,6 +160,7 @@ pools(SpatialDilated, SPATIAL, DILATED)
 ---time, width and height.
 ---@class nn.VolumetricMaxPooling: nn.Module
 local VolumetricMax = define("nn.VolumetricMaxPooling", "nn.Module", "VolumetricMaxPooling")
+VolumetricMax.__functional, VolumetricMax.__onnx = functional_max(3), export_max
 pools(VolumetricMax, VOLUMETRIC, PLAIN)
 remembers_size(VolumetricMax, { "iwidth", "iheight", "itime" })
 
@@ -95,6 +174,7 @@ pools(VolumetricDilated, VOLUMETRIC, DILATED)
 ---`[batch x] time x features`.
 ---@class nn.TemporalMaxPooling: nn.Module
 local TemporalMax = define("nn.TemporalMaxPooling", "nn.Module", "TemporalMaxPooling")
+TemporalMax.__functional, TemporalMax.__onnx = functional_max(0), export_max
 pools(TemporalMax, window.TEMPORAL, { SIZE, STEP })
 TemporalMax.__tostring__ = nil
 
@@ -102,6 +182,7 @@ TemporalMax.__tostring__ = nil
 ---to 1. Padding counts as zeros, unless `:setCountExcludePad()` is called.
 ---@class nn.SpatialAveragePooling: nn.Module
 local SpatialAverage = define("nn.SpatialAveragePooling", "nn.Module", "SpatialAveragePooling")
+SpatialAverage.__upgrade = stored.off_if_missing("divide")
 averages(SpatialAverage, SPATIAL, { SIZE, { "d", default = 1 }, PAD })
 
 ---`nn.VolumetricAveragePooling(kT, kW, kH, [dT, dW, dH, padT, padW, padH])` averages each window.
@@ -115,12 +196,15 @@ averages(VolumetricAverage, VOLUMETRIC, PLAIN)
 ---over an image of any size.
 ---@class nn.SpatialAdaptiveMaxPooling: nn.Module
 local AdaptiveMax = define("nn.SpatialAdaptiveMaxPooling", "nn.Module", "SpatialAdaptiveMaxPooling")
+AdaptiveMax.__functional, AdaptiveMax.__onnx = functional_max(2), export_adaptive("MaxPool")
 
 ---`nn.SpatialAdaptiveAveragePooling(W, H)` averages each cell in a `W` by `H` grid over an image of
 ---any size.
 ---@class nn.SpatialAdaptiveAveragePooling: nn.Module
 local AdaptiveAverage =
   define("nn.SpatialAdaptiveAveragePooling", "nn.Module", "SpatialAdaptiveAveragePooling")
+AdaptiveAverage.__onnx = export_adaptive("AveragePool")
+AdaptiveAverage.__is_linear = true
 
 for _, class in ipairs({ AdaptiveMax, AdaptiveAverage }) do
   function class:__init(...)

@@ -43,6 +43,11 @@ local function reverses(class, pooling_class, size_fields)
     return self.gradInput:gather(planes, 2, positions):resizeAs(input)
   end
 
+  ---@type autograd.LayerRule
+  function class:__functional(F, x)
+    return torch.isTensor(x) and F.linear(F.unpooling(self, F.plain(x)), x) or nil
+  end
+
   function class:empty()
     self:clearState()
   end

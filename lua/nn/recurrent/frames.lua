@@ -1,6 +1,7 @@
 ---Lets a C layer, which knows only tensors of time x batch x features, take padded batches and,
 ---with `batchfirst`, tensors of batch x time x features.
 local check = require("nn.check")
+local compiled = require("nn.compile.layers")
 local native = require("nn.native")
 local one_pass = require("nn.one_pass")
 local padded = require("nn.sequences.padded")
@@ -78,8 +79,36 @@ local function close_like(module, input, gradient)
   return frames.close(module, gradient, padded.layout(input))
 end
 
+---Runs the C layer in a plan, on bare tensors and from a fresh state. For padded batches and
+---`remember`, the module stays opaque.
+---@param module table
+---@param to nn.compile.Partition
+---@param inputs nn.GraphValue[]
+---@return nn.GraphValue?
+function frames.compile(module, to, inputs)
+  local mode = to.guards:read(module, "_remember")
+  local now = to.guards:read(module, "train") == false and "eval" or "train"
+  if mode == "both" or mode == now then return nil end
+  for _, input in ipairs(inputs) do
+    if not to.graph:is_tensor(input) then return nil end
+  end
+  local function swap_batch(value)
+    if not to.guards:read(module, "batchfirst") then return value end
+    -- The second pair only insists on a third dimension.
+    return to.graph:layer("Transpose", { permutations = { { 1, 2 }, { 3, 3 } } }, value)
+  end
+  local sources = {}
+  for i, input in ipairs(inputs) do
+    sources[i] = swap_batch(input)
+  end
+  -- This hides the fields that an ordinary pass leaves for the C layer.
+  local fields = { carries = false, seeded = false, mask = false, lengths = false }
+  setmetatable(fields, { __index = module })
+  return swap_batch(compiled.emit(fields, to, module.__takes_list and sources or sources[1]))
+end
+
 ---Replaces the passes of a class that `define` gave a C layer. That layer's own results are kept in
----`_output` and `_gradInput`, and stand in for the module's while it runs.
+---`_output` and `_gradInput`, and replace the module's while it runs.
 ---@param class table
 ---@param hooks nn.FrameHooks
 function frames.adapt(class, hooks)
@@ -129,6 +158,11 @@ function frames.adapt(class, hooks)
   end
 
   one_pass(class, class.backward)
+
+  ---@type nn.compile.Rule
+  function class:__compile(to, input)
+    return frames.compile(self, to, { input })
+  end
 
   function class:clearState()
     self._output, self._gradInput, self.cleared, self.mask = nil, nil, nil, nil

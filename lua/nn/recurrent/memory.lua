@@ -55,7 +55,7 @@ function memory.give(class)
     return self
   end
 
-  function class:_isRepeatable()
+  function class:__is_repeatable()
     return not (memory.is_on(self) or self._hadUserState)
   end
 

@@ -149,11 +149,32 @@ local function set_up(self, inputs, units, options)
   self:reset()
 end
 
+---A script gives the last state's gradient after forward, too late to make the layer opaque.
+---@param self table
+local function refuse_seeds(self)
+  for _, part in ipairs(PARTS) do
+    if self[part.seed] then
+      check.fail(self, "a plan cannot take %s: list the layer in nn.compile's `opaque`", part.seed)
+    end
+  end
+end
+
+---With a first state that a script has given, the module stays opaque.
+---@type nn.compile.Rule
+local function compile(self, to, input)
+  for _, part in ipairs(PARTS) do
+    if to.guards:read(self, part.start) then return nil end
+  end
+  local output = frames.compile(self, to, { input })
+  if output then table.insert(to.backward_checks, { check = refuse_seeds, module = self }) end
+  return output
+end
+
 ---@param class table
 local function recurs(class)
   frames.adapt(class, hooks)
   memory.give(class)
-  class.resetStates = class.forget
+  class.resetStates, class.__compile = class.forget, compile
   local clear = class.clearState
 
   ---Draws the weight from a normal distribution, and opens the gate that keeps the state.

@@ -107,10 +107,10 @@ end
 
 ---`neutral` is what padding counts as. `by` is the tensor method that reduces a row.
 local OPERATIONS = {
-  sum = { by = "sum", neutral = 0 },
-  mean = { by = "sum", neutral = 0 },
-  max = { by = "max", neutral = -math.huge },
-  min = { by = "min", neutral = math.huge },
+  sum = { by = "sum", neutral = 0, onnx = "ReduceSum" },
+  mean = { by = "sum", neutral = 0, onnx = "ReduceMean" },
+  max = { by = "max", neutral = -math.huge, onnx = "ReduceMax" },
+  min = { by = "min", neutral = math.huge, onnx = "ReduceMin" },
   argmax = { by = "max", neutral = -math.huge, gives_position = true },
   argmin = { by = "min", neutral = math.huge, gives_position = true },
   any = { by = "max", neutral = 0, tests = true },
@@ -161,6 +161,16 @@ function Reduce:updateGradInput(input, gradOutput)
   local column = common.buffer(self, "column", dy, { dy:nElement(), 1 }):copy(dy)
   if self.operation == "mean" then average(lines, column) end
   return restore(self, lines, column:expand(column:size(1), lines.length))
+end
+
+---@type onnx.Converter
+function Reduce:__onnx(call)
+  local axes, op =
+    {}, OPERATIONS[self.operation].onnx or error("it takes the " .. self.operation, 0)
+  for i, dim in ipairs(self.dims) do
+    axes[i] = check.dimension(self, call.input, dim) - 1
+  end
+  return call.reduce(op, axes)
 end
 
 ---Gives `{values, positions}` of the `k` largest elements over some dimensions, in order. They lie

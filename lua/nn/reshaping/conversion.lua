@@ -60,6 +60,12 @@ function Copy:type(type, tensorCache)
   return Module.type(self, type, tensorCache)
 end
 
+---@type onnx.Converter
+function Copy.__onnx(_, call)
+  if call.output:type() ~= call.input:type() then error("it converts to integers", 0) end
+  return call.x
+end
+
 ---Converts its input to the module's own type, and between layouts that name each dimension by a
 ---letter: "bchw" to "bhwc" reorders, and to "bf" flattens each sample. The batch, "b", may be left
 ---out of either layout, and out of the input.

@@ -70,6 +70,7 @@ end
 ---Gives new sizes to one dimension, or to a range of them.
 ---@class nn.ReshapeDimension: nn.Module
 local Reshape = common.define("nn.ReshapeDimension", { "dim", "sizes" })
+Reshape.__arguments = { kinds = { dim = "any" } }
 
 ---@param dim integer|integer[] a dimension, or the first and the last of a range
 ---@param sizes integer[]|torch.Storage one may be -1, for what the others leave
@@ -128,6 +129,11 @@ end, function(self, x, dy)
   return reshaped(self, "gradInput", dy, first, first + #self.sizes - 1, sizes)
 end)
 
+---@type onnx.Converter
+function Reshape.__onnx(_, call)
+  return call.reshape(call.x)
+end
+
 ---Merges neighbouring dimensions into one.
 ---@class nn.FlattenDimensions: nn.ReshapeDimension
 local Flatten = common.define("nn.FlattenDimensions", { "dim", "count" }, "nn.ReshapeDimension")
@@ -176,6 +182,15 @@ end, function(self, x, dy)
   end
   return dy:permute(unpack(inverse))
 end)
+
+---@type onnx.Converter
+function Permute:__onnx(call)
+  local order = {}
+  for i, dim in ipairs(self.order) do
+    order[i] = check.dimension(self, call.input, dim) - 1
+  end
+  return call.graph:add("Transpose", { call.x, perm = order })
+end
 
 ---Every window along a dimension, which then counts the windows. A new last dimension runs through
 ---each. The output is a copy if the windows overlap.

@@ -83,7 +83,13 @@ end
 
 ---Passes the input and gradOutput on, as contiguous copies if they are not contiguous.
 ---@class nn.Contiguous: nn.Module
-define("nn.Contiguous", "nn.Module", "Contiguous")
+local Contiguous = define("nn.Contiguous", "nn.Module", "Contiguous")
+Contiguous.__is_linear = true
+
+---@type onnx.Converter
+function Contiguous.__onnx(_, call)
+  return call.x
+end
 
 ---Removes dimensions of size 1.
 ---@class nn.Squeeze: nn.Module
@@ -119,6 +125,7 @@ end
 ---Swaps pairs of dimensions, in order.
 ---@class nn.Transpose: nn.Module
 local Transpose = define("nn.Transpose", "nn.Module", "Transpose")
+Transpose.__is_linear = true
 
 ---@param ... integer[] up to eight pairs
 function Transpose:__init(...)
@@ -131,10 +138,28 @@ end
 
 Transpose.setNumInputDims = set_sample_dims
 
+---@type onnx.Converter
+function Transpose:__onnx(call)
+  local order = {}
+  for d = 1, call.input:dim() do
+    order[d] = d - 1
+  end
+  local leading = math.max(#order - (self.numInputDims or #order), 0)
+  local function resolve(dim)
+    return check.dimension(self, call.input, dim > 0 and dim + leading or dim)
+  end
+  for _, pair in ipairs(self.permutations) do
+    local a, b = resolve(pair[1]), resolve(pair[2])
+    order[a], order[b] = order[b], order[a]
+  end
+  return call.graph:add("Transpose", { call.x, perm = order })
+end
+
 ---A run of slices along one dimension. Negative arguments count from the end, but a negative
 ---offset with a positive length drops that many slices from the end.
 ---@class nn.Narrow: nn.Module
 local Narrow = define("nn.Narrow", "nn.Module", "Narrow")
+Narrow.__is_linear = true
 
 ---@param dimension integer
 ---@param offset integer
@@ -146,9 +171,21 @@ function Narrow:__init(dimension, offset, length)
   self.length = length or 1
 end
 
+---A negative offset with a positive length drops slices from the end.
+---@type onnx.Converter
+function Narrow:__onnx(call)
+  local first, length = self.index, self.length or 1
+  local last = length < 0 and length or first + length - 1
+  if first < 0 and length > 0 then
+    first, last = 1, -1 - length
+  end
+  return call.graph:slice(call.x, check.own_dimension(self, call.input) - 1, first, last)
+end
+
 ---One slice along a dimension, without that dimension. Negative arguments count from the end.
 ---@class nn.Select: nn.Module
 local Select = define("nn.Select", "nn.Module", "Select")
+Select.__is_linear = true
 
 ---@param dimension integer
 ---@param index integer
@@ -157,9 +194,16 @@ function Select:__init(dimension, index)
   self.dimension, self.index = dimension, index
 end
 
+---@type onnx.Converter
+function Select:__onnx(call)
+  local axis = check.own_dimension(self, call.input) - 1
+  return call.graph:select(call.x, call.input:dim(), axis, self.index)
+end
+
 ---Repeats the input along a new dimension, without copying it.
 ---@class nn.Replicate: nn.Module
 local Replicate = define("nn.Replicate", "nn.Module", "Replicate")
+Replicate.__is_linear = true
 
 ---@param nFeature integer how many times
 ---@param dim? integer 1 by default

@@ -1,5 +1,7 @@
 ---Layers that add a border to each image. A negative width crops.
 local define = require("nn.define")
+local export = require("nn.convolution.export")
+local stored = require("nn.stored")
 local torch = require("torch")
 local window = require("nn.convolution.window")
 
@@ -9,6 +11,8 @@ local Module = require("nn.package").Module
 ---@param prefix string of the fields
 ---@param sides string[] in the order of the arguments; one left out is as wide as the first
 local function pads(class, prefix, sides)
+  class.__is_linear = true
+
   function class:__init(first, ...)
     Module.__init(self)
     window.assign(self, sides, { { prefix, default = first } }, first, ...)
@@ -25,20 +29,32 @@ end
 
 local SIDES = { "l", "r", "t", "b" }
 
+---@param mode string of ONNX's Pad
+---@return onnx.Converter
+local function export_as(mode)
+  return export.batched(function(self, call, x)
+    local widths = { 0, 0, self.pad_t, self.pad_l, 0, 0, self.pad_b, self.pad_r }
+    return call.graph:add("Pad", { x, widths, mode = mode })
+  end)
+end
+
 ---`nn.SpatialZeroPadding(left, [right, top, bottom])` pads with zeros.
 ---@class nn.SpatialZeroPadding: nn.Module
 local Zero = define("nn.SpatialZeroPadding", "nn.Module", "SpatialZeroPadding")
+Zero.__onnx = export_as("constant")
 pads(Zero, "pad_", SIDES)
 
 ---`nn.SpatialReflectionPadding(left, [right, top, bottom])` pads with the image mirrored about its
 ---outermost pixels.
 ---@class nn.SpatialReflectionPadding: nn.Module
 local Reflection = define("nn.SpatialReflectionPadding", "nn.Module", "SpatialReflectionPadding")
+Reflection.__onnx = export_as("reflect")
 pads(Reflection, "pad_", SIDES)
 
 ---`nn.SpatialReplicationPadding(left, [right, top, bottom])` repeats the outermost pixels.
 ---@class nn.SpatialReplicationPadding: nn.Module
 local Replication = define("nn.SpatialReplicationPadding", "nn.Module", "SpatialReplicationPadding")
+Replication.__onnx = export_as("edge")
 pads(Replication, "pad_", SIDES)
 
 ---`nn.VolumetricReplicationPadding(left, [right, top, bottom, front, back])` pads a volume by
@@ -51,6 +67,7 @@ pads(Volumetric, "p", { "left", "right", "top", "bottom", "front", "back" })
 ---Pads one dimension with a constant.
 ---@class nn.Padding: nn.Module
 local Padding = define("nn.Padding", "nn.Module", "Padding")
+Padding.__torch7_fields = { outputSize = stored.sizes() }
 
 ---@param dim integer
 ---@param pad integer how many slices: at the end if positive, at the start if negative

@@ -1,14 +1,37 @@
 ---Layers that enlarge images.
 local check = require("nn.check")
 local define = require("nn.define")
+local export = require("nn.convolution.export")
 local options = require("rekindle.options")
+local stored = require("nn.stored")
 local torch = require("torch")
 local values = require("nn.values")
+
+---@param mode? "nearest"|"linear" the module's own by default
+---@return onnx.Converter
+local function export_resize(mode)
+  return export.batched(function(self, call, x)
+    local graph, sizes, how = call.graph, call.output:size():totable(), mode or self.mode
+    local lead = graph:slice(graph:add("Shape", { x }), 0, 1, 2)
+    return graph:add("Resize", {
+      x,
+      "",
+      "",
+      graph:add("Concat", { lead, { unpack(sizes, math.min(3, #sizes - 1)) }, axis = 0 }),
+      mode = how,
+      nearest_mode = "floor",
+      coordinate_transformation_mode = how == "linear" and "align_corners" or "asymmetric",
+    })
+  end)
+end
 
 ---`nn.SpatialUpSamplingNearest(scale)` repeats each pixel `scale` times in both directions.
 ---@class nn.SpatialUpSamplingNearest: nn.Module
 local Nearest, Module =
   define("nn.SpatialUpSamplingNearest", "nn.Module", "SpatialUpSamplingNearest")
+Nearest.__onnx = export_resize("nearest")
+Nearest.__is_linear = true
+Nearest.__torch7_fields = { inputSize = stored.sizes(4), outputSize = stored.sizes(4) }
 
 ---@alias nn.UpSamplingTarget integer|{ owidth: integer, oheight: integer, odepth: integer? }
 
@@ -33,6 +56,9 @@ Nearest.__init = initialize
 ---with the corners of input and output aligned.
 ---@class nn.SpatialUpSamplingBilinear: nn.Module
 local Bilinear = define("nn.SpatialUpSamplingBilinear", "nn.Module", "SpatialUpSamplingBilinear")
+Bilinear.__onnx = export_resize("linear")
+Bilinear.__is_linear = true
+Bilinear.__torch7_fields = { inputSize = stored.sizes(4), outputSize = stored.sizes(4) }
 Bilinear.__init = initialize
 
 ---@return string
@@ -45,6 +71,8 @@ end
 ---of images or volumes. The mode is "nearest" (the default) or "linear".
 ---@class nn.UpSampling: nn.Module
 local UpSampling = define("nn.UpSampling", "nn.Module", "SpatialUpSamplingNearest")
+UpSampling.__onnx = export_resize()
+UpSampling.__torch7_fields = { inputSize = stored.sizes(5), outputSize = stored.sizes(5) }
 
 local MODES = { nearest = "nearest", linear = "linear", bilinear = "linear", trilinear = "linear" }
 
@@ -113,3 +141,7 @@ function PixelShuffle:updateGradInput(input, gradOutput)
   interleaved(self.gradInput, self.upscaleFactor):copy(gradOutput)
   return self.gradInput
 end
+
+PixelShuffle.__onnx = export.batched(function(self, call, x)
+  return call.graph:add("DepthToSpace", { x, blocksize = self.upscaleFactor, mode = "CRD" })
+end)

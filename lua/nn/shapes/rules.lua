@@ -1,74 +1,41 @@
 ---How the output shape of each node is found. A built-in module's rule is its own forward pass, run
----on meta tensors. The exceptions here are those that read values or print.
+---on meta tensors. The traits of its class say what to do if that reads values or prints.
 local check = require("nn.check")
 local meta = require("nn.shapes.meta")
 local nn = require("nn.package")
 local overrides = require("nn.overrides")
-local torch = require("torch")
+local traits = require("nn.traits")
 
 local rules = {}
 
 ---Gives the output for an input. All tensors, the module's included, are meta tensors.
 ---@alias nn.ShapeRule fun(module: table, input: nn.Value): nn.Value
 
----@type table<string, fun(module: table, input: nn.Value, forward: nn.ShapeRule): nn.Value>
-local exceptions = {}
+---@type nn.ShapeRule
+local function pass_input(_, input)
+  return input
+end
 
-for _, name in ipairs({ "nn.PrintSize", "nn.Probe", "nn.L1Penalty" }) do
-  exceptions[name] = function(_, input)
-    return input
+---The rule that a built-in forward pass stands for.
+---@param module table
+---@param forward nn.ShapeRule
+---@return nn.ShapeRule
+local function built_in_rule(module, forward)
+  local function trait(name)
+    local class = traits.owner(module, name)
+    return class and class.updateOutput == forward and class[name]
   end
-end
-
-exceptions["nn.LookupTable"] = function(module, input, forward)
-  module.maxNorm = nil
-  return forward(module, input)
-end
-
-exceptions["nn.RReLU"] = function(module, input, forward)
-  module.train = false
-  return forward(module, input)
-end
-
-exceptions["nn.MaskedSelect"] = function(module)
-  check.fail(module, "the size of the output depends on the values of the mask")
-end
-
----For a forward pass that checks its input and then reads values: runs it that far.
----@param sizes fun(module: table, input: nn.Value): integer[]
----@return function
-local function after_checks(sizes)
-  return function(module, input, forward)
-    local ok, message = pcall(forward, module, input)
+  if trait("__passes_input") then return pass_input end
+  local meta_forward, output_sizes = trait("__meta_forward"), trait("__output_sizes")
+  if not (meta_forward or output_sizes) then return forward end
+  return function(self, input)
+    if meta_forward then return meta_forward(self, input, forward) end
+    -- The forward pass checks its input before it fails to read a value.
+    local ok, message = pcall(forward, self, input)
     if not ok and not tostring(message):find(meta.NO_VALUES, 1, true) then error(message, 0) end
-    return meta.of_shape(sizes(module, input))
+    return meta.of_shape(output_sizes(self, input))
   end
 end
-
-exceptions["nn.ModuleFromCriterion"] = after_checks(function()
-  return { 1 }
-end)
-
--- Its output is a number, which has no sizes.
-exceptions["nn.CriterionTable"] = after_checks(function()
-  return {}
-end)
-
-exceptions["nn.Kmeans"] = after_checks(function(_, input)
-  return { input:size(1) }
-end)
-
-exceptions["nn.SparseLinear"] = after_checks(function(module, input)
-  local outputs = module.weight:size(1)
-  if not torch.isTensor(input) then return { #input, outputs } end
-  return input:dim() == 3 and { input:size(1), outputs } or { outputs }
-end)
-
-exceptions["nn.IndexLinear"] = after_checks(function(module, input)
-  local keys, sizes = input[1], input[3]
-  if sizes then return { sizes:nElement(), module.outputSize } end
-  return torch.isTensor(keys) and { module.outputSize } or { #keys, module.outputSize }
-end)
 
 ---@param method any
 ---@return boolean
@@ -107,14 +74,7 @@ function rules.of(module, inherited)
     forward, class = class.updateOutput, getmetatable(class)
   end
   if not is_built_in(forward) then return module.shapeFromForward and forward or missing end
-  for name, exception in pairs(exceptions) do
-    if forward == (torch.getmetatable(name) or {}).updateOutput then
-      return function(self, input)
-        return exception(self, input, forward)
-      end
-    end
-  end
-  return forward
+  return built_in_rule(module, forward)
 end
 
 return rules

@@ -3,21 +3,9 @@
 local check = require("nn.check")
 local define = require("nn.define")
 local torch = require("torch")
+local traits = require("nn.traits")
 
 local unsized = {}
-
----For each class, the dimension of the input, from the end, that its first argument describes.
-local SIZED_BY = {
-  ["nn.Linear"] = -1,
-  ["nn.TemporalConvolution"] = -1,
-  ["nn.SpatialConvolution"] = -3,
-  ["nn.SpatialConvolutionMM"] = -3,
-  ["nn.SpatialDilatedConvolution"] = -3,
-  ["nn.SpatialFullConvolution"] = -3,
-  ["nn.VolumetricConvolution"] = -4,
-  ["nn.VolumetricDilatedConvolution"] = -4,
-  ["nn.VolumetricFullConvolution"] = -4,
-}
 
 ---A layer whose input size is not known yet, such as `nn.Linear(nil, 10)`. `outputShape` or the
 ---first `forward` turns it into that layer.
@@ -32,7 +20,7 @@ local Unsized, Module = define("nn.Unsized", "nn.Module")
 ---@return boolean postponed
 function unsized.postpone(module, size, outputs, ...)
   local name = torch.type(module)
-  if size ~= nil or outputs == nil or not SIZED_BY[name] then return false end
+  if size ~= nil or outputs == nil or not traits.own(module, "__sized_by") then return false end
   Module.__init(module)
   check.number(module, "the output size", outputs)
   module.awaited = { outputs, ... }
@@ -51,9 +39,9 @@ end
 ---@param input nn.Value
 ---@return integer
 function unsized.size_from(module, input)
-  local name = module.awaited.class
-  local tensor = name:find("Full") and type(input) == "table" and input[1] or input
-  return check.tensor(module, tensor):size(check.dimension(module, tensor, SIZED_BY[name]))
+  local class = torch.getmetatable(module.awaited.class) --[[@as nn.Traits]]
+  local tensor = class.__takes_target_size and type(input) == "table" and input[1] or input
+  return check.tensor(module, tensor):size(check.dimension(module, tensor, class.__sized_by))
 end
 
 ---Turns the module into its layer, with tensors of the default type.

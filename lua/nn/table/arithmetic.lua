@@ -1,10 +1,13 @@
 ---Layers that combine a list of tensors into one. The elementwise ones broadcast smaller tensors to
 ---the size of the largest.
+local Graph = require("nn.lowering.Graph")
 local check = require("nn.check")
 local define = require("nn.define")
 local formula = require("nn.formula")
 local nn = require("nn.package")
+local stored = require("nn.stored")
 local torch = require("torch")
+local tree = require("torch.support.tree")
 local values = require("nn.values")
 
 ---@param self nn.Module
@@ -13,17 +16,35 @@ local function initialize(self)
   self.gradInput = {}
 end
 
+---@param op string the ONNX operator that combines two tensors
+---@return onnx.Converter
+local function export_with(op)
+  return function(_, call)
+    local result
+    for i, x in ipairs(call.x) do
+      local input = call.input[i]
+      local regrouped = input:nElement() == call.output:nElement()
+        and not input:isSameSizeAs(call.output)
+      local term = regrouped and call.reshape(x) or x
+      result = result and call.graph:add(op, { result, term }) or term
+    end
+    return result
+  end
+end
+
 ---@param name string
+---@param op? string its ONNX operator
 ---@return any class
-local function define_over_list(name)
+local function define_over_list(name, op)
   local class = define("nn." .. name, "nn.Module", name)
-  class.__init = initialize
+  class.__init, class.__onnx = initialize, op and export_with(op)
   return class
 end
 
 ---The elementwise sum of a list of tensors.
 ---@class nn.CAddTable: nn.Module
-local CAddTable = define_over_list("CAddTable")
+local CAddTable = define_over_list("CAddTable", "Add")
+CAddTable.__is_linear = true
 
 ---@param inplace? boolean whether the sum may overwrite the first
 function CAddTable:__init(inplace)
@@ -33,27 +54,44 @@ end
 
 ---The first of two tensors less the second.
 ---@class nn.CSubTable: nn.Module
-define_over_list("CSubTable")
+local CSubTable = define_over_list("CSubTable", "Sub")
+CSubTable.__is_linear = true
 
 ---The elementwise product of a list of tensors.
 ---@class nn.CMulTable: nn.Module
-define_over_list("CMulTable")
+local CMulTable = define_over_list("CMulTable", "Mul")
+
+---@type autograd.LayerRule
+function CMulTable.__functional(_, F, input)
+  local product = tree.is_branch(input) and input[1] or nil
+  for i = 2, product and #input or 0 do
+    product = F.ops.cmul(product, input[i])
+  end
+  return product
+end
 
 ---The first of two tensors divided by the second, element by element.
 ---@class nn.CDivTable: nn.Module
-define_over_list("CDivTable")
+define_over_list("CDivTable", "Div")
 
 ---The elementwise maximum of a list of tensors. The first of equals takes the gradient.
 ---@class nn.CMaxTable: nn.Module
-define_over_list("CMaxTable")
+local CMaxTable = define_over_list("CMaxTable", "Max")
+CMaxTable.__torch7_fields =
+  { mask = stored.empty, maxIdx = stored.empty, maxVals = stored.empty, gradMaxVals = stored.empty }
 
 ---The elementwise minimum of a list of tensors. The first of equals takes the gradient.
 ---@class nn.CMinTable: nn.Module
-define_over_list("CMinTable")
+local CMinTable = define_over_list("CMinTable", "Min")
+CMinTable.__torch7_fields =
+  { mask = stored.empty, minIdx = stored.empty, minVals = stored.empty, gradMaxVals = stored.empty }
 
 ---Joins a list of tensors along a dimension.
 ---@class nn.JoinTable: nn.Module
 local JoinTable = define_over_list("JoinTable")
+JoinTable.__is_linear = true
+JoinTable._getPositiveDimension = check.own_dimension
+JoinTable.__torch7_fields = { size = stored.sizes() }
 
 ---@param dimension integer negative to count from the end
 ---@param nInputDims? integer the dimensions of one sample, within which `dimension` then counts
@@ -61,6 +99,22 @@ function JoinTable:__init(dimension, nInputDims)
   initialize(self)
   self.dimension, self.nInputDims = dimension, nInputDims
 end
+
+---An input may differ from the first in trailing dimensions of size 1.
+---@type onnx.Converter
+function JoinTable:__onnx(call)
+  local parts, dims = { axis = check.own_dimension(self, call.input) - 1 }, call.output:dim()
+  for i, input in ipairs(call.input) do
+    parts[i] = call.x[i]
+    for _ = 1, math.abs(input:dim() - dims) do
+      parts[i] =
+        call.graph:add(input:dim() > dims and "Squeeze" or "Unsqueeze", { parts[i], { -1 } })
+    end
+  end
+  return call.graph:add("Concat", parts)
+end
+
+Graph.layer_members("JoinTable").__onnx = JoinTable.__onnx
 
 ---From `{x, {a, b, ...}}` makes `{x + a, x + b, ...}`.
 ---@class nn.CAddTensorTable: nn.Module
@@ -98,6 +152,7 @@ end
 ---in the gater. The experts are a table of tensors, or the slices of one.
 ---@class nn.MixtureTable: nn.Module
 local MixtureTable, Module = define("nn.MixtureTable", "nn.Module")
+MixtureTable.__torch7_fields = { size = stored.sizes(), size2 = stored.sizes() }
 
 ---@param dim? integer along which a tensor of experts is sliced; by default the gater's last
 function MixtureTable:__init(dim)

@@ -2,6 +2,7 @@
 local check = require("nn.check")
 local define = require("nn.define")
 local nn = require("nn.package")
+local stored = require("nn.stored")
 local torch = require("torch")
 local tree = require("torch.support.tree")
 local values = require("nn.values")
@@ -27,6 +28,8 @@ end
 ---The list of the slices of a tensor along one dimension.
 ---@class nn.SplitTable: nn.Module
 local SplitTable = define("nn.SplitTable", "nn.Module")
+SplitTable.__is_linear = true
+SplitTable._getPositiveDimension = check.own_dimension
 
 ---@param dimension integer negative to count from the end
 ---@param nInputDims? integer the dimensions of one sample, within which `dimension` then counts
@@ -60,9 +63,29 @@ function SplitTable:updateGradInput(input, gradOutput)
   return self.gradInput
 end
 
+---@type nn.compile.Rule
+function SplitTable:__compile(to, input)
+  local graph, count = to.graph, to.graph.scope.length
+  if not (count and count > 0 and graph:is_tensor(input) and to:propagates(self)) then
+    return nil
+  end
+  return graph:slices(input, count, graph:read(self, "dimension"), graph:read(self, "nInputDims"))
+end
+
+---@type onnx.Converter
+function SplitTable:__onnx(call)
+  local axis, slices = check.own_dimension(self, call.input) - 1, {}
+  for i = 1, #call.output do
+    slices[i] = call.graph:select(call.x, call.input:dim(), axis, i)
+  end
+  return slices
+end
+
 ---One item of a table.
 ---@class nn.SelectTable: nn.Module
 local SelectTable = define_plumbing("nn.SelectTable")
+SelectTable.__is_linear = true -- Unlike `lower`, this gives the other items a gradient of 0.
+SelectTable.__arguments = { kinds = { index = "any" } }
 
 ---@param index integer|string negative to count from the end
 function SelectTable:__init(index)
@@ -117,6 +140,7 @@ end
 ---A run of the items of a list.
 ---@class nn.NarrowTable: nn.Module
 local NarrowTable = define_plumbing("nn.NarrowTable")
+NarrowTable.__is_linear = true -- Unlike `lower`, this gives the other items a gradient of 0.
 
 ---@param offset integer
 ---@param length? integer 1 by default
@@ -248,6 +272,7 @@ end
 ---From `{x, {a, b, ...}}` makes `{{x, a}, {x, b}, ...}`.
 ---@class nn.ZipTableOneToMany: nn.Module
 local ZipTableOneToMany = define_plumbing("nn.ZipTableOneToMany")
+ZipTableOneToMany.__torch7_fields = { gradInputEl = stored.empty }
 
 ---@param input table
 ---@return nn.Value[][]

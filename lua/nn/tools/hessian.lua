@@ -2,22 +2,13 @@
 ---derivative is squared.
 local check = require("nn.check")
 local nn = require("nn.package")
+local overrides = require("nn.overrides")
 local substitute = require("nn.substitute")
 local torch = require("torch")
 
 local hessian = {}
 nn.hessian = hessian
 
-local LINEAR = {
-  "Linear",
-  "SpatialConvolution",
-  "SpatialConvolutionLocal",
-  "SpatialConvolutionMap",
-  "SpatialConvolutionMM",
-  "SpatialFullConvolution",
-  "SpatialFullConvolutionMap",
-}
-local POINTWISE = { "Sqrt", "Square", "Tanh", "TanhShrink" }
 local GRADIENTS, DIAGONALS =
   { "gradWeight", "gradBias" }, { "diagHessianWeight", "diagHessianBias" }
 
@@ -129,35 +120,30 @@ local function extend_sequential()
   end
 end
 
-local function extend_layers()
-  for _, name in ipairs(LINEAR) do
-    nn[name].initDiagHessianParameters = function(self)
+---Gives a class the methods that follow from its traits.
+---@param class table
+local function extend_class(class)
+  if class.__is_bilinear then
+    function class:initDiagHessianParameters()
       hessian.initDiagHessianParameters(self, GRADIENTS, DIAGONALS)
     end
-    nn[name].updateDiagHessianInput = function(self, input, diagonal)
+    function class:updateDiagHessianInput(input, diagonal)
       return hessian.updateDiagHessianInput(self, input, diagonal, { "weight" })
     end
-    nn[name].accDiagHessianParameters = function(self, input, diagonal)
+    function class:accDiagHessianParameters(input, diagonal)
       hessian.accDiagHessianParameters(self, input, diagonal, GRADIENTS, DIAGONALS)
     end
-  end
-  for _, name in ipairs(POINTWISE) do
-    nn[name].updateDiagHessianInput = hessian.updateDiagHessianInputPointWise
-  end
-  nn.Reshape.updateDiagHessianInput = function(self, input, diagonal)
-    return hessian.updateDiagHessianInput(self, input, diagonal, {})
-  end
-end
-
-local function extend_criteria()
-  nn.MSECriterion.updateDiagHessianInput = function(self, input)
-    self.diagHessianInput = input:clone():fill(self.sizeAverage and 2 / input:nElement() or 2)
-    return self.diagHessianInput
-  end
-  nn.WeightedMSECriterion.updateDiagHessianInput = nn.MSECriterion.updateDiagHessianInput
-  nn.L1Cost.updateDiagHessianInput = function(self, input)
-    self.diagHessianInput = input:ne(0):typeAs(input)
-    return self.diagHessianInput
+  elseif class.__formula then
+    class.updateDiagHessianInput = hessian.updateDiagHessianInputPointWise
+  elseif class.__only_reshapes then
+    function class:updateDiagHessianInput(input, diagonal)
+      return hessian.updateDiagHessianInput(self, input, diagonal, {})
+    end
+  elseif class.__diag_hessian then
+    function class:updateDiagHessianInput(input)
+      self.diagHessianInput = self:__diag_hessian(input)
+      return self.diagHessianInput
+    end
   end
 end
 
@@ -171,6 +157,8 @@ function hessian.enable()
   enabled = true
   extend_bases()
   extend_sequential()
-  extend_layers()
-  extend_criteria()
+  for name in pairs(nn) do
+    local class = torch.getmetatable("nn." .. name)
+    if class and overrides.is_sealed(class) then extend_class(class) end
+  end
 end

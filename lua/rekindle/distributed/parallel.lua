@@ -3,11 +3,12 @@
 ---The flat gradient is cut into buckets from its end, where backward starts. A bucket's all-reduce
 ---starts once every module that writes to it has run, in the same order on all ranks.
 local hooks = require("rekindle.hooks")
+local meter = require("rekindle.distributed.meter")
 local options = require("rekindle.options")
 local overrides = require("nn.overrides")
 local sorted_keys = require("torch.support.sorted_keys")
-local meter = require("rekindle.distributed.meter")
 local torch = require("torch")
+local traits = require("nn.traits")
 local whole_batch = require("rekindle.distributed.whole_batch")
 local world = require("rekindle.distributed.world")
 
@@ -28,24 +29,12 @@ local MIN_BUCKET_BYTES, MAX_BUCKET_BYTES = 2 ^ 16, 25 * 2 ^ 20
 local RULES = { bucketBytes = { options.count }, syncBatchNorm = { options.boolean, true } }
 local BACKWARD_METHODS = { "backward", "accGradParameters" }
 
----Containers that run each module once, and never touch its gradients. Any other counts as one
----module, which is done when it returns.
-local TRANSPARENT = {
-  ["nn.Sequential"] = true,
-  ["nn.DAG"] = true,
-  ["nn.gModule"] = true,
-  ["nn.Concat"] = true,
-  ["nn.ConcatTable"] = true,
-  ["nn.DepthConcat"] = true,
-  ["nn.Parallel"] = true,
-  ["nn.ParallelTable"] = true,
-}
-
+---A container that touches the gradients of its modules, or repeats one, counts as one module.
 ---@param self rekindle.Parallel
 ---@param module nn.Module
 ---@param length integer of a bucket
 local function register_writers(self, module, length)
-  if overrides.lookup(TRANSPARENT, module, overrides.PASSES) then
+  if traits.find(module, "__runs_each_once", overrides.PASSES) then
     for _, inner in ipairs(module.modules) do
       register_writers(self, inner, length)
     end
@@ -151,7 +140,7 @@ end
 ---@return nn.Value gradInput this rank's own
 function Parallel:backward(input, gradOutput, share)
   local gradInput = backward_and_sum(self, input, gradOutput, share or (1 / world.size))
-  if world.size > 1 then whole_batch.limit_rows(self.model) end
+  if world.size > 1 then whole_batch.reconcile(self.model) end
   return gradInput
 end
 

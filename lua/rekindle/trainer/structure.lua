@@ -118,7 +118,7 @@ local function record_settings(found, object, path)
     end
   end
   for field in pairs(object) do
-    local is_rate = field == "factor" and torch.isTypeOf(object, "nn.LearningRateFactor")
+    local is_rate = field == object.__rate_field
     if type(field) == "string" and field:find("^%a") and not (TRANSIENT[field] or is_rate) then
       record(object, field, path .. "." .. field, is_plain or arguments[field])
     end

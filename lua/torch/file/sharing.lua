@@ -6,7 +6,7 @@
 -- among the data, is kept. A storage that holds parameters stays shared.
 local torch = require("torch.package")
 
----A module or a criterion: an instance whose class has the method `__is_result(field)`.
+---A module or a criterion: an instance whose class has `__results`, a set of fields.
 ---@alias torch.file.Owner table
 
 ---What has been read from a file so far. Storages and tensors are identified by their addresses.
@@ -29,7 +29,7 @@ end
 ---@param object table
 function sharing.add(state, object)
   local class = getmetatable(object)
-  if not (class and class.__is_result) then return end
+  if not (class and class.__results) then return end
   state.owners[object] = true
   table.insert(state.new_owners, object)
 end
@@ -159,9 +159,9 @@ function sharing.resolve(state, object)
   if not (next(state.owners) and (state.new_data[1] or next(state.data))) then return end
   local results = {}
   for _, owner in ipairs(state.new_owners) do
-    local is_result = getmetatable(owner).__is_result
+    local is_result = getmetatable(owner).__results
     for field, value in next, owner do
-      if is_result(owner, field) then table.insert(results, value) end
+      if is_result[field] then table.insert(results, value) end
     end
   end
   state.new_owners = {}

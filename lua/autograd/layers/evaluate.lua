@@ -1,0 +1,124 @@
+---Runs a module on boxes, by evaluating its graph. A layer whose traits say what it computes is
+---written in differentiable operations. Any other, or one with a method replaced, is opaque.
+local Graph = require("nn.lowering.Graph")
+local box = require("autograd.core.box")
+local buffers = require("autograd.core.buffers")
+local elementwise = require("autograd.rules.elementwise")
+local matmul = require("autograd.rules.matmul")
+local nn = require("nn")
+local opaque = require("autograd.layers.opaque")
+local overrides = require("nn.overrides")
+local reductions = require("autograd.rules.reductions")
+local shapes = require("autograd.rules.shapes")
+local torch = require("torch")
+local traits = require("nn.traits")
+local util = require("autograd.util")
+local windows = require("autograd.layers.windows")
+
+---The differentiable operations in which a class writes its `__functional`.
+---@class autograd.Functional
+local F = {
+  plain = box.plain,
+  ops = elementwise.ops,
+  add = elementwise.add,
+  mv = matmul.mv,
+  mm = matmul.mm,
+  lookup = util.lookup,
+  reshape = shapes.reshape,
+  softMax = reductions.softMax,
+  logSoftMax = reductions.logSoftMax,
+  convolve = windows.convolve,
+  pool = windows.pool,
+  unpooling = windows.unpooling,
+  linear = opaque.linear,
+  like = buffers.like,
+}
+
+---Returns nil to leave the call to the module itself, which also words any error. `given` maps
+---each tensor of the model to the value that replaces it, or else to itself.
+---@alias autograd.LayerRule fun(module: any, F: autograd.Functional, input: any, given: table): any
+
+---The rules that follow from other traits, in order of preference.
+---@type { [1]: string, [2]: autograd.LayerRule }[]
+local DERIVED = {
+  {
+    "__formula",
+    function(module, _, x)
+      local op, a, b = module:__formula()
+      return F.ops[op](x, a, b)
+    end,
+  },
+  {
+    "__is_linear",
+    function(module, _, input)
+      return opaque.linear(module, input)
+    end,
+  },
+  {
+    "__only_reshapes",
+    function(module, _, x)
+      return F.reshape(x, module:updateOutput(F.plain(x):contiguous()):size())
+    end,
+  },
+}
+
+---@param module table
+---@return autograd.LayerRule?
+local function rule_of(module)
+  for _, derived in ipairs(DERIVED) do
+    if traits.find(module, derived[1], overrides.PASSES) then return derived[2] end
+  end
+  return traits.find(module, "__functional", overrides.PASSES)
+end
+
+---@param module nn.Module
+---@param input any
+---@param given table<torch.Tensor, autograd.Value>
+---@param method function its forward pass, if it is opaque
+---@return any output
+local function run_opaque(module, input, given, method)
+  local params = {}
+  for i, own in ipairs(module:parameters() or {}) do
+    params[i] = given[own]
+  end
+  return opaque.module(module, params, input, method)
+end
+
+---@param module nn.Module
+---@param input any
+---@param given table<torch.Tensor, autograd.Value>
+---@return any output
+local function run_layer(module, input, given)
+  local rule = (module.__takes_list ~= false or torch.isTensor(input)) and rule_of(module) or nil
+  local output = rule and rule(module, F, input, given)
+  if output ~= nil then return output end
+  return run_opaque(module, input, given, module.updateOutput)
+end
+
+---@param call nn.lowering.Call
+---@return nn.Lower?
+local function lowering(call)
+  local module = assert(call.module)
+  local lower = Graph.lowering_of(module, overrides.PASSES)
+  return lower and not rule_of(module) and lower or nil
+end
+
+---@param model nn.Module
+---@param input any
+---@param given table<torch.Tensor, autograd.Value>
+---@return any output
+function F.run(model, input, given)
+  if model.forward ~= nn.Module.forward then
+    return run_opaque(model, input, given, model.forward)
+  end
+  if not lowering({ module = model }) then return run_layer(model, input, given) end
+  local graph = Graph.new({
+    lowering = lowering,
+    evaluate = function(node, x)
+      return (node.layer and opaque.linear or run_layer)(node.module, x, given)
+    end,
+  })
+  return graph:data(graph:run(model, graph:bind(graph:add_value({}), input)))
+end
+
+return F.run
