@@ -91,6 +91,9 @@ void rk_stream_leave(rk_stream **stream);
 rk_status rk_gpu_join_streams(rk_gpu *gpu);
 
 rk_status rk_cuda_order(rk_cuda_place later, rk_cuda_place earlier);
+rk_status rk_cuda_record_event(rk_cuda_event **event, rk_cuda_place place);
+rk_status rk_cuda_elapsed(double *seconds, const rk_cuda_event *earlier,
+                          const rk_cuda_event *later);
 rk_status rk_cuda_synchronize(rk_cuda_place place);
 
 /* ---- memory.c ---- */

@@ -6,7 +6,7 @@
 #include "device/device.h"
 
 /* Changes with the layout of rk_cuda. */
-enum { RK_CUDA_VERSION = 1 };
+enum { RK_CUDA_VERSION = 2 };
 
 enum { RK_CUDA_GPUS = 32, RK_CUDA_STREAMS = 64, RK_CUDA_PROPERTIES = 48 };
 
@@ -36,6 +36,11 @@ typedef struct rk_cuda_description {
     } property[RK_CUDA_PROPERTIES];
 } rk_cuda_description;
 
+/* A moment in a stream, on the GPU's clock. The plug-in's own fields follow this one. */
+typedef struct rk_cuda_event {
+    void (*release)(struct rk_cuda_event *event);
+} rk_cuda_event;
+
 typedef struct rk_cuda {
     int version;
     int count;
@@ -55,6 +60,13 @@ typedef struct rk_cuda {
 
     /* Makes later work in one place follow the work so far in another. The host goes on. */
     rk_status (*order)(rk_cuda_place later, rk_cuda_place earlier);
+
+    /* Makes an event that follows the work so far in a place. The host goes on. The caller
+     * releases any event that it gets, even with an error. */
+    rk_status (*record_event)(rk_cuda_event **event, rk_cuda_place place);
+
+    /* Waits for the later of two events of one place, and gives the seconds between them. */
+    rk_status (*elapsed)(double *seconds, const rk_cuda_event *earlier, const rk_cuda_event *later);
 
     /* Like a device's `transfer`, between a GPU and pinned memory, which the host must then leave
      * alone until it has synchronised. */

@@ -1,4 +1,5 @@
 /* Streams: starting a GPU, ordering its work, and waiting for it. */
+#include "base/heap.h"
 #include "gpu.h"
 
 #include <inttypes.h>
@@ -92,6 +93,43 @@ rk_status rk_cuda_order(rk_cuda_place later, rk_cuda_place earlier) {
     rk_stream_leave(&stream);
     RK_TRY(rk_stream_enter(&stream, later));
     RK_CUDA_TRY(cudaStreamWaitEvent(stream->handle, mark, cudaEventWaitDefault));
+    return RK_OK;
+}
+
+typedef struct timed_event {
+    rk_cuda_event base;
+    cudaEvent_t handle;
+} timed_event;
+
+static void release_event(rk_cuda_event *event) {
+    cudaEvent_t handle = ((timed_event *)event)->handle;
+    if (handle && cudaEventDestroy(handle) != cudaSuccess) cudaGetLastError();
+    free(event);
+}
+
+rk_status rk_cuda_record_event(rk_cuda_event **event, rk_cuda_place place) {
+    RK_ENTERED(stream);
+    RK_TRY(rk_stream_enter(&stream, place));
+    timed_event *made = NULL;
+    RK_TRY(RK_NEW(&made, 1));
+    made->base.release = release_event;
+    *event = &made->base;
+    RK_CUDA_TRY(cudaEventCreateWithFlags(&made->handle, cudaEventDefault));
+    RK_CUDA_TRY(cudaEventRecord(made->handle, stream->handle));
+    return RK_OK;
+}
+
+rk_status rk_cuda_elapsed(double *seconds, const rk_cuda_event *earlier,
+                          const rk_cuda_event *later) {
+    cudaEvent_t start = ((const timed_event *)earlier)->handle;
+    cudaEvent_t stop = ((const timed_event *)later)->handle;
+    rk_cuda_begin_wait();
+    const cudaError_t result = cudaEventSynchronize(stop);
+    rk_cuda_end_wait();
+    RK_TRY(rk_cuda_check(result, "cudaEventSynchronize"));
+    float milliseconds = 0;
+    RK_CUDA_TRY(cudaEventElapsedTime(&milliseconds, start, stop));
+    *seconds = 1e-3 * (double)milliseconds;
     return RK_OK;
 }
 

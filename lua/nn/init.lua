@@ -38,6 +38,7 @@ require("nn.graph")
 require("nn.shapes")
 require("nn.devices")
 require("nn.compile")
+require("nn.debugging")
 
 require("nn.overrides").seal_package(nn)
 

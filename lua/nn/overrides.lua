@@ -1,6 +1,10 @@
 ---Whether a script has replaced a module's behaviour: on the instance, in a subclass, or by
 ---patching any class above it. Whatever takes a shortcut past a module's methods asks here first.
+---
+---A hook is no override, as it changes no result. It does rule out a shortcut past all of PASSES,
+---which would run the module without calling it.
 local classes = require("torch.class")
+local intercept = require("nn.intercept")
 
 local overrides = {}
 
@@ -65,10 +69,19 @@ end
 ---@param class table the module's own, or one above it
 ---@return boolean
 function overrides.one(module, name, class)
-  return module[name] ~= original(class, name)
+  local method, defined = module[name], original(class, name)
+  return method ~= defined and intercept.unwrap(method) ~= defined
 end
 
----The same for any of several methods.
+---Whether a shortcut past these methods would miss a hook.
+---@param module table
+---@param methods string[]
+---@return boolean
+function overrides.has_hooks(module, methods)
+  return methods == overrides.PASSES and intercept.is_observed(module)
+end
+
+---Whether any of several methods is overridden, or a shortcut past them would miss a hook.
 ---@param module table
 ---@param methods string[]
 ---@param class table
@@ -77,14 +90,14 @@ function overrides.any(module, methods, class)
   for i = 1, #methods do
     if overrides.one(module, methods[i], class) then return true end
   end
-  return false
+  return overrides.has_hooks(module, methods)
 end
 
 ---Whether a function is one that a built-in class was defined with.
 ---@param method any
 ---@return boolean
 function overrides.is_built_in(method)
-  return built_in[method] or false
+  return built_in[method] or built_in[intercept.unwrap(method)] or false
 end
 
 return overrides

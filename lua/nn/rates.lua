@@ -1,5 +1,6 @@
 ---Which parts of a parameter vector are frozen, or learn at a rate of their own. An optimiser is
 ---given only the vector, so `getParameters` records here which model it came from.
+local intercept = require("nn.intercept")
 local torch = require("torch")
 local util = require("jit.util")
 
@@ -65,13 +66,14 @@ local is_empty = setmetatable({}, { __mode = "k" })
 ---@param module table
 ---@return boolean
 local function is_idle(module)
-  local method = module.accGradParameters
+  local method = intercept.unwrap(module.accGradParameters)
   if type(method) ~= "function" then return false end
   if is_empty[method] == nil then
     is_empty[method] = (util.funcinfo(method).bytecodes or math.huge) <= EMPTY_FUNCTION_LENGTH
   end
   if not is_empty[method] then return false end
-  return (rawget(module, "accGradParameters") or module.gradWeight or module.gradBias) ~= nil
+  local own = intercept.own(rawget(module, "accGradParameters"))
+  return (own or module.gradWeight or module.gradBias) ~= nil
 end
 
 ---@param module table

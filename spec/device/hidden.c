@@ -14,6 +14,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <time.h>
 
 enum { GPUS = 2, TAG_SHIFT = 48, OPERANDS = RK_MAX_RESULTS + RK_MAX_INPUTS };
 
@@ -137,6 +138,35 @@ static rk_status order(rk_cuda_place later, rk_cuda_place earlier) {
     return synchronize(earlier);
 }
 
+/* Work is done as it is launched, so an event is the host's time. */
+typedef struct timed_event {
+    rk_cuda_event base;
+    int gpu;
+    struct timespec time;
+} timed_event;
+
+static void release_event(rk_cuda_event *event) {
+    free(event);
+}
+
+static rk_status record_event(rk_cuda_event **event, rk_cuda_place where) {
+    timed_event *made = NULL;
+    RK_TRY(RK_NEW(&made, 1));
+    *made = (timed_event){.base = {release_event}, .gpu = where.gpu};
+    clock_gettime(CLOCK_MONOTONIC, &made->time);
+    *event = &made->base;
+    return RK_OK;
+}
+
+static rk_status elapsed(double *seconds, const rk_cuda_event *earlier,
+                         const rk_cuda_event *later) {
+    const timed_event *start = (const timed_event *)earlier, *stop = (const timed_event *)later;
+    if (start->gpu != stop->gpu) return rk_fail(RK_ERROR_DEVICE, "the events are on two GPUs");
+    *seconds = (double)(stop->time.tv_sec - start->time.tv_sec) +
+               1e-9 * (double)(stop->time.tv_nsec - start->time.tv_nsec);
+    return RK_OK;
+}
+
 static rk_status describe(int gpu, rk_cuda_description *description) {
     *description = (rk_cuda_description){.property = {{"major", 9}, {"minor", 0}}};
     snprintf(description->name, sizeof description->name, "Test device %d", gpu + 1);
@@ -155,6 +185,8 @@ static rk_cuda plugin = {
     .place = place,
     .synchronize = synchronize,
     .order = order,
+    .record_event = record_event,
+    .elapsed = elapsed,
     .transfer_later = transfer,
     .memory = memory,
     .describe = describe,

@@ -57,6 +57,29 @@ static int order(lua_State *L) {
     return 0;
 }
 
+static void release_event(void *object) {
+    rk_cuda_event *event = object;
+    event->release(event);
+}
+
+static const rkl_kind event_kind = {"cutorch.native.Event", release_event};
+
+static int record_event(lua_State *L) {
+    const rk_cuda_place place = check_place(L, 1);
+    rk_cuda_event **event = (rk_cuda_event **)rkl_push_handle(L, &event_kind, &event_kind);
+    if (cuda_of(L)->record_event(event, place) != RK_OK) rkl_raise(L, "cutorch");
+    return 1;
+}
+
+static int elapsed(lua_State *L) {
+    const rk_cuda_event *earlier = rkl_check(L, 1, &event_kind);
+    const rk_cuda_event *later = rkl_check(L, 2, &event_kind);
+    double seconds = 0;
+    RKL_RUN(L, "cutorch", cuda_of(L)->elapsed(&seconds, earlier, later));
+    lua_pushnumber(L, seconds);
+    return 1;
+}
+
 static int memory(lua_State *L) {
     size_t available = 0, total = 0;
     RKL_RUN(L, "cutorch.getMemoryUsage", cuda_of(L)->memory(check_gpu(L, 1), &available, &total));
@@ -174,7 +197,8 @@ static int open_plugin(lua_State *L) {
         {"describe", describe},       {"get_random", get_random},
         {"set_random", set_random},   {"setting", setting},
         {"device_of", device_of},     {"pinned_storage", pinned_storage},
-        {"start_copy", start_copy},   {NULL},
+        {"start_copy", start_copy},   {"record_event", record_event},
+        {"elapsed", elapsed},         {NULL},
     };
     rk_cuda *cuda = NULL;
     if (load(&cuda, luaL_checkstring(L, 1)) != RK_OK) {

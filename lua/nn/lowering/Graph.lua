@@ -93,7 +93,7 @@ function Graph.lowering_of(module, methods)
     owner = classes.of(owner) or classes.parent(owner)
   end
   local holds = not owner or owner == module or not overrides.any(module, methods, owner)
-  return holds and module.lower or nil
+  return holds and not overrides.has_hooks(module, methods) and module.lower or nil
 end
 
 ---The `lower` method of a container that only changes how its module runs: on which device, from a

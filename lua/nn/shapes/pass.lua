@@ -1,6 +1,7 @@
 ---A forward pass without data. It evaluates the graph of a copy of the model, in which every tensor
 ---is a meta tensor, so the model itself is left as it was. Each node runs its shape rule.
 local Graph = require("nn.lowering.Graph")
+local intercept = require("nn.intercept")
 local meta = require("nn.shapes.meta")
 local native = require("nn.native")
 local overrides = require("nn.overrides")
@@ -76,6 +77,7 @@ function meta_copy(model)
       copy[counterpart(key)] = counterpart(value)
     end
     if torch.isTypeOf(original, "nn.Module") then
+      intercept.strip(copy)
       copy.__rule = copy.__rule or rules.of(original)
       copy.updateOutput, copy.clone = run_in_graph, clone
       originals[copy] = originals[original] or original

@@ -1,6 +1,7 @@
 ---How the output shape of each node is found. A built-in module's rule is its own forward pass, run
 ---on meta tensors. The traits of its class say what to do if that reads values or prints.
 local check = require("nn.check")
+local intercept = require("nn.intercept")
 local meta = require("nn.shapes.meta")
 local nn = require("nn.package")
 local overrides = require("nn.overrides")
@@ -69,7 +70,7 @@ function rules.of(module, inherited)
     and module.outputShape ~= nn.Module.outputShape
   if declares and not inherited then return rules.declared end
   inherited = inherited and declares
-  local forward, class = module.updateOutput, getmetatable(module)
+  local forward, class = intercept.unwrap(module.updateOutput), getmetatable(module)
   while inherited and class and not is_built_in(forward) do
     forward, class = class.updateOutput, getmetatable(class)
   end

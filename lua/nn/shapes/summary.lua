@@ -1,5 +1,6 @@
 ---nn.summary: a table of a model's layers and what each costs.
 local describe = require("nn.describe")
+local report = require("nn.report")
 local run_pass = require("nn.shapes.pass")
 local torch = require("torch")
 local values = require("nn.values")
@@ -8,21 +9,6 @@ local values = require("nn.values")
 ---@field parameters integer counting shared ones once
 ---@field operations number of one forward pass
 ---@field bytes number of the outputs, the parameters and their gradients
-
----@param number number
----@return string text with commas between thousands
-local function grouped(number)
-  local text = ("%.0f"):format(number):reverse():gsub("%d%d%d", "%0,"):gsub(",$", "")
-  return text:reverse()
-end
-
----@param bytes number
----@return string
-local function in_units(bytes)
-  if bytes < 1024 then return ("%d B"):format(bytes) end
-  local power = math.min(math.floor(math.log(bytes, 2) / 10), 5)
-  return ("%.1f %siB"):format(bytes / 1024 ^ power, ("KMGTP"):sub(power, power))
-end
 
 ---Makes a function that counts the elements in a value, but for those that it has counted before.
 ---@param place fun(tensor: torch.Tensor): any what two tensors share if they are counted once
@@ -106,40 +92,10 @@ local function row_of(title, shape, costs)
   return {
     title,
     shape,
-    costs.parameters > 0 and grouped(costs.parameters) or "",
-    costs.operations > 0 and grouped(costs.operations) or "",
-    costs.bytes > 0 and in_units(costs.bytes) or "",
+    report.count(costs.parameters),
+    report.count(costs.operations),
+    report.bytes(costs.bytes),
   }
-end
-
----@param text string
----@return integer characters
-local function width_of(text)
-  return select(2, text:gsub("[^\128-\191]", ""))
-end
-
----The first two columns are aligned to the left. Rules set off the first row and the last.
----@param rows string[][]
----@return string
-local function tabulate(rows)
-  local widths, lines = {}, {}
-  for _, row in ipairs(rows) do
-    for column, cell in ipairs(row) do
-      widths[column] = math.max(widths[column] or 0, width_of(cell))
-    end
-  end
-  for i, row in ipairs(rows) do
-    local cells = {}
-    for column, cell in ipairs(row) do
-      local gap = (" "):rep(widths[column] - width_of(cell))
-      cells[column] = column <= 2 and cell .. gap or gap .. cell
-    end
-    lines[i] = table.concat(cells, "  "):gsub(" +$", "")
-  end
-  local rule = ("-"):rep(#lines[1])
-  table.insert(lines, 2, rule)
-  table.insert(lines, #lines, rule)
-  return table.concat(lines, "\n")
 end
 
 ---Prints each layer with its output's shape, its parameters, its operations and its memory, for an
@@ -165,6 +121,6 @@ return function(model, shape)
     end
   end
   table.insert(rows, row_of("Total", describe.value(pass.output), totals))
-  print(tabulate(rows))
+  print(report.tabulate(rows, 2))
   return totals
 end

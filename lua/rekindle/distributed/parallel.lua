@@ -2,7 +2,7 @@
 ---
 ---The flat gradient is cut into buckets from its end, where backward starts. A bucket's all-reduce
 ---starts once every module that writes to it has run, in the same order on all ranks.
-local hooks = require("rekindle.hooks")
+local intercept = require("nn.intercept")
 local meter = require("rekindle.distributed.meter")
 local options = require("rekindle.options")
 local overrides = require("nn.overrides")
@@ -114,15 +114,17 @@ local function backward_and_sum(self, input, gradOutput, share)
     world.start_all_reduce(buckets[sent])
   end
 
-  local gradInput = hooks.during(self.writers, BACKWARD_METHODS, function(module)
-    for _, bucket in ipairs(self.targets[module]) do
+  local function after(call)
+    for _, bucket in ipairs(self.targets[call.module]) do
       writes[bucket] = writes[bucket] - 1
     end
     while writes[sent + 1] == 0 do
       send_next()
     end
     world.mpi.advance()
-  end, function()
+  end
+
+  local gradInput = intercept.during(self.writers, BACKWARD_METHODS, { after = after }, function()
     return model:backward(input, gradOutput)
   end)
   while sent < #buckets do

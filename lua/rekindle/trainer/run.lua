@@ -1,6 +1,6 @@
 ---A training run: its steps, its epochs, and when it saves.
 local Parallel = require("rekindle.distributed.parallel")
-local anomaly = require("rekindle.trainer.anomaly")
+local anomaly = require("nn.debugging.anomaly")
 local checkpoint = require("rekindle.trainer.checkpoint")
 local evaluation = require("rekindle.trainer.evaluation")
 local meter = require("rekindle.distributed.meter")
@@ -175,7 +175,7 @@ function Run:take_step(input, target, count)
     -- A method's later evaluations are trials, which may overshoot.
     if not (first_loss or is_finite(loss) and is_finite(norm)) then
       random.set_state(rng_state)
-      self:stop(anomaly.batch(model, criterion, input, target))
+      self:stop((anomaly.step(model, input, { criterion = criterion, target = target })))
     end
     first_loss = first_loss or parts
     self:clip(norm)

@@ -203,6 +203,9 @@ local function write_instance(walk, depth, object, class)
   local write = format.custom_method(object, "write")
   if write then
     walk.depth = depth
+    -- An object with fields that no file may hold, as a module's hooks are, hides them meanwhile.
+    local around = type(object) == "table" and rawget(object, "__around_write")
+    if around then return around(object, write, walk.file) end
     return write(object, walk.file)
   end
   if type(object) ~= "table" then

@@ -212,6 +212,20 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
     return cudaSuccess;
 }
 
+/* Emulated time is a microsecond for each piece of work in the stream. */
+cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t stop) {
+    LOCKED;
+    require(start->stream && start->stream == stop->stream, "timed events are of one stream");
+    require(stop->stream->done >= stop->count, "an event has passed before its time is read");
+    *milliseconds = 1e-3F * static_cast<float>(stop->count - start->count);
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+    delete event;
+    return cudaSuccess;
+}
+
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
     LOCKED;
     require(!stream->capture, "a capture waits for nothing outside it");
