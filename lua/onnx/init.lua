@@ -1,4 +1,5 @@
 ---onnx: writes a model, as it evaluates, in a format that other frameworks read.
+require("nn")
 local Graph = require("onnx.Graph")
 local convert = require("onnx.convert")
 local differs_when_smallest = require("onnx.smallest")

@@ -283,3 +283,14 @@ describe("autograd.AutoModule and AutoCriterion", function()
     end
   end)
 end)
+
+describe("a module that autograd runs as a whole", function()
+  it("may not gain parameters while it runs", function()
+    local map = nn.MapTable(nn.Linear(1, 1))
+    map.accGradParameters = function() end
+    local f, weights = autograd.functionalize(map)
+    local ok, message = pcall(autograd.vjp, f.entry, weights, nil, { torch.ones(1), torch.ones(1) })
+    assert.is_false(ok)
+    assert.matches("gained parameters in its forward pass", message)
+  end)
+end)

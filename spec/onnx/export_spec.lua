@@ -10,6 +10,10 @@ local chain, side_by_side = modules.chain, modules.fill
 
 local models = {}
 
+function models.a_border_of_cropped_pixels()
+  return nn.SpatialReplicationPadding(-1, 2, 0, 0), { { "N", 1, 2, 1 } }
+end
+
 function models.convolutions()
   local normalization = nn.SpatialBatchNormalization(4)
   normalization.running_mean:uniform(-1, 1)
@@ -158,6 +162,10 @@ describe("ONNX export", function()
       end
     end)
   end
+
+  it("loads before nn does", function()
+    assert.equal("[0]", files.run("require('onnx')"))
+  end)
 
   it("runs as a command, and gives the same bytes as the function", function()
     local model = models.a_DAG()

@@ -130,6 +130,9 @@ local function run_forward(args, call)
   local output = borrowing(module:parameters() or {}, args, function()
     return passes.forward(module, call.method, call.input)
   end)
+  if #(module:parameters() or {}) ~= call.count then
+    box.refuse("%s gained parameters in its forward pass: run it once first", torch.type(module))
+  end
   local results
   results, call.outputs = nest.flatten(nest.map(copy, nest.unshare(output)))
   call.stamp = native.stamp(module.output)

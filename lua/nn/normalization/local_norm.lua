@@ -91,6 +91,9 @@ end
 
 CrossMap.__onnx = export.batched(function(self, call, x)
   if self.size % 2 == 0 then error("runtimes take only an odd size", 0) end
+  if math.min(self.alpha, self.beta) <= 0 then
+    error("runtimes take only a positive alpha and beta", 0)
+  end
   local alpha, beta, bias = { real = self.alpha }, { real = self.beta }, { real = self.k }
   return call.graph:add("LRN", { x, size = self.size, alpha = alpha, beta = beta, bias = bias })
 end)

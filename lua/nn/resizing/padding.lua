@@ -34,7 +34,13 @@ local SIDES = { "l", "r", "t", "b" }
 local function export_as(mode)
   return export.batched(function(self, call, x)
     local widths = { 0, 0, self.pad_t, self.pad_l, 0, 0, self.pad_b, self.pad_r }
-    return call.graph:add("Pad", { x, widths, mode = mode })
+    local added, cropped = {}, {}
+    for i, width in ipairs(widths) do
+      added[i], cropped[i] = math.max(width, 0), math.min(width, 0)
+    end
+    -- A border may repeat pixels that the other side crops, so cropping comes last.
+    x = call.graph:add("Pad", { x, added, mode = mode })
+    return math.min(unpack(widths)) < 0 and call.graph:add("Pad", { x, cropped }) or x
   end)
 end
 
