@@ -6,7 +6,6 @@ local routes = require("spec.differential.routes")
 local steps = require("spec.differential.steps")
 local substitute = require("nn.substitute")
 local torch = require("torch")
-local trees = require("spec.differential.trees")
 local vocabulary = require("spec.differential.vocabulary")
 
 local cases = {}
@@ -32,11 +31,11 @@ local function forward(case, number)
   return steps.take(model, step, input, routes.plain).output, model
 end
 
-local function can_take(case, number)
-  local ran, output = pcall(models.strictly, function()
-    return cases.within(case, forward, number)
-  end)
-  return ran and trees.dot(output, output) < math.huge
+function cases.can_take(case, number)
+  return nil
+    ~= models.usable_output(function()
+      return cases.within(case, forward, number)
+    end)
 end
 
 -- Whether backward can run the last step's forward pass again. If not, it may refuse another input.
@@ -51,7 +50,7 @@ function cases.is_repeatable(case)
 end
 
 local function is_sound(case)
-  return can_take(case, 1) and can_take(case, 2) and can_take(case, 3)
+  return cases.can_take(case, 1) and cases.can_take(case, 2) and cases.can_take(case, 3)
 end
 
 local function draw_step()
@@ -80,9 +79,9 @@ function cases.draw(class, seed)
     end
     local second, last = case.steps[2], case.steps[3]
     second.batch, second.forward_only = 2, math.random() < 0.3
-    case.takes_any_batch = can_take(case, 2)
+    case.takes_any_batch = cases.can_take(case, 2)
     second.batch = case.takes_any_batch and pick({ 1, 2, 5 }) or models.BATCH
-    if not can_take(case, 2) then
+    if not cases.can_take(case, 2) then
       second.batch, case.takes_any_batch = models.BATCH, false
     end
     last.twist = math.random() < 0.6 and pick(TWISTS) or nil

@@ -20,12 +20,13 @@ local function mentions(case, patterns)
 end
 
 -- Whether rounding explains a gap. At a kink, at a tie or after cancellation, the plain route
--- itself moves about as far when its operands move in their last digits.
+-- itself moves about as far when its values move in their last digits.
 local function is_rounding(case, in_float, step, part, gap)
   local route = in_float and routes.plain_float or routes.plain
   local usual = steps.run(case, route)[step][part]
-  for seed = 1, 8 do
-    local jitter = { seed = seed, size = in_float and 1e-6 or 1e-14 }
+  local jitter = in_float and 2e-6 or 1e-14
+  math.randomseed(1)
+  for _ = 1, 8 do
     if trees.gap(steps.run(case, route, jitter)[step][part], usual) > gap / 10 then return true end
   end
   return false
@@ -48,6 +49,7 @@ local function check_of(route)
     if mentions(case, route.unfit) then return end
     local ran, got = pcall(steps.run, case, route)
     if ran then return compare(case, route, got, want) end
+    if route.may_refuse and got:find(route.may_refuse) then return end
     -- After a twist, backward may need to repeat the forward pass, and refuses if it cannot.
     local is_refusal = got:find("cannot be repeated") or got:find("run that again")
     if not (is_refusal and case.steps[3].twist) or cases.is_repeatable(case) then error(got, 0) end
@@ -135,6 +137,7 @@ local function through_onnx(case)
   -- nn.Squeeze would drop a batch of 1, but a file has one number of dimensions for every batch.
   local step = { seed = case.seed, batch = math.max(case.steps[2].batch, 2), forward_only = true }
   local alone = setmetatable({ steps = { step } }, { __index = case })
+  if not cases.can_take(alone, 1) then return end
   local want, model = steps.run(alone, { plain = true })
   local input = steps.input(case, step)
   local shapes = sizes_of(input)

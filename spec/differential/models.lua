@@ -6,7 +6,6 @@ local nn = require("nn")
 local padded = require("nn.sequences.padded")
 local pick = require("spec.support.views").pick
 local split = require("pl.stringx").split
-local substitute = require("nn.substitute")
 local tablex = require("pl.tablex")
 local torch = require("torch")
 local trees = require("spec.differential.trees")
@@ -53,16 +52,23 @@ local function list(count, draw)
   return table.concat(codes, ", ")
 end
 
--- As in Torch7, nn.ParallelTable also runs on a tensor or on a longer list, but its gradInput then
--- has another form than its input. This makes it refuse those while `action` runs.
-function models.strictly(action)
-  local class = torch.getmetatable("nn.ParallelTable")
-  local forward = class.updateOutput
-  local function strict(self, input)
+-- Runs `action` while two containers refuse what they only half support. As in Torch7,
+-- ParallelTable runs on a tensor or a longer list, but its gradInput then has another form. Bottle
+-- lets its module give a table only if there is nothing to fold, which nn.compile refuses.
+local function strictly(action)
+  local parallel, bottle = torch.getmetatable("nn.ParallelTable"), torch.getmetatable("nn.Bottle")
+  local run_parallel, run_bottle = parallel.updateOutput, bottle.updateOutput
+  function parallel:updateOutput(input)
     assert(type(input) == "table" and #input == #self.modules)
-    return forward(self, input)
+    return run_parallel(self, input)
   end
-  return substitute(class, { updateOutput = strict }, action)
+  function bottle:updateOutput(input)
+    assert(torch.isTensor(run_bottle(self, input)))
+    return self.output
+  end
+  local ran, result = pcall(action)
+  parallel.updateOutput, bottle.updateOutput = run_parallel, run_bottle
+  return ran and result or nil
 end
 
 -- Whether a layer over lists has taken a padded batch apart.
@@ -72,20 +78,23 @@ local function has_stray_layout(value)
   return tablex.find_if(value, has_stray_layout) ~= nil
 end
 
--- The output of a model, if it gives one of a modest size in real numbers.
-local function output_of(code, value)
-  local ran, output = pcall(models.strictly, function()
-    return vocabulary.make(code):forward(trees.copy(value))
-  end)
-  if has_stray_layout(output) then return nil end
-  if ran and type(output) == "number" then return output end
-  local tensors = ran and trees.tensors(output) or {}
+-- The output that `forward` returns, if it runs and gives one of a modest size in real numbers.
+function models.usable_output(forward)
+  local output = strictly(forward)
+  if type(output) == "number" then return output end
+  local tensors = trees.tensors(output)
   for _, tensor in ipairs(tensors) do
     local count = torch.type(tensor) == "torch.DoubleTensor" and tensor:nElement() or 0
     if count == 0 or count > MOST_ELEMENTS then return nil end
     if not trees.is_finite(tensor) or tensor:norm(math.huge) > LARGEST_VALUE then return nil end
   end
-  return #tensors > 0 and #tensors <= 12 and output or nil
+  return #tensors > 0 and #tensors <= 12 and not has_stray_layout(output) and output or nil
+end
+
+local function output_of(code, value)
+  return models.usable_output(function()
+    return vocabulary.make(code):forward(trees.copy(value))
+  end)
 end
 
 local draw_module, draw_call

@@ -4,6 +4,7 @@
 --   backward  its own backward pass; `pass` is its own forward and backward pass
 --   strided   true to hand over tensors that are not contiguous; `float` to hand over floats
 --   ignores   a result that it does not compute
+--   may_refuse  words of an error that it is right to raise
 --   unfit     why it does not apply to a model, by a pattern in the model's code
 local autograd = require("autograd")
 local distributed = require("rekindle.distributed")
@@ -66,6 +67,11 @@ local function calling(method, ...)
   end
 end
 
+-- The updateGradInput of a bare layer follows its last forward pass, whatever input it is given.
+local function contained(model)
+  return model.modules and model or nn.Sequential():add(model)
+end
+
 local function flattened(model)
   model:getParameters()
 end
@@ -85,7 +91,8 @@ end
 local SPARSE = { IndexLinear = "its gradient is a list of rows, not a tensor" }
 local OWN_SCALE = "a scale given to its constructor replaces that of backward"
 local NO_GRADIENT = "a part of its input has no gradient, which autograd refuses"
-local KEEPS_TYPE = {
+local NOT_IN_FLOAT = {
+  ['"any"'] = "a tiny number that is true in double underflows to 0",
   DontCast = "it keeps its module in double",
   ["Copy%([^,)]*,[^,)]*,[^,)]*, true"] = "with dontCast it stays in double",
 }
@@ -93,7 +100,7 @@ local MIDWAY = "a shared weight moves before its second use"
 
 local routes = {
   { "backward" },
-  { "two calls on strided tensors", backward = in_two_calls, strided = true },
+  { "two calls on strided tensors", prepare = contained, backward = in_two_calls, strided = true },
   {
     "backwardUpdate",
     backward = by_updating,
@@ -112,10 +119,11 @@ local routes = {
   { "saved and loaded", renew = reloaded },
   { "clearState", renew = calling("clearState") },
   { "type", renew = calling("type", "torch.DoubleTensor") },
-  { "float", prepare = calling("float"), float = true, unfit = KEEPS_TYPE },
+  { "float", prepare = calling("float"), float = true, unfit = NOT_IN_FLOAT },
   {
     "autograd",
     pass = by_autograd,
+    may_refuse = "gained parameters", -- as a patched MapTable does when it makes its clones
     unfit = {
       IndexLinear = NO_GRADIENT,
       SparseLinear = NO_GRADIENT,
@@ -129,7 +137,7 @@ local routes = {
   { "compiled, recompute", prepare = compile_with("recompute") },
   { "compiled, opaque", prepare = compile_with("opaque") },
   { "compiled, clone", prepare = nn.compile, renew = calling("clone") },
-  { "compiled, float", prepare = compiled_in_float, float = true, unfit = KEEPS_TYPE },
+  { "compiled, float", prepare = compiled_in_float, float = true, unfit = NOT_IN_FLOAT },
 }
 
 -- Two ranks take the same batch with unequal shares, and send a bucket for every few parameters.

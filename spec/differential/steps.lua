@@ -48,6 +48,7 @@ end
 -- The same values with another layout, among NaNs.
 local function strided(tensor)
   local sizes, how = tensor:size():totable(), tensor:nElement() % 3
+  if #sizes == 0 then return tensor end
   if how == 0 then return tensor:transpose(1, #sizes):clone():transpose(1, #sizes) end
   table.insert(sizes, how == 1 and 1 or #sizes + 1, 2)
   local room = tensor.new(unpack(sizes)):fill(trees.is_real(tensor) and 0 / 0 or 0)
@@ -140,17 +141,26 @@ function steps.advance(case, model, step)
   return input, weights
 end
 
--- The results of each step, and the model. `jitter` moves the inputs and weights a little.
+-- A layer's forward method that shakes its output. It has no upvalues, so that it can be cloned.
+local function shaken_output(self, input)
+  local tools = require("spec.differential.trees")
+  self.output = tools.shake(tools.copy(getmetatable(self).updateOutput(self, input)), self.jitter)
+  return self.output
+end
+
+-- The results of each step, and the model. With `jitter`, every value is shaken by that fraction.
 function steps.run(case, route, jitter)
   local model, results = steps.build(case, route.dialect), {}
   model = route.prepare and route.prepare(model) or model
+  for _, module in ipairs(jitter and model:listModules() or {}) do
+    if not (module.modules or rawget(module, "updateOutput")) then
+      module.updateOutput, module.jitter = shaken_output, jitter
+    end
+  end
   for i, step in ipairs(case.steps) do
     model = route.renew and route.renew(model) or model
     local input, weights = steps.advance(case, model, step)
-    if jitter then
-      torch.manualSeed(jitter.seed)
-      trees.add({ input, weights }, jitter.size, trees.noise({ input, weights }))
-    end
+    if jitter then trees.shake({ input, weights }, jitter) end
     results[i] = steps.take(model, step, input, route)
   end
   return results, model

@@ -51,6 +51,17 @@ function trees.add(value, factor, term)
   return value
 end
 
+-- Moves the elements of a value in their last digits. Whole numbers, which may be positions, stay.
+function trees.shake(value, size)
+  trees.each(value, function(tensor)
+    if not trees.is_real(tensor) then return end
+    tensor:apply(function(x)
+      return x % 1 ~= 0 and x * (1 + size * (math.random() - 0.5)) or x
+    end)
+  end)
+  return value
+end
+
 function trees.dot(a, b)
   local sum = 0
   trees.each(a, function(tensor, other)
