@@ -131,11 +131,12 @@ local function static_shapes(case, want)
 end
 table.insert(checks, { "outputShape", static_shapes })
 
--- Exports for batches of any size, if the model takes them, and runs the second step's batch.
+-- Exports for batches of any size, if the model takes them.
 local function through_onnx(case)
   if case.input:find("padded") then return end -- ONNX has no value like a padded batch.
-  -- nn.Squeeze would drop a batch of 1, but a file has one number of dimensions for every batch.
-  local step = { seed = case.seed, batch = math.max(case.steps[2].batch, 2), forward_only = true }
+  -- Some layers read a batch otherwise if its size is 1, or that of another dimension; 7 is neither.
+  local batch = case.takes_any_batch and 7 or case.steps[1].batch
+  local step = { seed = case.seed, batch = batch, forward_only = true }
   local alone = setmetatable({ steps = { step } }, { __index = case })
   if not cases.can_take(alone, 1) then return end
   local want, model = steps.run(alone, { plain = true })
