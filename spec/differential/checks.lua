@@ -134,7 +134,7 @@ table.insert(checks, { "outputShape", static_shapes })
 -- Exports for batches of any size, if the model takes them.
 local function through_onnx(case)
   if case.input:find("padded") then return end -- ONNX has no value like a padded batch.
-  -- Some layers read a batch otherwise if its size is 1, or that of another dimension; 7 is neither.
+  -- Some layers treat a batch apart if its size is 1 or that of another dimension. 7 is neither.
   local batch = case.takes_any_batch and 7 or case.steps[1].batch
   local step = { seed = case.seed, batch = batch, forward_only = true }
   local alone = setmetatable({ steps = { step } }, { __index = case })

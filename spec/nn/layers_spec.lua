@@ -170,6 +170,12 @@ describe("nn.LinearWeightNorm", function()
   end)
 end)
 
+describe("nn.Normalize", function()
+  it("keeps a vector of zeros in float, however small p is", function()
+    assert.same({ 0, 0 }, nn.Normalize(0.1):float():forward(torch.zeros(2):float()):totable())
+  end)
+end)
+
 describe("a clone that shares its weight and bias", function()
   for _, name in ipairs({ "LinearWeightNorm", "PartialLinear" }) do
     it("follows the parameters of nn." .. name, function()

@@ -16,7 +16,9 @@ end
 local function row_norms(self, rows)
   local norms = rows:norm(self.p, 2)
   if self.epsOnlyAtZero then
-    return norms:maskedFill(norms:eq(0), self.eps ^ (1 / eps_power(self)))
+    local smallest_float = 2 ^ -126 -- a high root of `eps` is below it
+    local guard = math.max(self.eps ^ (1 / eps_power(self)), smallest_float)
+    return norms:maskedFill(norms:eq(0), guard)
   end
   return norms:pow(eps_power(self)):add(self.eps):pow(1 / eps_power(self))
 end
