@@ -2,7 +2,8 @@
 ---
 ---`setName` names a module wherever it is. A graph names one of its places with a label, which is
 ---free text. Both serve drawings, messages, `get` and the keys of `stateDict`. Where a module has
----both, the label is shown, and paths hold the name.
+---both, the label is shown, and paths hold the name. A flat DAG keeps in `_paths` the path that
+---each module had in its model. Its other modules go by "#" and their position.
 local sorted_keys = require("torch.support.sorted_keys")
 local spelling = require("torch.support.spelling")
 local torch = require("torch")
@@ -25,7 +26,8 @@ end
 ---@param module table
 ---@return string?
 function names.of(module)
-  return module._name or names.is_wrapper(module) and names.of(module.modules[1]) or nil
+  local takes_name = names.is_wrapper(module) and not module.__is_reuse
+  return module._name or takes_name and names.of(module.modules[1]) or nil
 end
 
 ---The labels that a container has given its modules, by position.
@@ -51,6 +53,15 @@ local function fits_path(label)
   return not (label .. "."):find("^%d*%.") and not label:find("%c") and valid_utf8(label) == label
 end
 
+---What a module without a name adds to a path.
+---@param container table
+---@param position integer
+---@return string
+local function nameless_step(container, position)
+  local paths = container._paths
+  return paths and (paths[position] or "#" .. position) or tostring(position)
+end
+
 ---What each of a container's modules adds to a path: its name, or else a label that no other
 ---module there has, or else its position.
 ---@param container table
@@ -64,7 +75,10 @@ function names.steps(container)
   for position, module in ipairs(container.modules or NONE) do
     local label = labels[position]
     local is_usable = label and uses[label] == 1 and fits_path(label)
-    steps[position] = names.of(module) or is_usable and label or tostring(position)
+    steps[position] = (container._paths or NONE)[position]
+      or names.of(module)
+      or is_usable and label
+      or nameless_step(container, position)
   end
   return steps
 end
@@ -131,12 +145,14 @@ end
 ---@param path string
 ---@param skips boolean whether the path may leave out containers that have no name
 ---@param found table<table, true>
-local function search(container, path, skips, found)
+---@param among? table<integer, any> the positions to look at; all by default
+local function search(container, path, skips, found, among)
   if names.is_wrapper(container) then return search(container.modules[1], path, skips, found) end
   local labels = names.labels(container)
-  for position, module in ipairs(container.modules or NONE) do
+  for position in pairs(among or container.modules or NONE) do
+    local module = container.modules[position]
     local name, label = names.of(module), labels[position]
-    for _, step in pairs({ tostring(position), name, label }) do
+    for _, step in pairs({ nameless_step(container, position), name, label }) do
       if path == step then
         found[module] = true
       elseif path:sub(1, #step + 1) == step .. "." then
@@ -145,6 +161,19 @@ local function search(container, path, skips, found)
     end
     if skips and not (name or label or path:find("^%d")) then search(module, path, skips, found) end
   end
+end
+
+---The module that a path leads to through some positions of a container, if there is just one.
+---@param container table
+---@param path string
+---@param among table<integer, any>
+---@return table?
+function names.find_among(container, path, among)
+  local found = {}
+  search(container, path, false, found, among)
+  if not next(found) then search(container, path, true, found, among) end
+  local module = next(found)
+  return module and not next(found, module) and module or nil
 end
 
 ---@param paths string[]

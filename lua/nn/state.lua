@@ -112,7 +112,7 @@ local function visit(walk, module, prefix, alias)
     if module_names.is_wrapper(module) then
       visit(walk, inner, prefix, alias)
     else
-      local unlabelled = module_names.of(inner) or position
+      local unlabelled = module._paths and step or module_names.of(inner) or position
       visit(walk, inner, prefix .. step .. ".", alias .. unlabelled .. ".")
     end
   end

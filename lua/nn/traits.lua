@@ -21,6 +21,8 @@ local overrides = require("nn.overrides")
 ---@field __is_bilinear boolean it is linear in its input, and in its weight and bias
 ---@field __passes_input boolean its output is its input
 ---@field __is_wrapper boolean own: it only changes how its one module runs, and adds to no name
+---@field __is_reuse boolean a wrapper whose module has its first place, and its name, elsewhere
+---@field __runs_copies boolean a container that runs copies of its module, which edits would miss
 ---@field __runs_each_once boolean a container that leaves the gradients of its modules to them
 ---
 ---Rules, where a feature cannot derive its own:

@@ -22,6 +22,9 @@ local LEFT_OUT = {
   ["nn.Module"] = "a base class, which computes nothing",
   ["nn.Container"] = "a base class, which computes nothing",
   ["nn.Criterion"] = "a base class, which computes nothing",
+  ["nn.ContainerLayer"] = "only toDAG makes one",
+  ["nn.PackTable"] = "toDAG makes it",
+  ["nn.Reuse"] = "it is an nn.Decorator, which toDAG makes for a module's second place",
   ["nn.DataParallelTable"] = "it needs a GPU; spec/cunn compares it with the module that it runs",
 }
 

@@ -76,6 +76,15 @@ local function flattened(model)
   model:getParameters()
 end
 
+-- Results are compared in the order of the model's own parameters.
+local function as_flat_dag(model)
+  local dag = model:toDAG()
+  function dag.parameters()
+    return model:parameters()
+  end
+  return dag
+end
+
 local function reloaded(model)
   return torch.deserialize(torch.serialize(model))
 end
@@ -115,6 +124,7 @@ local routes = {
   { "getParameters", prepare = flattened, unfit = SPARSE },
   { "as a DAG", dialect = dialects.DAG },
   { "as a gModule", dialect = dialects.gModule },
+  { "toDAG", prepare = as_flat_dag, unfit = { ["Parallel%("] = "it needs every slice" } },
   { "clone", renew = calling("clone") },
   { "saved and loaded", renew = reloaded },
   { "clearState", renew = calling("clearState") },

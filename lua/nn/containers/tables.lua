@@ -132,6 +132,8 @@ ParallelTable.__tostring__ = branches.describe
 ---@class nn.MapTable: nn.Container
 local MapTable = define("nn.MapTable", "nn.Container")
 
+MapTable.__runs_copies = true
+
 ---@param module? nn.Module
 ---@param shared? boolean whether the clones share its parameters; true by default
 function MapTable:__init(module, shared)

@@ -15,7 +15,7 @@ local values = require("nn.values")
 ---@field gpuAssignments integer[]
 local Parallel, parent = define("nn.DataParallelTable", "nn.Container")
 Parallel.__arguments = { takes_hints = true }
-Parallel.__is_wrapper = true
+Parallel.__is_wrapper, Parallel.__runs_copies = true, true
 
 Parallel.lower = lower_wrapper
 Parallel.__version = 3

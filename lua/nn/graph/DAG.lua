@@ -1,13 +1,14 @@
 ---nn.DAG: a container whose modules are joined by edges.
+local Index = require("nn.graph.Index")
 local Plan = require("nn.graph.Plan")
 local Wiring = require("nn.graph.Wiring")
-local describe = require("nn.describe")
 local lower_wiring = require("nn.lowering.wiring")
 local names = require("nn.names")
 local one_pass = require("nn.one_pass")
 local parameters = require("nn.parameters")
 local passes = require("nn.passes")
 local protect = require("nn.containers.protect")
+local structure = require("nn.graph.structure")
 local torch = require("torch")
 local tree = require("torch.support.tree")
 
@@ -18,6 +19,7 @@ local tree = require("torch.support.tree")
 ---@class nn.DAG: nn.Container
 ---@field predecessors integer[][] for each module, in the order of connection
 ---@field labels table<integer, string?>
+---@field _paths? table<integer, string?> in a flat DAG, those of its modules in their model
 ---@field inputs? nn.DAG.Ends
 ---@field outputs? nn.DAG.Ends
 ---@field forwarded? boolean whether the modules hold the outputs of a forward on this structure
@@ -26,17 +28,8 @@ DAG.__runs_each_once = true
 
 local MOST_LEVELS = 100
 
-local plans = Plan.cache()
-
----For each DAG, the positions of its modules.
----@type table<nn.DAG, table<table, integer>?>
-local positions = setmetatable({}, { __mode = "k" })
-
----@param message string
----@param ... any
-local function refuse(message, ...)
-  error("nn.DAG: " .. message:format(...), 0)
-end
+local enrol, forget_run, name = structure.enrol, structure.forget_run, structure.name
+local module_for, plans, refuse = structure.module_for, structure.plans, structure.refuse
 
 function DAG:__init()
   parent.__init(self)
@@ -45,141 +38,96 @@ end
 
 -- Structure
 
----@param self nn.DAG
-local function forget_run(self)
-  plans[self], self.forwarded = nil, nil
-  passes.clear(self)
-end
-
----@param value any
----@param what string
-local function check_module(value, what)
-  if torch.isTypeOf(value, "nn.Module") then return end
-  refuse("%s must be a module, but is %s", what, value == nil and "nil" or torch.type(value))
-end
-
----@param self nn.DAG
----@return table<table, integer>
-local function positions_in(self)
-  local known = positions[self]
-  if not known then
-    known = setmetatable({}, { __mode = "k" })
-    for position, module in ipairs(self.modules) do
-      known[module] = position
-    end
-    positions[self] = known
-  end
-  return known
-end
-
----The position of a module, which becomes a node if it is not one yet.
----@param self nn.DAG
----@param module table
----@return integer
-local function enrol(self, module)
-  local known = positions_in(self)
-  if not known[module] then
-    table.insert(self.modules, module)
-    known[module], self.predecessors[#self.modules] = #self.modules, {}
-    forget_run(self)
-  end
-  return known[module]
-end
-
----@param self nn.DAG
----@param value any
----@param what string
-local function check_node(self, value, what)
-  check_module(value, what)
-  if rawequal(value, self) then refuse("%s is the DAG itself", what) end
-end
-
 ---Adds a module without edges.
 ---@param module table
 ---@return nn.DAG self
 function DAG:add(module)
-  check_node(self, module, "the argument of add")
+  structure.check_module(self, module, "the argument of add")
   enrol(self, module)
   return self
 end
 
 ---Adds an edge from each module to the next. A module with several predecessors receives a table of
 ---their outputs, in the order of connection.
----@param ... table modules
+---@param ... table|string modules, or the names of those that the DAG has
 ---@return nn.DAG self
 function DAG:connect(...)
   local chain = { ... }
   for i = 1, select("#", ...) do
-    check_node(self, chain[i], ("argument %d of connect"):format(i))
+    chain[i] = module_for(self, chain[i], ("argument %d of connect"):format(i))
   end
   local previous
   for _, module in ipairs(chain) do
     local position = enrol(self, module)
-    if previous then table.insert(self.predecessors[position], previous) end
+    if previous then structure.add_edge(self, previous, position) end
     previous = position
   end
   forget_run(self)
   return self
 end
 
+---The nesting of `ends`, checked, with a module in the place of each path.
 ---@param self nn.DAG
 ---@param ends any
 ---@param what string
 ---@param level integer
-local function check_ends(self, ends, what, level)
-  if torch.type(ends) ~= "table" then return check_node(self, ends, what) end
+---@return table
+local function checked_ends(self, ends, what, level)
+  if torch.type(ends) ~= "table" then return module_for(self, ends, what) end
   if next(ends) == nil then refuse("%s is an empty table", what) end
   if level > MOST_LEVELS then refuse("tables of modules nest at most %d deep", MOST_LEVELS) end
+  local modules = {}
   for key, item in pairs(ends) do
     if type(key) ~= "string" and type(key) ~= "number" then
       refuse("%s has a %s for a key", what, torch.type(key))
     end
     if type(key) == "number" and key > 1 and ends[key - 1] == nil then
-      check_module(nil, ("%s[%s]"):format(what, key - 1))
+      structure.check_module(self, nil, ("%s[%s]"):format(what, key - 1))
     end
-    check_ends(self, item, ("%s[%s]"):format(what, key), level + 1)
+    modules[key] = checked_ends(self, item, ("%s[%s]"):format(what, key), level + 1)
   end
+  return modules
 end
 
 ---@param self nn.DAG
----@param ends table
----@return nn.DAG.Ends
-local function enrol_ends(self, ends)
-  return tree.map(function(module)
+---@param what "input"|"output"
+---@param ends any
+---@return nn.DAG self
+local function set_ends(self, what, ends)
+  self[what .. "s"] = tree.map(function(module)
     return enrol(self, module)
-  end, ends)
+  end, checked_ends(self, ends, what, 1))
+  Index.of(self).ends = nil
+  forget_run(self)
+  return self
 end
 
 ---Names the modules that receive the input, which has the same nesting.
 ---@param modules table a module, or any nesting of tables of modules
 ---@return nn.DAG self
 function DAG:setInput(modules)
-  check_ends(self, modules, "input", 1)
-  self.inputs = enrol_ends(self, modules)
-  forget_run(self)
-  return self
+  return set_ends(self, "input", modules)
 end
 
 ---Names the modules whose outputs make up the output, which has the same nesting.
 ---@param modules table a module, or any nesting of tables of modules
 ---@return nn.DAG self
 function DAG:setOutput(modules)
-  check_ends(self, modules, "output", 1)
-  self.outputs = enrol_ends(self, modules)
-  forget_run(self)
-  return self
+  return set_ends(self, "output", modules)
 end
 
 ---Names a module within this DAG, as `setName` does everywhere. A label may be any text.
----@param module table
+---@param module table|string
 ---@param text? string|number nil removes the label
 ---@return nn.DAG self
 function DAG:setLabel(module, text)
-  check_node(self, module, "the first argument of setLabel")
+  module = module_for(self, module, "the first argument of setLabel")
   if text ~= nil and type(text) ~= "string" and type(text) ~= "number" then
     refuse("a label must be a string, but is %s", torch.type(text))
   end
-  self.labels[enrol(self, module)] = text and tostring(text)
+  local position = enrol(self, module)
+  self.labels[position] = text and tostring(text)
+  Index.of(self):note(self, position)
   return self
 end
 
@@ -188,23 +136,7 @@ function DAG:_moduleLabels()
   return self.labels
 end
 
----@param callback fun(module: table): table
----@return table
-function DAG:replace(callback)
-  local replacement = parent.replace(self, callback)
-  positions[self] = nil
-  forget_run(self)
-  return replacement
-end
-
 -- The C graph
-
----@param self nn.DAG
----@param position integer
----@return string
-local function name(self, position)
-  return describe.module(position, self.modules[position], self.labels[position])
-end
 
 ---Takes the input apart, and notes in `parts` the node that each input module reads.
 ---@param self nn.DAG
