@@ -34,6 +34,14 @@ local function rms(tensor)
   return tensor:norm() / math.sqrt(tensor:nElement())
 end
 
+---@param value nn.Value
+---@return boolean
+local function has_nan(value)
+  return values.any(value, function(tensor)
+    return is_double(tensor) and tensor:ne(tensor):any()
+  end)
+end
+
 ---The double tensors in a value, as one vector on the host; nil if there are none.
 ---@param value nn.Value
 ---@return torch.Tensor?
@@ -129,7 +137,10 @@ local function difference(case, tensors, epsilon, tolerance)
   local derivative, bend = (above - below):div(2 * epsilon), (above + below - middle * 2):abs()
   local is_infinite = bend:lt(math.huge):eq(0)
   derivative:maskedFill(is_infinite, 0)
-  local noise = ROUNDING * rms(middle:maskedFill(is_infinite, 0)) / epsilon
+  -- An output near 0 may be what is left of terms as large as the input.
+  local size, input = rms(middle:maskedFill(is_infinite, 0)), as_vector(case.input)
+  local input_size = input and rms(input:maskedFill(torch.abs(input):eq(math.huge), 0)) or 0
+  local noise = ROUNDING * math.max(size, input_size / 10) / epsilon
   local limit = torch.abs(derivative):add(rms(derivative)):mul(tolerance / 10):add(noise)
   local smooth = bend:div(epsilon):le(limit):double()
   return { derivative = derivative:cmul(smooth), smooth = smooth, noise = noise, moves = moves }
@@ -243,8 +254,14 @@ local function fault_of(case, tolerance)
     -- nn.DontCast keeps a part in a type that is too coarse for finite differences.
     if part._type and not part._type:find("Double") then return nil end
   end
+  local earlier = as_vector((forward(case)))
+  if not earlier or has_nan(case.input) then return nil end
+  if has_nan(earlier) then return "its output holds NaN, so it cannot be checked" end
   local output, input = forward(case)
-  if not as_vector(output) then return nil end
+  local change = assert(as_vector(output)):csub(earlier):abs()
+  if change:gt(earlier:abs():add(rms(earlier)):mul(EPSILONS[1] * tolerance)):any() then
+    return "its output changes from one pass to the next, so it cannot be checked"
+  end
   -- A script sets gradInput to nil where it wants none.
   local propagates = case.module:backward(input, values.zeros(nil, output)) or case.module.gradInput
   local subjects = propagates and input_subjects(case) or {}

@@ -114,7 +114,7 @@ local function count_operations(module, shape)
   local counts = { forward = 0, backward = 0 }
   local ok, pass = pcall(run_pass, "nn.profile", module, shape)
   for _, node in ipairs(ok and pass.graph.calls or {}) do
-    local layer = node.module
+    local layer = assert(node.module)
     if node.is_node and not layer.modules then
       local gradient = values.copy(nil, pass.graph:data(node.output))
       local before = native.shapes_operations()

@@ -94,8 +94,27 @@ function step.gpu_tensor(model)
   end
 end
 
----A clone without hooks. The functions in its modules' fields are the model's own, since a file
----could not hold all that they refer to.
+---A script's method may reach its module through an upvalue, and must reach the copy instead.
+---@param method function?
+---@param copies table<any, nn.Module?> by their originals
+---@return function? method or a closure like it, which shares all its other upvalues
+local function rebound(method, copies)
+  if not method or debug.getinfo(method, "S").what == "C" then return method end
+  local closure, is_needed = assert(loadstring(string.dump(method))), false
+  for i = 1, debug.getinfo(method, "u").nups do
+    local copy = copies[select(2, debug.getupvalue(method, i))]
+    if copy then
+      is_needed = true
+      debug.setupvalue(closure, i, copy)
+    else
+      debug.upvaluejoin(closure, i, method, i)
+    end
+  end
+  return is_needed and setfenv(closure, getfenv(method)) or method
+end
+
+---A clone without hooks. The functions in its modules' fields are carried over apart from the rest,
+---since a file could not hold all that they refer to.
 ---@param model nn.Module
 ---@return nn.Module copy
 ---@return table<nn.Module, nn.Module> originals by their copies
@@ -104,7 +123,9 @@ local function copy_of(model)
   for i, module in ipairs(modules) do
     functions[i] = {}
     for key, value in pairs(module) do
-      if type(value) == "function" then functions[i][key] = value end
+      if type(value) == "function" and not (module.__results or {})[key] then
+        functions[i][key] = value
+      end
     end
   end
   for i, module in ipairs(modules) do
@@ -112,17 +133,23 @@ local function copy_of(model)
       rawset(module, key, nil)
     end
   end
-  local ok, copies = pcall(nn.Module.clone, modules)
-  local originals = {}
+  local ok, clones = pcall(nn.Module.clone, modules)
+  local originals, copies = {}, {}
   for i, module in ipairs(modules) do
     for key, value in pairs(functions[i]) do
       rawset(module, key, value)
-      if ok then rawset(copies[i], key, intercept.own(value)) end
     end
-    if ok then originals[copies[i]] = module end
   end
-  if not ok then error(copies, 0) end
-  return copies[1], originals
+  if not ok then error(clones, 0) end
+  for i, module in ipairs(modules) do
+    originals[clones[i]], copies[module] = module, clones[i]
+  end
+  for i, clone in ipairs(clones) do
+    for key, value in pairs(functions[i]) do
+      rawset(clone, key, rebound(intercept.own(value), copies))
+    end
+  end
+  return clones[1], originals
 end
 
 ---Calls `body` on a copy of a model, and then puts the random number generators back.
@@ -169,12 +196,14 @@ function step.observe(places, observer, body)
 
   intercept.during(modules, intercept.ALL, {
     before = function(call)
+      ---@cast call nn.PlacedCall
       if call.direction == "forward" then latest[call.instance] = next_place(call.module) end
       call.place = latest[call.instance] or places_of[call.module][1]
       call.caller, current = current, call
       if observer.before then observer.before(call) end
     end,
     after = function(call)
+      ---@cast call nn.PlacedCall
       if observer.after then observer.after(call) end
       current = call.caller
     end,

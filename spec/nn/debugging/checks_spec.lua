@@ -82,6 +82,11 @@ describe("nn.checkGradients", function()
     assert(nn.checkGradients(nn.compile(model), x))
   end)
 
+  it("passes an output that is only rounding error", function()
+    local model = chain(nn.SoftMax(), nn.Sum(2), nn.AddConstant(-1))
+    assert(nn.checkGradients(model, torch.randn(40, 3)))
+  end)
+
   it("passes indices", function()
     local model = chain(nn.LookupTable(5, 3), nn.SeqLSTM(3, 2))
     assert(nn.checkGradients(model, torch.LongTensor({ { 1, 5 }, { 2, 2 } })))
@@ -110,6 +115,35 @@ describe("nn.checkGradients", function()
     local sum = skewed(nn.Concat(2):add(nn.Tanh()), 2)
     sum.backward = nn.Module.backward
     assert.equal(sum, select(3, nn.checkGradients(chain(sum), torch.randn(3, 2))))
+  end)
+
+  it("follows a method that reaches its module through an upvalue", function()
+    local layer = nn.Tanh()
+    function layer.updateGradInput(_, ...)
+      return nn.Tanh.updateGradInput(layer, ...)
+    end
+    assert(nn.checkGradients(chain(layer), torch.randn(3)))
+    assert.equal(0, layer.gradInput:dim())
+  end)
+
+  it("does not pass a module that it cannot check", function()
+    local _, message = nn.checkGradients(chain(nn.Log(), nn.Tanh()), -torch.ones(2))
+    assert.equal("module 1 (nn.Log): its output holds NaN, so it cannot be checked", message)
+    local drifting = nn.AddConstant(0)
+    function drifting:updateOutput(input)
+      self.constant_scalar = self.constant_scalar + 1
+      return nn.AddConstant.updateOutput(self, input)
+    end
+    assert.matches("changes from one pass", select(2, nn.checkGradients(drifting, torch.ones(2))))
+  end)
+
+  it("leaves the plan of a compiled model alone", function()
+    local compiled = nn.compile(network(nn.Tanh()))
+    local output = compiled:forward(x):clone()
+    local expected = compiled:backward(x, output):clone()
+    assert(nn.checkGradients(compiled, x * 2))
+    nn.profile(compiled, x * 2)
+    assert.equal(0, compiled:backward(x, output):dist(expected))
   end)
 
   it("refuses bad arguments", function()
