@@ -109,12 +109,12 @@ end
 
 ---Shows the network more tokens.
 ---@param net nn.DAG
----@param ids integer[] as the tokenizer gives them, from 0
+---@param ids integer[] as the tokenizer gives them
 ---@param seen integer how many it has been shown since `forget()`
----@return torch.Tensor logits of the next token, at its id plus 1
+---@return torch.Tensor logits of the next token, at its id
 function gpt2.feed(net, ids, seen)
   local positions = torch.LongTensor():range(seen + 1, seen + #ids)
-  return net:forward({ torch.LongTensor(ids):add(1), positions })
+  return net:forward({ torch.LongTensor(ids), positions })
 end
 
 return gpt2

@@ -61,6 +61,15 @@ function lua.pretrained()
   utils.writefile("my-model/config.json", '{"model_type": "bert"}')
 end
 
+function lua.tokenizers()
+  local tiny = paths.dofile("../support/tokenizers.lua")
+  paths.mkdir("my-model")
+  local texts = tiny.files(tiny.bert(), { ["chat_template.jinja"] = "{{ messages }}" })
+  for name, text in pairs(texts) do
+    utils.writefile("my-model/" .. name, text)
+  end
+end
+
 function lua.sequences()
   local model = require("nn").MultiHeadAttention(4, 2, { causal = true })
   return { model = model, prompt = torch.randn(10, 2, 4), next_frame = torch.randn(1, 2, 4) }

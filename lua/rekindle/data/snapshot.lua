@@ -102,8 +102,9 @@ end
 local function record_dependencies(self, object, held, libraries)
   local tables, class = {}, torch.typename(object)
   if class then
-    local name = class:match("^[^.]*")
-    if libraries[package.loaded[name]] then self.packages[name] = true end
+    for _, name in ipairs({ class:match("^[^.]*"), class:match("^(.*)%.") }) do
+      if libraries[package.loaded[name]] then self.packages[name] = true end
+    end
   elseif type(object) == "table" then
     self.metatables[object] = debug.getmetatable(object)
     tables[1] = self.metatables[object]

@@ -31,6 +31,10 @@ local function it_with(model, needed, name, body)
   end)
 end
 
+local function from_one(ids)
+  return torch.LongTensor(ids):add(1):totable()
+end
+
 local function agree(expected, logits)
   for i, value in ipairs(expected.values) do
     assert.near(value, logits[1 + (i - 1) * expected.step], 1e-3)
@@ -53,21 +57,21 @@ describe("pretrained models #pretrained", function()
     agree(recorded.resnet18, net:forward(waves:float():view(1, 3, 224, 224))[1])
   end)
 
-  it_with(GPT2, { "vocab.json", "merges.txt" }, "GPT-2's tokens are Hugging Face's", function()
-    local tokenizer = dofile(EXAMPLES .. "tokenizer.lua").load(GPT2)
+  it_with(GPT2, { "tokenizer.json" }, "GPT-2's tokens are Hugging Face's", function()
+    local tokenizer = require("rekindle.pretrained").tokenizer(GPT2)
     for _, case in ipairs(recorded.tokens) do
-      assert.same(case[2], tokenizer:encode(case[1]))
-      assert.equal(case[1], tokenizer:decode(case[2]))
+      assert.same(from_one(case[2]), tokenizer:encode(case[1]))
+      assert.equal(case[1], tokenizer:decode(from_one(case[2]), { skipSpecialTokens = false }))
     end
   end)
 
   it_with(GPT2, { "model.safetensors" }, "distilgpt2 gives transformers' logits", function()
     local gpt2 = dofile(EXAMPLES .. "gpt2.lua")
-    local net, ids = gpt2.load(GPT2), recorded.greedy
+    local net, ids = gpt2.load(GPT2), from_one(recorded.greedy)
     local logits = gpt2.feed(net, { unpack(ids, 1, 5) }, 0)
     agree(recorded.after_prompt, logits)
     for i = 6, #ids do
-      assert.equal(ids[i] + 1, select(2, logits:max(1))[1])
+      assert.equal(ids[i], select(2, logits:max(1))[1])
       logits = gpt2.feed(net, { ids[i] }, i - 1)
     end
     agree(recorded.after_greedy, logits)

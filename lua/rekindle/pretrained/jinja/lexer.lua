@@ -107,7 +107,8 @@ return function(source)
     tokens[#tokens + 1] = { kind = "text", value = text }
     if not open then break end
 
-    local closing, close = CLOSING[kind], nil
+    local closing = CLOSING[kind]
+    local close
     if kind == "#" then
       close = source:find(closing, last + 1, true) or values.fail("a comment is not closed")
     else

@@ -345,8 +345,8 @@ library.filters = {
   end),
   default = function(arguments)
     local value, fallback = arguments[1], arguments[2]
-    local is_absent = value == UNDEFINED or (arguments[3] or arguments.boolean) and not values.is_true(value)
-    if not is_absent then return value end
+    local must_be_true = arguments[3] or arguments.boolean
+    if values.is_true(value) or value ~= UNDEFINED and not must_be_true then return value end
     return fallback == nil and "" or fallback
   end,
 }

@@ -80,8 +80,8 @@ local HOLDS_DICT = { parameters = true, properties = true, arguments = true }
 ---@return any
 function values.import(value, name)
   local budget = values.budget
-  budget.steps = budget.steps + 1000
-  budget.size = budget.size + 64 * (type(value) == "string" and #value + 16 or 16)
+  local length = type(value) == "string" and #value or 0
+  budget.steps, budget.size = budget.steps + 1000 + length, budget.size + 1000 + 64 * length
   if value == json.null then return values.NONE end
   if type(value) ~= "table" then return value end
   if value[1] ~= nil or next(value) == nil and not HOLDS_DICT[name] then

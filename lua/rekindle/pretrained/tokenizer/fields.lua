@@ -96,7 +96,7 @@ end
 ---@param role string
 ---@param types table<string, pretrained.ComponentType>
 ---@param key string
----@return fun(component: any, into: any): any add which takes nil for no component, and returns `into`
+---@return fun(component: any, into: any): any add takes nil for none, and returns `into`
 function fields.family(role, types, key)
   local function add(component, into)
     if component ~= nil then fields.component(role, types, component, into) end

@@ -14,6 +14,9 @@ Files.__index = Files
 local SETTINGS =
   { "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja" }
 
+---The files that are read whenever they are there.
+Files.DECISIVE = { "tokenizer.json", unpack(SETTINGS) }
+
 ---@param texts table<string, string>
 ---@return pretrained.TokenizerFiles
 function Files.new(texts)

@@ -71,6 +71,11 @@ end
 ---Writes the files that it was read from.
 ---@param folder string
 function Tokenizer:save(folder)
+  for _, name in ipairs(Files.DECISIVE) do
+    if not self._texts[name] and paths.filep(paths.concat(folder, name)) then
+      options.fail("save", "%s has the %s of another tokenizer, which would be read", folder, name)
+    end
+  end
   assert(paths.mkdir(folder))
   for name, text in pairs(self._texts) do
     local path = paths.concat(folder, name)

@@ -48,7 +48,9 @@ local function read_part(given, specials, where)
   for i, id in ipairs(part.ids or {}) do
     ids[i] = options.expect(where, "an id", id, fields.id) + 1
   end
-  if not ids == not SEQUENCES[part.seq] then options.fail(where, "a part is not A, B or ids") end
+  if (ids == nil) == (SEQUENCES[part.seq] == nil) then
+    options.fail(where, "a part is not A, B or ids")
+  end
   return { sequence = SEQUENCES[part.seq], ids = ids, type = part.type_id + 1 }
 end
 

@@ -1,5 +1,5 @@
----The patterns of Split and Replace. Hugging Face runs them on Oniguruma, and we on PCRE2, so what
----the two read differently is spelled out or refused.
+---The patterns of Split and Replace. Hugging Face runs them on Oniguruma or fancy-regex, and we on
+---PCRE2, so what they read differently is spelled out or refused.
 local fields = require("rekindle.pretrained.tokenizer.fields")
 local options = require("rekindle.options")
 local tokens = require("rekindle.tokens")
@@ -10,21 +10,30 @@ local patterns = {}
 patterns.GPT2 = [['s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+]]
 
 local SETS = { s = [[\t-\r\x{85}\p{Z}]], w = [[\p{Alphabetic}\p{M}\p{Nd}\p{Pc}]] }
-local WORD = "[" .. SETS.w .. "]"
+
+---@param word string the characters of \w
+---@return table<string, string> translations of the escapes that stand outside a set
+local function outside_sets(word)
+  return {
+    s = "[" .. SETS.s .. "]",
+    S = "[^" .. SETS.s .. "]",
+    w = "[" .. word .. "]",
+    W = "[^" .. word .. "]",
+    b = ("(?:(?<=W)(?!W)|(?<!W)(?=W))"):gsub("W", "[" .. word .. "]"),
+  }
+end
+
 local OUTSIDE_SETS = {
-  s = "[" .. SETS.s .. "]",
-  S = "[^" .. SETS.s .. "]",
-  w = WORD,
-  W = "[^" .. SETS.w .. "]",
-  b = ("(?:(?<=W)(?!W)|(?<!W)(?=W))"):gsub("W", WORD),
+  oniguruma = outside_sets(SETS.w .. "²³¹¼½¾"),
+  fancy_regex = outside_sets(SETS.w .. [[\x{200C}\x{200D}]]),
 }
 local INSIDE_SETS = { s = SETS.s, w = SETS.w, S = [[\P{White_Space}]] }
 
 ---@param escape string what follows a backslash, and the rest of the pattern
----@param is_in_set boolean
+---@param sets table<string, string>
 ---@return string? translation nil if there is none
 ---@return integer length of the escape
-local function translate_escape(escape, is_in_set)
+local function translate_escape(escape, sets)
   local letter, code = escape:sub(1, 1), escape:match("^u(%x%x%x%x)")
   if code then return ("\\x{%s}"):format(code), 5 end
   local property = escape:match("^[pP](%b{})")
@@ -35,16 +44,16 @@ local function translate_escape(escape, is_in_set)
     local is_script = #property > #"{Lu}" and pcall(tokens.pipeline, probe)
     return "\\" .. letter .. (is_script and script or property), 1 + #property
   end
-  local set = (is_in_set and INSIDE_SETS or OUTSIDE_SETS)[letter]
-  if set then return set, 1 end
+  if sets[letter] then return sets[letter], 1 end
   if letter == "v" then return "\\x0B", 1 end
   return not letter:find("[^%W%dAZzdDtnrfx]") and "\\" .. letter or nil, 1
 end
 
 ---@param source string
+---@param syntax string
 ---@param where string
 ---@return string
-local function translate(source, where)
+local function translate(source, syntax, where)
   local parts, at, is_in_set = {}, 1, false
   while at <= #source do
     local part, length = source:sub(at, at), 1
@@ -52,13 +61,16 @@ local function translate(source, where)
       or not is_in_set and (source:find("^{%d*,?%d*}%+", at) or source:find("^{,", at))
       or not is_in_set and (source:find("^%(%?[%a-]*[msx]", at) or source:find("^%(%*", at))
     if part == "\\" then
-      local translation, escape_length = translate_escape(source:sub(at + 1, at + 64), is_in_set)
+      local sets = is_in_set and INSIDE_SETS or OUTSIDE_SETS[syntax]
+      local translation, escape_length = translate_escape(source:sub(at + 1, at + 64), sets)
       part, length, is_refused = translation or "", 1 + escape_length, not translation
     elseif part == "[" then
       part = source:match("^%[%^?%]?", at)
       length, is_in_set = #part, true
     elseif part == "]" then
       is_in_set = false
+    elseif syntax == "fancy_regex" and not is_in_set then
+      part = part == "^" and "\\A" or part == "$" and "\\z" or part -- not a line's start and end
     end
     if is_refused then
       options.fail(where, "a regular expression is not supported from: %s", source:sub(at, at + 20))
@@ -75,7 +87,7 @@ local PATTERN =
   { String = { NOT_EMPTY }, Regex = { options.either(options.string, options.table) } }
 local REGEX = {
   pattern = fields.required(options.string),
-  syntax = { fields.one_of("oniguruma", "fancy_regex") },
+  syntax = { fields.one_of("oniguruma", "fancy_regex"), "oniguruma" },
 }
 
 ---Gives a step its `literal` or its `regex`.
@@ -86,13 +98,14 @@ local REGEX = {
 ---@return string? source of a regular expression
 function patterns.add(step, pattern, where)
   pattern = fields.read(where .. ": pattern", pattern, PATTERN)
-  local source = pattern.Regex
-  if not source == not pattern.String then options.fail(where, "expected a String or a Regex") end
-  if type(source) == "table" then
-    source = fields.read(where .. ": Regex", source, REGEX).pattern
+  local regex = pattern.Regex
+  if (regex == nil) == (pattern.String == nil) then
+    options.fail(where, "expected a String or a Regex")
   end
-  step.literal, step.regex = pattern.String, source and translate(source, where)
-  return step, source
+  if type(regex) == "string" then regex = { pattern = regex } end
+  regex = regex and fields.read(where .. ": Regex", regex, REGEX)
+  step.literal, step.regex = pattern.String, regex and translate(regex.pattern, regex.syntax, where)
+  return step, regex and regex.pattern
 end
 
 return patterns

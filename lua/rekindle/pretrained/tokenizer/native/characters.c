@@ -3,8 +3,8 @@
 #include <string.h>
 #include <unicode/uchar.h>
 
-/* Hugging Face takes the categories that BERT uses from tables of this Unicode version. A newer
- * character must have none, or we would give other ids than the model was trained on. */
+/* Hugging Face finds the controls and accents that BERT removes in tables of this Unicode version,
+ * so newer ones stay in the text. */
 enum { BERT_UNICODE_VERSION = 8 };
 
 /* Pages of this table that are never touched take no memory. */
@@ -47,11 +47,14 @@ static uint32_t normal_form_classes(UChar32 character) {
 }
 
 static uint32_t bert_classes(UChar32 character, uint32_t category) {
+    /* These five have changed their category since. */
+    if (character == 0x1734) return NONSPACING_MARK;
+    if (character == 0x1885 || character == 0x1886 || character == 0xA9BD || character == 0x111C9)
+        return 0;
     UVersionInfo age;
     u_charAge(character, age);
     if (age[0] > BERT_UNICODE_VERSION) return 0;
     if (category & (U_GC_CC_MASK | U_GC_CF_MASK | U_GC_CO_MASK)) return UNCLEAN;
-    if (category & U_GC_P_MASK) return PUNCTUATION;
     return category & U_GC_MN_MASK ? NONSPACING_MARK : 0;
 }
 
@@ -60,6 +63,7 @@ uint32_t classify(uint32_t character) {
     const uint32_t category = U_GET_GC_MASK(c);
     uint32_t classes = CLASSIFIED | normal_form_classes(c) | bert_classes(c, category);
     if (u_isUWhiteSpace(c)) classes |= c == ' ' ? SPACE : SPACE | UNCLEAN;
+    if (category & U_GC_P_MASK) classes |= PUNCTUATION;
     if (category & U_GC_L_MASK) classes |= LETTER;
     if (category & U_GC_N_MASK) classes |= NUMBER;
     if (category & U_GC_M_MASK) classes |= MARK;
@@ -86,10 +90,12 @@ size_t valid_length(const uint8_t *bytes, size_t length) {
             at += sizeof eight;
             continue;
         }
-        const size_t start = at;
-        UChar32 character = 0;
-        U8_NEXT(bytes, at, length, character);
-        if (character < 0) return start;
+        for (const size_t stop = at + sizeof eight; at < stop && at < length;) {
+            const size_t start = at;
+            UChar32 character = 0;
+            U8_NEXT(bytes, at, length, character);
+            if (character < 0) return start;
+        }
     }
     return length;
 }

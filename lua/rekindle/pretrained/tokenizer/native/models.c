@@ -177,18 +177,10 @@ static inline void find_merge(const model *bpe, symbol *symbols, uint32_t at, he
 }
 
 /* Makes the merge of the lowest rank, and the leftmost of those, until none is left. */
-static void byte_pairs(step *self, text word) {
-    pipeline *owner = self->owner;
+static void merge_all(pipeline *owner, symbol *symbols, uint32_t count) {
     const model *bpe = &owner->model;
-    const uint32_t whole = bpe->ignores_merges ? token_id(bpe, word) : NONE;
-    if (whole != NONE) {
-        emit(owner, whole, word, 0, word.length);
-        return;
-    }
-    const size_t count = first_symbols(owner, word);
-    symbol *symbols = owner->scratch.data;
     /* A merge takes one item from the heap and adds at most two. */
-    heap queue = {reserve(owner, &owner->queue, 2 * word.length * sizeof(uint64_t))};
+    heap queue = {reserve(owner, &owner->queue, 2 * sizeof(uint64_t) * count)};
     for (uint32_t i = 0; i < count; i++) {
         symbols[i].previous = i > 0 ? i - 1 : NONE;
         symbols[i].next = i + 1 < count ? i + 1 : NONE;
@@ -206,8 +198,49 @@ static void byte_pairs(step *self, text word) {
         if (left->previous != NONE) find_merge(bpe, symbols, left->previous, &queue);
         find_merge(bpe, symbols, at, &queue);
     }
-    for (uint32_t at = count > 0 ? 0 : NONE; at != NONE; at = symbols[at].next)
-        emit(owner, symbols[at].id, word, symbols[at].start, symbols[at].end);
+}
+
+/* Emits a word's tokens by merging `width` symbols at a time, which takes linear time and stays in
+ * the processor's cache. A window starts with the last token taken from the one before. If it
+ * makes that token again, then no merge of the whole word would cross a border between two of the
+ * tokens, so they are right. If it does not, this returns false. */
+static bool merge_in_windows(pipeline *owner, text word, size_t count, size_t width) {
+    const symbol *unmerged = owner->scratch.data;
+    symbol *window = reserve(owner, &owner->window, width * sizeof *window);
+    symbol last = {.end = NONE};
+    for (size_t first = 0; first < count;) {
+        const bool is_final = first + width >= count;
+        const size_t length = is_final ? count - first : width;
+        memcpy(window, unmerged + first, length * sizeof *window);
+        merge_all(owner, window, length);
+        const bool overlaps = last.end != NONE;
+        if (overlaps && window[0].end != last.end) return false;
+        /* The tokens near a window's end may change with what follows. */
+        const uint32_t limit = is_final ? NONE : width - width / 8;
+        uint32_t taken = 0;
+        for (uint32_t at = overlaps ? window[0].next : 0; at != NONE; at = window[at].next) {
+            if (window[at].next > limit) break;
+            last = window[taken = at];
+            emit(owner, last.id, word, last.start, last.end);
+        }
+        if (is_final) break;
+        if (taken == 0) return false;
+        first += taken;
+    }
+    return true;
+}
+
+static void byte_pairs(step *self, text word) {
+    enum { FIRST_WIDTH = 256 };
+    pipeline *owner = self->owner;
+    const uint32_t whole = owner->model.ignores_merges ? token_id(&owner->model, word) : NONE;
+    if (whole != NONE) {
+        emit(owner, whole, word, 0, word.length);
+        return;
+    }
+    const size_t count = first_symbols(owner, word), before = owner->count;
+    for (size_t width = FIRST_WIDTH; !merge_in_windows(owner, word, count, width); width *= 4)
+        owner->count = before;
 }
 
 /* Unigram */

@@ -104,8 +104,8 @@ static void release(buffer *array, size_t least) {
 
 /* Frees those buffers of `least` bytes or more that hold nothing between calls. */
 static void release_scratch(pipeline *self, size_t least) {
-    buffer *all[] = {&self->ids, &self->offsets, &self->input_origins, &self->scratch,
-                     &self->queue};
+    buffer *all[] = {&self->ids,     &self->offsets, &self->input_origins,
+                     &self->scratch, &self->queue,   &self->window};
     for (size_t i = 0; i < sizeof all / sizeof *all; i++) release(all[i], least);
     for (int i = 0; i < self->step_count; i++) {
         release(&self->steps[i].bytes, least);

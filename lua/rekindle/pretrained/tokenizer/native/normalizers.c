@@ -95,6 +95,10 @@ static void apply_rule(step *self, text input) {
 /* Spells each byte as a visible character: its own in Latin-1, or else the next from U+0100. */
 static void spell_bytes(step *self, text input) {
     writer out = {self, input, input.length};
+    extend(&out, 2 * input.length);
+    uint8_t *bytes = self->bytes.data;
+    span *origins = self->origins.data;
+    size_t length = 0;
     for (size_t at = 0; at < input.length; at++) {
         uint32_t c = input.bytes[at];
         if (c <= ' ')
@@ -103,8 +107,10 @@ static void spell_bytes(step *self, text input) {
             c += 0x121 - 0x7F;
         else if (c == 0xAD)
             c = 0x143;
-        put(&out, c, at);
+        if (input.origins) origins[length] = origins[length + 1] = input.origins[at];
+        U8_APPEND_UNSAFE(bytes, length, c);
     }
+    out.length = length;
     finish(&out);
 }
 

@@ -83,9 +83,9 @@ struct pipeline {
     bool always_tracks_origins, wants_offsets, matches_special;
     size_t count; /* of the tokens emitted */
     buffer ids, offsets, input_origins;
-    buffer scratch, queue; /* for a step's own use, between calls of the next step */
+    buffer scratch, queue, window; /* for a step's own use, between calls of the next step */
     buffer cache_slots, cache_words;
-    size_t cache_length;
+    size_t cache_length, cache_count;
     pcre2_match_data *match;
     pcre2_match_context *match_context;
     pcre2_jit_stack *match_stack;
@@ -114,17 +114,20 @@ static inline void *reserve(pipeline *owner, buffer *array, size_t size) {
     return array->data;
 }
 
-static inline entry *map_slot(const map *table, uint32_t first, uint32_t second, uint64_t *key) {
-    *key = ~((uint64_t)first << 32 | second);
+static inline uint64_t map_key(uint32_t first, uint32_t second) {
+    return ~((uint64_t)first << 32 | second);
+}
+
+/* The entry that has the key, or else the free one where it belongs. */
+static inline entry *map_slot(const map *table, uint64_t key) {
     const size_t mask = ((size_t)1 << table->bits) - 1;
-    size_t at = *key * 0x9E3779B97F4A7C15 >> (64 - table->bits);
-    while (table->entries[at].key && table->entries[at].key != *key) at = (at + 1) & mask;
+    size_t at = key * 0x9E3779B97F4A7C15 >> (64 - table->bits);
+    while (table->entries[at].key && table->entries[at].key != key) at = (at + 1) & mask;
     return &table->entries[at];
 }
 
 static inline const entry *map_find(const map *table, uint32_t first, uint32_t second) {
-    uint64_t key = 0;
-    const entry *slot = table->entries ? map_slot(table, first, second, &key) : NULL;
+    const entry *slot = table->entries ? map_slot(table, map_key(first, second)) : NULL;
     return slot && slot->key ? slot : NULL;
 }
 

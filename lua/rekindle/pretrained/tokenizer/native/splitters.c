@@ -212,8 +212,9 @@ static void split_added(step *self, text input) {
     size_t done = 0;
     for (size_t at = 0; at < input.length;) {
         size_t start = at;
-        const uint32_t index =
-            self->starts[input.bytes[at]] ? trie_longest(&self->trie, 0, input, &at) : NONE;
+        while (start < input.length && !self->starts[input.bytes[start]]) start++;
+        at = start;
+        const uint32_t index = trie_longest(&self->trie, 0, input, &at);
         if (index == NONE) {
             at++;
             continue;
@@ -230,31 +231,47 @@ static void split_added(step *self, text input) {
 }
 
 /* The cache. It remembers what the later steps made of a word, in a record of 32-bit numbers: the
- * word's length, its count of tokens, its bytes, and the ids. A slot holds where a record starts,
- * and a new word takes over its slot. When the records fill their room, all are forgotten. */
+ * word's length and its count of tokens, its bytes, and the ids. A slot of the hash table holds
+ * where a record starts, below some bits of the word's hash. A full cache forgets everything. */
 
-enum { CACHE_SLOTS = 1 << 17, CACHE_ROOM = 1 << 19, LONGEST_CACHED = 255 };
+enum { CACHE_SLOTS = 1 << 17, CACHE_ROOM = 1 << 21, LONGEST_CACHED = 1024 };
 
-static void remember(pipeline *owner, uint32_t *slot, text word, size_t first) {
-    const size_t count = owner->count - first, head = 2 + (word.length + 3) / 4;
-    if (count > LONGEST_CACHED) return;
-    if (owner->cache_length + head + count > CACHE_ROOM) {
-        memset(owner->cache_slots.data, 0xFF, CACHE_SLOTS * sizeof *slot);
-        owner->cache_length = 0;
-    }
-    *slot = owner->cache_length;
-    owner->cache_length += head + count;
-    uint32_t *record = reserve(owner, &owner->cache_words, owner->cache_length * sizeof *record);
-    record += *slot;
-    record[0] = word.length, record[1] = count;
-    memcpy(record + 2, word.bytes, word.length);
-    for (size_t i = 0; i < count; i++) record[head + i] = ((uint32_t *)owner->ids.data)[first + i];
-}
-
-static void set_up_cache(step *self, lua_State *L) {
+static void empty_cache(step *self, lua_State *L) {
     (void)L;
     const size_t size = CACHE_SLOTS * sizeof(uint32_t);
-    memset(reserve(self->owner, &self->owner->cache_slots, size), 0xFF, size);
+    memset(reserve(self->owner, &self->owner->cache_slots, size), 0, size);
+    self->owner->cache_length = 1; /* so that only a free slot is 0 */
+    self->owner->cache_count = 0;
+}
+
+/* Records the tokens from `first` on, and returns where the record starts, or 0. */
+static uint32_t remember(step *self, text word, size_t first) {
+    pipeline *owner = self->owner;
+    const size_t count = owner->count - first, head = 1 + (word.length + 3) / 4;
+    const size_t start = owner->cache_length, end = start + head + count;
+    if (count > UINT16_MAX || end > CACHE_ROOM || ++owner->cache_count > CACHE_SLOTS / 2) {
+        empty_cache(self, NULL);
+        return 0;
+    }
+    uint32_t *record =
+        (uint32_t *)reserve(owner, &owner->cache_words, end * sizeof *record) + start;
+    owner->cache_length = end;
+    record[0] = word.length << 16 | count;
+    memcpy(record + 1, word.bytes, word.length);
+    for (size_t i = 0; i < count; i++) record[head + i] = ((uint32_t *)owner->ids.data)[first + i];
+    return start;
+}
+
+/* Emits a record's tokens if it is the word's. */
+static inline bool recall(pipeline *owner, const uint32_t *record, text word) {
+    if (record[0] >> 16 != word.length || memcmp(record + 1, word.bytes, word.length) != 0)
+        return false;
+    const size_t count = record[0] & UINT16_MAX, first = owner->count;
+    const uint32_t *known = record + 1 + (word.length + 3) / 4;
+    uint32_t *ids = reserve(owner, &owner->ids, (first + count) * sizeof *ids);
+    for (size_t i = 0; i < count; i++) ids[first + i] = known[i];
+    owner->count += count;
+    return true;
 }
 
 static void use_cache(step *self, text word) {
@@ -264,21 +281,23 @@ static void use_cache(step *self, text word) {
         hand_on(self, word);
         return;
     }
-    uint32_t *slot = owner->cache_slots.data;
-    slot += XXH3_64bits(word.bytes, word.length) % CACHE_SLOTS;
-    const uint32_t *record = *slot == NONE ? NULL : (uint32_t *)owner->cache_words.data + *slot;
-    if (record && record[0] == word.length && memcmp(record + 2, word.bytes, word.length) == 0) {
-        const uint32_t *ids = record + 2 + (word.length + 3) / 4;
-        for (size_t i = 0; i < record[1]; i++) emit(owner, ids[i], word, 0, 0);
-        return;
+    const uint64_t hash = XXH3_64bits(word.bytes, word.length);
+    const uint32_t tag = (uint32_t)(hash >> 32) & -(uint32_t)CACHE_ROOM;
+    uint32_t *slots = owner->cache_slots.data;
+    size_t at = hash % CACHE_SLOTS;
+    for (; slots[at]; at = (at + 1) % CACHE_SLOTS) {
+        const uint32_t start = slots[at] ^ tag;
+        if (start < CACHE_ROOM && recall(owner, (uint32_t *)owner->cache_words.data + start, word))
+            return;
     }
     const size_t first = owner->count;
     hand_on(self, word);
-    remember(owner, slot, word, first);
+    const uint32_t start = remember(self, word, first);
+    if (start) slots[at] = tag | start;
 }
 
 const step_kind splitter_kinds[] = {
-    {"split", split, set_up_split},     {"words", split_words, set_up_words},
-    {"gpt2_words", split_as_gpt2},      {"added", split_added, set_up_added},
-    {"cache", use_cache, set_up_cache}, {NULL},
+    {"split", split, set_up_split},    {"words", split_words, set_up_words},
+    {"gpt2_words", split_as_gpt2},     {"added", split_added, set_up_added},
+    {"cache", use_cache, empty_cache}, {NULL},
 };

@@ -20,8 +20,8 @@ static void rehash(pipeline *owner, map *table) {
     map larger = {.count = table->count, .bits = table->entries ? table->bits + 1 : 4};
     larger.entries = must_have(owner, calloc((size_t)1 << larger.bits, sizeof(entry)));
     for (size_t i = 0; table->entries && i < (size_t)1 << table->bits; i++) {
-        uint64_t key = ~table->entries[i].key;
-        if (table->entries[i].key) *map_slot(&larger, key >> 32, key, &key) = table->entries[i];
+        const entry old = table->entries[i];
+        if (old.key) *map_slot(&larger, old.key) = old;
     }
     free(table->entries);
     *table = larger;
@@ -29,8 +29,8 @@ static void rehash(pipeline *owner, map *table) {
 
 entry *map_add(pipeline *owner, map *table, uint32_t first, uint32_t second) {
     if (!table->entries || table->count >= 1U << (table->bits - 1)) rehash(owner, table);
-    uint64_t key = 0;
-    entry *slot = map_slot(table, first, second, &key);
+    const uint64_t key = map_key(first, second);
+    entry *slot = map_slot(table, key);
     if (slot->key) return slot;
     table->count++;
     *slot = (entry){key, NONE, NONE};
