@@ -10,12 +10,14 @@
 ---@field module? integer of a call
 ---@field length? integer of the table that is packed or unpacked, unless that has names
 
----@class graph.native.Caption
+---@class graph.native.Caption core/graph/dot.h describes the fields
+---@field look? "plain"|"learns"|"merges"|"frozen"|"block"|"input"|"output"|"port"
+---@field fill? string
 ---@field title? string
+---@field badge? string
 ---@field detail? string
----@field shape? string
----@field learns? boolean
----@field cluster? integer
+---@field tag? string
+---@field size? string
 
 ---@alias graph.native.Method fun(module: table, input: any, gradient: any, scale: number?): any
 
@@ -96,18 +98,14 @@ function native.stamp(value) end
 ---@return boolean
 function native.share_memory(value, other) end
 
----@param graph graph.native.Graph prepared
----@param captions graph.native.Caption[] one for each node
----@param clusters {title: string, parent: integer?}[]
----@param key_names string[]
----@param path string
-function native.save_dot(graph, captions, clusters, key_names, path) end
-
----Any graph as DOT; nothing if memory runs out.
----@param title string?
----@param attributes { [1]: integer, [2]: string, [3]: string }[] a node, a name and its value
----@param edges integer[][] pairs of nodes
----@return string?
-function native.to_dot(title, attributes, edges) end
+---A graph as DOT. Each statement is a call of core/graph/dot.h, with at most 64 captions:
+---`{"attribute", node, name, value}`, `{"edge", from, to, place, label}`, `{"tie", node, node}`,
+---`{"box", node, caption...}`, `{"frame", number, caption}`, `{"legend", 0, caption...}`,
+---`{"end"}`, `{"order", node, node}`, `{"short_edge", from, to, place}`.
+---@param statements any[][]
+---@param title? string
+---@param direction? string
+---@return string
+function native.to_dot(statements, title, direction) end
 
 return native

@@ -2,6 +2,7 @@
 #include <rekindle/dag.h>
 
 #include "base/heap.h"
+#include "file/file.h"
 #include "graph/dot.h"
 #include "graph/tensor_host.h"
 #include "tensor/tensor.h"
@@ -275,31 +276,61 @@ rk_tensor *rk_dag_grad_input(const rk_dag *dag, int index) {
     return item_in(dag, dag->graph.nodes[RK_INPUT_SLOT].gradient, index);
 }
 
-/* ---- Drawing */
+/* ---- Drawing. Boxes are numbered as the graph's nodes, and the outputs come after them. */
 
-static void caption_module(rk_caption *caption, const rk_labelled_module *entry) {
+static void draw_end(FILE *file, int node, rk_dot_look look, int index) {
+    rk_phrase name = {0};
+    rk_phrase_add(&name, "%s[%d]", look == RK_DOT_INPUT ? "input" : "output", index + 1);
+    rk_dot_box(file, node, &(rk_caption){.look = look, .title = name.text}, 1);
+}
+
+/* `place` counts from 1 among several edges into one module, and is 0 for a single one. */
+static void draw_edge(const rk_dag *dag, FILE *file, int from, int to, int place) {
+    const rk_tensor *value = dag->host.slots[from].tensor;
+    rk_phrase number = {0};
+    rk_text shape = {0};
+    if (place > 0) rk_phrase_add(&number, "%d", place);
+    if (value && dag->graph.stage != RK_STAGE_IDLE) shape = rk_shape_text(value->ndim, value->size);
+    rk_dot_edge(file, from, to, number.text, shape.text);
+}
+
+static void draw_module(const rk_dag *dag, FILE *file, int module) {
+    const rk_labelled_module *entry = &dag->modules[module];
+    const node_list *sources = &dag->predecessors[module];
     const char *layer = rk_module_name(entry->module);
-    caption->title = entry->label ? entry->label : layer;
-    caption->detail = entry->label ? layer : NULL;
-    caption->learns = rk_module_tensor(entry->module, "weight") != NULL;
+    const bool merges = sources->count > 1;
+    const int first = first_call(dag);
+    rk_caption caption = {.look = merges ? RK_DOT_MERGES : RK_DOT_PLAIN};
+    if (rk_module_tensor(entry->module, "weight")) caption.look = RK_DOT_LEARNS;
+    caption.title = entry->label ? entry->label : layer;
+    caption.detail = entry->label ? layer : NULL;
+    rk_dot_box(file, first + module, &caption, 1);
+    for (int i = 0; i < sources->count; i++)
+        draw_edge(dag, file, first + sources->nodes[i], first + module, merges ? i + 1 : 0);
+}
+
+static rk_status draw(const rk_dag *dag, const char *path) {
+    const int first = first_call(dag), last = first + dag->count;
+    rk_file file = {0};
+    RK_TRY(rk_file_open_atomic(&file, path));
+    rk_dot_begin(file.stream, NULL, NULL);
+    for (int i = 0; i < dag->inputs.count; i++) {
+        draw_end(file.stream, FIRST_ITEM + i, RK_DOT_INPUT, i);
+        draw_edge(dag, file.stream, FIRST_ITEM + i, first + dag->inputs.nodes[i], 0);
+    }
+    for (int module = 0; module < dag->count; module++) draw_module(dag, file.stream, module);
+    for (int i = 0; i < dag->outputs.count; i++) {
+        draw_end(file.stream, last + i, RK_DOT_OUTPUT, i);
+        draw_edge(dag, file.stream, first + dag->outputs.nodes[i], last + i, 0);
+    }
+    rk_dot_end(file.stream);
+    return rk_file_commit(&file);
 }
 
 rk_status rk_dag_save_dot(rk_dag *dag, const char *path) {
     RK_REFUSE_NULL(dag, path);
     RK_TRY(plan(dag));
-    const rk_graph *graph = &dag->graph;
-    RK_AUTO_FREE rk_caption *captions = NULL;
-    RK_AUTO_FREE rk_text *shapes = NULL;
-    RK_TRY(RK_NEW(&captions, graph->node_count));
-    RK_TRY(RK_NEW(&shapes, graph->node_count));
-    for (int at = 0; at < graph->node_count; at++) {
-        const rk_tensor *value = dag->host.slots[at].tensor;
-        if (value && graph->stage != RK_STAGE_IDLE) {
-            shapes[at] = rk_shape_text(value->ndim, value->size);
-            captions[at].shape = shapes[at].text;
-        }
-        if (graph->nodes[at].kind == RK_NODE_CALL)
-            caption_module(&captions[at], &dag->modules[graph->nodes[at].module]);
-    }
-    return rk_drawing_save(&(rk_drawing){.graph = graph, .captions = captions}, path);
+    const rk_status status = draw(dag, path);
+    if (status == RK_OK) return RK_OK;
+    return rk_fail(status, "cannot write %s: %s", path, rk_last_error());
 }

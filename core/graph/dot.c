@@ -1,35 +1,45 @@
 #include "graph/dot.h"
 
-#include "base/heap.h"
-#include "file/file.h"
-#include "graph/phrase.h"
+#include "base/basics.h"
 
+#include <stdbool.h>
+#include <stdint.h>
 #include <string.h>
+
+#define FONT "fontname=\"Helvetica,Arial,sans-serif\""
 
 static const char PREAMBLE[] =
     "digraph {\n"
-    "  graph [fontname=\"Helvetica\", fontsize=10, fontcolor=\"#64748b\", labeljust=l,\n"
-    "         nodesep=0.35, ranksep=0.25, pad=0.2];\n"
-    "  node [fontname=\"Helvetica\", fontsize=11, fontcolor=\"#0f172a\", shape=box,\n"
-    "        style=\"rounded,filled\", height=0.34, margin=\"0.14,0.05\",\n"
+    "  graph [" FONT ", fontsize=10, fontcolor=\"#475569\", labeljust=l,\n"
+    "         nodesep=0.3, ranksep=0.25, pad=0.2];\n"
+    "  node [" FONT ", fontsize=11, fontcolor=\"#0f172a\", shape=box,\n"
+    "        style=\"rounded,filled\", height=0.3, margin=\"0.12,0.03\",\n"
     "        fillcolor=\"#ffffff\", color=\"#94a3b8\"];\n"
-    "  edge [fontname=\"Helvetica\", fontsize=9, fontcolor=\"#64748b\", color=\"#94a3b8\",\n"
-    "        arrowsize=0.65, penwidth=1.2];\n";
+    "  edge [" FONT ", fontsize=9, fontcolor=\"#64748b\", color=\"#94a3b8\",\n"
+    "        arrowsize=0.6, penwidth=1.2];\n";
 
-static const char LEARNING_BOX[] = ", fillcolor=\"#dbeafe\", color=\"#3b82f6\"";
-static const char MERGING_BOX[] = ", fillcolor=\"#fef3c7\", color=\"#f59e0b\"";
-static const char INPUT_PILL[] = "fillcolor=\"#0f766e\", color=\"#0f766e\", fontcolor=white";
-static const char OUTPUT_PILL[] = "fillcolor=\"#6d28d9\", color=\"#6d28d9\", fontcolor=white";
-static const char FRAME[] = "style=\"rounded,filled\"; color=\"#cbd5e1\"; fillcolor=\"#64748b10\"";
+static const struct {
+    const char *fill, *border, *attributes;
+} LOOKS[] = {
+    [RK_DOT_PLAIN] = {"#ffffff", "#94a3b8", ""},
+    [RK_DOT_LEARNS] = {"#dbeafe", "#3b82f6", ""},
+    [RK_DOT_MERGES] = {"#fef3c7", "#f59e0b", ""},
+    [RK_DOT_FROZEN] = {"#e2e8f0", "#64748b", ", style=\"rounded,filled,dashed\""},
+    [RK_DOT_BLOCK] = {"#f1f5f9", "#475569", ", penwidth=1.6"},
+    [RK_DOT_INPUT] = {"#0f766e", "#0f766e", ", fontcolor=white"},
+    [RK_DOT_OUTPUT] = {"#6d28d9", "#6d28d9", ", fontcolor=white"},
+    [RK_DOT_PORT] = {"#94a3b8", "#94a3b8", ", shape=point, width=0.07, height=0.07"},
+};
+
+/* The tags that open each kind of text. */
+#define SMALL "<font point-size=\"9\" color=\"#475569\">"
+#define TAG "<font point-size=\"9\" color=\"#7e22ce\">"
+#define BADGE "<font color=\"#be123c\"><b>"
+#define PLACE "<font color=\"#b45309\"><b>"
+#define TABLE "<table border=\"0\" cellspacing=\"0\" cellpadding=\"1\">"
 
 /* Graphviz refuses a label of more than 16 kB, and an escape takes up to six bytes. */
 enum { MAX_TEXT = 1000 };
-
-typedef struct pen {
-    const rk_drawing *drawing;
-    FILE *file;
-    int outputs; /* how many pills of the output there are so far */
-} pen;
 
 /* ---- Text */
 
@@ -93,21 +103,11 @@ static void write_between(FILE *file, const char *open, const char *text, const 
     fputs(close, file);
 }
 
-/* Adds "[2]" or ".name". */
-static void add_key(const pen *self, rk_phrase *phrase, int key) {
-    if (key > 0)
-        rk_phrase_add(phrase, "[%d]", key);
-    else
-        rk_phrase_add(phrase, ".%s", self->drawing->key_names[-key - 1]);
-}
-
-/* ---- Statements */
-
 /* Whether text is a word that needs no quotes. Torch7's scripts look for `color=red` so spelt. */
 static bool is_plain_word(const char *text) {
     static const char *const keywords[] = {"digraph", "edge",   "graph",
                                            "node",    "strict", "subgraph"};
-    for (int i = 0; i < (int)RK_LENGTH(keywords); i++)
+    for (int i = 0; i < RK_LENGTH(keywords); i++)
         if (strcmp(text, keywords[i]) == 0) return false;
     const size_t letters = strspn(text, "abcdefghijklmnopqrstuvwxyz");
     return letters > 0 && letters < MAX_TEXT && !text[letters];
@@ -123,8 +123,14 @@ static void write_setting(FILE *file, const char *name, const char *value) {
     fputs("\"];\n", file);
 }
 
-void rk_dot_begin(FILE *file, const char *title) {
+/* ---- Any graph */
+
+void rk_dot_begin(FILE *file, const char *title, const char *direction) {
     fputs(PREAMBLE, file);
+    if (direction) {
+        fputs("  graph [", file);
+        write_setting(file, "rankdir", direction);
+    }
     if (is_blank(title)) return;
     fputs("  graph [labelloc=t, labeljust=c, fontsize=14, ", file);
     write_setting(file, "label", title);
@@ -135,180 +141,118 @@ void rk_dot_attribute(FILE *file, int node, const char *name, const char *value)
     write_setting(file, name, value);
 }
 
-void rk_dot_edge(FILE *file, int from, int to) {
-    fprintf(file, "  n%d -> n%d;\n", from, to);
+void rk_dot_edge(FILE *file, int from, int to, const char *place, const char *label) {
+    fprintf(file, "  n%d -> n%d", from, to);
+    if (!is_blank(place) || !is_blank(label)) {
+        fputs(" [label=<", file);
+        write_between(file, PLACE "&nbsp;&nbsp;", place, "</b></font>");
+        write_between(file, "&nbsp;&nbsp;", label, "");
+        fputs("&nbsp;>]", file);
+    }
+    fputs(";\n", file);
 }
 
 void rk_dot_end(FILE *file) {
     fputs("}\n", file);
 }
 
-/* ---- Boxes */
+/* ---- Models */
 
-/* Follows items back to the node that they are part of, and spells the way from there. */
-static int trace(const pen *self, rk_phrase *way, int at) {
-    const rk_graph *graph = self->drawing->graph;
-    const rk_node *node = &graph->nodes[at];
-    if (node->kind != RK_NODE_ITEM && node->kind != RK_NODE_UNPACK) return at;
-    const int origin = trace(self, way, rk_links_of(graph, node)->source);
-    if (node->kind == RK_NODE_ITEM) add_key(self, way, rk_links_of(graph, node)->key);
-    return origin;
+static const char *fill_of(const rk_caption *caption) {
+    return caption->fill ? caption->fill : LOOKS[caption->look].fill;
 }
 
-static void write_pill(const pen *self, char prefix, int number, const char *name,
-                       const char *look) {
-    fprintf(self->file, "  %c%d [label=<", prefix, number);
-    write_between(self->file, "<b>", name, "</b>");
-    fprintf(self->file, ">, height=0.3, %s];\n", look);
+static void write_title(FILE *file, const rk_caption *caption) {
+    const bool is_bold = caption->look >= RK_DOT_BLOCK;
+    write_between(file, is_bold ? "<b>" : "", is_blank(caption->title) ? " " : caption->title,
+                  is_bold ? "</b>" : "");
+    write_between(file, BADGE "&nbsp;&nbsp;", caption->badge, "</b></font>");
 }
 
-static void write_box(const pen *self, int at) {
-    const rk_graph *graph = self->drawing->graph;
-    const rk_node *node = &graph->nodes[at];
-    const rk_caption *caption = &self->drawing->captions[at];
-    const bool merges =
-        rk_node_packs(node) || graph->nodes[rk_links_of(graph, node)->source].kind == RK_NODE_PACK;
-    fprintf(self->file, "  n%d [label=<<table border=\"0\" cellspacing=\"0\" cellpadding=\"1\">",
-            at);
-    write_between(self->file, "<tr><td>", is_blank(caption->title) ? " " : caption->title,
-                  "</td></tr>");
-    write_between(self->file, "<tr><td><font point-size=\"9\" color=\"#475569\">", caption->detail,
-                  "</font></td></tr>");
-    fprintf(self->file, "</table>>%s];\n",
-            caption->learns ? LEARNING_BOX : (merges ? MERGING_BOX : ""));
+/* A box with one caption, whose parts stand one above the other. */
+static void write_single(FILE *file, const rk_caption *caption) {
+    fputs("<tr><td>", file);
+    write_title(file, caption);
+    fputs("</td></tr>", file);
+    const bool is_dark = caption->look == RK_DOT_INPUT || caption->look == RK_DOT_OUTPUT;
+    write_between(file, is_dark ? "<tr><td><font point-size=\"9\">" : "<tr><td>" SMALL,
+                  caption->detail, "</font></td></tr>");
+    write_between(file, "<tr><td>" TAG, caption->tag, "</font></td></tr>");
+    fprintf(file, "</table>>, fillcolor=\"%s\", color=\"%s\"%s];\n", fill_of(caption),
+            LOOKS[caption->look].border, LOOKS[caption->look].attributes);
 }
 
-static bool encloses(const rk_drawing *drawing, int outer, int cluster) {
-    while (cluster > outer) cluster = drawing->clusters[cluster - 1].parent;
-    return cluster == outer;
+static void open_cell(FILE *file, const rk_caption *caption, const char *align) {
+    fprintf(file, "<td align=\"%s\" bgcolor=\"%s\">", align, fill_of(caption));
 }
 
-static void open_frames(const pen *self, int from, int to) {
-    if (to == from) return;
-    const rk_cluster *cluster = &self->drawing->clusters[to - 1];
-    open_frames(self, from, cluster->parent);
-    fprintf(self->file, "  subgraph cluster_%d { %s; label=<", to, FRAME);
-    write_text(self->file, is_blank(cluster->title) ? " " : cluster->title, HTML);
-    fputs(">;\n", self->file);
+/* One of several captions of a box, whose parts stand side by side. */
+static void write_row(FILE *file, const rk_caption *caption) {
+    fputs("<tr>", file);
+    open_cell(file, caption, "left");
+    fputs("&nbsp;", file);
+    write_title(file, caption);
+    fputs("</td>", file);
+    open_cell(file, caption, "left");
+    write_between(file, SMALL "&nbsp;&nbsp;", caption->detail, "</font>");
+    write_between(file, TAG "&nbsp;&nbsp;", caption->tag, "</font>");
+    fputs("</td>", file);
+    open_cell(file, caption, "right");
+    write_between(file, SMALL "&nbsp;&nbsp;", caption->size, "&nbsp;</font>");
+    fputs("</td></tr>", file);
 }
 
-/* Closes and opens frames so that the next box is in cluster `to`. */
-static void change_frame(const pen *self, int from, int to) {
-    for (; !encloses(self->drawing, from, to); from = self->drawing->clusters[from - 1].parent)
-        fputs("  }\n", self->file);
-    open_frames(self, from, to);
-}
-
-static void write_boxes(const pen *self) {
-    const rk_graph *graph = self->drawing->graph;
-    int cluster = 0;
-    for (int step = 0; step < graph->node_count; step++) {
-        const int at = graph->order[step];
-        if (graph->nodes[at].kind != RK_NODE_CALL) continue;
-        change_frame(self, cluster, self->drawing->captions[at].cluster);
-        cluster = self->drawing->captions[at].cluster;
-        write_box(self, at);
-    }
-    change_frame(self, cluster, 0);
-}
-
-/* A part of the input gets a pill if something other than its own items reads it. */
-static void write_inputs(const pen *self, bool *is_read) {
-    const rk_graph *graph = self->drawing->graph;
-    is_read[graph->output] = true;
-    for (int at = 0; at < graph->node_count; at++) {
-        const rk_node *node = &graph->nodes[at];
-        for (int i = 0; !node->from_input && i < node->link_count; i++)
-            is_read[rk_links_of(graph, node)[i].source] = true;
-    }
-    for (int at = 0; at < graph->node_count; at++) {
-        if (!graph->nodes[at].from_input || !is_read[at]) continue;
-        rk_phrase name = {0};
-        rk_phrase_add(&name, "input");
-        trace(self, &name, at);
-        write_pill(self, 'n', at, name.text, INPUT_PILL);
-    }
-}
-
-/* ---- Edges */
-
-/* `place` says where the value goes in the table that the target receives. */
-static void write_edge(const pen *self, int source, char prefix, int target, const char *place) {
-    const char *shape = self->drawing->captions[source].shape;
-    rk_phrase item = {0};
-    const bool has_pill = self->drawing->graph->nodes[source].from_input;
-    const int origin = has_pill ? source : trace(self, &item, source);
-    fprintf(self->file, "  n%d -> %c%d", origin, prefix, target);
-    if (item.length > 0 || !is_blank(shape) || !is_blank(place)) {
-        fputs(" [label=<", self->file);
-        write_between(self->file, "<font color=\"#b45309\"><b>&nbsp;&nbsp;", place, "</b></font>");
-        write_between(self->file, "&nbsp;&nbsp;", item.text, "");
-        write_between(self->file, "&nbsp;&nbsp;", shape, "");
-        fputs("&nbsp;>]", self->file);
-    }
-    fputs(";\n", self->file);
-}
-
-/* Draws an edge to the box `target` from each value that the node `at` gathers. */
-static void write_arguments(const pen *self, int at, int target, const rk_phrase *outer) {
-    const rk_graph *graph = self->drawing->graph;
-    const rk_node *node = &graph->nodes[at];
-    for (int i = 0; i < node->link_count; i++) {
-        const rk_link link = rk_links_of(graph, node)[i];
-        rk_phrase place = *outer;
-        if (rk_node_packs(node) && place.length == 0 && link.key > 0)
-            rk_phrase_add(&place, "%d", link.key);
-        else if (rk_node_packs(node))
-            add_key(self, &place, link.key);
-        if (graph->nodes[link.source].kind == RK_NODE_PACK)
-            write_arguments(self, link.source, target, &place);
-        else
-            write_edge(self, link.source, 'n', target, place.text);
-    }
-}
-
-static void write_outputs(pen *self, int at, const rk_phrase *name) {
-    const rk_graph *graph = self->drawing->graph;
-    const rk_node *node = &graph->nodes[at];
-    if (node->kind != RK_NODE_PACK) {
-        write_pill(self, 'o', ++self->outputs, name->text, OUTPUT_PILL);
-        write_edge(self, at, 'o', self->outputs, NULL);
+void rk_dot_box(FILE *file, int node, const rk_caption *captions, int count) {
+    fprintf(file, "  n%d [label=<" TABLE, node);
+    if (count == 1) {
+        write_single(file, captions);
         return;
     }
-    for (int i = 0; i < node->link_count; i++) {
-        rk_phrase part = *name;
-        add_key(self, &part, rk_links_of(graph, node)[i].key);
-        write_outputs(self, rk_links_of(graph, node)[i].source, &part);
+    for (int i = 0; i < count; i++) write_row(file, &captions[i]);
+    fputs("</table>>, margin=\"0.05,0.06\"];\n", file);
+}
+
+void rk_dot_short_edge(FILE *file, int from, int to, const char *place) {
+    fprintf(file, "  n%d -> n%d", from, to);
+    write_between(file, " [labeldistance=1.2, labelangle=-40, headlabel=<" PLACE, place,
+                  "</b></font>>]");
+    fputs(";\n", file);
+}
+
+void rk_dot_tie(FILE *file, int first, int second) {
+    fprintf(file, "  n%d -> n%d [dir=none, constraint=false, style=dashed, color=\"#a855f7\"];\n",
+            first, second);
+}
+
+void rk_dot_order(FILE *file, int first, int second) {
+    fprintf(file, "  n%d -> n%d [style=invis];\n", first, second);
+}
+
+void rk_dot_frame(FILE *file, int number, const rk_caption *caption) {
+    fprintf(file,
+            "  subgraph cluster_%d { style=\"rounded,filled\"; color=\"%s\"; fillcolor=\"%s\"; "
+            "labelloc=t; labeljust=l; fontsize=11; label=<",
+            number, caption->badge ? "#fda4af" : "#cbd5e1",
+            caption->fill ? caption->fill : "#64748b10");
+    write_title(file, caption);
+    write_between(file, SMALL "&nbsp;&nbsp;", caption->detail, "</font>");
+    write_between(file, TAG "&nbsp;&nbsp;", caption->tag, "</font>");
+    fputs(">;\n", file);
+}
+
+void rk_dot_legend(FILE *file, const rk_caption *captions, int count) {
+    fputs("  graph [labelloc=b, label=<<table border=\"0\" cellspacing=\"4\"><tr>", file);
+    for (int i = 0; i < count; i++) {
+        if (captions[i].title) {
+            fprintf(file, "<td border=\"1\" color=\"%s\" bgcolor=\"%s\">",
+                    LOOKS[captions[i].look].border, fill_of(&captions[i]));
+            write_between(file, SMALL "&nbsp;", captions[i].title, "&nbsp;</font>");
+        } else {
+            fputs("<td>", file);
+            write_between(file, SMALL, captions[i].detail, "</font>");
+            write_between(file, TAG, captions[i].tag, "</font>");
+        }
+        fputs("</td>", file);
     }
-}
-
-static void write_drawing(pen *self, bool *is_read) {
-    const rk_graph *graph = self->drawing->graph;
-    const rk_phrase nowhere = {0};
-    rk_phrase output = {0};
-    rk_phrase_add(&output, "output");
-    rk_dot_begin(self->file, NULL);
-    write_inputs(self, is_read);
-    write_boxes(self);
-    for (int step = 0; step < graph->node_count; step++) {
-        const int at = graph->order[step];
-        if (graph->nodes[at].kind == RK_NODE_CALL) write_arguments(self, at, at, &nowhere);
-    }
-    write_outputs(self, graph->output, &output);
-    rk_dot_end(self->file);
-}
-
-static rk_status save(const rk_drawing *drawing, const char *path) {
-    RK_AUTO_FREE bool *is_read = NULL;
-    RK_TRY(RK_NEW(&is_read, drawing->graph->node_count));
-    rk_file file = {0};
-    RK_TRY(rk_file_open_atomic(&file, path));
-    write_drawing(&(pen){.drawing = drawing, .file = file.stream}, is_read);
-    return rk_file_commit(&file);
-}
-
-rk_status rk_drawing_save(const rk_drawing *drawing, const char *path) {
-    const rk_status status = save(drawing, path);
-    if (status == RK_OK) return RK_OK;
-    return rk_fail(status, "cannot write %s: %s", path, rk_last_error());
+    fputs("</tr></table>>];\n", file);
 }

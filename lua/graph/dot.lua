@@ -13,14 +13,17 @@ end
 ---@param title? string
 ---@return string
 return function(nodes, edges, title)
-  local rows = {}
+  local statements = {}
   for node, attributes in ipairs(nodes) do
     for _, name in ipairs(sorted_keys(attributes)) do
       if not tostring(name):find("^[%a_][%w_]*$") then
         error(("graph: %q is not the name of an attribute"):format(tostring(name)), 0)
       end
-      rows[#rows + 1] = { node, name, text_of(attributes[name]) }
+      statements[#statements + 1] = { "attribute", node, name, text_of(attributes[name]) }
     end
   end
-  return native.to_dot(title and text_of(title), rows, edges) or error("not enough memory", 0)
+  for _, edge in ipairs(edges) do
+    statements[#statements + 1] = { "edge", edge[1], edge[2] }
+  end
+  return native.to_dot(statements, title and text_of(title))
 end

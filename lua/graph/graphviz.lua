@@ -1,5 +1,6 @@
 ---Pictures of a graph.Graph, by way of Graphviz's `dot` command.
 local graph = require("graph.package")
+local render = require("graph.render")
 local replace = require("torch.file.replace")
 local to_dot = require("graph.dot")
 local torch = require("torch")
@@ -24,39 +25,20 @@ function Graph:todot(title)
   return to_dot(nodes, edges, title)
 end
 
----@param text string
----@param algorithm? string
----@param format string
----@return string picture
-local function render(text, algorithm, format)
-  algorithm = algorithm or "dot"
-  for _, word in ipairs({ algorithm, format }) do
-    if not word:find("^%w+$") then error(("graph: Graphviz has no %q"):format(word), 0) end
-  end
-  local source = os.tmpname()
-  replace(source, text)
-  local pipe = assert(io.popen(("dot -K%s -T%s '%s'"):format(algorithm, format, source)))
-  local picture = pipe:read("*a")
-  pipe:close()
-  os.remove(source)
-  if picture == "" then error("graph: the command dot failed; is Graphviz installed?", 0) end
-  return picture
-end
-
 ---Draws a graph in the format that the file's extension names.
 ---@param g graph.Graph
 ---@param algorithm? string one of Graphviz's layouts
 ---@param path string
 function graph.graphvizFile(g, algorithm, path)
   local format = path:match("%.(%w+)$") or error("graph: " .. path .. " has no extension", 2)
-  replace(path, render(g:todot(), algorithm, format:lower()))
+  replace(path, render.run(g:todot(), format:lower(), algorithm))
 end
 
 ---@param g graph.Graph
 ---@param algorithm? string one of Graphviz's layouts
 ---@return torch.Tensor positions x and y of each node, from 0 to 1
 function graph.graphvizLayout(g, algorithm)
-  local layout, positions = render(g:todot(), algorithm, "plain"), {}
+  local layout, positions = render.run(g:todot(), "plain", algorithm), {}
   local width, height = layout:match("^graph %S+ (%S+) (%S+)")
   for node, x, y in layout:gmatch("\nnode n(%d+) (%S+) (%S+)") do
     positions[tonumber(node)] = { x / width, y / height }
@@ -73,7 +55,7 @@ function graph.dot(g, title, name)
   local stem, text = name or os.tmpname(), g:todot(title)
   if not name then os.remove(stem) end
   replace(stem .. ".dot", text)
-  replace(stem .. ".svg", render(text, "dot", "svg"))
+  replace(stem .. ".svg", render.run(text, "svg"))
   if not name then io.stderr:write("graph.dot: the picture is in ", stem, ".svg\n") end
   return stem .. ".svg"
 end

@@ -82,6 +82,13 @@ local function own_factor(module)
   return module.__rate_field and module[module.__rate_field] or 1
 end
 
+---Whether a module is frozen, and with it any modules inside.
+---@param module table
+---@return boolean
+function rates.is_frozen(module)
+  return own_factor(module) == 0 or is_idle(module)
+end
+
 ---@param module table
 ---@return integer?
 local function frozen_row(module)

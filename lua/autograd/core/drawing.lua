@@ -1,7 +1,7 @@
 ---A tape as text: a listing, or a graph in DOT.
 local Tape = require("autograd.core.tape")
 local box = require("autograd.core.box")
-local replace = require("torch.file.replace")
+local render = require("graph.render")
 local to_dot = require("graph.dot")
 local torch = require("torch")
 
@@ -53,7 +53,7 @@ end
 ---@param tape autograd.Tape
 ---@param path string
 function drawing.save(tape, path)
-  replace(path, drawing.dot(tape))
+  render.save(path, drawing.dot(tape))
 end
 
 return drawing

@@ -3,10 +3,8 @@
 #include "base/heap.h"
 #include "binding/call.h"
 #include "binding/tree.h"
-#include "graph/dot.h"
+#include "graph/native/dot.h"
 #include "graph/native/host.h"
-
-#include <string.h>
 
 static void release_graph(void *graph) {
     if (graph) rk_graph_clear(graph);
@@ -244,101 +242,6 @@ static int share_memory(lua_State *L) {
     return 1;
 }
 
-/* ---- Drawing */
-
-/* Pushes zeroed memory that the collector owns. */
-static void *push_array(lua_State *L, size_t count, size_t item_size) {
-    return memset(lua_newuserdata(L, count * item_size + 1), 0, count * item_size);
-}
-
-/* Pops a string, which the table that it came from keeps alive. */
-static const char *pop_text(lua_State *L) {
-    const char *text = lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : NULL;
-    lua_pop(L, 1);
-    return text;
-}
-
-static const char *text_field(lua_State *L, const char *field) {
-    lua_getfield(L, -1, field);
-    return pop_text(L);
-}
-
-static int integer_field(lua_State *L, const char *field) {
-    lua_getfield(L, -1, field);
-    const int value = lua_isboolean(L, -1) ? lua_toboolean(L, -1) : (int)lua_tointeger(L, -1);
-    lua_pop(L, 1);
-    return value;
-}
-
-static int save_dot(lua_State *L) {
-    enum { CAPTIONS = 2, CLUSTERS, KEY_NAMES, PATH };
-    const rk_graph *graph = rkl_check(L, 1, &graph_kind);
-    const char *path = luaL_checkstring(L, PATH);
-    for (int table = CAPTIONS; table < PATH; table++) luaL_checktype(L, table, LUA_TTABLE);
-    const int cluster_count = (int)lua_objlen(L, CLUSTERS), names = (int)lua_objlen(L, KEY_NAMES);
-    rk_caption *captions = push_array(L, graph->node_count, sizeof *captions);
-    rk_cluster *clusters = push_array(L, cluster_count, sizeof *clusters);
-    const char **key_names = push_array(L, names, sizeof *key_names);
-    for (int i = 0; i < graph->node_count; i++, lua_pop(L, 1)) {
-        lua_rawgeti(L, CAPTIONS, i + 1);
-        captions[i].title = text_field(L, "title");
-        captions[i].detail = text_field(L, "detail");
-        captions[i].shape = text_field(L, "shape");
-        captions[i].learns = integer_field(L, "learns");
-        captions[i].cluster = integer_field(L, "cluster");
-    }
-    for (int i = 0; i < cluster_count; i++, lua_pop(L, 1)) {
-        lua_rawgeti(L, CLUSTERS, i + 1);
-        clusters[i].title = text_field(L, "title");
-        clusters[i].parent = integer_field(L, "parent");
-    }
-    for (int i = 0; i < names; i++) {
-        lua_rawgeti(L, KEY_NAMES, i + 1);
-        key_names[i] = pop_text(L);
-    }
-    const rk_drawing drawing = {graph, captions, clusters, key_names};
-    if (rk_drawing_save(&drawing, path) != RK_OK) rkl_raise(L, "saveDot");
-    return 0;
-}
-
-/* An item of the row on top of the stack, which the row keeps alive. */
-static const char *text_at(lua_State *L, int position) {
-    lua_rawgeti(L, -1, position);
-    const char *text = pop_text(L);
-    return text ? text : "";
-}
-
-/* Nothing raises an error while the stream is open. */
-static int to_dot(lua_State *L) {
-    enum { TITLE = 1, ATTRIBUTES, EDGES };
-    const char *title = luaL_optstring(L, TITLE, NULL);
-    for (int list = ATTRIBUTES; list <= EDGES; list++) {
-        luaL_checktype(L, list, LUA_TTABLE);
-        for (int i = 1; i <= (int)lua_objlen(L, list); i++, lua_pop(L, 1)) {
-            lua_rawgeti(L, list, i);
-            luaL_argcheck(L, lua_istable(L, -1), list, "expected a list of lists");
-        }
-    }
-    RK_AUTO_FREE char *text = NULL;
-    size_t length = 0;
-    FILE *stream = open_memstream(&text, &length);
-    if (!stream) return 0;
-    rk_dot_begin(stream, title);
-    for (int i = 1; i <= (int)lua_objlen(L, ATTRIBUTES); i++, lua_pop(L, 1)) {
-        lua_rawgeti(L, ATTRIBUTES, i);
-        rk_dot_attribute(stream, integer_at(L, -1, 1, 0), text_at(L, 2), text_at(L, 3));
-    }
-    for (int i = 1; i <= (int)lua_objlen(L, EDGES); i++, lua_pop(L, 1)) {
-        lua_rawgeti(L, EDGES, i);
-        rk_dot_edge(stream, integer_at(L, -1, 1, 0), integer_at(L, -1, 2, 0));
-    }
-    rk_dot_end(stream);
-    const bool is_whole = !ferror(stream);
-    if (fclose(stream) != 0 || !is_whole) return 0;
-    lua_pushlstring(L, text, length);
-    return 1;
-}
-
 int luaopen_graph_native(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"new", new_graph},
@@ -351,8 +254,7 @@ int luaopen_graph_native(lua_State *L) {
         {"uses_storages", uses_storages},
         {"stamp", stamp},
         {"share_memory", share_memory},
-        {"save_dot", save_dot},
-        {"to_dot", to_dot},
+        {"to_dot", rkl_to_dot},
         {NULL, NULL},
     };
     lua_newtable(L);

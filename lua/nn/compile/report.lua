@@ -1,6 +1,7 @@
 ---Printing and drawing the plan of a runner's latest pass.
-local Drawing = require("nn.lowering.Drawing")
 local Graph = require("nn.lowering.Graph")
+local Picture = require("nn.drawing.Picture")
+local drawing = require("nn.drawing")
 local native = require("nn.native")
 local torch = require("torch")
 
@@ -102,9 +103,9 @@ end
 
 -- Drawing
 
----@param drawing nn.Drawing
+---@param picture nn.Picture
 ---@param stage nn.compile.Stage
-local function draw_program(drawing, stage)
+local function draw_program(picture, stage)
   local plan = assert(native.plan(stage.program))
   local values = table.move(stage.inputs, 1, #stage.inputs, 1, {})
   for i, node in ipairs(plan.nodes) do
@@ -115,12 +116,10 @@ local function draw_program(drawing, stage)
         sources[k] = values[source]
       end
       local title, paths = title_of(stage, node)
-      drawing:add(sources[2] and sources or sources[1], values[number], {
-        title = title,
-        detail = paths,
-        shape = plan.values[number].shape,
-        learns = stage.operations[node.operations[1]].fields.weight ~= nil,
-      })
+      local box = { type = title, settings = paths, size = plan.values[number].shape }
+      local weight = stage.operations[node.operations[1]].fields.weight
+      if torch.isTensor(weight) then box.weights = { { count = weight:nElement(), boxes = {} } } end
+      picture:add(box, sources[2] and sources or sources[1], values[number])
     end
   end
 end
@@ -129,17 +128,18 @@ end
 ---@param path string
 function report.draw(runner, path)
   local partition = runner.partition
-  local drawing = Drawing.new(partition.graph, setmetatable({}, { __index = runner.data }))
+  local picture = Picture.new(partition.graph, setmetatable({}, { __index = runner.data }))
   for _, stage in ipairs(partition.stages) do
     local node = stage.node
     if node then
-      local caption = { title = torch.type(node.module), detail = "opaque " .. Graph.path(node) }
-      drawing:add(node.input, stage.value, caption)
+      local box = { type = torch.type(node.module), settings = "opaque " .. Graph.path(node) }
+      picture:add(box, node.input, stage.value)
     else
-      draw_program(drawing, stage)
+      draw_program(picture, stage)
     end
   end
-  drawing:write(partition.output, path)
+  picture:set_output(partition.output)
+  drawing.write(picture, path, { fold = false, parameters = false })
 end
 
 return report

@@ -71,7 +71,7 @@ describe("a container with a lower method", function()
     for _, text in ipairs({ "input[1]", "input[2]", "nn.MulConstant", "nn.CAddTable", "4x3" }) do
       assert.matches(text, dot, 1, true)
     end
-    assert.equal(5, select(2, dot:gsub(" %-> ", "")))
+    assert.equal(6, select(2, dot:gsub(" %-> ", "")))
   end)
 
   it("has second derivatives", function()

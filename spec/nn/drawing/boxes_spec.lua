@@ -53,11 +53,19 @@ describe("saveDot", function()
     }, edges_of(dot_of(dag)))
   end)
 
-  it("draws a nested container as one box", function()
+  it("draws a nested container as one box if clusters is false", function()
     assert.same(
       { "input -> nn.ConcatTable", "nn.ConcatTable -> nn.CAddTable", "nn.CAddTable -> output" },
-      edges_of(dot_of(block()))
+      edges_of(dot_of(block(), { clusters = false }))
     )
+  end)
+
+  it("opens containers by default, with frames only around those that have names", function()
+    local net = block()
+    assert.same(edges_of(dot_of(net, { clusters = true })), edges_of(dot_of(net)))
+    assert.is_nil(dot_of(net):find("subgraph"))
+    net:get(1):setName("paths")
+    assert.matches("subgraph[^\n]*paths", dot_of(net))
   end)
 
   it("opens nested containers as clusters, to any depth", function()
@@ -114,6 +122,62 @@ describe("saveDot", function()
       )
       assert.matches(text, svg_of(dag:setLabel(module, label)), 1, true)
     end
+  end)
+
+  it("shows settings and parameter counts, unless they are turned off", function()
+    local net = nn.Sequential():add(nn.Linear(100, 25)):add(nn.MulConstant(0.5))
+    assert.matches("100 → 25 · 2.52K params", dot_of(net), 1, true)
+    assert.matches("= 0.5", dot_of(net), 1, true)
+    assert.matches(">2.52K params<", dot_of(net, { settings = false }), 1, true)
+    assert.matches(">100 → 25<", dot_of(net, { parameters = false }), 1, true)
+  end)
+
+  it("ties the modules that share weights, and counts those once", function()
+    local first = nn.Linear(3, 3)
+    local inner = nn.Sequential()
+      :add(first)
+      :add(nn.Tanh())
+      :add(first:clone("weight", "bias", "gradWeight", "gradBias"))
+    local net = nn.Sequential():add(inner):add(nn.Linear(3, 3))
+    net:getParameters() -- All now lie in one storage.
+    for _, dot in ipairs({ dot_of(net), dot_of(net, { 2, 3 }) }) do
+      assert.equal(2, select(2, dot:gsub("shared weights #1", "")))
+      assert.equal(1, select(2, dot:gsub("style=dashed", "")))
+    end
+    assert.equal(2, select(2, dot_of(net, { clusters = 0 }):gsub("12 params", "")))
+  end)
+
+  it("marks what is frozen, in either way, and explains it in a legend", function()
+    local idle = nn.Linear(2, 2)
+    idle.accGradParameters = function() end
+    local net = nn.Sequential():add(idle):add(nn.LearningRateFactor(nn.Linear(2, 2), 0))
+    net:add(nn.Linear(2, 2))
+    for _, options in ipairs({ {}, { clusters = false } }) do
+      assert.equal(2, select(2, dot_of(net, options):gsub("filled,dashed", "")))
+    end
+    assert.matches("has parameters", dot_of(net))
+    assert.is_nil(dot_of(net, { legend = false }):find("has parameters"))
+    assert.is_nil(dot_of(block()):find("merges values"))
+    assert.matches("merges values", dot_of(block(), { legend = true }))
+  end)
+
+  it("gives each place of a module its own size", function()
+    local tanh = nn.Tanh()
+    local net = nn.Sequential():add(tanh):add(nn.Linear(2, 3)):add(tanh)
+    local foretold = edges_of(dot_of(net, { 5, 2 }))
+    assert.same(
+      { "nn.Tanh -> nn.Linear 5x2", "nn.Tanh -> output 5x3" },
+      { foretold[2], foretold[4] }
+    )
+    net:forward(torch.ones(5, 2))
+    assert.same(foretold, edges_of(dot_of(net)))
+  end)
+
+  it("runs in the direction that is asked for", function()
+    assert.matches('rankdir="LR"', dot_of(block(), { direction = "LR" }))
+    assert.error_matches(function()
+      dot_of(block(), { direction = "left" })
+    end, 'direction must be "TB", "LR"')
   end)
 
   it("names a file that it cannot write, and an option that it does not know", function()
