@@ -19,7 +19,7 @@ local MODELS = {
 
 ---@return string[] paragraphs of this manual
 local function manual()
-  local folder, paragraphs = paths.thisfile("../docs"), {}
+  local folder, paragraphs = assert(paths.thisfile("../docs")), {}
   for name in paths.files(folder, "%.md$") do
     for paragraph in assert(utils.readfile(folder .. "/" .. name)):gmatch("(.-)\n\n") do
       paragraphs[#paragraphs + 1] = paragraph

@@ -10,9 +10,6 @@ rk_native_module(lua_charset rekindle charset SOURCES libraries/charset.c LIBRAR
 pkg_check_modules(Transfer REQUIRED IMPORTED_TARGET libcurl>=7.85 libcrypto)
 rk_native_module(lua_transfer rekindle transfer
   SOURCES libraries/transfer.c LIBRARIES PkgConfig::Transfer)
-pkg_check_modules(Protobuf REQUIRED IMPORTED_TARGET libprotobuf-c)
-rk_native_module(lua_protobuf rekindle protobuf
-  SOURCES libraries/protobuf.c LIBRARIES PkgConfig::Protobuf)
 pkg_check_modules(Tokens REQUIRED IMPORTED_TARGET icu-uc libpcre2-8 libsodium libxxhash)
 rk_sources(sources pretrained/tokenizer/native)
 rk_native_module(lua_tokens rekindle tokens SOURCES ${sources} LIBRARIES PkgConfig::Tokens)

@@ -31,7 +31,7 @@ end
 ---@param action fun(file: file*)
 local function with_file(path, action)
   assert(paths.mkdir(paths.dirname(path)))
-  local file = assert(io.open(path, "a+be"))
+  local file = assert(io.open(path, "a+b"))
   local ok, cause = pcall(action, file)
   file:close()
   if not ok then error(cause, 0) end

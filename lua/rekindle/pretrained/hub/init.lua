@@ -102,7 +102,7 @@ local function fetch(self, name)
   end
   if info and not paths.filep(cache:snapshot(info.commit) .. "/" .. name) then
     local ok, cause = pcall(cache.add, cache, info, name)
-    if not ok then fail_to_download(self, name, cause) end
+    if not ok then fail_to_download(self, name, tostring(cause)) end
   elseif refusal and refusal.kind ~= "missing" then
     if self.commit or refusal.kind == "refused" then fail_to_download(self, name, refusal.cause) end
     return go_offline(self, refusal.cause)

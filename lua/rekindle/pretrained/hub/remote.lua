@@ -48,8 +48,9 @@ local function follow(url, range, receive)
       if name:find("^x%-") or not response.redirect then kept[name] = kept[name] or value end
     end
     response.headers = kept
-    if not response.redirect then return response end
-    url = response.redirect
+    local redirect = response.redirect
+    if not redirect then return response end
+    url = redirect
     -- The hub has described a large file, and points to the server that stores it.
     if not receive and kept["x-linked-etag"] and not is_on_hub(url) then return response end
   end

@@ -35,7 +35,7 @@ local function read_string(source, at)
     elseif letter:find("[%dxuUN]") then
       values.fail("the escape \\%s is not supported here", letter)
     else
-      parts[#parts + 1] = ESCAPES[letter] or "\\" .. letter
+      parts[#parts + 1] = ESCAPES[letter] or ("\\" .. letter)
     end
   end
 end
@@ -58,7 +58,7 @@ local function read_token(source, at)
     word = source:match(pattern, at)
     if word then return { kind = "sign", value = word }, at + #word end
   end
-  return values.fail("did not expect %q", source:sub(at, at + 20))
+  return values.fail("did not expect %q", source:sub(at, at + 20)), at
 end
 
 ---Adds the tokens within a tag.

@@ -106,7 +106,7 @@ local function split(text, separator, most)
     text, separator = spaces:rewrite(values.strip(text, true, true)), " "
     if text == "" then return list({}) end
   end
-  local parts, at = {}, 1
+  local parts, at = {}, 1 ---@type string[], integer?
   repeat
     local first, last = text:find(expect(separator, "string"), at, true)
     if #parts == most then first = nil end
@@ -379,7 +379,8 @@ library.functions = {
     fail("it refuses these messages: %s", text_of(message))
   end),
   strftime_now = takes("format", function(format)
-    return os.date(" " .. expect(format, "string")):sub(2) -- A first ! or * means more to Lua.
+    -- A first ! or * means more to Lua.
+    return tostring(os.date(" " .. expect(format, "string"))):sub(2)
   end),
   range = takes("start stop? step?", function(start, stop, stride)
     if not stop then

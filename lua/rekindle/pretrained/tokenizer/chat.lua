@@ -40,6 +40,7 @@ end
 return function(tokenizer, messages, given)
   check_messages(messages)
   local source = given.template or choose(tokenizer.chatTemplate, given.tools ~= nil)
+  ---@type table<string, any>
   local variables = { messages = messages, tools = given.tools or json.null, documents = json.null }
   variables.add_generation_prompt = given.addGenerationPrompt
   for role, token in pairs(tokenizer.specialTokens) do

@@ -168,7 +168,7 @@ local function assemble(self, texts, given, result)
   local ids, length = new_table(lasts[1] - firsts[1] + #parts + 1, 0), 0
   for _, part in ipairs(parts) do
     local own = found[part.sequence]
-    local from, first, last = part.ids, 1, given.addSpecialTokens and #(part.ids or "") or 0
+    local from, first, last = part.ids or {}, 1, given.addSpecialTokens and #(part.ids or "") or 0
     if own then
       from, first, last = own.ids, firsts[part.sequence], lasts[part.sequence]
     end

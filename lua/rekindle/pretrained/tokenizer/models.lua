@@ -10,7 +10,7 @@ local flag, required = fields.flag, fields.required
 ---@field tokens table<integer, string> by id from 0, or for Unigram a list
 ---@field ids table<string, integer> from 0
 ---@field size integer one more than the highest id
----@field byte_level? boolean
+---@field [string] any the settings that its kind reads
 
 ---@param step table
 ---@param given table with `vocab`, from tokens to ids, and perhaps `unk_token`

@@ -84,60 +84,57 @@ local function roberta(files, special, config)
   return definition
 end
 
----The fields of a message of protocol buffers, by number. Of several, the last counts.
----@param bytes any
----@param name string of the file
----@return table<integer, any> last
----@return table<integer, any[]> all
-local function message(bytes, name)
-  local all = type(bytes) == "string" and require("rekindle.protobuf").fields(bytes)
-  if not all then options.fail(name, "it is not a SentencePiece model") end
-  local last = {}
-  for number, values in pairs(all) do
-    last[number] = values[#values]
-  end
-  return last, all
+---The part of sentencepiece_model.proto that bears on encoding.
+---@return rekindle.Schema
+local function sentencepiece_schema()
+  local message = require("rekindle.protobuf").message
+  local piece = { text = { 1, "string" }, score = { 2, "float" }, type = { 3, "int" } }
+  local trainer = {
+    model_type = { 3, "int" },
+    treat_whitespace_as_suffix = { 24, "bool" },
+    byte_fallback = { 35, "bool" },
+  }
+  local normalizer = {
+    charsmap = { 2, "string" },
+    add_dummy_prefix = { 3, "bool" },
+    remove_extra_whitespaces = { 4, "bool" },
+    escape_whitespaces = { 5, "bool" },
+  }
+  return message("ModelProto", {
+    pieces = { 1, message("SentencePiece", piece), repeated = true },
+    trainer = { 2, message("TrainerSpec", trainer) },
+    normalizer = { 3, message("NormalizerSpec", normalizer) },
+  })
 end
 
--- The numbers of sentencepiece_model.proto.
-local PIECES, TRAINER, NORMALIZER = 1, 2, 3
-local TEXT, SCORE, TYPE, UNKNOWN, USER_DEFINED = 1, 2, 3, 2, 4
-local CHARSMAP = 2
-local ASSUMED = {
-  { TRAINER, 3, 1, "model_type (only Unigram is)" },
-  { TRAINER, 24, 0, "treat_whitespace_as_suffix" },
-  { TRAINER, 35, 0, "byte_fallback" },
-  { NORMALIZER, 3, 1, "add_dummy_prefix" },
-  { NORMALIZER, 4, 1, "remove_extra_whitespaces" },
-  { NORMALIZER, 5, 1, "escape_whitespaces" },
+local UNIGRAM, UNKNOWN, USER_DEFINED = 1, 2, 4
+local YES, NO = { fields.one_of(true) }, { fields.one_of(false) }
+local TRAINER =
+  { model_type = { fields.one_of(UNIGRAM) }, treat_whitespace_as_suffix = NO, byte_fallback = NO }
+local NORMALIZER = {
+  charsmap = { options.string, "" },
+  add_dummy_prefix = YES,
+  remove_extra_whitespaces = YES,
+  escape_whitespaces = YES,
 }
 
 ---@param files pretrained.TokenizerFiles
 ---@param name string
 ---@return table definition
 local function sentencepiece(files, name)
-  local whole, repeated = message(files:read(name), name)
-  for _, setting in ipairs(ASSUMED) do
-    local part, number, usual, what = unpack(setting)
-    if (message(whole[part] or "", name)[number] or usual) ~= usual then
-      options.fail(name, "its setting of %s is not supported", what)
-    end
-  end
+  local ok, stored =
+    pcall(require("rekindle.protobuf").decode, sentencepiece_schema(), files:read(name))
+  if not ok then options.fail(name, "it is not a SentencePiece model") end
+  fields.read(name, stored.trainer or {}, TRAINER)
+  local map = fields.read(name, stored.normalizer or {}, NORMALIZER).charsmap
   local model = { type = "Unigram", vocab = {} }
-  for i, bytes in ipairs(repeated[PIECES] or {}) do
-    local piece = message(bytes, name)
-    if piece[TYPE] == USER_DEFINED then
+  for i, piece in ipairs(stored.pieces or {}) do
+    if piece.type == USER_DEFINED then
       options.fail(name, "user_defined_symbols are not supported")
     end
-    if piece[TYPE] == UNKNOWN then model.unk_id = i - 1 end
-    model.vocab[i] = { piece[TEXT], piece[SCORE] or 0 }
+    if piece.type == UNKNOWN then model.unk_id = i - 1 end
+    model.vocab[i] = { piece.text, piece.score or 0 }
   end
-  local map = options.expect(
-    name,
-    "its map",
-    message(whole[NORMALIZER] or "", name)[CHARSMAP] or "",
-    options.string
-  )
   local metaspace = { type = "Metaspace", replacement = "▁" }
   return {
     model = model,

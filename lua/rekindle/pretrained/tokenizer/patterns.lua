@@ -57,6 +57,7 @@ local function translate(source, syntax, where)
   local parts, at, is_in_set = {}, 1, false
   while at <= #source do
     local part, length = source:sub(at, at), 1
+    ---@type any
     local is_refused = is_in_set and (part == "[" or source:find("^&&", at))
       or not is_in_set and (source:find("^{%d*,?%d*}%+", at) or source:find("^{,", at))
       or not is_in_set and (source:find("^%(%?[%a-]*[msx]", at) or source:find("^%(%*", at))
