@@ -1,4 +1,4 @@
-/* nn.Linear: output = input weight' + bias, for one vector or a batch of them. */
+/* nn.Linear: output = input weight' + bias, along the last dimension of the input. */
 #include "kernel/fused.h"
 #include "layer/layer.h"
 #include "ops/launch.h"
@@ -16,7 +16,7 @@ static rk_status infer_shape(const rk_call *call, rk_shape *output) {
     if (bias && (bias->ndim != 1 || bias->size[0] != weight->size[0]))
         return rk_fail(RK_ERROR_SHAPE, "a weight of %s does not go with a bias of %s",
                        RK_SIZES(weight), RK_SIZES(bias));
-    if (input->ndim > 2 || input->size[input->ndim - 1] != weight->size[1])
+    if (input->size[input->ndim - 1] != weight->size[1])
         return rk_fail(RK_ERROR_SHAPE,
                        "size mismatch: expected an input of size %" PRId64 " or batch x %" PRId64
                        ", got %s",
@@ -103,7 +103,7 @@ static rk_status propagate_by_panels(rk_tensor *grad_input, const rk_tensor *gra
 
 /* ---- The methods ---- */
 
-static rk_status update_output(const rk_call *call) {
+static rk_status forward_rows(const rk_call *call) {
     return takes_panels(call) ? multiply_by_panels(call) : multiply(call);
 }
 
@@ -123,7 +123,7 @@ static rk_status acc_grad_parameters(const rk_call *call, double scale) {
 }
 
 /* A weight that is given as its own gradient would be copied for the one kernel, too. */
-static rk_status backward(const rk_call *call, double scale) {
+static rk_status backward_rows(const rk_call *call, double scale) {
     if (!takes_panels(call) && suits_one_kernel(call) &&
         call->grad_param[WEIGHT] != call->param[WEIGHT])
         return rk_launch(
@@ -134,6 +134,39 @@ static rk_status backward(const rk_call *call, double scale) {
                        &(rk_linear_args){scale}});
     if (call->grad_input) RK_TRY(update_grad_input(call));
     return call->grad_param[WEIGHT] ? acc_grad_parameters(call, scale) : RK_OK;
+}
+
+/* ---- More than one leading dimension: the methods above run on a matrix of all the vectors ----
+ */
+
+static rk_shape rows_shape(const rk_tensor *x) {
+    return *RK_SHAPE(rk_shape_product(&x->shape, 0, x->ndim - 1), x->size[x->ndim - 1]);
+}
+
+static rk_status update_output(const rk_call *call) {
+    if (call->input->ndim <= 2) return forward_rows(call);
+    const rk_shape inputs = rows_shape(call->input), outputs = rows_shape(call->output);
+    RK_SCRATCH rk_tensor x = rk_empty_like(call->input);
+    RK_TRY(rk_conform(&x, call->input, &inputs));
+    rk_tensor y = rk_reshaped(call->output, &outputs);
+    rk_call rows = *call;
+    rows.input = &x;
+    rows.output = &y;
+    return forward_rows(&rows);
+}
+
+static rk_status backward(const rk_call *call, double scale) {
+    if (call->input->ndim <= 2) return backward_rows(call, scale);
+    const rk_shape inputs = rows_shape(call->input), outputs = rows_shape(call->grad_output);
+    RK_SCRATCH rk_tensor x = rk_empty_like(call->input), dy = rk_empty_like(call->grad_output);
+    RK_TRY(rk_conform(&x, call->input, &inputs));
+    RK_TRY(rk_conform(&dy, call->grad_output, &outputs));
+    rk_tensor dx = call->grad_input ? rk_reshaped(call->grad_input, &inputs) : x;
+    rk_call rows = *call;
+    rows.input = &x;
+    rows.grad_output = &dy;
+    rows.grad_input = call->grad_input ? &dx : NULL;
+    return backward_rows(&rows, scale);
 }
 
 static rk_status initialize(const rk_call *call) {

@@ -11,7 +11,7 @@ local unsized = require("nn.shapes.unsized")
 
 local Module = nn.Module
 
----`weight * x + bias`, for a vector or a batch of them.
+---`weight * x + bias`, for each vector along the last dimension of the input.
 ---@class nn.Linear: nn.Module
 local Linear = define("nn.Linear", "nn.Module", "Linear")
 Linear.__sized_by, Linear.__is_bilinear = -1, true
@@ -62,9 +62,14 @@ end
 ---@type autograd.LayerRule
 function Linear:__functional(F, x, given)
   local weight, rank = given[self.weight], F.plain(x):dim()
-  if rank < 1 or rank > 2 or F.plain(x):size(rank) ~= F.plain(weight):size(2) then return nil end
-  local y = rank == 1 and F.mv(weight, x) or F.mm(x, weight, false, true)
-  return self.bias and F.add(y, given[self.bias]) or y
+  local sizes, inputs = F.plain(x):size(), F.plain(weight):size(2)
+  if rank < 1 or sizes[rank] ~= inputs then return nil end
+  local rows = rank > 2 and x:contiguous():view(-1, inputs) or x
+  local y = rank == 1 and F.mv(weight, x) or F.mm(rows, weight, false, true)
+  y = self.bias and F.add(y, given[self.bias]) or y
+  if rank <= 2 then return y end
+  sizes[rank] = F.plain(weight):size(1)
+  return y:view(sizes)
 end
 
 ---@type onnx.Converter
