@@ -55,18 +55,15 @@ end
 ---@return pretrained.Repository
 function hub.open(source, given)
   local revision = options.read("hub.open", given, { revision = { options.string } }).revision
-  local is_open = getmetatable(source) == Repository
-  if not is_open then options.expect("hub.open", "the source", source, options.string) end
-  if
-    is_open or paths.dirp(source --[[@as string]])
-  then
-    if revision then options.fail("hub.open", "only a name on the hub can take a revision") end
-    if is_open then
-      return source --[[@as pretrained.Repository]]
-    end
-    return setmetatable({ source = source, folder = paths.concat(source) }, Repository)
+  if getmetatable(source) == Repository and not revision then
+    ---@cast source pretrained.Repository
+    return source
   end
   ---@cast source string
+  if paths.dirp(options.expect("hub.open", "the source", source, options.string)) then
+    if revision then options.fail("hub.open", "only a name on the hub can take a revision") end
+    return setmetatable({ source = source, folder = paths.concat(source) }, Repository)
+  end
   if paths.filep(source) then error(("'%s' is a file: give its folder"):format(source), 0) end
   if not is_model_name(source) then
     error(("'%s' is neither a folder nor a name of the form owner/model"):format(source), 0)

@@ -106,13 +106,13 @@ local function split(text, separator, most)
     text, separator = spaces:rewrite(values.strip(text, true, true)), " "
     if text == "" then return list({}) end
   end
-  local parts, at = {}, 1 ---@type string[], integer?
-  repeat
+  local parts, at = {}, 1
+  while true do
     local first, last = text:find(expect(separator, "string"), at, true)
-    if #parts == most then first = nil end
-    parts[#parts + 1] = text:sub(at, first and first - 1)
-    at = first and last + 1
-  until not at
+    if not first or #parts == most then break end
+    parts[#parts + 1], at = text:sub(at, first - 1), last + 1
+  end
+  parts[#parts + 1] = text:sub(at)
   return list(parts)
 end
 

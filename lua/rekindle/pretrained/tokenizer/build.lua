@@ -69,7 +69,7 @@ local ROLES = {
   unk = { "[UNK]", "<unk>", "<|endoftext|>" },
   pad = { "[PAD]", "<pad>" },
   cls = { "[CLS]", "<s>" },
-  sep = { "[SEP]" },
+  sep = { "[SEP]", "</s>" },
   mask = { "[MASK]", "<mask>" },
 }
 
@@ -264,7 +264,9 @@ return function(self, files)
   local added, size = number_tokens(table.move(listed, 1, #listed, #list + 1, list), model)
 
   self.vocabSize, self.specialTokens, self.specialIds = size, {}, {}
+  local is_encoder = added["[MASK]"] or added["<mask>"]
   for role, usual in pairs(ROLES) do
+    if (role == "cls" or role == "sep") and not is_encoder then usual = {} end
     for _, content in ipairs(special[role] == nil and usual or { special[role] or nil }) do
       if added[content] and not self.specialTokens[role] then
         self.specialTokens[role], self.specialIds[role] = content, added[content].id + 1
