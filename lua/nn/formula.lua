@@ -131,7 +131,7 @@ function formula.define(name, rules)
   return class, parent
 end
 
----The constructor of a module that takes a pair.
+-- The constructor of a module that takes a pair.
 ---@param module nn.Module
 function formula.init_pair(module)
   torch.getmetatable("nn.Module").__init(module)

@@ -11,6 +11,7 @@ local utils = require("nn.utils")
 
 ---The base of all layers and containers. A subclass defines `updateOutput`, `updateGradInput` and,
 ---if it has parameters, `accGradParameters`.
+---Shapes: those that a subclass defines
 ---@class nn.Module
 ---@field [any] any
 local Module = define("nn.Module")

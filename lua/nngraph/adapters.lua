@@ -55,6 +55,7 @@ end
 
 ---Takes {prediction, target} and gives the loss as a tensor of one element. The gradient of the
 ---target is zero.
+---Shapes: `{input, target}` -> `1`
 ---@class nn.ModuleFromCriterion: nn.Module
 ---@field criterion table
 local FromCriterion = torch.class("nn.ModuleFromCriterion", "nn.Module")

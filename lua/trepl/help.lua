@@ -78,6 +78,20 @@ local function from_definition(fn, name)
   return comment and name .. parameters .. "\n" .. comment
 end
 
+---The same for a constructor. One that is not declared as a method names the instance first.
+---@param init function
+---@param class string
+---@return string?
+local function from_constructor(init, class)
+  local text, instance = from_definition(init, class), debug.getlocal(init, 1)
+  if not (text and instance) then return text end
+  return (
+    text
+      :gsub("^([^(]*%()" .. instance .. "%f[,)],? ?", "%1")
+      :gsub("\n  " .. instance .. " [^\n]*", "", 1)
+  )
+end
+
 ---The doc comment of the first line, in any Lua file under `folder`, that starts with `opening`
 ---followed by `pattern`.
 ---@param folder string
@@ -158,7 +172,7 @@ local function about_class(class)
     or declaration_in(SHARE .. "/types")
     or declaration_in(paths.install_lua_path)
   local init = (torch.getmetatable(class) or {}).__init
-  local constructor = type(init) == "function" and from_definition(init, class)
+  local constructor = type(init) == "function" and from_constructor(init, class)
   if not comment then return constructor or nil end
   local heading, parameters = (constructor or class):match("^([^\n]*)(.*)")
   return heading .. "\n" .. comment .. parameters

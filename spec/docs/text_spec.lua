@@ -36,10 +36,31 @@ for _, page in ipairs(pages.all()) do
   end)
 end
 
-describe("docs/layers.md", function()
-  it("is what scripts/layer_reference.lua prints", function()
-    local printed = shell.run(quote(paths.concat("scripts/layer_reference.lua")))
-    local hint = "run: th scripts/layer_reference.lua > docs/layers.md"
-    assert.is_true(printed == files.read("docs/layers.md"), hint)
+describe("the layer reference", function()
+  local printed, status
+  lazy_setup(function()
+    printed, status = shell.run(quote(paths.concat("scripts/layer_reference.lua")))
   end)
+
+  it("has a description and shapes for every class", function()
+    assert.equal(0, status, printed)
+  end)
+
+  it("gives the arguments that a constructor takes, with their defaults", function()
+    for _, call in ipairs({
+      "nn.CDivTable()",
+      "nn.Linear(inputSize, outputSize, [bias = true])",
+      "nn.SpatialDropout([p = 0.5, stochasticInference])",
+      "nn.MSECriterion([sizeAverage = true])",
+    }) do
+      assert.matches("| `" .. call .. "` |", printed, 1, true)
+    end
+  end)
+
+  if os.getenv("REKINDLE_RELEASE") then
+    it("is in docs/layers.md", function()
+      local hint = "run: th scripts/layer_reference.lua > docs/layers.md"
+      assert.is_true(printed == files.read("docs/layers.md"), hint)
+    end)
+  end
 end)

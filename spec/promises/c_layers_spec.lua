@@ -1,6 +1,7 @@
 local ffi = require("ffi")
 local files = require("spec.support.files")
 local paths = require("paths")
+local tablex = require("pl.tablex")
 
 -- A descriptor starts with its name.
 ffi.cdef([[
@@ -25,13 +26,20 @@ local function makeable_layers()
 end
 
 describe("the layers that a C program can make", function()
-  it("are those of docs/c.md, so any other needs `is_private`", function()
-    local listed = {}
-    for cell in files.read("docs/c.md"):match("\n## Layers.-| %-%-%- |(.*)"):gmatch("\n|([^|]*)") do
-      for name in cell:gmatch("%w+") do
-        listed[name] = true
-      end
+  local listed = {}
+  for cell in files.read("docs/c.md"):match("\n## Layers.-| %-%-%- |(.*)"):gmatch("\n|([^|]*)") do
+    for name in cell:gmatch("%w+") do
+      listed[name] = true
     end
-    assert.same(listed, makeable_layers())
+  end
+
+  it("include those of docs/c.md", function()
+    assert.same({}, tablex.difference(listed, makeable_layers()))
   end)
+
+  if os.getenv("REKINDLE_RELEASE") then
+    it("are all in docs/c.md, so any other needs `is_private`", function()
+      assert.same({}, tablex.difference(makeable_layers(), listed))
+    end)
+  end
 end)

@@ -1,5 +1,5 @@
 -- Prints the public Lua names: the fields of each package and of its tables, and the methods of
--- each class, inherited or not. Owners with the same names share an entry. After adding a name, run
+-- each class, inherited or not. Owners with the same names share an entry. Before a release, run
 -- this in spec/promises, and see that the change only adds:
 --   LUA_CPATH='../../build/spec/hidden/?.so;;' th list_names.lua >lua_names.txt
 local paths = require("paths")

@@ -84,7 +84,7 @@ function HardShrink:__init(lambda)
   check.that(self, self.lambda >= 0, "a lambda of at least 0", lambda)
 end
 
----Moves `x` toward 0 by `lambda` (0.5 by default), stopping there.
+---Moves `x` toward 0 by `lambda`, stopping there.
 ---@class nn.SoftShrink: nn.Module
 local SoftShrink = define("nn.SoftShrink", "nn.Module", "SoftShrink")
 SoftShrink.__arguments = { takes_hints = true }
@@ -104,6 +104,7 @@ function SoftPlus:__init(beta)
 end
 
 ---Multiplies by a constant. In place, backward restores the input.
+---Shapes: `*` -> the same
 ---@class nn.MulConstant: nn.Module
 local MulConstant = define("nn.MulConstant", "nn.Module", "MulConstant")
 MulConstant.__is_linear = true
@@ -123,6 +124,7 @@ end
 
 ---Adds a constant: a number, or a tensor the size of one sample. In place, backward restores the
 ---input.
+---Shapes: `*` -> the same
 ---@class nn.AddConstant: nn.Module
 local AddConstant = define("nn.AddConstant", "nn.Module", "AddConstant")
 

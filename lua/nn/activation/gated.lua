@@ -19,6 +19,7 @@ end
 define("nn.SiLU", "nn.Module", "SiLU")
 
 ---The first half of a dimension, times the sigmoid of the second half.
+---Shapes: `*` -> the same, with `dim` halved
 ---@class nn.GatedLinearUnit: nn.Module
 local GatedLinearUnit = define("nn.GatedLinearUnit", "nn.Module", "GatedLinearUnit")
 

@@ -66,7 +66,7 @@ function HardTanh:__init(min_value, max_value, inplace)
   check.that(self, self.max_val > self.min_val, "a max_value above " .. self.min_val, self.max_val)
 end
 
----HardTanh under another name: `nn.Clamp(min_value, max_value)`.
+---HardTanh under another name.
 ---@class nn.Clamp: nn.HardTanh
 define("nn.Clamp", "nn.HardTanh")
 
@@ -110,6 +110,7 @@ function ELU:__tostring__()
 end
 
 ---LeakyReLU with a slope drawn for each element in training, and the mean slope in evaluation.
+---Shapes: `*` -> the same
 ---@class nn.RReLU: nn.Module
 local RReLU = define("nn.RReLU", "nn.Module", "RReLU")
 
@@ -156,6 +157,7 @@ function RReLU:__onnx(call)
 end
 
 ---LeakyReLU with a learned slope, which starts at 0.25.
+---Shapes: `[N x] nOutputPlane x *` -> the same
 ---@class nn.PReLU: nn.Module
 local PReLU = define("nn.PReLU", "nn.Module", "PReLU")
 PReLU.__arguments = { takes_hints = true }
@@ -193,6 +195,7 @@ function PReLU:__onnx(call)
 end
 
 ---Joins `ReLU(x)` and `ReLU(-x)` along the channels, which doubles them.
+---Shapes: `[N x] C x *` -> `[N x] 2C x *`
 ---@class nn.CReLU: nn.Sequential
 local CReLU, Sequential = define("nn.CReLU", "nn.Sequential")
 

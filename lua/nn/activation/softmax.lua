@@ -43,21 +43,26 @@ end
 
 ---`nn.SoftMax([dim])` is `exp(x) / sum(exp(x))` along `dim`, which counts from the end if negative.
 ---By default that is the first dimension of a 1D or 3D input, and the second of a 2D or 4D one.
+---Shapes: 1 to 4 dimensions, or any number with `dim` -> the same
 ---@class nn.SoftMax: nn.Module
 define_softmax("nn.SoftMax", "SoftMax", TAKES_DIM)
 
 ---`nn.LogSoftMax([dim])` is the logarithm of SoftMax, computed without overflow.
+---Shapes: 1 to 4 dimensions, or any number with `dim` -> the same
 ---@class nn.LogSoftMax: nn.Module
 define_softmax("nn.LogSoftMax", "LogSoftMax", TAKES_DIM)
 
 ---`nn.SoftMin([dim])` is SoftMax of `-x`.
+---Shapes: 1 to 4 dimensions, or any number with `dim` -> the same
 ---@class nn.SoftMin: nn.Module
 define_softmax("nn.SoftMin", "SoftMin", TAKES_DIM)
 
 ---SoftMax over the channels at each pixel.
+---Shapes: `[N x] C x H x W` -> the same
 ---@class nn.SpatialSoftMax: nn.Module
 define_softmax("nn.SpatialSoftMax", "SoftMax")
 
 ---LogSoftMax over the channels at each pixel.
+---Shapes: `[N x] C x H x W` -> the same
 ---@class nn.SpatialLogSoftMax: nn.Module
 define_softmax("nn.SpatialLogSoftMax", "LogSoftMax")

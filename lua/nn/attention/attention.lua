@@ -14,7 +14,7 @@ local FLAG = { require("rekindle.options").boolean }
 ---@param allowed table the rules of its options
 local function attends(class, allowed)
   ---@param size integer the number of features
-  ---@param heads integer which divides it
+  ---@param heads integer must divide `size`
   ---@param options? { causal?: boolean, bias?: boolean }
   function class:__init(size, heads, options)
     nn.Module.__init(self)
@@ -47,6 +47,7 @@ end
 ---[batch x] size`, or of a padded batch, attend to its own sequence. The weight, `(4 * size) x
 ---size`, stacks the projections for queries, keys, values and output, each laid out like that of
 ---nn.Linear. After `remember()`, keys and values are cached and each input continues the last.
+---Shapes: `T x [N x] size` -> the same
 ---@class nn.MultiHeadAttention: nn.Module
 local MultiHeadAttention = define("nn.MultiHeadAttention", "nn.Module", "MultiHeadAttention")
 attends(MultiHeadAttention, { causal = FLAG, bias = FLAG })
@@ -62,6 +63,7 @@ frames.adapt(MultiHeadAttention, {
 
 ---`nn.CrossAttention(size, heads, [{bias = true}])` takes `{x, memory}`, and lets each frame of `x`
 ---attend to its sequence in `memory`. Its parameters are like those of nn.MultiHeadAttention.
+---Shapes: `{T x [N x] size, S x [N x] size}` -> `T x [N x] size`
 ---@class nn.CrossAttention: nn.Module
 local CrossAttention = define("nn.CrossAttention", "nn.Module", "CrossAttention")
 attends(CrossAttention, { bias = FLAG })

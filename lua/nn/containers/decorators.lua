@@ -8,6 +8,7 @@ local torch = require("torch")
 local values = require("nn.values")
 
 ---The base of containers that wrap one module. By itself it changes nothing.
+---Shapes: those of its modules
 ---@class nn.Decorator: nn.Container
 local Decorator, Container = define("nn.Decorator", "nn.Container")
 
@@ -74,6 +75,7 @@ function Decorator.decorate(class)
 end
 
 ---Lets a module take an input with extra leading dimensions, by folding them into its first.
+---Shapes: `* x (sample)` -> `* x (the module's output for a sample)`
 ---@class nn.Bottle: nn.Decorator
 local Bottle = define("nn.Bottle", "nn.Decorator")
 Bottle.__torch7_fields = {
@@ -157,6 +159,7 @@ function Bottle:lower(graph, input)
 end
 
 ---Keeps a module in its own tensor type when the model around it is converted.
+---Shapes: those of its modules
 ---@class nn.DontCast: nn.Decorator
 local DontCast = define("nn.DontCast", "nn.Decorator")
 
@@ -226,6 +229,7 @@ function DontCast:clearState()
 end
 
 ---Raises an error as soon as a NaN goes into or comes out of a module.
+---Shapes: those of its modules
 ---@class nn.NaN: nn.Decorator
 local NaN = define("nn.NaN", "nn.Decorator")
 
@@ -297,6 +301,7 @@ function NaN:__tostring__()
 end
 
 ---Prints how long a module's forward and backward passes take.
+---Shapes: those of its modules
 ---@class nn.Profile: nn.Decorator
 local Profile = define("nn.Profile", "nn.Decorator")
 

@@ -120,6 +120,7 @@ local function run_modules(self, input)
 end
 
 ---Applies each module to the same input, and joins their outputs along one dimension.
+---Shapes: `x` -> the outputs, joined along `dimension`
 ---@class nn.Concat: nn.Container
 local Concat, parent = define("nn.Concat", "nn.Container")
 Concat.__arguments = { extra = arguments.add_module }
@@ -160,6 +161,7 @@ end
 Concat.__tostring__ = branches.describe
 
 ---Like Concat, but an output that is smaller in another dimension is centred and padded with zeros.
+---Shapes: `x` -> the outputs, joined along `dimension`
 ---@class nn.DepthConcat: nn.Concat
 local DepthConcat = define("nn.DepthConcat", "nn.Concat")
 DepthConcat.__arguments = { extra = arguments.add_module }
@@ -205,6 +207,8 @@ passes.track(DepthConcat)
 
 ---Applies its i-th module to the i-th slice of the input, and joins their outputs. Modules beyond
 ---the last slice are left out.
+---Shapes: a slice for each module along `inputDimension` -> the outputs, joined along
+---`outputDimension`
 ---@class nn.Parallel: nn.Container
 local Parallel = define("nn.Parallel", "nn.Container")
 Parallel.__arguments = { extra = arguments.add_module }

@@ -35,6 +35,7 @@ local TAKES_MODULES = {
 }
 
 ---Applies each module to the same input, and outputs the list of their results.
+---Shapes: `x` -> `{y1, y2, ...}`
 ---@class nn.ConcatTable: nn.Container
 local ConcatTable, parent = define("nn.ConcatTable", "nn.Container")
 ConcatTable.__arguments = TAKES_MODULES
@@ -91,6 +92,7 @@ local function item_by_item(count)
 end
 
 ---Applies its i-th module to the i-th item of the input, and outputs the list of their results.
+---Shapes: `{x1, x2, ...}` -> `{y1, y2, ...}`
 ---@class nn.ParallelTable: nn.Container
 local ParallelTable = define("nn.ParallelTable", "nn.Container")
 ParallelTable.__arguments = TAKES_MODULES
@@ -129,6 +131,7 @@ end
 ParallelTable.__tostring__ = branches.describe
 
 ---Applies one module to every item of the input, through as many clones as it needs.
+---Shapes: `{x1, x2, ...}` -> `{y1, y2, ...}`
 ---@class nn.MapTable: nn.Container
 local MapTable = define("nn.MapTable", "nn.Container")
 

@@ -93,8 +93,9 @@ local function follows_table(class, convolution, outer)
   })
 end
 
----`nn.SpatialConvolutionMap(connections, kW, kH, [dW, dH])` is SpatialConvolution between the
----pairs of planes in a table from `nn.tables`.
+---`nn.SpatialConvolutionMap(connections, kW, kH, [dW = 1, dH = 1])` is SpatialConvolution between
+---the pairs of planes in a table from `nn.tables`.
+---Shapes: `[N x] C x H x W` -> `[N x] C' x H' x W'`
 ---@class nn.SpatialConvolutionMap: nn.Module
 local Map = define("nn.SpatialConvolutionMap", "nn.Module")
 Map.__is_bilinear = true
@@ -106,8 +107,9 @@ function Map:decayParameters(decay)
   self.bias:mul(1 - decay)
 end
 
----`nn.SpatialFullConvolutionMap(connections, kW, kH, [dW, dH])` is SpatialFullConvolution between
----the pairs of planes in a table from `nn.tables`.
+---`nn.SpatialFullConvolutionMap(connections, kW, kH, [dW = 1, dH = 1])` is SpatialFullConvolution
+---between the pairs of planes in a table from `nn.tables`.
+---Shapes: `[N x] C x H x W` -> `[N x] C' x H' x W'`
 ---@class nn.SpatialFullConvolutionMap: nn.Module
 local FullMap = define("nn.SpatialFullConvolutionMap", "nn.Module")
 FullMap.__is_bilinear = true

@@ -159,17 +159,18 @@ local function takes_target_size(class, axes)
   end
 end
 
----`nn.SpatialConvolution(nInputPlane, nOutputPlane, kW, kH, [dW, dH, padW, padH, groups])` slides
----filters over `[batch x] channels x height x width`. `groups`, which the dilated, full and
----volumetric convolutions also take last, splits the channels into independent sets, for a weight
----of `nInputPlane / groups` planes.
+---`nn.SpatialConvolution(nInputPlane, nOutputPlane, kW, kH, [dW = 1, dH = 1, padW = 0, padH = padW,
+---groups = 1])` slides filters over `[batch x] channels x height x width`. `groups` splits the
+---channels into independent sets, for a weight of `nInputPlane / groups` planes.
+---Shapes: `[N x] nInputPlane x H x W` -> `[N x] nOutputPlane x H' x W'`
 ---@class nn.SpatialConvolution: nn.Module
 local Spatial = define("nn.SpatialConvolution", "nn.Module", "SpatialConvolution")
 Spatial.__upgrade = filters.split_padding
 convolves_planes(Spatial, SPATIAL, PLAIN)
 
----`nn.SpatialConvolutionMM(nInputPlane, nOutputPlane, kW, kH, [dW, dH, padW, padH])` is
----SpatialConvolution with its weight held as a matrix.
+---`nn.SpatialConvolutionMM(nInputPlane, nOutputPlane, kW, kH, [dW = 1, dH = 1, padW = 0, padH =
+---padW])` is SpatialConvolution with its weight held as a matrix.
+---Shapes: `[N x] nInputPlane x H x W` -> `[N x] nOutputPlane x H' x W'`
 ---@class nn.SpatialConvolutionMM: nn.Module
 local AsMatrix = define("nn.SpatialConvolutionMM", "nn.Module", "SpatialConvolution")
 AsMatrix.__upgrade = filters.split_padding
@@ -184,35 +185,44 @@ function AsMatrix:__init(inputs, outputs, ...)
   filters.create(self, { outputs, filters.window_fan_in(self) }, { outputs })
 end
 
----`nn.SpatialDilatedConvolution(nInputPlane, nOutputPlane, kW, kH, [dW, dH, padW, padH, dilationW,
----dilationH])` is SpatialConvolution with gaps between a filter's elements.
+---`nn.SpatialDilatedConvolution(nInputPlane, nOutputPlane, kW, kH, [dW = 1, dH = 1, padW = 0, padH
+---= padW, dilationW = 1, dilationH = 1, groups = 1])` is SpatialConvolution with gaps between a
+---filter's elements.
+---Shapes: `[N x] nInputPlane x H x W` -> `[N x] nOutputPlane x H' x W'`
 ---@class nn.SpatialDilatedConvolution: nn.SpatialConvolution
 local SpatialDilated = define("nn.SpatialDilatedConvolution", "nn.SpatialConvolution")
 convolves_planes(SpatialDilated, SPATIAL, DILATED)
 
----`nn.SpatialFullConvolution(nInputPlane, nOutputPlane, kW, kH, [dW, dH, padW, padH, adjW, adjH])`
----is the transpose of SpatialConvolution: it enlarges a width to
----`(width - 1) * dW - 2 * padW + kW + adjW`. Given `{input, tensor}`, it sets the adjustments to
+---`nn.SpatialFullConvolution(nInputPlane, nOutputPlane, kW, kH, [dW = 1, dH = 1, padW = 0, padH =
+---0, adjW = 0, adjH = 0, groups = 1])` is the transpose of SpatialConvolution: it enlarges a width
+---to `(width - 1) * dW - 2 * padW + kW + adjW`. Given `{input, tensor}`, it sets the adjustments to
 ---reach that tensor's size.
+---Shapes: `[N x] nInputPlane x H x W` -> `[N x] nOutputPlane x H' x W'`
 ---@class nn.SpatialFullConvolution: nn.Module
 local SpatialFull = define("nn.SpatialFullConvolution", "nn.Module", "SpatialFullConvolution")
 convolves_planes(SpatialFull, SPATIAL, FULL)
 takes_target_size(SpatialFull, { "W", "H" })
 
----`nn.VolumetricConvolution(nInputPlane, nOutputPlane, kT, kW, kH, [dT, dW, dH, padT, padW, padH])`
----slides filters over `[batch x] channels x time x height x width`.
+---`nn.VolumetricConvolution(nInputPlane, nOutputPlane, kT, kW, kH, [dT = 1, dW = 1, dH = 1, padT =
+---0, padW = padT, padH = padW, groups = 1])` slides filters over `[batch x] channels x time x
+---height x width`.
+---Shapes: `[N x] nInputPlane x T x H x W` -> `[N x] nOutputPlane x T' x H' x W'`
 ---@class nn.VolumetricConvolution: nn.Module
 local Volumetric = define("nn.VolumetricConvolution", "nn.Module", "VolumetricConvolution")
 convolves_planes(Volumetric, VOLUMETRIC, PLAIN)
 
----`nn.VolumetricDilatedConvolution(..., [dilationT, dilationW, dilationH])` is
+---`nn.VolumetricDilatedConvolution(nInputPlane, nOutputPlane, kT, kW, kH, [dT = 1, dW = 1, dH = 1,
+---padT = 0, padW = padT, padH = padW, dilationT = 1, dilationW = 1, dilationH = 1, groups = 1])` is
 ---VolumetricConvolution with gaps between a filter's elements.
+---Shapes: `[N x] nInputPlane x T x H x W` -> `[N x] nOutputPlane x T' x H' x W'`
 ---@class nn.VolumetricDilatedConvolution: nn.VolumetricConvolution
 local VolumetricDilated = define("nn.VolumetricDilatedConvolution", "nn.VolumetricConvolution")
 convolves_planes(VolumetricDilated, VOLUMETRIC, DILATED)
 
----`nn.VolumetricFullConvolution(..., [adjT, adjW, adjH])` is the transpose of
----VolumetricConvolution, whose arguments it takes first.
+---`nn.VolumetricFullConvolution(nInputPlane, nOutputPlane, kT, kW, kH, [dT = 1, dW = 1, dH = 1,
+---padT = 0, padW = 0, padH = 0, adjT = 0, adjW = 0, adjH = 0, groups = 1])` is the transpose of
+---VolumetricConvolution.
+---Shapes: `[N x] nInputPlane x T x H x W` -> `[N x] nOutputPlane x T' x H' x W'`
 ---@class nn.VolumetricFullConvolution: nn.Module
 local VolumetricFull =
   define("nn.VolumetricFullConvolution", "nn.Module", "VolumetricFullConvolution")
@@ -230,8 +240,9 @@ function VolumetricFull:__upgrade()
   end)
 end
 
----`nn.TemporalConvolution(inputFrameSize, outputFrameSize, kW, [dW])` slides filters of `kW` frames
----over `[batch x] time x features`.
+---`nn.TemporalConvolution(inputFrameSize, outputFrameSize, kW, [dW = 1])` slides filters of `kW`
+---frames over `[batch x] time x features`.
+---Shapes: `[N x] T x inputFrameSize` -> `[N x] T' x outputFrameSize`
 ---@class nn.TemporalConvolution: nn.Module
 local Temporal = define("nn.TemporalConvolution", "nn.Module", "TemporalConvolution")
 set_traits(Temporal, window.TEMPORAL)

@@ -13,8 +13,9 @@ local function one_group_per_filter(module)
   return module.weight:size(1)
 end
 
----`nn.SpatialDepthWiseConvolution(nInputPlane, nOutputPlane, kW, kH, [dW, dH, padW, padH])` makes
----`nOutputPlane` planes from each input plane alone.
+---`nn.SpatialDepthWiseConvolution(nInputPlane, nOutputPlane, kW, kH, [dW = 1, dH = 1, padW = 0,
+---padH = padW])` makes `nOutputPlane` planes from each input plane alone.
+---Shapes: `[N x] nInputPlane x H x W` -> `[N x] (nInputPlane * nOutputPlane) x H' x W'`
 ---@class nn.SpatialDepthWiseConvolution: nn.Module
 local DepthWise, Module = define("nn.SpatialDepthWiseConvolution", "nn.Module")
 DepthWise.__upgrade = filters.split_padding
@@ -49,8 +50,10 @@ tie(DepthWise, {
   end,
 })
 
----`nn.TemporalRowConvolution(inputFrameSize, kW, [dW, featFirst])` convolves each feature over time
----with a filter of its own. With `featFirst` the input is `[batch x] features x time`.
+---`nn.TemporalRowConvolution(inputFrameSize, kW, [dW = 1, featFirst = false])` convolves each
+---feature over time with a filter of its own. With `featFirst` the input is `[batch x] features x
+---time`.
+---Shapes: `[N x] T x inputFrameSize` -> `[N x] T' x inputFrameSize`
 ---@class nn.TemporalRowConvolution: nn.Module
 local Row = define("nn.TemporalRowConvolution", "nn.Module")
 
@@ -122,8 +125,9 @@ local function subsamples(class, axes, channels, convolution)
   })
 end
 
----`nn.SpatialSubSampling(nInputPlane, kW, kH, [dW, dH])` sums each window, then applies a learned
----scale and shift to each plane.
+---`nn.SpatialSubSampling(nInputPlane, kW, kH, [dW = 1, dH = 1])` sums each window, then applies a
+---learned scale and shift to each plane.
+---Shapes: `[N x] C x H x W` -> `[N x] C x H' x W'`
 ---@class nn.SpatialSubSampling: nn.Module
 local SpatialSums = define("nn.SpatialSubSampling", "nn.Module")
 subsamples(SpatialSums, window.SPATIAL, "nInputPlane", "nn.SpatialConvolution")
@@ -135,8 +139,9 @@ function SpatialSums:__upgrade()
   end)
 end
 
----`nn.TemporalSubSampling(inputFrameSize, kW, [dW])` sums `kW` frames at a time, then applies a
+---`nn.TemporalSubSampling(inputFrameSize, kW, [dW = 1])` sums `kW` frames at a time, then applies a
 ---learned scale and shift to each feature.
+---Shapes: `[N x] T x inputFrameSize` -> `[N x] T' x inputFrameSize`
 ---@class nn.TemporalSubSampling: nn.Module
 local TemporalSums = define("nn.TemporalSubSampling", "nn.Module")
 subsamples(TemporalSums, window.TEMPORAL, "inputFrameSize", "nn.TemporalConvolution")

@@ -5,8 +5,10 @@ local torch = require("torch")
 local values = require("nn.values")
 local window = require("nn.convolution.window")
 
----`nn.SpatialConvolutionLocal(nInputPlane, nOutputPlane, iW, iH, kW, kH, [dW, dH, padW, padH])` is
----SpatialConvolution with separate filters at each place of an `iW` by `iH` image.
+---`nn.SpatialConvolutionLocal(nInputPlane, nOutputPlane, iW, iH, kW, kH, [dW = 1, dH = 1, padW = 0,
+---padH = padW])` is SpatialConvolution with separate filters at each place of an `iW` by `iH`
+---image.
+---Shapes: `[N x] nInputPlane x iH x iW` -> `[N x] nOutputPlane x H' x W'`
 ---@class nn.SpatialConvolutionLocal: nn.Module
 local Local, Module = define("nn.SpatialConvolutionLocal", "nn.Module")
 Local.__is_bilinear = true

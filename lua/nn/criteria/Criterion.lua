@@ -8,6 +8,7 @@ local convert = Module.type
 
 ---`nn.Criterion()` is the base of the loss functions. A subclass defines `updateOutput(input,
 ---target)` and `updateGradInput(input, target)`.
+---Shapes: those that a subclass defines
 ---@class nn.Criterion
 ---@field output number the last loss
 ---@field gradInput any its gradient, shaped like the input

@@ -26,6 +26,7 @@ end
 ---target class, times that class's weight. The input is a vector of log-probabilities, or a batch
 ---of them; the target is a class from 1, or a tensor of one for each sample. A target equal to
 ---`ignoreIndex`, -100 by default, counts for nothing.
+---Shapes: input `[N x] classes`, target `N` or a number
 ---@class nn.ClassNLLCriterion: nn.Criterion
 ---@field ignoreIndex integer
 local ClassNLL = define("nn.ClassNLLCriterion", "nn.Criterion", "ClassNLLCriterion")
@@ -44,6 +45,7 @@ end
 
 ---`nn.SpatialClassNLLCriterion([weights, sizeAverage, ignoreIndex])` is ClassNLLCriterion at each
 ---pixel, for an input of batch x classes x height x width and a target of batch x height x width.
+---Shapes: input `N x classes x H x W`, target `N x H x W`
 ---@class nn.SpatialClassNLLCriterion: nn.Criterion
 local SpatialClassNLL =
   define("nn.SpatialClassNLLCriterion", "nn.Criterion", "SpatialClassNLLCriterion")
@@ -122,6 +124,7 @@ end
 
 ---`nn.CrossEntropyCriterion([weights, sizeAverage, ignoreIndex])` is LogSoftMax and
 ---ClassNLLCriterion in one pass over the logits. Its settings are also those of its field `nll`.
+---Shapes: input `[N x] classes`, target `N` or a number
 ---@class nn.CrossEntropyCriterion: nn.Criterion
 ---@field nll nn.ClassNLLCriterion
 ---@field lsm table a LogSoftMax for scripts to use; the criterion never runs it
@@ -138,6 +141,7 @@ end
 
 ---`nn.SpatialCrossEntropyCriterion([weights, sizeAverage, ignoreIndex])` is CrossEntropyCriterion
 ---at each pixel, for an input and a target as in SpatialClassNLLCriterion.
+---Shapes: input `N x classes x H x W`, target `N x H x W`
 ---@class nn.SpatialCrossEntropyCriterion: nn.Criterion
 ---@field nll nn.SpatialClassNLLCriterion
 local SpatialCrossEntropy =

@@ -88,6 +88,7 @@ end
 
 ---`nn.MultiCriterion()` is the weighted sum of the criteria given to `add(criterion, [weight])`,
 ---all on the same input and target.
+---Shapes: those of its criteria
 ---@class nn.MultiCriterion: nn.Criterion
 ---@field criterions nn.Criterion[]
 local Multi, Criterion = define("nn.MultiCriterion", "nn.Criterion")
@@ -120,6 +121,7 @@ end
 ---`add(criterion, [weight], [name])`, each on its own entry of the input, and of the target unless
 ---`repeatTarget` is true. `criteria` is a table of them to start with: a list, or by name for the
 ---named outputs of a DAG. In it `{criterion, weight}` may take a criterion's place.
+---Shapes: a table of inputs, and a table of targets
 ---@class nn.ParallelCriterion: nn.Criterion
 ---@field criterions nn.Criterion[]
 ---@field names? table<integer, string|integer> the entry of each criterion that has a name
@@ -192,6 +194,7 @@ end)
 ---`nn.ModuleCriterion(criterion, [inputModule, targetModule, castTarget])` first passes the input
 ---and the target through modules, which are not trained. If `castTarget` is false, `type` leaves
 ---`targetModule` as it is.
+---Shapes: those of its criteria
 ---@class nn.ModuleCriterion: nn.Criterion
 local ModuleCriterion = define("nn.ModuleCriterion", "nn.Criterion")
 
@@ -292,6 +295,7 @@ end
 
 ---`nn.CriterionTable(criterion)` is a module that takes {input, target} and outputs the loss, as a
 ---number. Its gradInput holds only the input's gradient, and does not depend on gradOutput.
+---Shapes: `{input, target}` -> a number
 ---@class nn.CriterionTable: nn.Module
 local CriterionTable, Module = define("nn.CriterionTable", "nn.Module")
 

@@ -29,6 +29,7 @@ end
 
 ---`nn.MSECriterion([sizeAverage])` is the squared error, (x - t)^2, of each element x and its
 ---target t. It is the mean, or the sum if `sizeAverage` is false.
+---Shapes: input `*`, target the same
 ---@class nn.MSECriterion: nn.Criterion
 local MSE = define("nn.MSECriterion", "nn.Criterion", "MSECriterion")
 MSE.divisor = ELEMENTS
@@ -46,6 +47,7 @@ end
 
 ---`nn.AbsCriterion([sizeAverage])` is the absolute error, |x - t|. It is the mean, or the sum if
 ---`sizeAverage` is false.
+---Shapes: input `*`, target the same
 ---@class nn.AbsCriterion: nn.Criterion
 local Abs = define("nn.AbsCriterion", "nn.Criterion", "AbsCriterion")
 Abs.divisor = ELEMENTS
@@ -57,6 +59,7 @@ end
 
 ---`nn.SmoothL1Criterion([sizeAverage])` is the Huber loss: with d = |x - t|, d^2 / 2 below 1 and
 ---d - 1/2 from there on. It is the mean, or the sum if `sizeAverage` is false.
+---Shapes: input `*`, target the same
 ---@class nn.SmoothL1Criterion: nn.Criterion
 local SmoothL1 = define("nn.SmoothL1Criterion", "nn.Criterion", "SmoothL1Criterion")
 SmoothL1.divisor = ELEMENTS
@@ -68,6 +71,7 @@ end
 
 ---`nn.BCECriterion([weights, sizeAverage])` is the binary cross-entropy of probabilities, with a
 ---weight for each column: -t log(x) - (1 - t) log(1 - x). Targets lie between 0 and 1.
+---Shapes: input `*`, target the same
 ---@class nn.BCECriterion: nn.Criterion
 local BCE = define("nn.BCECriterion", "nn.Criterion", "BCECriterion")
 BCE.divisor = ELEMENTS
@@ -82,6 +86,7 @@ end
 
 ---`nn.MultiLabelSoftMarginCriterion([weights, sizeAverage])` is BCECriterion of sigmoid(x),
 ---computed from the logit x so that it stays finite.
+---Shapes: input `*`, target the same
 ---@class nn.MultiLabelSoftMarginCriterion: nn.Criterion
 local MultiLabelSoftMargin =
   define("nn.MultiLabelSoftMarginCriterion", "nn.Criterion", "MultiLabelSoftMarginCriterion")
@@ -105,6 +110,7 @@ end
 
 ---`nn.DistKLDivCriterion()` is the mean of t (log(t) - x): the Kullback-Leibler divergence for
 ---log-probabilities x and probabilities t.
+---Shapes: input `*`, target the same
 ---@class nn.DistKLDivCriterion: nn.Criterion
 local DistKLDiv = define("nn.DistKLDivCriterion", "nn.Criterion", "DistKLDivCriterion")
 DistKLDiv.divisor = ELEMENTS
@@ -115,6 +121,7 @@ end
 
 ---`nn.SoftMarginCriterion()` is the mean logistic loss, log(1 + exp(-t x)), for targets of
 ---1 and -1.
+---Shapes: input `*`, target the same
 ---@class nn.SoftMarginCriterion: nn.Criterion
 local SoftMargin = define("nn.SoftMarginCriterion", "nn.Criterion", "SoftMarginCriterion")
 SoftMargin.divisor = ELEMENTS
@@ -126,6 +133,7 @@ end
 
 ---`nn.MarginCriterion([margin])` is the mean hinge loss, max(0, margin - t x), for targets of
 ---1 and -1. The margin is 1 by default.
+---Shapes: input `*`, target the same
 ---@class nn.MarginCriterion: nn.Criterion
 local Margin = define("nn.MarginCriterion", "nn.Criterion", "MarginCriterion")
 Margin.divisor = ELEMENTS
@@ -139,6 +147,7 @@ end
 
 ---`nn.HingeEmbeddingCriterion([margin])` is the mean, over distances x, of x where t is 1 and of
 ---max(0, margin - x) where t is -1. The margin is 1 by default.
+---Shapes: input `*`, target the same
 ---@class nn.HingeEmbeddingCriterion: nn.Criterion
 local HingeEmbedding =
   define("nn.HingeEmbeddingCriterion", "nn.Criterion", "HingeEmbeddingCriterion")

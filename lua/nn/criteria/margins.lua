@@ -34,6 +34,7 @@ end
 ---the classes i other than the target t, times the weight of t, over the number of classes. `p` is
 ---1 or 2; it and the margin are 1 by default. A target equal to its field `ignoreIndex`, -100 by
 ---default, counts for nothing.
+---Shapes: input `[N x] classes`, target `N` or a number
 ---@class nn.MultiMarginCriterion: nn.Criterion
 ---@field package counted integer how many of the last targets were not ignored
 local MultiMargin = define("nn.MultiMarginCriterion", "nn.Criterion")
@@ -95,6 +96,7 @@ end
 ---`nn.MultiLabelMarginCriterion()` is the sum of max(0, 1 - x[t] + x[i]) over the target classes t
 ---and the other classes i, over the number of classes. The target has the size of the input: each
 ---row lists its classes, and ends early with a 0.
+---Shapes: input `[N x] classes`, target the same
 ---@class nn.MultiLabelMarginCriterion: nn.Criterion
 ---@field isTarget torch.Tensor 1 at the last targets' classes, and 0 elsewhere
 local MultiLabelMargin = define("nn.MultiLabelMarginCriterion", "nn.Criterion")

@@ -52,6 +52,7 @@ end
 
 ---`nn.MarginRankingCriterion([margin])` takes {a, b}, and wants a above b where the target is 1 and
 ---below it where it is -1: max(0, margin - t (a - b)). The margin is 1 by default.
+---Shapes: input `{N, N}`, target `N` or a number
 ---@class nn.MarginRankingCriterion: nn.Criterion
 local MarginRanking = define("nn.MarginRankingCriterion", "nn.Criterion")
 MarginRanking.__upgrade = stored.off_if_missing("sizeAverage")
@@ -74,6 +75,7 @@ end)
 
 ---`nn.L1HingeEmbeddingCriterion([margin])` takes two vectors at an L1 distance d. It is d if the
 ---target is 1, and max(0, margin - d) if it is -1. The margin is 1 by default.
+---Shapes: input `{D, D}`, target a number
 ---@class nn.L1HingeEmbeddingCriterion: nn.Criterion
 local L1HingeEmbedding = define("nn.L1HingeEmbeddingCriterion", "nn.Criterion")
 
@@ -98,6 +100,7 @@ end)
 ---`nn.CosineEmbeddingCriterion([margin])` takes two vectors, or two batches of them, with a cosine
 ---c. It is 1 - c where the target is 1, and max(0, c - margin) where it is -1. The margin is 0 by
 ---default.
+---Shapes: input `{[N x] D, [N x] D}`, target `N` or a number
 ---@class nn.CosineEmbeddingCriterion: nn.Criterion
 local CosineEmbedding = define("nn.CosineEmbeddingCriterion", "nn.Criterion")
 CosineEmbedding.__upgrade = stored.off_if_missing("sizeAverage")
@@ -131,6 +134,7 @@ end)
 
 ---`nn.DistanceRatioCriterion([sizeAverage])` takes {a, b}, the distances to similar and to
 ---dissimilar samples, and no target. It is log(1 + exp(a - b)).
+---Shapes: input `{N, N}`, no target
 ---@class nn.DistanceRatioCriterion: nn.Criterion
 local DistanceRatio = define("nn.DistanceRatioCriterion", "nn.Criterion")
 

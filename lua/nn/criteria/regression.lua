@@ -20,6 +20,7 @@ end
 
 ---`nn.WeightedMSECriterion(w)` is the mean squared error from a weighted target, (x - w t)^2, where
 ---`w` has a weight for each element of a sample.
+---Shapes: input `*`, target the same
 ---@class nn.WeightedMSECriterion: nn.MSECriterion
 local WeightedMSE = define("nn.WeightedMSECriterion", "nn.MSECriterion")
 
@@ -42,6 +43,7 @@ end)
 
 ---`nn.SpatialAutoCropMSECriterion([sizeAverage])` is the squared error from the centre of a target
 ---image, which may be larger than the input.
+---Shapes: input `[N x] C x H x W`, target at least as high and wide
 ---@class nn.SpatialAutoCropMSECriterion: nn.MSECriterion
 local AutoCropMSE = define("nn.SpatialAutoCropMSECriterion", "nn.MSECriterion")
 
@@ -65,6 +67,7 @@ end)
 ---`nn.ClassSimplexCriterion(nClasses)` is the mean squared error from the target class's corner of
 ---a regular simplex. A sample has `nClasses` elements. A target equal to its field `ignoreIndex`,
 ---by default -100, counts for nothing.
+---Shapes: input `[N x] nClasses`, target `N` or a number
 ---@class nn.ClassSimplexCriterion: nn.MSECriterion
 ---@field package counted integer how many of the last targets were not ignored
 ---@field simplex torch.Tensor a unit vector for each class, all equally far apart
@@ -143,6 +146,7 @@ function ClassSimplex:getTopPrediction(input)
 end
 
 ---`nn.L1Cost()` is the sum of the input's magnitudes. It takes no target.
+---Shapes: input `*`, no target
 ---@class nn.L1Cost: nn.Criterion
 local L1Cost = define("nn.L1Cost", "nn.Criterion")
 L1Cost.divisor, L1Cost._guesses = common.summed, guessing.refuse

@@ -23,6 +23,7 @@ local function guarded(lengths, guard)
 end
 
 ---The p-norm of the difference of two vectors, or of each pair of rows of two matrices.
+---Shapes: `{N x D, N x D}` -> `N`, or `{D, D}` -> `1`
 ---@class nn.PairwiseDistance: nn.Module
 local PairwiseDistance = formula.define("nn.PairwiseDistance", {
   operands = formula.paired_rows,
@@ -51,6 +52,7 @@ function PairwiseDistance:__init(p)
 end
 
 ---The cosine of the angle between two vectors, or between each pair of rows of two matrices.
+---Shapes: `{N x D, N x D}` -> `N`, or `{D, D}` -> `1`
 ---@class nn.CosineDistance: nn.Module
 local CosineDistance = formula.define("nn.CosineDistance", {
   operands = formula.paired_rows,
@@ -68,6 +70,7 @@ local CosineDistance = formula.define("nn.CosineDistance", {
 CosineDistance.__init = formula.init_pair
 
 ---The cosine of the angle between the input and each row of the weight.
+---Shapes: `[N x] inputSize` -> `[N x] outputSize`
 ---@class nn.Cosine: nn.Module
 local Cosine = formula.define("nn.Cosine", {
   operands = function(self, input)
@@ -155,6 +158,7 @@ local to_centres = {
 }
 
 ---The distance from the input to each column of the weight.
+---Shapes: `[N x] inputSize` -> `[N x] outputSize`
 ---@class nn.Euclidean: nn.Module
 local Euclidean = formula.define("nn.Euclidean", to_centres)
 
@@ -173,6 +177,7 @@ Euclidean.reset = draw_weight
 
 ---The distance from the input to each column of the weight, with the axes of each column
 ---stretched by the learned `diagCov`.
+---Shapes: `[N x] inputSize` -> `[N x] outputSize`
 ---@class nn.WeightedEuclidean: nn.Module
 local WeightedEuclidean = formula.define("nn.WeightedEuclidean", to_centres)
 

@@ -26,6 +26,7 @@ end
 
 ---Assigns each sample of a batch to the nearest of `k` centres, the rows of the weight. `loss` is
 ---the sum of the squared distances. A step of rate 1 moves each centre to the mean of its samples.
+---Shapes: `N x dim` -> `N`
 ---@class nn.Kmeans: nn.Module
 local Kmeans, Module = define("nn.Kmeans", "nn.Module")
 

@@ -34,7 +34,7 @@ local function define_dropout(name)
 end
 
 ---@param self nn.Module
----@param p? number the probability of dropping; 0.5 by default
+---@param p? number 0.5 by default
 ---@param stochasticInference? boolean whether evaluation drops too
 local function initialize(self, p, stochasticInference)
   nn.Module.__init(self)
@@ -46,6 +46,7 @@ local function initialize(self, p, stochasticInference)
 end
 
 ---In training, zeroes each element with probability `p` and scales the rest by `1 / (1 - p)`.
+---Shapes: `*` -> the same
 ---@class nn.Dropout: nn.Module
 local Dropout = define_dropout("Dropout")
 
@@ -61,20 +62,22 @@ function Dropout:__init(p, v1, inplace, stochasticInference)
   self.v2, self.inplace = not v1, inplace
 end
 
----In training, zeroes whole channels of an image; evaluation scales by `1 - p`:
----`nn.SpatialDropout(p, stochasticInference)`.
+---In training, zeroes whole channels of an image; evaluation scales by `1 - p`.
+---Shapes: `[N x] C x H x W` -> the same
 ---@class nn.SpatialDropout: nn.Module
 local SpatialDropout = define_dropout("SpatialDropout")
 
 SpatialDropout.__init = initialize
 
----SpatialDropout for volumes: `nn.VolumetricDropout(p, stochasticInference)`.
+---SpatialDropout for volumes.
+---Shapes: `[N x] C x T x H x W` -> the same
 ---@class nn.VolumetricDropout: nn.Module
 local VolumetricDropout = define_dropout("VolumetricDropout")
 
 VolumetricDropout.__init = initialize
 
 ---In training, adds normally distributed noise.
+---Shapes: `*` -> the same
 ---@class nn.WhiteNoise: nn.Module
 local WhiteNoise, parent = define("nn.WhiteNoise", "nn.Module")
 

@@ -8,6 +8,7 @@ local torch = require("torch")
 ---A linear layer over sparse samples, with a row of the weight for each feature and a sparse
 ---gradient. The input is `{keys, values}`, for one sample or as two tables for a batch, or else
 ---`{keys, values, sizes}` with the samples end to end.
+---Shapes: `{K, K}`, or N of each -> `[N x] outputSize`
 ---@class nn.IndexLinear: nn.Module
 local IndexLinear, Module = define("nn.IndexLinear", "nn.Module")
 IndexLinear.__arguments = { kinds = { bias = "tensor" } }

@@ -9,6 +9,7 @@ local torch = require("torch")
 local Module = nn.Module
 
 ---An embedding: replaces each position in the input with that row of the weight.
+---Shapes: indices of `*` -> `* x nOutput`
 ---@class nn.LookupTable: nn.Module
 local LookupTable = define("nn.LookupTable", "nn.Module", "LookupTable")
 LookupTable.__torch7_fields = { _count = false }

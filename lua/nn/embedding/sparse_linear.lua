@@ -9,6 +9,7 @@ local torch = require("torch")
 
 ---nn.Linear for sparse samples, each a matrix of (feature, value) rows. A batch is a table of
 ---those, or a tensor of them in which rows with a value of 0 are padding.
+---Shapes: `K x 2`, or N of those -> `[N x] outputSize`
 ---@class nn.SparseLinear: nn.Module
 ---@field _touched? torch.Tensor[] the only columns of `gradWeight` that are not zero, if known
 ---@field _exposed? boolean whether others may write to `gradWeight`

@@ -95,6 +95,7 @@ Clip.__couplings = {
 
 ---Multiplies the gradients of a module's parameters by `factor`, and its rate under any method
 ---of optim. The gradient of its input is unchanged. A factor of 0 freezes the module.
+---Shapes: those of its modules
 ---@class nn.LearningRateFactor: nn.Decorator
 local Factor, Decorator = define("nn.LearningRateFactor", "nn.Decorator")
 Factor.__rate_field = "factor"
@@ -162,8 +163,8 @@ local Probe = common.define("nn.Probe", { "name" })
 Probe.__passes_input = true
 
 ---@param name? string
----@param every? integer passes between printed reports; 1 by default, and 0 for none. The first NaN
----in each direction is always reported.
+---@param every? integer passes between printed reports, or 0 to report only the first NaN in each
+---direction; 1 by default
 function Probe:__init(name, every)
   Module.__init(self)
   self.name, self.every = tostring(name or "probe"), common.whole(self, "every", every or 1, 0)
@@ -207,7 +208,7 @@ L1Penalty.__passes_input = true
 
 ---@param l1weight number
 ---@param sizeAverage? boolean whether to divide the penalty by the number of elements
----@param provideOutput? boolean false to leave `gradOutput` out of the gradient
+---@param provideOutput? boolean whether the gradient includes `gradOutput`; true by default
 function L1Penalty:__init(l1weight, sizeAverage, provideOutput)
   Module.__init(self)
   self.l1weight = check.number(self, "l1weight", l1weight)

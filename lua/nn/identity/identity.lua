@@ -6,6 +6,7 @@ local torch = require("torch")
 local values = require("nn.values")
 
 ---Outputs its input, whatever that is.
+---Shapes: any value -> the same
 ---@class nn.Identity: nn.Module
 local Identity, Module = define("nn.Identity", "nn.Module")
 
@@ -89,6 +90,7 @@ function GradientReversal:updateGradInput(_, gradOutput)
 end
 
 ---Outputs a constant, once for each sample if it is told what one is. Its gradient is zero.
+---Shapes: `[N x] *` -> `[N x] (size of the value)`
 ---@class nn.Constant: nn.Module
 local Constant = define("nn.Constant", "nn.Module")
 Constant.__arguments = { kinds = { value = "any" } }

@@ -6,6 +6,7 @@ local torch = require("torch")
 local values = require("nn.values")
 
 ---From `{x, positions}` makes `x:index(dimension, positions)`.
+---Shapes: `{*, K}` -> the first, with K along `dimension`
 ---@class nn.Index: nn.Module
 local Index, Module = define("nn.Index", "nn.Module")
 
@@ -45,6 +46,7 @@ function Index:updateGradInput(input, gradOutput)
 end
 
 ---From `{x, mask}` makes the vector of the elements of `x` where the mask is set.
+---Shapes: `{*, the same}` -> a vector
 ---@class nn.MaskedSelect: nn.Module
 local MaskedSelect = define("nn.MaskedSelect", "nn.Module")
 
@@ -71,6 +73,7 @@ function MaskedSelect:__meta_forward()
 end
 
 ---Replaces each position in the input, a tensor or a number, with a vector that has a 1 there.
+---Shapes: indices of `*` -> `* x outputSize`
 ---@class nn.OneHot: nn.Module
 local OneHot = define("nn.OneHot", "nn.Module")
 OneHot.__arguments = { extra = arguments.ignore_number }

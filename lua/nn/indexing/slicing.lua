@@ -208,6 +208,7 @@ local function initialize(self, dim)
 end
 
 ---The slices from `first` to `last`, inclusive, as a view. Negative bounds count from the end.
+---Shapes: `*` -> the same, shorter along `dim`
 ---@class nn.Slice: nn.Module
 local Slice = common.define("nn.Slice", { "dim", "first", "last", "step" })
 
@@ -235,6 +236,7 @@ picks(Slice, function(self, size)
 end)
 
 ---Every `factor`th slice, as a view.
+---Shapes: `*` -> the same, shorter along `dim`
 ---@class nn.Downsample: nn.Module
 local Downsample = common.define("nn.Downsample", { "dim", "factor", "phase" })
 
@@ -254,6 +256,7 @@ picks(Downsample, function(self, size)
 end)
 
 ---`nn.Reverse(dim)` puts the slices in the opposite order.
+---Shapes: `*` -> the same
 ---@class nn.Reverse: nn.Module
 local Reverse = common.define("nn.Reverse", { "dim" })
 
@@ -264,6 +267,7 @@ picks(Reverse, function(_, size)
 end)
 
 ---Tiles the input along a dimension: a, b becomes a, b, a, b.
+---Shapes: `* x D x *` -> `* x (n * D) x *`
 ---@class nn.Repeat: nn.Module
 local Repeat = common.define("nn.Repeat", { "dim", "n" })
 
@@ -283,6 +287,7 @@ picks(Repeat, function(self, size)
 end)
 
 ---Adds slices at both ends of a dimension.
+---Shapes: `*` -> the same, longer along `dim`
 ---@class nn.Pad: nn.Module
 local Pad = common.define("nn.Pad", { "dim", "before", "after", "mode" })
 

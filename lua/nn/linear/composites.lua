@@ -9,6 +9,7 @@ local torch = require("torch")
 local Module = nn.Module
 
 ---The largest of several linear maps, for each output.
+---Shapes: `[N x] inputSize` -> `[N x] outputSize`
 ---@class nn.Maxout: nn.Sequential
 local Maxout, Sequential = define("nn.Maxout", "nn.Sequential")
 
@@ -25,6 +26,7 @@ function Maxout:__init(inputSize, outputSize, maxoutNumber, preprocess)
 end
 
 ---A linear layer that computes only the outputs chosen with `setPartition`.
+---Shapes: `N x inputsize` -> `N x (size of the partition)`
 ---@class nn.PartialLinear: nn.Module
 local PartialLinear = define("nn.PartialLinear", "nn.Module")
 

@@ -12,6 +12,7 @@ local unsized = require("nn.shapes.unsized")
 local Module = nn.Module
 
 ---`weight * x + bias`, for each vector along the last dimension of the input.
+---Shapes: `* x inputSize` -> `* x outputSize`
 ---@class nn.Linear: nn.Module
 local Linear = define("nn.Linear", "nn.Module", "Linear")
 Linear.__sized_by, Linear.__is_bilinear = -1, true
@@ -110,6 +111,7 @@ local function export_with(op, field)
 end
 
 ---Adds a learned bias to each sample.
+---Shapes: `*` -> the same
 ---@class nn.Add: nn.Module
 local Add = define("nn.Add", "nn.Module", "CAdd")
 Add.__onnx = export_with("Add", "bias")
@@ -141,6 +143,7 @@ function Add:reset(stdv)
 end
 
 ---Adds a learned bias, which is repeated along its dimensions of size 1 and over the batch.
+---Shapes: `*` -> the same
 ---@class nn.CAdd: nn.Module
 local CAdd = define("nn.CAdd", "nn.Module", "CAdd")
 CAdd.__onnx = export_with("Add", "bias")
@@ -160,6 +163,7 @@ function CAdd:reset(stdv)
 end
 
 ---Multiplies by one learned number.
+---Shapes: `*` -> the same
 ---@class nn.Mul: nn.Module
 local Mul = define("nn.Mul", "nn.Module", "CMul")
 Mul.__onnx = export_with("Mul", "weight")
@@ -178,6 +182,7 @@ end
 
 ---Multiplies by a learned weight, which is repeated along its dimensions of size 1 and over the
 ---batch.
+---Shapes: `*` -> the same
 ---@class nn.CMul: nn.Module
 local CMul = define("nn.CMul", "nn.Module", "CMul")
 CMul.__onnx = export_with("Mul", "weight")

@@ -9,6 +9,7 @@ local torch = require("torch")
 local per_row = formula.per_row
 
 ---The dot product of two vectors, or of each pair of rows of two matrices.
+---Shapes: `{N x D, N x D}` -> `N`, or `{D, D}` -> `1`
 ---@class nn.DotProduct: nn.Module
 local DotProduct = formula.define("nn.DotProduct", {
   operands = formula.paired_rows,
@@ -66,6 +67,7 @@ local function product_slopes(trans_a, trans_b, grad, grad_a, a, grad_b, b)
 end
 
 ---The product of two matrices, or of each pair from two batches of them.
+---Shapes: `{[N x] A x B, [N x] B x C}` -> `[N x] A x C`
 ---@class nn.MM: nn.Module
 local MM = formula.define("nn.MM", {
   operands = function(self, input)
@@ -106,6 +108,7 @@ local function as_columns(vectors)
 end
 
 ---The product of a matrix and a vector, or of each pair from two batches.
+---Shapes: `{[N x] A x B, [N x] B}` -> `[N x] A`
 ---@class nn.MV: nn.Module
 local MV = formula.define("nn.MV", {
   operands = function(self, input)
@@ -142,6 +145,7 @@ local function each_output(grad, a, visit)
 end
 
 ---`a * weight[k] * b + bias[k]` for each output k, over two batches of vectors.
+---Shapes: `{N x inputSize1, N x inputSize2}` -> `N x outputSize`
 ---@class nn.Bilinear: nn.Module
 local Bilinear, Module = formula.define("nn.Bilinear", {
   operands = function(self, input)

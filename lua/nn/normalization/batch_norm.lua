@@ -4,6 +4,7 @@ local torch = require("torch")
 
 ---Brings each feature of a batch of vectors to mean 0 and variance 1, then scales and shifts it.
 ---Training uses the batch's statistics and keeps running averages of them, which evaluation uses.
+---Shapes: `N x nOutput` -> the same
 ---@class nn.BatchNormalization: nn.Module
 local BatchNormalization, parent =
   define("nn.BatchNormalization", "nn.Module", "BatchNormalization")
@@ -76,6 +77,7 @@ function BatchNormalization:__onnx(call)
 end
 
 ---BatchNormalization of each channel of a batch of images, over all their pixels.
+---Shapes: `N x nOutput x H x W` -> the same
 ---@class nn.SpatialBatchNormalization: nn.BatchNormalization
 local Spatial = define("nn.SpatialBatchNormalization", "nn.BatchNormalization")
 
@@ -83,6 +85,7 @@ Spatial.__version = 2
 Spatial.nDim = 4
 
 ---BatchNormalization of each channel of a batch of volumes.
+---Shapes: `N x nOutput x T x H x W` -> the same
 ---@class nn.VolumetricBatchNormalization: nn.BatchNormalization
 local Volumetric = define("nn.VolumetricBatchNormalization", "nn.BatchNormalization")
 

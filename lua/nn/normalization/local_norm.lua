@@ -18,8 +18,9 @@ local function open_backward(self, input, gradOutput)
   return check.gradient(self, gradOutput, check.tensor(self, input):size():totable())
 end
 
----`nn.SpatialCrossMapLRN(size, [alpha, beta, k])` divides each element by `(k + alpha * m) ^ beta`,
----where `m` is the mean square over the `size` nearest channels.
+---`nn.SpatialCrossMapLRN(size, [alpha = 1e-4, beta = 0.75, k = 1])` divides each element by `(k +
+---alpha * m) ^ beta`, where `m` is the mean square over the `size` nearest channels.
+---Shapes: `[N x] C x H x W` -> the same
 ---@class nn.SpatialCrossMapLRN: nn.Module
 local CrossMap, Module = define("nn.SpatialCrossMapLRN", "nn.Module")
 
@@ -136,8 +137,10 @@ local function over_planes(terms)
   return terms:sum(terms:dim() - 2)
 end
 
----`nn.SpatialSubtractiveNormalization([nInputPlane, kernel])` subtracts the mean around each pixel,
----over all planes and weighted by the kernel. A vector stands for its outer product.
+---`nn.SpatialSubtractiveNormalization([nInputPlane = 1, kernel = torch.ones(9, 9)])` subtracts the
+---mean around each pixel, over all planes and weighted by the kernel. A vector stands for its outer
+---product.
+---Shapes: `[N x] C x H x W` -> the same
 ---@class nn.SpatialSubtractiveNormalization: nn.Module
 local Subtractive = define("nn.SpatialSubtractiveNormalization", "nn.Module")
 Subtractive.__init = set_up
@@ -159,8 +162,10 @@ function Subtractive:updateGradInput(input, gradOutput)
   return self.gradInput:add(gradOutput, -1, through_mean)
 end
 
----`nn.SpatialDivisiveNormalization([nInputPlane, kernel, threshold, thresval])` divides by the root
----mean square around each pixel, or by `thresval` where that is not above `threshold`.
+---`nn.SpatialDivisiveNormalization([nInputPlane = 1, kernel = torch.ones(9, 9), threshold = 1e-4,
+---thresval = threshold])` divides by the root mean square around each pixel, or by `thresval` where
+---that is not above `threshold`.
+---Shapes: `[N x] C x H x W` -> the same
 ---@class nn.SpatialDivisiveNormalization: nn.Module
 local Divisive = define("nn.SpatialDivisiveNormalization", "nn.Module")
 
@@ -208,8 +213,9 @@ function Divisive:updateGradInput(input, gradOutput)
   return self.gradInput:addcmul(-1, input, through_divisor)
 end
 
----`nn.SpatialContrastiveNormalization([nInputPlane, kernel, threshold, thresval])` is subtractive
----and then divisive normalisation.
+---`nn.SpatialContrastiveNormalization([nInputPlane = 1, kernel = torch.ones(9, 9), threshold =
+---1e-4, thresval = threshold])` is subtractive and then divisive normalisation.
+---Shapes: `[N x] C x H x W` -> the same
 ---@class nn.SpatialContrastiveNormalization: nn.Module
 local Contrastive = define("nn.SpatialContrastiveNormalization", "nn.Module")
 

@@ -41,6 +41,7 @@ local function norm_slopes(self, result, rows, norms)
 end
 
 ---Scales a vector, or each row of a matrix, to a p-norm of 1.
+---Shapes: `[N x] D` -> the same
 ---@class nn.Normalize: nn.Module
 local Normalize, Module = formula.define("nn.Normalize", {
   operands = function(self, input)

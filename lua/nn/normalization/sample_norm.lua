@@ -55,18 +55,21 @@ end
 
 ---`nn.LayerNorm(size, [eps, affine])` brings the last dimensions of a tensor or a padded batch to
 ---mean 0 and variance 1, then scales and shifts each of their elements.
+---Shapes: `* x size` -> the same
 ---@class nn.LayerNorm: nn.Module
 local LayerNorm = define("nn.LayerNorm", "nn.Module", "LayerNorm")
 normalizes_last_sizes(LayerNorm, true)
 
 ---`nn.RMSNorm(size, [eps, affine])` divides the last dimensions of a tensor or a padded batch by
 ---their root mean square, then scales each of their elements.
+---Shapes: `* x size` -> the same
 ---@class nn.RMSNorm: nn.Module
 local RMSNorm = define("nn.RMSNorm", "nn.Module", "RMSNorm")
 normalizes_last_sizes(RMSNorm, false)
 
 ---Brings each group of channels in each sample of `batch x channels x ...` to mean 0 and variance
 ---1, then scales and shifts each channel.
+---Shapes: `N x channels x *` -> the same
 ---@class nn.GroupNorm: nn.Module
 local GroupNorm = define("nn.GroupNorm", "nn.Module", "GroupNorm")
 GroupNorm.reset = reset
@@ -88,13 +91,14 @@ function GroupNorm:__tostring__()
 end
 
 ---Brings each sample to a mean of 0 and a variance of 1, then applies a learned gain and bias.
+---Shapes: `[N x] nOutput` -> the same
 ---@class nn.LayerNormalization: nn.Sequential
 local LayerNormalization, Sequential = define("nn.LayerNormalization", "nn.Sequential")
 
 ---@param nOutput integer the length of a sample
 ---@param initialBias? number 0 by default
 ---@param eps? number 1e-10 by default
----@param affine? boolean false for no gain and bias
+---@param affine? boolean whether it learns a gain and a bias; true by default
 function LayerNormalization:__init(nOutput, initialBias, eps, affine)
   Sequential.__init(self)
   local length = check.number(self, "nOutput", nOutput)

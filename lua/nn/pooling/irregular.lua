@@ -41,9 +41,10 @@ local function selects(class, choose)
   class.empty = class.clearState
 end
 
----`nn.TemporalDynamicKMaxPooling(minK, [factor])` keeps, in order, each feature's `k` largest
+---`nn.TemporalDynamicKMaxPooling(minK, [factor = 0])` keeps, in order, each feature's `k` largest
 ---values in `[batch x] time x features`, where `k` is `factor` times the length, or `minK` if that
 ---is more.
+---Shapes: `[N x] T x D` -> `[N x] k x D`
 ---@class nn.TemporalDynamicKMaxPooling: nn.Module
 local KMax = define("nn.TemporalDynamicKMaxPooling", "nn.Module")
 
@@ -160,12 +161,14 @@ end
 ---`nn.SpatialFractionalMaxPooling(poolSizeW, poolSizeH, outW, outH)` takes the largest value of
 ---windows that are placed at random, to give that output size. Numbers below 1 are ratios of the
 ---input's size.
+---Shapes: `[N x] C x H x W` -> `[N x] C x outH x outW`
 ---@class nn.SpatialFractionalMaxPooling: nn.Module
 local Spatial = define("nn.SpatialFractionalMaxPooling", "nn.Module")
 pools_fractionally(Spatial, window.SPATIAL, { "H", "W" })
 
 ---`nn.VolumetricFractionalMaxPooling(poolSizeT, poolSizeW, poolSizeH, outT, outW, outH)` is
 ---SpatialFractionalMaxPooling over `[batch x] channels x height x width x time`.
+---Shapes: `[N x] C x H x W x T` -> `[N x] C x outH x outW x outT`
 ---@class nn.VolumetricFractionalMaxPooling: nn.Module
 local Volumetric = define("nn.VolumetricFractionalMaxPooling", "nn.Module")
 pools_fractionally(Volumetric, window.VOLUMETRIC, { "H", "W", "T" })
@@ -187,6 +190,7 @@ local function pool(self, input)
 end
 
 ---Pools neighbouring features: the root of the sum of their powers.
+---Shapes: `[N x] D x *` -> `[N x] ((D - width) / stride + 1) x *`
 ---@class nn.FeatureLPPooling: nn.Module
 local FeatureLPPooling = formula.define("nn.FeatureLPPooling", {
   operands = function(self, input)

@@ -142,51 +142,59 @@ local function averages(class, axes, settings)
   end
 end
 
----`nn.SpatialMaxPooling(kW, kH, [dW, dH, padW, padH])` takes the largest value of each window. The
----steps default to the window's size. After `:ceil()` a last window may hang over the edge.
+---`nn.SpatialMaxPooling(kW, kH, [dW = kW, dH = kH, padW = 0, padH = 0])` takes the largest value of
+---each window. After `:ceil()` a last window may hang over the edge.
+---Shapes: `[N x] C x H x W` -> `[N x] C x H' x W'`
 ---@class nn.SpatialMaxPooling: nn.Module
 local SpatialMax = define("nn.SpatialMaxPooling", "nn.Module", "SpatialMaxPooling")
 SpatialMax.__functional, SpatialMax.__onnx = functional_max(2), export_max
 pools(SpatialMax, SPATIAL, PLAIN)
 remembers_size(SpatialMax, { "iwidth", "iheight" })
 
----`nn.SpatialDilatedMaxPooling(kW, kH, [dW, dH, padW, padH, dilationW, dilationH])` is
----SpatialMaxPooling with gaps between a window's elements.
+---`nn.SpatialDilatedMaxPooling(kW, kH, [dW = kW, dH = kH, padW = 0, padH = 0, dilationW = 1,
+---dilationH = 1])` is SpatialMaxPooling with gaps between a window's elements.
+---Shapes: `[N x] C x H x W` -> `[N x] C x H' x W'`
 ---@class nn.SpatialDilatedMaxPooling: nn.SpatialMaxPooling
 local SpatialDilated = define("nn.SpatialDilatedMaxPooling", "nn.SpatialMaxPooling")
 pools(SpatialDilated, SPATIAL, DILATED)
 
----`nn.VolumetricMaxPooling(kT, kW, kH, [dT, dW, dH, padT, padW, padH])` is SpatialMaxPooling over
----time, width and height.
+---`nn.VolumetricMaxPooling(kT, kW, kH, [dT = kT, dW = kW, dH = kH, padT = 0, padW = 0, padH = 0])`
+---is SpatialMaxPooling over time, width and height.
+---Shapes: `[N x] C x T x H x W` -> `[N x] C x T' x H' x W'`
 ---@class nn.VolumetricMaxPooling: nn.Module
 local VolumetricMax = define("nn.VolumetricMaxPooling", "nn.Module", "VolumetricMaxPooling")
 VolumetricMax.__functional, VolumetricMax.__onnx = functional_max(3), export_max
 pools(VolumetricMax, VOLUMETRIC, PLAIN)
 remembers_size(VolumetricMax, { "iwidth", "iheight", "itime" })
 
----`nn.VolumetricDilatedMaxPooling(..., [dilationT, dilationW, dilationH])` is VolumetricMaxPooling
----with gaps between a window's elements.
+---`nn.VolumetricDilatedMaxPooling(kT, kW, kH, [dT = kT, dW = kW, dH = kH, padT = 0, padW = 0, padH
+---= 0, dilationT = 1, dilationW = 1, dilationH = 1])` is VolumetricMaxPooling with gaps between a
+---window's elements.
+---Shapes: `[N x] C x T x H x W` -> `[N x] C x T' x H' x W'`
 ---@class nn.VolumetricDilatedMaxPooling: nn.VolumetricMaxPooling
 local VolumetricDilated = define("nn.VolumetricDilatedMaxPooling", "nn.VolumetricMaxPooling")
 pools(VolumetricDilated, VOLUMETRIC, DILATED)
 
----`nn.TemporalMaxPooling(kW, [dW])` takes each feature's largest value in `kW` frames of
+---`nn.TemporalMaxPooling(kW, [dW = kW])` takes each feature's largest value in `kW` frames of
 ---`[batch x] time x features`.
+---Shapes: `[N x] T x D` -> `[N x] T' x D`
 ---@class nn.TemporalMaxPooling: nn.Module
 local TemporalMax = define("nn.TemporalMaxPooling", "nn.Module", "TemporalMaxPooling")
 TemporalMax.__functional, TemporalMax.__onnx = functional_max(0), export_max
 pools(TemporalMax, window.TEMPORAL, { SIZE, STEP })
 TemporalMax.__tostring__ = nil
 
----`nn.SpatialAveragePooling(kW, kH, [dW, dH, padW, padH])` averages each window. The steps default
----to 1. Padding counts as zeros, unless `:setCountExcludePad()` is called.
+---`nn.SpatialAveragePooling(kW, kH, [dW = 1, dH = 1, padW = 0, padH = 0])` averages each window.
+---Padding counts as zeros, unless `:setCountExcludePad()` is called.
+---Shapes: `[N x] C x H x W` -> `[N x] C x H' x W'`
 ---@class nn.SpatialAveragePooling: nn.Module
 local SpatialAverage = define("nn.SpatialAveragePooling", "nn.Module", "SpatialAveragePooling")
 SpatialAverage.__upgrade = stored.off_if_missing("divide")
 averages(SpatialAverage, SPATIAL, { SIZE, { "d", default = 1 }, PAD })
 
----`nn.VolumetricAveragePooling(kT, kW, kH, [dT, dW, dH, padT, padW, padH])` averages each window.
----The steps default to the window's size.
+---`nn.VolumetricAveragePooling(kT, kW, kH, [dT = kT, dW = kW, dH = kH, padT = 0, padW = 0, padH =
+---0])` averages each window.
+---Shapes: `[N x] C x T x H x W` -> `[N x] C x T' x H' x W'`
 ---@class nn.VolumetricAveragePooling: nn.Module
 local VolumetricAverage =
   define("nn.VolumetricAveragePooling", "nn.Module", "VolumetricAveragePooling")
@@ -194,12 +202,14 @@ averages(VolumetricAverage, VOLUMETRIC, PLAIN)
 
 ---`nn.SpatialAdaptiveMaxPooling(W, H)` takes the largest value of each cell in a `W` by `H` grid
 ---over an image of any size.
+---Shapes: `[N x] C x height x width` -> `[N x] C x H x W`
 ---@class nn.SpatialAdaptiveMaxPooling: nn.Module
 local AdaptiveMax = define("nn.SpatialAdaptiveMaxPooling", "nn.Module", "SpatialAdaptiveMaxPooling")
 AdaptiveMax.__functional, AdaptiveMax.__onnx = functional_max(2), export_adaptive("MaxPool")
 
 ---`nn.SpatialAdaptiveAveragePooling(W, H)` averages each cell in a `W` by `H` grid over an image of
 ---any size.
+---Shapes: `[N x] C x height x width` -> `[N x] C x H x W`
 ---@class nn.SpatialAdaptiveAveragePooling: nn.Module
 local AdaptiveAverage =
   define("nn.SpatialAdaptiveAveragePooling", "nn.Module", "SpatialAdaptiveAveragePooling")
@@ -226,7 +236,9 @@ for _, class in ipairs({
   end
 end
 
----`nn.SpatialLPPooling(nInputPlane, p, kW, kH, [dW, dH])` takes the p-norm of each window.
+---`nn.SpatialLPPooling(nInputPlane, p, kW, kH, [dW = kW, dH = kH])` takes the p-norm of each
+---window.
+---Shapes: `[N x] C x H x W` -> `[N x] C x H' x W'`
 ---@class nn.SpatialLPPooling: nn.Sequential
 local Norm, Sequential = define("nn.SpatialLPPooling", "nn.Sequential")
 

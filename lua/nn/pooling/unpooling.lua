@@ -58,11 +58,13 @@ local function reverses(class, pooling_class, size_fields)
 end
 
 ---`nn.SpatialMaxUnpooling(pooling)` reverses the last forward pass of a SpatialMaxPooling.
+---Shapes: the pooling's output -> the pooling's input
 ---@class nn.SpatialMaxUnpooling: nn.Module
 local Spatial = define("nn.SpatialMaxUnpooling", "nn.Module")
 reverses(Spatial, "nn.SpatialMaxPooling", { "iheight", "iwidth" })
 
 ---`nn.VolumetricMaxUnpooling(pooling)` reverses the last forward pass of a VolumetricMaxPooling.
+---Shapes: the pooling's output -> the pooling's input
 ---@class nn.VolumetricMaxUnpooling: nn.Module
 local Volumetric = define("nn.VolumetricMaxUnpooling", "nn.Module")
 reverses(Volumetric, "nn.VolumetricMaxPooling", { "itime", "iheight", "iwidth" })

@@ -225,6 +225,7 @@ end
 ---A long short-term memory over `time x batch x inputsize`, or a padded batch. The input may also
 ---be `{h0, x}` or `{c0, h0, x}`. The weight is `(inputsize + hiddensize) x (4 * hiddensize)`, for
 ---the input, forget and output gates and the candidate. Fields: `batchfirst`, `maskzero`.
+---Shapes: `T x [N x] inputsize` -> `T x [N x] hiddensize`, twice as wide if bidirectional
 ---@class nn.SeqLSTM: nn.Module
 local SeqLSTM = define("nn.SeqLSTM", "nn.Module", "SeqLSTM")
 SeqLSTM.gateCount, SeqLSTM.stateParts = 4, 2
@@ -232,7 +233,7 @@ recurs(SeqLSTM)
 
 ---@param inputsize integer
 ---@param hiddensize integer
----@param options? { bidirectional?: boolean } which joins the outputs of a sweep each way
+---@param options? { bidirectional?: boolean } `{bidirectional = true}` runs both ways in time
 function SeqLSTM:__init(inputsize, hiddensize, options)
   set_up(self, inputsize, hiddensize, options)
   self.inputsize, self.hiddensize, self.outputsize = inputsize, hiddensize, hiddensize
@@ -240,6 +241,7 @@ end
 
 ---Gated recurrent units, used like nn.SeqLSTM. The weight is for the reset and update gates and the
 ---candidate. The reset gate scales the state before that is multiplied by the weight.
+---Shapes: `T x [N x] inputSize` -> `T x [N x] outputSize`, twice as wide if bidirectional
 ---@class nn.SeqGRU: nn.Module
 local SeqGRU = define("nn.SeqGRU", "nn.Module", "SeqGRU")
 SeqGRU.gateCount, SeqGRU.stateParts = 3, 1
@@ -247,7 +249,7 @@ recurs(SeqGRU)
 
 ---@param inputSize integer
 ---@param outputSize integer
----@param options? { bidirectional?: boolean }
+---@param options? { bidirectional?: boolean } as for nn.SeqLSTM
 function SeqGRU:__init(inputSize, outputSize, options)
   set_up(self, inputSize, outputSize, options)
   self.inputSize, self.outputSize = inputSize, outputSize

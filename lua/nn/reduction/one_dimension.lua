@@ -4,6 +4,7 @@ local check = require("nn.check")
 local define = require("nn.define")
 
 ---The sum along a dimension.
+---Shapes: `*` -> the same, without `dimension`
 ---@class nn.Sum: nn.Module
 local Sum, Module = define("nn.Sum", "nn.Module", "Sum")
 Sum.__is_linear = true
@@ -27,6 +28,7 @@ function Sum:__onnx(call)
 end
 
 ---The mean along a dimension.
+---Shapes: `*` -> the same, without `dimension`
 ---@class nn.Mean: nn.Sum
 local Mean = define("nn.Mean", "nn.Sum")
 
@@ -39,6 +41,7 @@ function Mean:__init(dimension, nInputDims)
 end
 
 ---The largest element along a dimension. The first of equals takes the gradient.
+---Shapes: `*` -> the same, without `dimension`
 ---@class nn.Max: nn.Module
 local Max = define("nn.Max", "nn.Module", "Max")
 Max._getPositiveDimension = check.own_dimension
@@ -55,7 +58,8 @@ function Max:__onnx(call)
   return call.reduce("ReduceMax", { check.own_dimension(self, call.input) - 1 })
 end
 
----The smallest element along a dimension: `nn.Min(dimension, nInputDims)`.
+---The smallest element along a dimension.
+---Shapes: `*` -> the same, without `dimension`
 ---@class nn.Min: nn.Module
 local Min = define("nn.Min", "nn.Module", "Min")
 Min._getPositiveDimension = check.own_dimension

@@ -119,6 +119,7 @@ local OPERATIONS = {
 
 ---A reduction over some dimensions. The first of equals wins, and takes the gradient. Positions and
 ---truths (1 or 0) have the input's type, and a gradient of zero.
+---Shapes: `*` -> the same, without `dims`
 ---@class nn.Reduce: nn.Module
 local Reduce = common.define("nn.Reduce", { "operation", "dims" })
 
@@ -175,6 +176,7 @@ end
 
 ---Gives `{values, positions}` of the `k` largest elements over some dimensions, in order. They lie
 ---along one dimension, in the place of the first of those.
+---Shapes: `*` -> two tensors, with `k` in place of `dims`
 ---@class nn.TopK: nn.Module
 local TopK = common.define("nn.TopK", { "k", "dims" })
 

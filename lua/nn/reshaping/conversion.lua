@@ -5,6 +5,7 @@ local torch = require("torch")
 local values = require("nn.values")
 
 ---Copies its input into another tensor type, and the gradient back.
+---Shapes: `*` -> the same
 ---@class nn.Copy: nn.Module
 local Copy, Module = define("nn.Copy", "nn.Module")
 
@@ -69,6 +70,7 @@ end
 ---Converts its input to the module's own type, and between layouts that name each dimension by a
 ---letter: "bchw" to "bhwc" reorders, and to "bf" flattens each sample. The batch, "b", may be left
 ---out of either layout, and out of the input.
+---Shapes: `inputShape` -> `outputShape`
 ---@class nn.Convert: nn.Container
 local Convert, Container = define("nn.Convert", "nn.Container")
 

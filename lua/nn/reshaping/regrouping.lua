@@ -68,6 +68,7 @@ local function reshaped(self, name, x, first, last, sizes)
 end
 
 ---Gives new sizes to one dimension, or to a range of them.
+---Shapes: `*` -> the same, with `sizes` in place of `dim`
 ---@class nn.ReshapeDimension: nn.Module
 local Reshape = common.define("nn.ReshapeDimension", { "dim", "sizes" })
 Reshape.__arguments = { kinds = { dim = "any" } }
@@ -135,6 +136,7 @@ function Reshape.__onnx(_, call)
 end
 
 ---Merges neighbouring dimensions into one.
+---Shapes: `* x A x B x *` -> `* x (A * B) x *`
 ---@class nn.FlattenDimensions: nn.ReshapeDimension
 local Flatten = common.define("nn.FlattenDimensions", { "dim", "count" }, "nn.ReshapeDimension")
 
@@ -146,6 +148,7 @@ function Flatten:__init(dim, count)
 end
 
 ---Splits a dimension into two, of n by size / n.
+---Shapes: `* x D x *` -> `* x n x (D / n) x *`
 ---@class nn.SplitDimension: nn.ReshapeDimension
 local Split = common.define("nn.SplitDimension", { "dim", "n" }, "nn.ReshapeDimension")
 
@@ -157,6 +160,7 @@ function Split:__init(dim, n)
 end
 
 ---Reorders the dimensions: dimension `i` of the output is dimension `order[i]` of the input.
+---Shapes: `*` -> the same sizes, reordered
 ---@class nn.Permute: nn.Module
 local Permute = common.define("nn.Permute", { "order" })
 
@@ -194,6 +198,7 @@ end
 
 ---Every window along a dimension, which then counts the windows. A new last dimension runs through
 ---each. The output is a copy if the windows overlap.
+---Shapes: `* x D x *` -> `* x ((D - size) / step + 1) x * x size`
 ---@class nn.Unfold: nn.Module
 local Unfold = common.define("nn.Unfold", { "dim", "size", "step" })
 

@@ -18,6 +18,7 @@ end
 
 ---Shows the input under new sizes, one of which may be -1 for the rest. Whatever they leave over
 ---becomes a batch dimension; `setNumInputDims` makes that certain.
+---Shapes: `[N x] *` -> `[N x] sizes`
 ---@class nn.View: nn.Module
 local View = define("nn.View", "nn.Module", "View")
 
@@ -50,6 +51,7 @@ function View:__tostring__()
 end
 
 ---Gives the input, or each sample of a batch, new sizes.
+---Shapes: `[N x] *` -> `[N x] sizes`
 ---@class nn.Reshape: nn.Module
 local Reshape = define("nn.Reshape", "nn.Module", "Reshape")
 
@@ -72,6 +74,7 @@ function Reshape:__tostring__()
 end
 
 ---Flattens each sample into a vector.
+---Shapes: `[N x] *` -> `[N x] D`
 ---@class nn.Collapse: nn.Module
 local Collapse = define("nn.Collapse", "nn.Module", "Collapse")
 
@@ -82,6 +85,7 @@ function Collapse:__init(nInputDim)
 end
 
 ---Passes the input and gradOutput on, as contiguous copies if they are not contiguous.
+---Shapes: `*` -> the same
 ---@class nn.Contiguous: nn.Module
 local Contiguous = define("nn.Contiguous", "nn.Module", "Contiguous")
 Contiguous.__is_linear = true
@@ -92,6 +96,7 @@ function Contiguous.__onnx(_, call)
 end
 
 ---Removes dimensions of size 1.
+---Shapes: `*` -> the same, without sizes of 1
 ---@class nn.Squeeze: nn.Module
 local Squeeze = define("nn.Squeeze", "nn.Module", "Squeeze")
 
@@ -105,6 +110,7 @@ end
 Squeeze.setNumInputDims = set_sample_dims
 
 ---Inserts a dimension of size 1.
+---Shapes: `*` -> the same, with a size of 1 at `pos`
 ---@class nn.Unsqueeze: nn.Module
 local Unsqueeze = define("nn.Unsqueeze", "nn.Module", "Unsqueeze")
 
@@ -123,6 +129,7 @@ function Unsqueeze:__tostring__()
 end
 
 ---Swaps pairs of dimensions, in order.
+---Shapes: `*` -> the same sizes, reordered
 ---@class nn.Transpose: nn.Module
 local Transpose = define("nn.Transpose", "nn.Module", "Transpose")
 Transpose.__is_linear = true
@@ -157,6 +164,7 @@ end
 
 ---A run of slices along one dimension. Negative arguments count from the end, but a negative
 ---offset with a positive length drops that many slices from the end.
+---Shapes: `*` -> the same, with `length` along `dimension`
 ---@class nn.Narrow: nn.Module
 local Narrow = define("nn.Narrow", "nn.Module", "Narrow")
 Narrow.__is_linear = true
@@ -183,6 +191,7 @@ function Narrow:__onnx(call)
 end
 
 ---One slice along a dimension, without that dimension. Negative arguments count from the end.
+---Shapes: `*` -> the same, without `dimension`
 ---@class nn.Select: nn.Module
 local Select = define("nn.Select", "nn.Module", "Select")
 Select.__is_linear = true
@@ -201,6 +210,7 @@ function Select:__onnx(call)
 end
 
 ---Repeats the input along a new dimension, without copying it.
+---Shapes: `*` -> the same, with `nFeature` inserted at `dim`
 ---@class nn.Replicate: nn.Module
 local Replicate = define("nn.Replicate", "nn.Module", "Replicate")
 Replicate.__is_linear = true

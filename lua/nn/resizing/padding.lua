@@ -44,33 +44,39 @@ local function export_as(mode)
   end)
 end
 
----`nn.SpatialZeroPadding(left, [right, top, bottom])` pads with zeros.
+---`nn.SpatialZeroPadding(left, [right = left, top = left, bottom = left])` pads with zeros.
+---Shapes: `[N x] C x H x W` -> `[N x] C x (top + H + bottom) x (left + W + right)`
 ---@class nn.SpatialZeroPadding: nn.Module
 local Zero = define("nn.SpatialZeroPadding", "nn.Module", "SpatialZeroPadding")
 Zero.__onnx = export_as("constant")
 pads(Zero, "pad_", SIDES)
 
----`nn.SpatialReflectionPadding(left, [right, top, bottom])` pads with the image mirrored about its
----outermost pixels.
+---`nn.SpatialReflectionPadding(left, [right = left, top = left, bottom = left])` pads with the
+---image mirrored about its outermost pixels.
+---Shapes: `[N x] C x H x W` -> `[N x] C x (top + H + bottom) x (left + W + right)`
 ---@class nn.SpatialReflectionPadding: nn.Module
 local Reflection = define("nn.SpatialReflectionPadding", "nn.Module", "SpatialReflectionPadding")
 Reflection.__onnx = export_as("reflect")
 pads(Reflection, "pad_", SIDES)
 
----`nn.SpatialReplicationPadding(left, [right, top, bottom])` repeats the outermost pixels.
+---`nn.SpatialReplicationPadding(left, [right = left, top = left, bottom = left])` repeats the
+---outermost pixels.
+---Shapes: `[N x] C x H x W` -> `[N x] C x (top + H + bottom) x (left + W + right)`
 ---@class nn.SpatialReplicationPadding: nn.Module
 local Replication = define("nn.SpatialReplicationPadding", "nn.Module", "SpatialReplicationPadding")
 Replication.__onnx = export_as("edge")
 pads(Replication, "pad_", SIDES)
 
----`nn.VolumetricReplicationPadding(left, [right, top, bottom, front, back])` pads a volume by
----repeating its outermost elements.
+---`nn.VolumetricReplicationPadding(left, [right = left, top = left, bottom = left, front = left,
+---back = left])` pads a volume by repeating its outermost elements.
+---Shapes: `[N x] C x T x H x W` -> the same, with T, H and W padded
 ---@class nn.VolumetricReplicationPadding: nn.Module
 local Volumetric =
   define("nn.VolumetricReplicationPadding", "nn.Module", "VolumetricReplicationPadding")
 pads(Volumetric, "p", { "left", "right", "top", "bottom", "front", "back" })
 
 ---Pads one dimension with a constant.
+---Shapes: `*` -> the same, longer along `dim`
 ---@class nn.Padding: nn.Module
 local Padding = define("nn.Padding", "nn.Module", "Padding")
 Padding.__torch7_fields = { outputSize = stored.sizes() }

@@ -26,6 +26,7 @@ local function export_resize(mode)
 end
 
 ---`nn.SpatialUpSamplingNearest(scale)` repeats each pixel `scale` times in both directions.
+---Shapes: `[N x] C x H x W` -> `[N x] C x (scale * H) x (scale * W)`
 ---@class nn.SpatialUpSamplingNearest: nn.Module
 local Nearest, Module =
   define("nn.SpatialUpSamplingNearest", "nn.Module", "SpatialUpSamplingNearest")
@@ -52,8 +53,9 @@ end
 
 Nearest.__init = initialize
 
----`nn.SpatialUpSamplingBilinear(scale)` or `({oheight = , owidth = })` interpolates between pixels,
----with the corners of input and output aligned.
+---`nn.SpatialUpSamplingBilinear(scale)` interpolates between pixels, with the corners of input and
+---output aligned. `scale` may also be `{oheight = , owidth = }`.
+---Shapes: `[N x] C x H x W` -> `[N x] C x (scale * H) x (scale * W)`
 ---@class nn.SpatialUpSamplingBilinear: nn.Module
 local Bilinear = define("nn.SpatialUpSamplingBilinear", "nn.Module", "SpatialUpSamplingBilinear")
 Bilinear.__onnx = export_resize("linear")
@@ -67,8 +69,9 @@ function Bilinear:__tostring__()
   return ("%s(%s)"):format(torch.type(self), target)
 end
 
----`nn.UpSampling(scale, [mode])` or `({odepth = , oheight = , owidth = }, mode)` enlarges a batch
----of images or volumes. The mode is "nearest" (the default) or "linear".
+---`nn.UpSampling(scale, [mode = "nearest"])` enlarges a batch of images or volumes. `scale` may
+---also be `{odepth = , oheight = , owidth = }`, and the other mode is "linear".
+---Shapes: `N x C x [T x] H x W` -> the same, with T, H and W scaled
 ---@class nn.UpSampling: nn.Module
 local UpSampling = define("nn.UpSampling", "nn.Module", "SpatialUpSamplingNearest")
 UpSampling.__onnx = export_resize()
@@ -98,10 +101,11 @@ function UpSampling:__tostring__()
 end
 
 ---Turns `C * r * r` channels of `H x W` into `C` channels of `H * r x W * r`.
+---Shapes: `[N x] (C * r * r) x H x W` -> `[N x] C x (H * r) x (W * r)`
 ---@class nn.PixelShuffle: nn.Module
 local PixelShuffle = define("nn.PixelShuffle", "nn.Module")
 
----@param upscaleFactor integer r
+---@param upscaleFactor integer that `r`
 function PixelShuffle:__init(upscaleFactor)
   Module.__init(self)
   self.upscaleFactor = check.number(self, "upscaleFactor", upscaleFactor)

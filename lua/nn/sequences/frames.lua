@@ -57,6 +57,7 @@ end
 
 ---`nn.StackFrames(k)` turns T x S x D into T/k x S x kD, with `k` consecutive frames of a sequence
 ---side by side, earliest first. In a padded batch, zeros complete each sequence's last group.
+---Shapes: `T x N x D` -> `(T / k) x N x (k * D)`
 ---@class nn.StackFrames: nn.Module
 local Stack = common.define("nn.StackFrames", { "k" })
 
@@ -86,6 +87,7 @@ end
 
 ---`nn.UnstackFrames(k)` turns T x S x kD into kT x S x D. After StackFrames(k) it restores the
 ---lengths, whether or not they were multiples of `k`.
+---Shapes: `T x N x (k * D)` -> `(k * T) x N x D`
 ---@class nn.UnstackFrames: nn.Module
 local Unstack = common.define("nn.UnstackFrames", { "k" })
 
@@ -114,6 +116,7 @@ end
 
 ---From `{a, b}` gives the data of `a` with the layout of `b`. It fails if `a` has another layout,
 ---or another number of steps or sequences.
+---Shapes: two padded batches -> that of the first
 ---@class nn.ReconcileLayout: nn.Module
 local Reconcile = common.define("nn.ReconcileLayout", {})
 

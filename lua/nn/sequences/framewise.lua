@@ -92,6 +92,7 @@ end
 
 ---`nn.Framewise(module)` applies a module to the frames of a padded batch, or of a table of them
 ---with one layout. A bare tensor among those takes that layout.
+---Shapes: `T x N x *` -> `T x N x (the module's output for a frame)`
 ---@class nn.Framewise: nn.Decorator
 local Framewise, Decorator = common.define("nn.Framewise", {}, "nn.Decorator")
 
@@ -142,6 +143,7 @@ end
 
 ---Applies a criterion to the frames of a padded batch, so a mean is over the frames that exist. The
 ---target is time x batch x ..., bare or with the same layout.
+---Shapes: input `T x N x *`, target `T x N x *`
 ---@class nn.FramewiseCriterion: nn.Criterion
 ---@field criterion nn.Criterion
 local Criterion = torch.class("nn.FramewiseCriterion", "nn.Criterion")

@@ -42,6 +42,7 @@ local function unpack_into(list, data, layout)
 end
 
 ---Makes a padded batch from a list of sequences.
+---Shapes: N tensors of `Ti x *` -> `{T x N x *, layout}`
 ---@class nn.PackSequences: nn.Module
 local Pack = common.define("nn.PackSequences", {})
 
@@ -61,6 +62,7 @@ function Pack:updateGradInput(_, gradOutput)
 end
 
 ---Makes a list of sequences from a padded batch.
+---Shapes: `{T x N x *, layout}` -> N tensors of `Ti x *`
 ---@class nn.UnpackSequences: nn.Module
 local Unpack = common.define("nn.UnpackSequences", {})
 

@@ -9,6 +9,7 @@ local unsized = {}
 
 ---A layer whose input size is not known yet, such as `nn.Linear(nil, 10)`. `outputShape` or the
 ---first `forward` turns it into that layer.
+---Shapes: those of the layer that it becomes
 ---@class nn.Unsized: nn.Module
 local Unsized, Module = define("nn.Unsized", "nn.Module")
 

@@ -42,6 +42,7 @@ local function define_over_list(name, op)
 end
 
 ---The elementwise sum of a list of tensors.
+---Shapes: `{*, *, ...}` -> that of the largest
 ---@class nn.CAddTable: nn.Module
 local CAddTable = define_over_list("CAddTable", "Add")
 CAddTable.__is_linear = true
@@ -53,11 +54,13 @@ function CAddTable:__init(inplace)
 end
 
 ---The first of two tensors less the second.
+---Shapes: `{*, *}` -> that of the larger
 ---@class nn.CSubTable: nn.Module
 local CSubTable = define_over_list("CSubTable", "Sub")
 CSubTable.__is_linear = true
 
 ---The elementwise product of a list of tensors.
+---Shapes: `{*, *, ...}` -> that of the largest
 ---@class nn.CMulTable: nn.Module
 local CMulTable = define_over_list("CMulTable", "Mul")
 
@@ -71,22 +74,26 @@ function CMulTable.__functional(_, F, input)
 end
 
 ---The first of two tensors divided by the second, element by element.
+---Shapes: `{*, *}` -> that of the larger
 ---@class nn.CDivTable: nn.Module
 define_over_list("CDivTable", "Div")
 
 ---The elementwise maximum of a list of tensors. The first of equals takes the gradient.
+---Shapes: `{*, *, ...}` -> that of the largest
 ---@class nn.CMaxTable: nn.Module
 local CMaxTable = define_over_list("CMaxTable", "Max")
 CMaxTable.__torch7_fields =
   { mask = stored.empty, maxIdx = stored.empty, maxVals = stored.empty, gradMaxVals = stored.empty }
 
 ---The elementwise minimum of a list of tensors. The first of equals takes the gradient.
+---Shapes: `{*, *, ...}` -> that of the largest
 ---@class nn.CMinTable: nn.Module
 local CMinTable = define_over_list("CMinTable", "Min")
 CMinTable.__torch7_fields =
   { mask = stored.empty, minIdx = stored.empty, minVals = stored.empty, gradMaxVals = stored.empty }
 
 ---Joins a list of tensors along a dimension.
+---Shapes: `{*, *, ...}` -> the same, summed along `dimension`
 ---@class nn.JoinTable: nn.Module
 local JoinTable = define_over_list("JoinTable")
 JoinTable.__is_linear = true
@@ -117,6 +124,7 @@ end
 Graph.layer_members("JoinTable").__onnx = JoinTable.__onnx
 
 ---From `{x, {a, b, ...}}` makes `{x + a, x + b, ...}`.
+---Shapes: `{*, {*, *, ...}}` -> `{*, *, ...}`
 ---@class nn.CAddTensorTable: nn.Module
 local CAddTensorTable = define("nn.CAddTensorTable", "nn.Module")
 
@@ -150,6 +158,7 @@ end
 
 ---A mixture of experts: takes `{gater, experts}` and sums the experts, each weighted by its entry
 ---in the gater. The experts are a table of tensors, or the slices of one.
+---Shapes: `{[N x] K, K tensors of [N x] *}` -> `[N x] *`
 ---@class nn.MixtureTable: nn.Module
 local MixtureTable, Module = define("nn.MixtureTable", "nn.Module")
 MixtureTable.__torch7_fields = { size = stored.sizes(), size2 = stored.sizes() }

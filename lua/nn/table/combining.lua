@@ -37,6 +37,7 @@ end
 
 ---`nn.StackTable(dim)` stacks tensors of one size along a new dimension, which is `dim` of the
 ---output. nn.JoinTable joins along an old one.
+---Shapes: K tensors of `*` -> the same, with K inserted at `dim`
 ---@class nn.StackTable: nn.Module
 local Stack = common.define("nn.StackTable", { "dim" })
 
@@ -79,6 +80,7 @@ end
 
 ---`nn.Gather(dim)` makes `x:gather(dim, positions)` from `{x, positions}`: one element for each
 ---position. nn.Index picks whole slices.
+---Shapes: `{x, indices}` -> that of the indices
 ---@class nn.Gather: nn.Module
 local Gather = common.define("nn.Gather", { "dim" })
 
@@ -112,6 +114,7 @@ end
 
 ---From `{condition, a, b}` takes each element from `a` where the condition is not 0, and from `b`
 ---elsewhere. The three are broadcast to one size. What is not taken has no effect, even NaN.
+---Shapes: three tensors that broadcast -> their common size
 ---@class nn.Where: nn.Module
 local Where = common.define("nn.Where", {})
 

@@ -26,6 +26,7 @@ local function define_plumbing(name)
 end
 
 ---The list of the slices of a tensor along one dimension.
+---Shapes: `*` -> a list of tensors without `dimension`
 ---@class nn.SplitTable: nn.Module
 local SplitTable = define("nn.SplitTable", "nn.Module")
 SplitTable.__is_linear = true
@@ -82,6 +83,7 @@ function SplitTable:__onnx(call)
 end
 
 ---One item of a table.
+---Shapes: a table -> one item
 ---@class nn.SelectTable: nn.Module
 local SelectTable = define_plumbing("nn.SelectTable")
 SelectTable.__is_linear = true -- Unlike `lower`, this gives the other items a gradient of 0.
@@ -138,6 +140,7 @@ function SelectTable:__tostring__()
 end
 
 ---A run of the items of a list.
+---Shapes: a list -> a list of `length`
 ---@class nn.NarrowTable: nn.Module
 local NarrowTable = define_plumbing("nn.NarrowTable")
 NarrowTable.__is_linear = true -- Unlike `lower`, this gives the other items a gradient of 0.
@@ -181,6 +184,7 @@ function NarrowTable:lower(graph, input)
 end
 
 ---The tensors of nested lists as one list, depth first.
+---Shapes: nested lists -> one list
 ---@class nn.FlattenTable: nn.Module
 local FlattenTable = define_plumbing("nn.FlattenTable")
 
@@ -224,6 +228,7 @@ function FlattenTable.lower(_, graph, input)
 end
 
 ---From `{{a1, a2}, {b1, b2}}` makes `{{a1, b1}, {a2, b2}}`, for any number of lists.
+---Shapes: K lists of L -> L lists of K
 ---@class nn.ZipTable: nn.Module
 local ZipTable = define_plumbing("nn.ZipTable")
 
@@ -270,6 +275,7 @@ function ZipTable:lower(graph, input)
 end
 
 ---From `{x, {a, b, ...}}` makes `{{x, a}, {x, b}, ...}`.
+---Shapes: `{x, a list of K}` -> K pairs
 ---@class nn.ZipTableOneToMany: nn.Module
 local ZipTableOneToMany = define_plumbing("nn.ZipTableOneToMany")
 ZipTableOneToMany.__torch7_fields = { gradInputEl = stored.empty }
