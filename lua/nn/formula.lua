@@ -1,4 +1,4 @@
----Modules given by formulas. They keep nothing between passes but their results.
+---Layers written in Lua as tensor operations. They keep nothing between passes but their results.
 local check = require("nn.check")
 local define = require("nn.define")
 local torch = require("torch")
@@ -8,9 +8,9 @@ local values = require("nn.values")
 ---others write to results that already have their sizes.
 ---@class nn.Formula
 ---@field operands fun(self: any, input: any): integer[], any, any
----@field value fun(self: any, output: any, a: any, b: any)
----@field slope fun(self: any, grad: any, grad_a: any, a: any, grad_b: any, b: any)
----@field learn? fun(self: any, grad: any, scale: number, a: any, b: any) accumulates
+---@field forward fun(self: any, output: any, a: any, b: any)
+---@field backward fun(self: any, grad: any, grad_a: any, a: any, grad_b: any, b: any)
+---@field accumulate? fun(self: any, grad: any, scale: number, a: any, b: any)
 
 local formula = { MOST_DIMS = 16 }
 
@@ -89,7 +89,7 @@ function formula.define(name, rules)
   function class:updateOutput(input)
     local sizes, a, b = rules.operands(self, input)
     self.output = values.apart(self.output, input)
-    rules.value(self, self.output:resize(unpack(sizes)), a, b)
+    rules.forward(self, self.output:resize(unpack(sizes)), a, b)
     return self.output
   end
 
@@ -103,29 +103,29 @@ function formula.define(name, rules)
     self.gradInput = values.apart(self.gradInput, grad)
     if b and torch.isTensor(input) then
       self.gradInput = buffer(self.gradInput, input)
-      rules.slope(self, grad, self.gradInput[1]:viewAs(a), a, self.gradInput[2]:viewAs(b), b)
+      rules.backward(self, grad, self.gradInput[1]:viewAs(a), a, self.gradInput[2]:viewAs(b), b)
     elseif b then
       local pair = type(self.gradInput) == "table" and self.gradInput or {}
       local grad_a, grad_b = buffer(pair[1], a), buffer(pair[2], b)
-      rules.slope(self, grad, grad_a, a, grad_b, b)
+      rules.backward(self, grad, grad_a, a, grad_b, b)
       pair[1], pair[2] = grad_a:resizeAs(input[1]), grad_b:resizeAs(input[2])
       self.gradInput = pair
     else
       self.gradInput = buffer(self.gradInput, a)
-      rules.slope(self, grad, self.gradInput, a)
+      rules.backward(self, grad, self.gradInput, a)
       self.gradInput:resizeAs(input)
     end
     return self.gradInput
   end
 
-  if not rules.learn then return class, parent end
+  if not rules.accumulate then return class, parent end
 
   ---@param input nn.Value
   ---@param gradOutput torch.Tensor
   ---@param scale? number
   function class:accGradParameters(input, gradOutput, scale)
     local sizes, a, b = rules.operands(self, input)
-    rules.learn(self, formula.gradient(self, gradOutput, sizes), scale or 1, a, b)
+    rules.accumulate(self, formula.gradient(self, gradOutput, sizes), scale or 1, a, b)
   end
 
   return class, parent

@@ -82,12 +82,12 @@ local function follows_table(class, convolution, outer)
 
   tie(class, {
     convolution = convolution,
-    spread = function(self)
+    to_filters = function(self)
       local flat, first, second = places(self)
       local dense = self.weight.new(first * second, self.kH, self.kW):zero()
       return dense:indexAdd(1, flat, self.weight):view(first, -1)
     end,
-    collect = function(self, gradient)
+    from_filters = function(self, gradient)
       return gradient:view(-1, self.kH, self.kW):index(1, (places(self)))
     end,
   })

@@ -38,11 +38,11 @@ tie(DepthWise, {
   groups = function(self)
     return self.nInputPlane
   end,
-  spread = function(self)
+  to_filters = function(self)
     local by_input = self.weight:view(self.nOutputPlane, self.nInputPlane, -1):transpose(1, 2)
     return by_input:contiguous():view(self.nInputPlane * self.nOutputPlane, -1)
   end,
-  collect = function(self, gradient)
+  from_filters = function(self, gradient)
     return gradient:view(self.nInputPlane, self.nOutputPlane, -1):transpose(1, 2)
   end,
   bias = function(bias)
@@ -82,13 +82,13 @@ end
 tie(Row, {
   convolution = "nn.TemporalConvolution",
   groups = one_group_per_filter,
-  spread = function(self)
+  to_filters = function(self)
     return self.weight
   end,
-  collect = function(_, gradient)
+  from_filters = function(_, gradient)
     return gradient
   end,
-  turn = function(self, value)
+  transpose = function(self, value)
     if not self.featFirst then return value end
     window.check_input(self, value, 2)
     return value:transpose(value:dim() - 1, value:dim())
@@ -116,10 +116,10 @@ local function subsamples(class, axes, channels, convolution)
   tie(class, {
     convolution = convolution,
     groups = one_group_per_filter,
-    spread = function(self)
+    to_filters = function(self)
       return self.weight:view(-1, 1):expand(self[channels], area(self))
     end,
-    collect = function(_, gradient)
+    from_filters = function(_, gradient)
       return gradient:sum(2)
     end,
   })

@@ -40,7 +40,7 @@ filters.initialized_by(Local, filters.window_fan_in)
 ---@param self table
 ---@param input torch.Tensor
 ---@return torch.Tensor, torch.Tensor
-local function canvas(self, input)
+local function padded_zeros(self, input)
   local batch = window.check_input(self, input, 3, self.nInputPlane) and input:size(1) or 1
   local height, width = input:size(input:dim() - 1), input:size(input:dim())
   local expected = ("images of %dx%d"):format(self.iH, self.iW)
@@ -68,7 +68,7 @@ end
 ---@param input torch.Tensor
 ---@return torch.Tensor
 local function patches(self, input)
-  local inside, windows = canvas(self, input)
+  local inside, windows = padded_zeros(self, input)
   inside:copy(input)
   return by_place(windows, self)
 end
@@ -98,7 +98,7 @@ end
 ---@return torch.Tensor?
 function Local:updateGradInput(input, gradOutput)
   if not self.gradInput then return nil end
-  local inside, windows = canvas(self, input)
+  local inside, windows = padded_zeros(self, input)
   windows:add(torch.bmm(output_gradients(self, input, gradOutput), filters_by_place(self)))
   self.gradInput = values.apart(self.gradInput, gradOutput)
   return self.gradInput:resizeAs(input):copy(inside)

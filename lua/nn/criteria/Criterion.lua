@@ -1,5 +1,5 @@
 local check = require("nn.check")
-local guessing = require("nn.criteria.guessing")
+local predictions = require("nn.criteria.predictions")
 local torch = require("torch")
 local values = require("nn.values")
 
@@ -108,8 +108,8 @@ function Criterion:_scaledBackward(input, target, next_factor)
   end)
 end
 
----The classes that the input predicts and the true ones, for accuracy. See guessing.lua.
-Criterion._guesses = guessing.from_shapes
+---The classes that the input predicts and the true ones, for accuracy. See predictions.lua.
+Criterion._predictions = predictions.from_shapes
 
 -- Types
 

@@ -3,7 +3,7 @@
 local check = require("nn.check")
 local common = require("nn.criteria.common")
 local define = require("nn.define")
-local guessing = require("nn.criteria.guessing")
+local predictions = require("nn.criteria.predictions")
 local nn = require("nn.package")
 local on_device = require("nn.criteria.on_device")
 local torch = require("torch")
@@ -30,7 +30,7 @@ end
 ---@class nn.ClassNLLCriterion: nn.Criterion
 ---@field ignoreIndex integer
 local ClassNLL = define("nn.ClassNLLCriterion", "nn.Criterion", "ClassNLLCriterion")
-ClassNLL.divisor, ClassNLL._guesses = TARGET_WEIGHTS, guessing.from_rows
+ClassNLL.divisor, ClassNLL._predictions = TARGET_WEIGHTS, predictions.from_rows
 return_total_weight(ClassNLL)
 
 ---@param weights? torch.Tensor one for each class
@@ -49,7 +49,7 @@ end
 ---@class nn.SpatialClassNLLCriterion: nn.Criterion
 local SpatialClassNLL =
   define("nn.SpatialClassNLLCriterion", "nn.Criterion", "SpatialClassNLLCriterion")
-SpatialClassNLL.divisor, SpatialClassNLL._guesses = TARGET_WEIGHTS, guessing.from_channels
+SpatialClassNLL.divisor, SpatialClassNLL._predictions = TARGET_WEIGHTS, predictions.from_channels
 return_total_weight(SpatialClassNLL)
 
 ---@param weights? torch.Tensor one for each class
@@ -88,8 +88,8 @@ end
 
 ---Makes the C methods of a class follow `nll`.
 ---@param class table
----@param guesses nn.Guesser
-local function follow_nll(class, guesses)
+---@param predicted nn.Predictor
+local function follow_nll(class, predicted)
   local loss, gradient = class.updateOutput, class.updateGradInput
   class.divisor = TARGET_WEIGHTS
 
@@ -102,8 +102,8 @@ local function follow_nll(class, guesses)
     return gradient(synchronized(self), input, target)
   end
 
-  function class._guesses(self, input, target)
-    return guesses(synchronized(self), input, target)
+  function class._predictions(self, input, target)
+    return predicted(synchronized(self), input, target)
   end
 
   -- Files of Torch7 lack `_agreed`, and those of the first release may lack `nll` too.
@@ -129,7 +129,7 @@ end
 ---@field nll nn.ClassNLLCriterion
 ---@field lsm table a LogSoftMax for scripts to use; the criterion never runs it
 local CrossEntropy = define("nn.CrossEntropyCriterion", "nn.Criterion", "CrossEntropyCriterion")
-follow_nll(CrossEntropy, guessing.from_rows)
+follow_nll(CrossEntropy, predictions.from_rows)
 
 ---@param weights? torch.Tensor one for each class
 ---@param sizeAverage? boolean true by default
@@ -146,7 +146,7 @@ end
 ---@field nll nn.SpatialClassNLLCriterion
 local SpatialCrossEntropy =
   define("nn.SpatialCrossEntropyCriterion", "nn.Criterion", "SpatialCrossEntropyCriterion")
-follow_nll(SpatialCrossEntropy, guessing.from_channels)
+follow_nll(SpatialCrossEntropy, predictions.from_channels)
 
 ---@param weights? torch.Tensor one for each class
 ---@param sizeAverage? boolean true by default

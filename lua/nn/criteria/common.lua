@@ -155,17 +155,17 @@ function common.copy_target(criterion, tensor, target)
   return tensor:copy(target)
 end
 
----Fails unless every element of `value` lies between `least` and 1. It waits for a GPU, so those
----who may be on one call it only to explain a loss of NaN.
+---Fails unless every element of `value` lies between `least` and 1. This waits for the GPU, so
+---criteria call it only to explain a loss of NaN.
 ---@param criterion table
 ---@param role string
 ---@param value nn.Target
 ---@param least number
 function common.check_range(criterion, role, value, least)
   local tensor = type(value) == "number" and torch.DoubleTensor({ value }) or value --[[@as any]]
-  for _, extreme in ipairs({ tensor:min(), tensor:max() }) do
-    if extreme < least - ROUNDING or extreme > 1 + ROUNDING then
-      check.fail(criterion, "the %s holds %g, which is not between %d and 1", role, extreme, least)
+  for _, bound in ipairs({ tensor:min(), tensor:max() }) do
+    if bound < least - ROUNDING or bound > 1 + ROUNDING then
+      check.fail(criterion, "the %s holds %g, which is not between %d and 1", role, bound, least)
     end
   end
 end

@@ -112,9 +112,9 @@ sum_criteria(Multi, function(_, _, input, target)
 end)
 
 ---The first criterion decides.
----@type nn.Guesser
-function Multi:_guesses(input, target)
-  return self.criterions[1]:_guesses(input, target)
+---@type nn.Predictor
+function Multi:_predictions(input, target)
+  return self.criterions[1]:_predictions(input, target)
 end
 
 ---`nn.ParallelCriterion([criteria], [repeatTarget])` is the weighted sum of the criteria given to
@@ -275,9 +275,9 @@ end, function(self, input, target, next_factor)
   return propagate(self, input, target, "_scaledBackward", next_factor)
 end)
 
----@type nn.Guesser
-function ModuleCriterion:_guesses(input, target)
-  return self.criterion:_guesses(transform(self, input, target))
+---@type nn.Predictor
+function ModuleCriterion:_predictions(input, target)
+  return self.criterion:_predictions(transform(self, input, target))
 end
 
 ---@param type string

@@ -2,7 +2,7 @@
 ---the mean, or without `sizeAverage` the sum.
 local common = require("nn.criteria.common")
 local define = require("nn.define")
-local guessing = require("nn.criteria.guessing")
+local predictions = require("nn.criteria.predictions")
 local on_device = require("nn.criteria.on_device")
 
 local ELEMENTS = common.mean_over(function(_, input)
@@ -75,7 +75,7 @@ end
 ---@class nn.BCECriterion: nn.Criterion
 local BCE = define("nn.BCECriterion", "nn.Criterion", "BCECriterion")
 BCE.divisor = ELEMENTS
-BCE._guesses = guessing.from_probabilities
+BCE._predictions = predictions.from_probabilities
 explain_nan(BCE, 0, true)
 
 ---@param weights? torch.Tensor one for each column
@@ -91,7 +91,7 @@ end
 local MultiLabelSoftMargin =
   define("nn.MultiLabelSoftMarginCriterion", "nn.Criterion", "MultiLabelSoftMarginCriterion")
 MultiLabelSoftMargin.divisor = ELEMENTS
-MultiLabelSoftMargin._guesses = guessing.from_marks(0, 0)
+MultiLabelSoftMargin._predictions = predictions.from_marks(0, 0)
 explain_nan(MultiLabelSoftMargin, 0)
 
 ---@param weights? torch.Tensor one for each column
@@ -125,7 +125,7 @@ end
 ---@class nn.SoftMarginCriterion: nn.Criterion
 local SoftMargin = define("nn.SoftMarginCriterion", "nn.Criterion", "SoftMarginCriterion")
 SoftMargin.divisor = ELEMENTS
-SoftMargin._guesses = guessing.from_marks(0, -1)
+SoftMargin._predictions = predictions.from_marks(0, -1)
 
 function SoftMargin:__init()
   common.initialize(self)
@@ -137,7 +137,7 @@ end
 ---@class nn.MarginCriterion: nn.Criterion
 local Margin = define("nn.MarginCriterion", "nn.Criterion", "MarginCriterion")
 Margin.divisor = ELEMENTS
-Margin._guesses = guessing.from_marks(0, -1)
+Margin._predictions = predictions.from_marks(0, -1)
 
 ---@param margin? number 1 by default
 function Margin:__init(margin)
@@ -152,7 +152,7 @@ end
 local HingeEmbedding =
   define("nn.HingeEmbeddingCriterion", "nn.Criterion", "HingeEmbeddingCriterion")
 HingeEmbedding.divisor = ELEMENTS
-HingeEmbedding._guesses = guessing.refuse
+HingeEmbedding._predictions = predictions.refuse
 explain_nan(HingeEmbedding, -1)
 
 ---@param margin? number 1 by default

@@ -2,7 +2,7 @@
 local check = require("nn.check")
 local common = require("nn.criteria.common")
 local define = require("nn.define")
-local guessing = require("nn.criteria.guessing")
+local predictions = require("nn.criteria.predictions")
 local torch = require("torch")
 
 ---How far each score reaches into the margin below the score of its row's class.
@@ -14,12 +14,12 @@ local function violations(scores, classes, margin)
   return torch.add(scores, -1, scores:gather(2, classes):expandAs(scores)):add(margin):cmax(0)
 end
 
----Adds to each row's class what balances the row: raising that score lowers every violation.
----@param slopes torch.Tensor
+---Sets each target's gradient to minus the sum of its row, since its score enters every violation.
+---@param grads torch.Tensor
 ---@param classes torch.Tensor a column
----@return torch.Tensor slopes
-local function balance(slopes, classes)
-  return slopes:scatter(2, classes, slopes:sum(2):mul(-1))
+---@return torch.Tensor grads
+local function balance(grads, classes)
+  return grads:scatter(2, classes, grads:sum(2):mul(-1))
 end
 
 ---@param self nn.Criterion
@@ -38,7 +38,7 @@ end
 ---@class nn.MultiMarginCriterion: nn.Criterion
 ---@field package counted integer how many of the last targets were not ignored
 local MultiMargin = define("nn.MultiMarginCriterion", "nn.Criterion")
-MultiMargin._guesses = guessing.from_rows
+MultiMargin._predictions = predictions.from_rows
 MultiMargin.divisor = common.mean_over(function(self)
   return self.counted
 end)
@@ -100,7 +100,7 @@ end
 ---@class nn.MultiLabelMarginCriterion: nn.Criterion
 ---@field isTarget torch.Tensor 1 at the last targets' classes, and 0 elsewhere
 local MultiLabelMargin = define("nn.MultiLabelMarginCriterion", "nn.Criterion")
-MultiLabelMargin._guesses = guessing.refuse
+MultiLabelMargin._predictions = predictions.refuse
 MultiLabelMargin.divisor = common.mean_over(function(self, input)
   return common.rows(self, input):size(1)
 end)
@@ -148,10 +148,10 @@ end
 ---@return torch.Tensor
 function MultiLabelMargin:updateGradInput(input, target)
   local scores = common.rows(self, input)
-  local slopes = scores.new(scores:size()):zero()
+  local grads = scores.new(scores:size()):zero()
   each_label(self, scores, target, function(excess, classes)
-    slopes:add(factor(self, scores), balance(excess:sign(), classes))
+    grads:add(factor(self, scores), balance(excess:sign(), classes))
   end)
-  self.gradInput = common.store(self.gradInput, input, slopes)
+  self.gradInput = common.store(self.gradInput, input, grads)
   return self.gradInput
 end

@@ -2,7 +2,7 @@
 local common = require("nn.criteria.common")
 local define = require("nn.define")
 local formula = require("nn.formula")
-local guessing = require("nn.criteria.guessing")
+local predictions = require("nn.criteria.predictions")
 local stored = require("nn.stored")
 local torch = require("torch")
 
@@ -22,7 +22,7 @@ end)
 ---@param divisor function
 ---@param measure nn.PairLoss
 local function implement(class, divisor, measure)
-  class.divisor, class._guesses = divisor, guessing.refuse
+  class.divisor, class._predictions = divisor, predictions.refuse
 
   function class.updateOutput(self, input, target)
     local a, b = common.pair(self, input)
@@ -68,8 +68,8 @@ implement(MarginRanking, FIRST_SIZE, function(self, a, b, target)
   local factor = common.factor(self, a:size(1))
   return factor * torch.cmax(excess, 0):sum(),
     function()
-      local slopes = excess:ge(excess, 0):cmul(signs):mul(factor)
-      return -slopes, slopes
+      local grads = excess:ge(excess, 0):cmul(signs):mul(factor)
+      return -grads, grads
     end
 end)
 
@@ -88,12 +88,12 @@ implement(L1HingeEmbedding, common.summed, function(self, a, b, target)
   local sign = common.copy_target(self, torch.DoubleTensor(1), target)[1]
   common.check_range(self, "target", sign, -1)
   local similar, distance = sign > 0, a:dist(b, 1)
-  local slope = similar and 1 or distance > self.margin and 0 or -1
-  return similar and distance or slope * (distance - self.margin),
+  local derivative = similar and 1 or distance > self.margin and 0 or -1
+  return similar and distance or derivative * (distance - self.margin),
     function()
       -- Equal elements count as a above b, so that two equal vectors can be pushed apart.
-      local slopes = a.new():ge(a, b):mul(2 * slope):add(-slope)
-      return slopes, -slopes
+      local grads = a.new():ge(a, b):mul(2 * derivative):add(-derivative)
+      return grads, -grads
     end
 end)
 
@@ -148,7 +148,7 @@ implement(DistanceRatio, FIRST_SIZE, function(self, a, b)
   local losses = torch.abs(gaps):mul(-1):exp():log1p():add(torch.cmax(gaps, 0))
   return factor * losses:sum(),
     function()
-      local slopes = gaps:sigmoid():mul(factor)
-      return slopes, -slopes
+      local grads = gaps:sigmoid():mul(factor)
+      return grads, -grads
     end
 end)

@@ -2,7 +2,7 @@
 local check = require("nn.check")
 local common = require("nn.criteria.common")
 local define = require("nn.define")
-local guessing = require("nn.criteria.guessing")
+local predictions = require("nn.criteria.predictions")
 local torch = require("torch")
 local utils = require("nn.utils")
 
@@ -126,9 +126,9 @@ function ClassSimplex:updateGradInput(input, target)
   return self.gradInput
 end
 
----@type nn.Guesser
-function ClassSimplex:_guesses(input, target)
-  return guessing.counted(self, self:getTopPrediction(input), target, self.nClasses)
+---@type nn.Predictor
+function ClassSimplex:_predictions(input, target)
+  return predictions.counted(self, self:getTopPrediction(input), target, self.nClasses)
 end
 
 ---How well each sample agrees with each class.
@@ -149,7 +149,7 @@ end
 ---Shapes: input `*`, no target
 ---@class nn.L1Cost: nn.Criterion
 local L1Cost = define("nn.L1Cost", "nn.Criterion")
-L1Cost.divisor, L1Cost._guesses = common.summed, guessing.refuse
+L1Cost.divisor, L1Cost._predictions = common.summed, predictions.refuse
 
 ---@param input torch.Tensor
 ---@return number

@@ -27,10 +27,10 @@ end
 ---@class nn.PairwiseDistance: nn.Module
 local PairwiseDistance = formula.define("nn.PairwiseDistance", {
   operands = formula.paired_rows,
-  value = function(self, output, a, b)
+  forward = function(self, output, a, b)
     output:copy((a - b):norm(self.norm, 2))
   end,
-  slope = function(self, grad, grad_a, a, grad_b, b)
+  backward = function(self, grad, grad_a, a, grad_b, b)
     local p, gaps = self.norm, a - b
     grad_a:sign(gaps):cmul(per_row(grad, a))
     if p ~= 1 then
@@ -56,10 +56,10 @@ end
 ---@class nn.CosineDistance: nn.Module
 local CosineDistance = formula.define("nn.CosineDistance", {
   operands = formula.paired_rows,
-  value = function(_, output, a, b)
+  forward = function(_, output, a, b)
     output:copy(row_dots(polar(a), (polar(b))))
   end,
-  slope = function(_, grad, grad_a, a, grad_b, b)
+  backward = function(_, grad, grad_a, a, grad_b, b)
     local unit_a, length_a = polar(a)
     local unit_b, length_b = polar(b)
     through_polar(grad_a:cmul(unit_b, per_row(grad, a)), unit_a, length_a)
@@ -77,15 +77,15 @@ local Cosine = formula.define("nn.Cosine", {
     local rows = formula.rows(self, input, self.weight:size(2))
     return formula.like_batch(input, self.weight:size(1)), rows
   end,
-  value = function(self, output, rows)
+  forward = function(self, output, rows)
     output:view(rows:size(1), -1):mm(polar(rows), polar(self.weight):t())
   end,
-  slope = function(self, grad, grad_rows, rows)
+  backward = function(self, grad, grad_rows, rows)
     through_polar(grad_rows:mm(grad:view(rows:size(1), -1), (polar(self.weight))), polar(rows))
   end,
-  learn = function(self, grad, scale, rows)
-    local pull = grad:view(rows:size(1), -1):t() * polar(rows)
-    self.gradWeight:add(scale, through_polar(pull, polar(self.weight)))
+  accumulate = function(self, grad, scale, rows)
+    local grad_directions = grad:view(rows:size(1), -1):t() * polar(rows)
+    self.gradWeight:add(scale, through_polar(grad_directions, polar(self.weight)))
   end,
 })
 
@@ -129,7 +129,7 @@ end
 ---@param rows torch.Tensor
 ---@return torch.Tensor of_offsets the gradient of the offsets
 ---@return torch.Tensor? of_stretch that of `diagCov`, for each sample
-local function offset_slopes(self, grad, rows)
+local function offset_gradients(self, grad, rows)
   local plain, stretched = offsets(self, rows)
   local lengths = guarded(stretched:norm(2, 2), EUCLIDEAN_GUARD)
   stretched:cmul(torch.cdiv(grad:viewAs(lengths), lengths):expandAs(stretched))
@@ -144,14 +144,14 @@ local to_centres = {
     local rows = formula.rows(self, input, self.weight:size(1))
     return formula.like_batch(input, self.weight:size(2)), rows
   end,
-  value = function(self, output, rows)
+  forward = function(self, output, rows)
     output:copy(select(2, offsets(self, rows)):norm(2, 2))
   end,
-  slope = function(self, grad, grad_rows, rows)
-    grad_rows:copy(offset_slopes(self, grad, rows):sum(3))
+  backward = function(self, grad, grad_rows, rows)
+    grad_rows:copy(offset_gradients(self, grad, rows):sum(3))
   end,
-  learn = function(self, grad, scale, rows)
-    local of_offsets, of_stretch = offset_slopes(self, grad, rows)
+  accumulate = function(self, grad, scale, rows)
+    local of_offsets, of_stretch = offset_gradients(self, grad, rows)
     self.gradWeight:add(-scale, of_offsets:sum(1)[1])
     if of_stretch then self.gradDiagCov:add(scale, of_stretch:sum(1)[1]) end
   end,

@@ -14,14 +14,14 @@ end
 ---@param rows torch.Tensor
 ---@param centres torch.Tensor
 ---@return torch.Tensor squares the squared distance from each row to its nearest centre
----@return torch.Tensor positions of those centres
+---@return torch.Tensor indices of those centres
 local function nearest(rows, centres)
   local squares, gaps = rows.new(centres:size(1), rows:size(1)), rows.new()
   for k = 1, centres:size(1) do
     squares[k]:copy(gaps:add(rows, -1, centres:narrow(1, k, 1):expandAs(rows)):pow(2):sum(2))
   end
-  local least, positions = squares:min(1)
-  return least[1], positions[1]
+  local least, indices = squares:min(1)
+  return least[1], indices[1]
 end
 
 ---Assigns each sample of a batch to the nearest of `k` centres, the rows of the weight. `loss` is
@@ -74,9 +74,9 @@ end
 ---@param input torch.Tensor
 ---@return torch.Tensor
 function Kmeans:updateOutput(input)
-  local squares, positions = nearest(batch(self, input), self.weight)
+  local squares, indices = nearest(batch(self, input), self.weight)
   self.loss = squares:sum()
-  return self.output:resize(input:size(1)):copy(positions)
+  return self.output:resize(input:size(1)):copy(indices)
 end
 
 ---@param input torch.Tensor
@@ -91,11 +91,11 @@ end
 function Kmeans:accGradParameters(input, _, scale)
   local count = batch(self, input):size(1)
   check.that(self, self.output:nElement() == count, "the input of the last forward pass", input)
-  local positions, sizes = self.output:long(), self.clusterSampleCount
-  sizes:zero():indexAdd(1, positions, input.new(count):fill(1))
-  local gaps = self.weight:index(1, positions):add(-1, input)
-  gaps:cdiv(formula.per_row(sizes:index(1, positions):add(1e-7), gaps))
-  self.gradWeight:indexAdd(1, positions, gaps:mul(self.scale or scale or 1))
+  local indices, sizes = self.output:long(), self.clusterSampleCount
+  sizes:zero():indexAdd(1, indices, input.new(count):fill(1))
+  local gaps = self.weight:index(1, indices):add(-1, input)
+  gaps:cdiv(formula.per_row(sizes:index(1, indices):add(1e-7), gaps))
+  self.gradWeight:indexAdd(1, indices, gaps:mul(self.scale or scale or 1))
 end
 
 Kmeans.accUpdateGradParameters = Module.sharedAccUpdateGradParameters

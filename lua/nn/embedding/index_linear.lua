@@ -123,7 +123,7 @@ function IndexLinear:__is_repeatable()
   return self.normalize == 0 or self.train == false
 end
 
----With `doGradInput`, the gradient has every key and its slope, in the form of the input.
+---With `doGradInput`, the gradient has every key and its derivative, in the form of the input.
 ---@param input table
 ---@param gradOutput torch.Tensor
 ---@return table
@@ -131,9 +131,9 @@ function IndexLinear:updateGradInput(input, gradOutput)
   self.gradInput = {}
   if not self.doGradInput then return self.gradInput end
   if self.normalize > 0 then check.fail(self, "doGradInput cannot be combined with normalize") end
-  local slopes = formula.rows(self, gradOutput, self.outputSize, "gradOutput") * self.weight:t()
-  local keys = torch.LongTensor():range(1, slopes:size(2)):repeatTensor(slopes:size(1), 1)
-  for i, part in ipairs({ keys, slopes }) do
+  local grads = formula.rows(self, gradOutput, self.outputSize, "gradOutput") * self.weight:t()
+  local keys = torch.LongTensor():range(1, grads:size(2)):repeatTensor(grads:size(1), 1)
+  for i, part in ipairs({ keys, grads }) do
     self.gradInput[i] = input[3] and part or is_single(input) and part[1] or {}
     for sample = 1, torch.isTensor(input[1]) and 0 or part:size(1) do
       self.gradInput[i][sample] = part[sample]

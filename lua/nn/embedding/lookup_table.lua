@@ -8,7 +8,7 @@ local torch = require("torch")
 
 local Module = nn.Module
 
----An embedding: replaces each position in the input with that row of the weight.
+---An embedding: replaces each index in the input with that row of the weight.
 ---Shapes: indices of `*` -> `* x nOutput`
 ---@class nn.LookupTable: nn.Module
 local LookupTable = define("nn.LookupTable", "nn.Module", "LookupTable")
@@ -69,11 +69,11 @@ end
 ---@param input torch.Tensor
 function LookupTable:renorm(input)
   if not self.maxNorm or not torch.isTensor(input) or input:dim() == 0 then return end
-  local positions, count = input:long():contiguous():view(-1), self.weight:size(1)
-  local worst = positions:min() < 1 and positions:min() or positions:max()
-  check.that(self, worst >= 1 and worst <= count, "positions from 1 to " .. count, worst)
-  local rows = self.weight:index(1, positions)
-  self.weight:indexCopy(1, positions, rows:renorm(self.normType or 2, 1, self.maxNorm))
+  local indices, count = input:long():contiguous():view(-1), self.weight:size(1)
+  local worst = indices:min() < 1 and indices:min() or indices:max()
+  check.that(self, worst >= 1 and worst <= count, "indices from 1 to " .. count, worst)
+  local rows = self.weight:index(1, indices)
+  self.weight:indexCopy(1, indices, rows:renorm(self.normType or 2, 1, self.maxNorm))
 end
 
 local look_up = LookupTable.updateOutput

@@ -70,7 +70,7 @@ function SparseLinear:updateOutput(input)
   return self.output
 end
 
----With `doGradInput`, the gradient has a (feature, slope) row for every feature of each sample.
+---With `doGradInput`, the gradient has a (feature, derivative) row for each feature of a sample.
 ---@param input any
 ---@param gradOutput torch.Tensor
 ---@return nn.Value
@@ -78,11 +78,11 @@ function SparseLinear:updateGradInput(input, gradOutput)
   local padded = torch.isTensor(input) and input:dim() == 3
   self.gradInput = padded and input:clone():zero() or {}
   if not self.doGradInput then return self.gradInput end
-  local slopes = formula.rows(self, gradOutput, self.weight:size(1), "gradOutput") * self.weight
-  local count, features = slopes:size(1), slopes:size(2)
-  local entries = slopes.new(count, features, 2)
-  entries:select(3, 1):copy(slopes.new():range(1, features):view(1, -1):expandAs(slopes))
-  entries:select(3, 2):copy(slopes)
+  local grads = formula.rows(self, gradOutput, self.weight:size(1), "gradOutput") * self.weight
+  local count, features = grads:size(1), grads:size(2)
+  local entries = grads.new(count, features, 2)
+  entries:select(3, 1):copy(grads.new():range(1, features):view(1, -1):expandAs(grads))
+  entries:select(3, 2):copy(grads)
   if padded then self.gradInput = entries end
   for i = 1, padded and 0 or count do
     self.gradInput[i] = entries[i]

@@ -1,11 +1,11 @@
----Layers that pick or place elements by position. The gradient of a position is zero.
+---Layers that pick or place elements by index. The gradient of an index is zero.
 local arguments = require("nn.arguments")
 local check = require("nn.check")
 local define = require("nn.define")
 local torch = require("torch")
 local values = require("nn.values")
 
----From `{x, positions}` makes `x:index(dimension, positions)`.
+---From `{x, indices}` makes `x:index(dimension, indices)`.
 ---Shapes: `{*, K}` -> the first, with K along `dimension`
 ---@class nn.Index: nn.Module
 local Index, Module = define("nn.Index", "nn.Module")
@@ -31,17 +31,17 @@ end
 ---@param input torch.Tensor[]
 ---@return torch.Tensor
 function Index:updateOutput(input)
-  local source, positions = operands(self, input)
-  return self.output:index(source, check.dimension(self, source, self.dimension), positions)
+  local source, indices = operands(self, input)
+  return self.output:index(source, check.dimension(self, source, self.dimension), indices)
 end
 
 ---@param input torch.Tensor[]
 ---@param gradOutput torch.Tensor
 ---@return torch.Tensor[]
 function Index:updateGradInput(input, gradOutput)
-  local source, positions = operands(self, input)
+  local source, indices = operands(self, input)
   self.gradInput = values.zeros(values.apart(self.gradInput, gradOutput), input, torch.type(source))
-  self.gradInput[1]:indexAdd(check.dimension(self, source, self.dimension), positions, gradOutput)
+  self.gradInput[1]:indexAdd(check.dimension(self, source, self.dimension), indices, gradOutput)
   return self.gradInput
 end
 
@@ -72,7 +72,7 @@ function MaskedSelect:__meta_forward()
   check.fail(self, "the size of the output depends on the values of the mask")
 end
 
----Replaces each position in the input, a tensor or a number, with a vector that has a 1 there.
+---Replaces each index in the input, a tensor or a number, with a vector that has a 1 there.
 ---Shapes: indices of `*` -> `* x outputSize`
 ---@class nn.OneHot: nn.Module
 local OneHot = define("nn.OneHot", "nn.Module")
@@ -87,17 +87,17 @@ end
 ---@param input torch.Tensor|number
 ---@return torch.Tensor
 function OneHot:updateOutput(input)
-  local sizes, positions = {}, input
+  local sizes, indices = {}, input
   if type(input) == "number" then
-    positions = torch.LongTensor({ input })
+    indices = torch.LongTensor({ input })
   else
     sizes = check.tensor(self, input):size():totable()
-    check.that(self, #sizes > 0, "positions", input)
+    check.that(self, #sizes > 0, "indices", input)
   end
-  ---@cast positions torch.Tensor
+  ---@cast indices torch.Tensor
   table.insert(sizes, self.outputSize)
   local rows = self.output:resize(unpack(sizes)):zero():view(-1, self.outputSize)
-  local ok, message = pcall(rows.scatter, rows, 2, positions:contiguous():view(-1, 1), 1)
+  local ok, message = pcall(rows.scatter, rows, 2, indices:contiguous():view(-1, 1), 1)
   if not ok then check.fail(self, "%s", message) end
   return self.output
 end

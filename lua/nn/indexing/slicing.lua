@@ -8,7 +8,7 @@ local torch = require("torch")
 
 local Module = nn.Module
 
----`count` positions from `first`, `step` apart. With a step of 0 they repeat one position, and
+---`count` indices from `first`, `step` apart. With a step of 0 they repeat one index, and
 ---where that is 0 they stand for the layer's constant `value`.
 ---@alias nn.Run {[1]: integer, [2]: integer, [3]: integer} first, step, count
 
@@ -24,18 +24,18 @@ local function length_of(runs)
   return length
 end
 
----Writes the positions of the runs from the start of a vector.
----@param positions torch.Tensor
+---Writes the indices of the runs from the start of a vector.
+---@param indices torch.Tensor
 ---@param runs nn.Run[]
----@return torch.Tensor positions
-local function write_runs(positions, runs)
+---@return torch.Tensor indices
+local function write_runs(indices, runs)
   local at = 1
   for _, run in ipairs(runs) do
     local first, step, count = unpack(run)
-    if count > 0 then positions:narrow(1, at, count):range(0, count - 1):mul(step):add(first) end
+    if count > 0 then indices:narrow(1, at, count):range(0, count - 1):mul(step):add(first) end
     at = at + count
   end
-  return positions
+  return indices
 end
 
 ---@param x torch.Tensor
@@ -67,7 +67,7 @@ end
 ---@param like torch.Tensor
 ---@param run nn.Run
 ---@return torch.Tensor
-local function positions_of(like, run)
+local function indices_of(like, run)
   return write_runs(like.new():long():resize(run[3]), { run })
 end
 
@@ -87,7 +87,7 @@ local function pick(self, runs, x, dim)
     elseif run[2] >= 0 then
       part:copy(strided(x, dim, run))
     else
-      part:index(x, dim, positions_of(x, run))
+      part:index(x, dim, indices_of(x, run))
     end
   end)
   return y
@@ -105,7 +105,7 @@ local function return_picks(self, runs, x, dim, dy)
     if run[2] > 0 then
       strided(dx, dim, run):add(part)
     elseif run[1] > 0 then
-      dx:indexAdd(dim, positions_of(x, run), part)
+      dx:indexAdd(dim, indices_of(x, run), part)
     end
   end)
   return dx

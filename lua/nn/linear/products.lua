@@ -13,10 +13,10 @@ local per_row = formula.per_row
 ---@class nn.DotProduct: nn.Module
 local DotProduct = formula.define("nn.DotProduct", {
   operands = formula.paired_rows,
-  value = function(_, output, a, b)
+  forward = function(_, output, a, b)
     output:copy(formula.row_dots(a, b))
   end,
-  slope = function(_, grad, grad_a, a, grad_b, b)
+  backward = function(_, grad, grad_a, a, grad_b, b)
     grad_a:cmul(b, per_row(grad, b))
     grad_b:cmul(a, per_row(grad, a))
   end,
@@ -61,7 +61,7 @@ end
 ---@param a torch.Tensor
 ---@param grad_b torch.Tensor
 ---@param b torch.Tensor
-local function product_slopes(trans_a, trans_b, grad, grad_a, a, grad_b, b)
+local function product_gradients(trans_a, trans_b, grad, grad_a, a, grad_b, b)
   multiply(flip(grad_a, trans_a), grad, flip(b, not trans_b))
   multiply(flip(grad_b, trans_b), flip(a, not trans_a), grad)
 end
@@ -76,11 +76,11 @@ local MM = formula.define("nn.MM", {
     formula.tensor(self, b, dims, dims, "the second input")
     return product_sizes(self, flip(a, self.transA), flip(b, self.transB)), a, b
   end,
-  value = function(self, output, a, b)
+  forward = function(self, output, a, b)
     multiply(output, flip(a, self.transA), flip(b, self.transB))
   end,
-  slope = function(self, ...)
-    product_slopes(self.transA, self.transB, ...)
+  backward = function(self, ...)
+    product_gradients(self.transA, self.transB, ...)
   end,
 })
 
@@ -119,11 +119,11 @@ local MV = formula.define("nn.MV", {
     sizes[dims] = nil
     return sizes, matrix, column
   end,
-  value = function(self, output, matrix, column)
+  forward = function(self, output, matrix, column)
     multiply(as_columns(output), flip(matrix, self.trans), column)
   end,
-  slope = function(self, grad, ...)
-    product_slopes(self.trans, false, as_columns(grad), ...)
+  backward = function(self, grad, ...)
+    product_gradients(self.trans, false, as_columns(grad), ...)
   end,
 })
 
@@ -133,7 +133,7 @@ function MV:__init(trans)
   self.trans = check.flag(self, "trans", trans)
 end
 
----Calls `visit` with each output's position, and the rows of `a` scaled by that output's gradient.
+---Calls `visit` with each output's index, and the rows of `a` scaled by that output's gradient.
 ---@param grad torch.Tensor
 ---@param a torch.Tensor
 ---@param visit fun(k: integer, scaled: torch.Tensor)
@@ -156,14 +156,14 @@ local Bilinear, Module = formula.define("nn.Bilinear", {
     check.that(self, a:size(1) == b:size(1), "as many samples in each input", b)
     return { a:size(1), self.weight:size(1) }, a, b
   end,
-  value = function(self, output, a, b)
+  forward = function(self, output, a, b)
     local terms = b.new():resizeAs(b)
     for k = 1, output:size(2) do
       output:select(2, k):copy(terms:mm(a, self.weight[k]):cmul(b):sum(2))
     end
     if self.bias then output:add(self.bias:view(1, -1):expandAs(output)) end
   end,
-  slope = function(self, grad, grad_a, a, grad_b, b)
+  backward = function(self, grad, grad_a, a, grad_b, b)
     grad_a:zero()
     each_output(grad, b, function(k, scaled)
       grad_a:addmm(scaled, self.weight[k]:t())
@@ -173,7 +173,7 @@ local Bilinear, Module = formula.define("nn.Bilinear", {
       grad_b:addmm(scaled, self.weight[k])
     end)
   end,
-  learn = function(self, grad, scale, a, b)
+  accumulate = function(self, grad, scale, a, b)
     each_output(grad, a, function(k, scaled)
       self.gradWeight[k]:addmm(scale, scaled:t(), b)
     end)

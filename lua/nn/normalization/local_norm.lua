@@ -8,7 +8,8 @@ local utils = require("nn.utils")
 local values = require("nn.values")
 local window = require("nn.convolution.window")
 
----Checks a gradOutput for a layer that keeps its input's sizes, and parts `gradInput` from it.
+---Checks a gradOutput for a layer that keeps its input's sizes, and makes sure that `gradInput`
+---does not share its memory.
 ---@param self table
 ---@param input torch.Tensor
 ---@param gradOutput any

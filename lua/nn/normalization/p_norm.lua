@@ -29,7 +29,7 @@ end
 ---@param rows torch.Tensor
 ---@param norms torch.Tensor repeated along the rows
 ---@return torch.Tensor result
-local function norm_slopes(self, result, rows, norms)
+local function norm_derivatives(self, result, rows, norms)
   if self.p == 2 then return result:cdiv(rows, norms) end
   if self.p == math.huge then
     local _, largest = result:abs(rows):max(2)
@@ -48,15 +48,15 @@ local Normalize, Module = formula.define("nn.Normalize", {
     local rows = formula.rows(self, input)
     return input:size():totable(), rows
   end,
-  value = function(self, output, rows)
+  forward = function(self, output, rows)
     output:viewAs(rows):cdiv(rows, per_row(row_norms(self, rows), rows))
   end,
-  slope = function(self, grad, grad_rows, rows)
+  backward = function(self, grad, grad_rows, rows)
     local column = row_norms(self, rows)
     local norms = per_row(column, rows)
     grad = grad:viewAs(rows)
     local along = formula.row_dots(grad, rows):cdiv(column):mul(-1)
-    norm_slopes(self, grad_rows, rows, norms):cmul(per_row(along, rows)):add(grad):cdiv(norms)
+    norm_derivatives(self, grad_rows, rows, norms):cmul(per_row(along, rows)):add(grad):cdiv(norms)
   end,
 })
 

@@ -9,7 +9,7 @@ local window = require("nn.convolution.window")
 
 local Module = require("nn.package").Module
 
----The positions from 0 to `count - 1`, where `like:long()` would put them.
+---The indices from 0 to `count - 1`, as Longs on the device of `like`.
 ---@param like torch.Tensor
 ---@param count integer
 ---@return torch.Tensor
@@ -200,10 +200,10 @@ local FeatureLPPooling = formula.define("nn.FeatureLPPooling", {
     sizes[dim] = math.floor((sizes[dim] - self.width) / self.stride) + 1
     return sizes, input
   end,
-  value = function(self, output, input)
+  forward = function(self, output, input)
     output:copy(pool(self, input))
   end,
-  slope = function(self, grad, grad_input, input)
+  backward = function(self, grad, grad_input, input)
     local pooled, last = pool(self, input), input:dim() + 1
     pooled:maskedFill(pooled:eq(0), 1)
     local from, to, share = windows(self, input), windows(self, grad_input:zero()), input.new()

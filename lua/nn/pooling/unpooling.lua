@@ -16,8 +16,8 @@ local function reverses(class, pooling_class, size_fields)
     self.pooling = check.that(self, suits, "an " .. pooling_class, pooling)
   end
 
-  ---The pooling's positions, a row for each plane, and the sizes of what it pooled.
-  local function positions_for(module, input)
+  ---The pooling's indices, a row for each plane, and the sizes of what it pooled.
+  local function indices_for(module, input)
     local pooling, axes = module.pooling, #size_fields
     window.check_input(module, input, axes + 1)
     local matches = pooling.indices and pooling.indices:isSameSizeAs(input)
@@ -31,16 +31,16 @@ local function reverses(class, pooling_class, size_fields)
   end
 
   function class:updateOutput(input)
-    local positions, sizes = positions_for(self, input)
-    local planes = self.output:resize(sizes):zero():view(positions:size(1), -1)
-    planes:scatter(2, positions, input:contiguous():viewAs(positions))
+    local indices, sizes = indices_for(self, input)
+    local planes = self.output:resize(sizes):zero():view(indices:size(1), -1)
+    planes:scatter(2, indices, input:contiguous():viewAs(indices))
     return self.output
   end
 
   function class:updateGradInput(input, gradOutput)
-    local positions, sizes = positions_for(self, input)
-    local planes = gradOutput:contiguous():view(sizes):view(positions:size(1), -1)
-    return self.gradInput:gather(planes, 2, positions):resizeAs(input)
+    local indices, sizes = indices_for(self, input)
+    local planes = gradOutput:contiguous():view(sizes):view(indices:size(1), -1)
+    return self.gradInput:gather(planes, 2, indices):resizeAs(input)
   end
 
   ---@type autograd.LayerRule

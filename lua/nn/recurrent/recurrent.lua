@@ -83,7 +83,7 @@ function hooks.forward(self, input, x, run)
     given[part] = part <= count and input[count + 1 - part] or self[PARTS[part].start]
   end
   local remembers = memory.is_due(self) and self.state ~= nil and self.state:dim() > 0
-  -- What lies after the last input is no start for a sweep from the end of this one.
+  -- The backward direction starts at the end of this input, so no earlier state applies to it.
   if remembers and directions(self) == 2 then self.state[2]:zero() end
   if next(given) then self.state = state_from(self, x, given, remembers and self.state or nil) end
   self.carries = remembers or next(given) ~= nil
@@ -177,7 +177,7 @@ local function recurs(class)
   class.resetStates, class.__compile = class.forget, compile
   local clear = class.clearState
 
-  ---Draws the weight from a normal distribution, and opens the gate that keeps the state.
+  ---Draws the weight from a normal distribution, and sets the forget gate's bias to 1.
   ---@param std? number `1 / sqrt(inputs + units)` by default
   ---@return nn.Module self
   function class:reset(std)
@@ -202,7 +202,7 @@ local function recurs(class)
     return clear(self)
   end
 
-  ---Drops cuDNN's notes on the last pass, which are not numbers.
+  ---Drops cuDNN's reserve space and the lengths, which must not be converted.
   ---@param name? string
   ---@param cache? table
   ---@return nn.Module|string

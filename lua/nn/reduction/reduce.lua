@@ -1,7 +1,8 @@
----Reductions over one or more dimensions. Positions count from 1, in row-major order through those
+---Reductions over one or more dimensions. Indices count from 1, in row-major order through those
 ---dimensions. The padding of a batch of sequences takes no part.
 local check = require("nn.check")
 local common = require("nn.reshaping.common")
+local define = require("nn.define")
 local padded = require("nn.sequences.padded")
 local torch = require("torch")
 
@@ -79,15 +80,15 @@ local function restore(self, lines, gradient)
   return self.gradInput
 end
 
----A gradient shaped like the matrix, which is `dy` at the positions and 0 elsewhere.
+---A gradient shaped like the matrix, which is `dy` at the indices and 0 elsewhere.
 ---@param self table
 ---@param lines nn.Lines
----@param positions torch.Tensor
+---@param indices torch.Tensor
 ---@param dy torch.Tensor
 ---@return torch.Tensor
-local function scattered(self, lines, positions, dy)
-  local gradient = common.buffer(self, "matrix", dy, { positions:size(1), lines.length }):zero()
-  return gradient:scatter(2, positions, dy:contiguous():view(positions:size()))
+local function scattered(self, lines, indices, dy)
+  local gradient = common.buffer(self, "matrix", dy, { indices:size(1), lines.length }):zero()
+  return gradient:scatter(2, indices, dy:contiguous():view(indices:size()))
 end
 
 ---Divides each row's result by the number of elements that took part in it.
@@ -111,13 +112,13 @@ local OPERATIONS = {
   mean = { by = "sum", neutral = 0, onnx = "ReduceMean" },
   max = { by = "max", neutral = -math.huge, onnx = "ReduceMax" },
   min = { by = "min", neutral = math.huge, onnx = "ReduceMin" },
-  argmax = { by = "max", neutral = -math.huge, gives_position = true },
-  argmin = { by = "min", neutral = math.huge, gives_position = true },
+  argmax = { by = "max", neutral = -math.huge, gives_index = true },
+  argmin = { by = "min", neutral = math.huge, gives_index = true },
   any = { by = "max", neutral = 0, tests = true },
   all = { by = "min", neutral = 1, tests = true },
 }
 
----A reduction over some dimensions. The first of equals wins, and takes the gradient. Positions and
+---A reduction over some dimensions. The first of equals wins, and takes the gradient. Indices and
 ---truths (1 or 0) have the input's type, and a gradient of zero.
 ---Shapes: `*` -> the same, without `dims`
 ---@class nn.Reduce: nn.Module
@@ -140,11 +141,11 @@ function Reduce:updateOutput(input)
   local operation, lines = OPERATIONS[self.operation], lines_of(self, input)
   local matrix = matrix_of(self, lines, operation.neutral)
   if operation.tests then matrix = matrix:ne(0) end
-  local result, positions = matrix[operation.by](matrix, 2)
-  if operation.gives_position then result = positions end
+  local result, indices = matrix[operation.by](matrix, 2)
+  if operation.gives_index then result = indices end
   local y = common.buffer(self, "output", lines.x, result:size()):copy(result)
   if self.operation == "mean" then average(lines, y) end
-  self.buffers.positions = positions
+  self.buffers.indices = indices
   self.output = finish(lines, y, self.keepDims and lines.kept or lines.sizes)
   return self.output
 end
@@ -154,10 +155,10 @@ end
 ---@return nn.Value
 function Reduce:updateGradInput(input, gradOutput)
   local operation, lines = OPERATIONS[self.operation], lines_of(self, input)
-  if operation.gives_position or operation.tests then return common.no_gradient(self, input) end
+  if operation.gives_index or operation.tests then return common.no_gradient(self, input) end
   local dy = common.gradient(self, gradOutput)
   if operation.by ~= "sum" then
-    return restore(self, lines, scattered(self, lines, self.buffers.positions, dy))
+    return restore(self, lines, scattered(self, lines, self.buffers.indices, dy))
   end
   local column = common.buffer(self, "column", dy, { dy:nElement(), 1 }):copy(dy)
   if self.operation == "mean" then average(lines, column) end
@@ -174,7 +175,7 @@ function Reduce:__onnx(call)
   return call.reduce(op, axes)
 end
 
----Gives `{values, positions}` of the `k` largest elements over some dimensions, in order. They lie
+---Gives `{values, indices}` of the `k` largest elements over some dimensions, in order. They lie
 ---along one dimension, in the place of the first of those.
 ---Shapes: `*` -> two tensors, with `k` in place of `dims`
 ---@class nn.TopK: nn.Module
@@ -230,7 +231,7 @@ function TopK:updateOutput(input)
     local y = common.buffer(self, name, lines.x, placed:size()):copy(placed)
     self.output[i] = finish(lines, y, y:size():totable())
   end
-  self.buffers.positions = results[2]
+  self.buffers.indices = results[2]
   return self.output
 end
 
@@ -247,6 +248,76 @@ function TopK:updateGradInput(input, gradOutput)
   return restore(
     self,
     lines,
-    scattered(self, lines, self.buffers.positions, dy:permute(unpack(inverse)))
+    scattered(self, lines, self.buffers.indices, dy:permute(unpack(inverse)))
   )
+end
+
+-- Along one dimension, which given `nInputDims` counts within one sample of that many dimensions
+
+---The sum along a dimension.
+---Shapes: `*` -> the same, without `dimension`
+---@class nn.Sum: nn.Module
+local Sum = define("nn.Sum", "nn.Module", "Sum")
+Sum.__is_linear = true
+Sum._getPositiveDimension = check.own_dimension
+
+---@param dimension? integer 1 by default
+---@param nInputDims? integer
+---@param sizeAverage? boolean whether to divide by the dimension's size
+---@param squeeze? boolean whether to remove the dimension; true by default
+function Sum:__init(dimension, nInputDims, sizeAverage, squeeze)
+  Module.__init(self)
+  self.dimension, self.nInputDims = dimension or 1, nInputDims
+  self.sizeAverage = sizeAverage or false
+  self.squeeze = squeeze ~= false
+end
+
+---@type onnx.Converter
+function Sum:__onnx(call)
+  local op = self.sizeAverage and "ReduceMean" or "ReduceSum"
+  return call.reduce(op, { check.own_dimension(self, call.input) - 1 })
+end
+
+---The mean along a dimension.
+---Shapes: `*` -> the same, without `dimension`
+---@class nn.Mean: nn.Sum
+local Mean = define("nn.Mean", "nn.Sum")
+
+Mean.sizeAverage = true -- for files from before that field
+
+---@param dimension? integer 1 by default
+---@param nInputDims? integer
+function Mean:__init(dimension, nInputDims)
+  Sum.__init(self, dimension, nInputDims, true)
+end
+
+---The largest element along a dimension. The first of equals takes the gradient.
+---Shapes: `*` -> the same, without `dimension`
+---@class nn.Max: nn.Module
+local Max = define("nn.Max", "nn.Module", "Max")
+Max._getPositiveDimension = check.own_dimension
+
+---@param dimension? integer 1 by default
+---@param nInputDims? integer
+function Max:__init(dimension, nInputDims)
+  Module.__init(self)
+  self.dimension, self.nInputDims = dimension or 1, nInputDims
+end
+
+---@type onnx.Converter
+function Max:__onnx(call)
+  return call.reduce("ReduceMax", { check.own_dimension(self, call.input) - 1 })
+end
+
+---The smallest element along a dimension.
+---Shapes: `*` -> the same, without `dimension`
+---@class nn.Min: nn.Module
+local Min = define("nn.Min", "nn.Module", "Min")
+Min._getPositiveDimension = check.own_dimension
+
+Min.__init = Max.__init
+
+---@type onnx.Converter
+function Min:__onnx(call)
+  return call.reduce("ReduceMin", { check.own_dimension(self, call.input) - 1 })
 end

@@ -49,8 +49,8 @@ function common.resolve(module, x, dims)
   return found, is_named
 end
 
----A tensor that the module owns, of the type of `like`, kept in `module.buffers`. Results that are
----sometimes views are never written through, so they cannot serve.
+---A tensor that the module owns, of the type of `like`, kept in `module.buffers`. `output` cannot
+---serve as one, since it may be a view of the input.
 ---@param module table
 ---@param name string
 ---@param like torch.Tensor

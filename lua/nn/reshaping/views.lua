@@ -118,7 +118,7 @@ local Unsqueeze = define("nn.Unsqueeze", "nn.Module", "Unsqueeze")
 ---@param numInputDims? integer
 function Unsqueeze:__init(pos, numInputDims)
   Module.__init(self)
-  self.pos, self.numInputDims = check.number(self, "the position", pos), numInputDims
+  self.pos, self.numInputDims = check.number(self, "the index", pos), numInputDims
 end
 
 Unsqueeze.setNumInputDims = set_sample_dims

@@ -205,8 +205,8 @@ end, function(self, input, target, next_factor)
   return propagate(self, input, target, "_scaledBackward", next_factor)
 end)
 
----@type nn.Guesser
-function Criterion:_guesses(input, target)
+---@type nn.Predictor
+function Criterion:_predictions(input, target)
   local frames, truths = operands(self, input, target)
-  return self.criterion:_guesses(frames, truths)
+  return self.criterion:_predictions(frames, truths)
 end

@@ -78,8 +78,8 @@ function Stack:updateGradInput(input, gradOutput)
   return self.gradInput
 end
 
----`nn.Gather(dim)` makes `x:gather(dim, positions)` from `{x, positions}`: one element for each
----position. nn.Index picks whole slices.
+---`nn.Gather(dim)` makes `x:gather(dim, indices)` from `{x, indices}`: one element for each
+---index. nn.Index picks whole slices.
 ---Shapes: `{x, indices}` -> that of the indices
 ---@class nn.Gather: nn.Module
 local Gather = common.define("nn.Gather", { "dim" })
@@ -89,9 +89,9 @@ Gather.__init = initialize
 ---@param input torch.Tensor[]
 ---@return torch.Tensor
 function Gather:updateOutput(input)
-  local x, positions = unpack(tensors(self, input, 2))
+  local x, indices = unpack(tensors(self, input, 2))
   local dim, y = check.dimension(self, x, self.dim), common.buffer(self, "output", x)
-  local ok, message = pcall(y.gather, y, x, dim, positions)
+  local ok, message = pcall(y.gather, y, x, dim, indices)
   if not ok then check.fail(self, "%s", message) end
   self.output = y
   return y
@@ -101,12 +101,12 @@ end
 ---@param gradOutput torch.Tensor
 ---@return torch.Tensor[]
 function Gather:updateGradInput(input, gradOutput)
-  local x, positions = unpack(tensors(self, input, 2))
+  local x, indices = unpack(tensors(self, input, 2))
   local dx = common.no_gradient(self, input)[1]
   native.scatter_add(
     dx,
     check.dimension(self, x, self.dim),
-    positions,
+    indices,
     common.gradient(self, gradOutput)
   )
   return self.gradInput

@@ -12,7 +12,7 @@ local Module = nn.Module
 ---Declares a class whose results are dropped, not converted, since they may be the caller's.
 ---@param name string
 ---@return any class
-local function define_plumbing(name)
+local function define_routing(name)
   local class = define(name, "nn.Module")
   class.__init = function(self)
     Module.__init(self)
@@ -85,7 +85,7 @@ end
 ---One item of a table.
 ---Shapes: a table -> one item
 ---@class nn.SelectTable: nn.Module
-local SelectTable = define_plumbing("nn.SelectTable")
+local SelectTable = define_routing("nn.SelectTable")
 SelectTable.__is_linear = true -- Unlike `lower`, this gives the other items a gradient of 0.
 SelectTable.__arguments = { kinds = { index = "any" } }
 
@@ -142,7 +142,7 @@ end
 ---A run of the items of a list.
 ---Shapes: a list -> a list of `length`
 ---@class nn.NarrowTable: nn.Module
-local NarrowTable = define_plumbing("nn.NarrowTable")
+local NarrowTable = define_routing("nn.NarrowTable")
 NarrowTable.__is_linear = true -- Unlike `lower`, this gives the other items a gradient of 0.
 
 ---@param offset integer
@@ -186,7 +186,7 @@ end
 ---The tensors of nested lists as one list, depth first.
 ---Shapes: nested lists -> one list
 ---@class nn.FlattenTable: nn.Module
-local FlattenTable = define_plumbing("nn.FlattenTable")
+local FlattenTable = define_routing("nn.FlattenTable")
 
 local list_tree = tree.with({ only_lists = true })
 
@@ -230,7 +230,7 @@ end
 ---From `{{a1, a2}, {b1, b2}}` makes `{{a1, b1}, {a2, b2}}`, for any number of lists.
 ---Shapes: K lists of L -> L lists of K
 ---@class nn.ZipTable: nn.Module
-local ZipTable = define_plumbing("nn.ZipTable")
+local ZipTable = define_routing("nn.ZipTable")
 
 ---@param self nn.Module
 ---@param lists nn.Value[][]
@@ -277,7 +277,7 @@ end
 ---From `{x, {a, b, ...}}` makes `{{x, a}, {x, b}, ...}`.
 ---Shapes: `{x, a list of K}` -> K pairs
 ---@class nn.ZipTableOneToMany: nn.Module
-local ZipTableOneToMany = define_plumbing("nn.ZipTableOneToMany")
+local ZipTableOneToMany = define_routing("nn.ZipTableOneToMany")
 ZipTableOneToMany.__torch7_fields = { gradInputEl = stored.empty }
 
 ---@param input table

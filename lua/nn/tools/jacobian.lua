@@ -191,8 +191,8 @@ local function checks(varied)
   ---@param perturbation? number
   ---@return torch.Tensor
   function set.forwardUpdate(module, input, param, perturbation)
-    local slopes = set.forward(module, input, param, perturbation)
-    return slopes:mul(-1):add(torch.Tensor(param:nElement(), 1):copy(param):expandAs(slopes))
+    local jacobian = set.forward(module, input, param, perturbation)
+    return jacobian:mul(-1):add(torch.Tensor(param:nElement(), 1):copy(param):expandAs(jacobian))
   end
 
   ---@param module nn.Module
@@ -270,11 +270,11 @@ end
 ---@return torch.Tensor
 function Jacobian.linearModuleDiagHessian(module, input, gradParamName)
   local rows = (gradParamName == "gradInput" and input or module[gradParamName]):nElement()
-  local slopes = by_output(module, input, rows, function(unit)
+  local jacobian = by_output(module, input, rows, function(unit)
     differentiate(module, input, unit)
     return module[gradParamName]
   end)
-  return slopes:pow(2):sum(2):view(-1):typeAs(input)
+  return jacobian:pow(2):sum(2):view(-1):typeAs(input)
 end
 
 ---@param module nn.Module

@@ -26,7 +26,7 @@ evaluation.SEED = random.mix(0, 0)
 ---@return number fraction
 ---@return integer counted
 local function accuracy_of(criterion, output, target)
-  local predictions, labels = criterion:_guesses(output, target)
+  local predictions, labels = criterion:_predictions(output, target)
   local counted = labels:nElement()
   return counted > 0 and predictions:eq(labels):sum() / counted or 0, counted
 end

@@ -1,12 +1,12 @@
 ---How each kind of criterion reads a class from its input, for accuracy. A class names its rule as
----its `_guesses`, which returns the predicted and the true class of each target that counts.
+---its `_predictions`, which returns the predicted and the true class of each target that counts.
 local check = require("nn.check")
 local common = require("nn.criteria.common")
 local torch = require("torch")
 
----@alias nn.Guesser fun(criterion: table, input: any, target: any): torch.Tensor, torch.Tensor
+---@alias nn.Predictor fun(criterion: table, input: any, target: any): torch.Tensor, torch.Tensor
 
-local guessing = {}
+local predictions = {}
 
 local ROUNDING = 1e-3 -- by which a row of probabilities may miss 1
 
@@ -26,18 +26,18 @@ local function highest(scores, dim)
   return select(2, scores:max(dim)):long():view(-1)
 end
 
----Pairs guesses with targets that are class numbers, and drops those that count for nothing: the
+---Pairs predictions with targets that are classes, and drops those that count for nothing: the
 ---criterion's `ignoreIndex`, and classes with a weight of 0.
 ---@param criterion table
----@param guesses torch.Tensor
+---@param predicted torch.Tensor
 ---@param target torch.Tensor
 ---@param count integer of classes
----@return torch.Tensor guesses
+---@return torch.Tensor predicted
 ---@return torch.Tensor truths
-function guessing.counted(criterion, guesses, target, count)
-  if guesses:nElement() ~= target:nElement() then
+function predictions.counted(criterion, predicted, target, count)
+  if predicted:nElement() ~= target:nElement() then
     local message = "there are %d predictions for %d targets"
-    check.fail(criterion, message, guesses:nElement(), target:nElement())
+    check.fail(criterion, message, predicted:nElement(), target:nElement())
   end
   local settings = criterion.nll or criterion
   local truths, counts = common.classes(settings, target, target:nElement(), count)
@@ -46,31 +46,31 @@ function guessing.counted(criterion, guesses, target, count)
   if torch.isTensor(weights) and weights:dim() == 1 and weights:size(1) == count then
     counts:cmul(weights:double():ne(0):index(1, truths))
   end
-  return guesses:long():view(-1)[counts], truths[counts]
+  return predicted:long():view(-1)[counts], truths[counts]
 end
 
 ---The highest score along the second dimension, as of each pixel; or of a vector.
----@type nn.Guesser
-function guessing.from_channels(criterion, input, target)
+---@type nn.Predictor
+function predictions.from_channels(criterion, input, target)
   check_tensors(criterion, input, target)
   local dim = math.min(input:dim(), 2)
-  return guessing.counted(criterion, highest(input, dim), target, input:size(dim))
+  return predictions.counted(criterion, highest(input, dim), target, input:size(dim))
 end
 
 ---The highest score of each sample, whatever sizes of 1 surround the scores.
----@type nn.Guesser
-function guessing.from_rows(criterion, input, target)
+---@type nn.Predictor
+function predictions.from_rows(criterion, input, target)
   check_tensors(criterion, input, target)
   local rows = input:squeeze()
   local is_batch = torch.isTensor(rows) and input:nElement() > target:nElement()
-  return guessing.from_channels(criterion, is_batch and rows or input, target)
+  return predictions.from_channels(criterion, is_batch and rows or input, target)
 end
 
 ---The rule for a target with an element for each score: 1 for yes, and `no` for no.
 ---@param threshold number above which a lone score says yes
 ---@param no number
----@return nn.Guesser
-function guessing.from_marks(threshold, no)
+---@return nn.Predictor
+function predictions.from_marks(threshold, no)
   return function(criterion, input, target)
     check_tensors(criterion, input, target)
     local marks = (target:double() - no):div(1 - no)
@@ -88,21 +88,21 @@ function guessing.from_marks(threshold, no)
   end
 end
 
-guessing.from_probabilities = guessing.from_marks(0.5, 0)
+predictions.from_probabilities = predictions.from_marks(0.5, 0)
 
 ---For a criterion that states no rule: class numbers if the input is the larger, else marks.
----@type nn.Guesser
-function guessing.from_shapes(criterion, input, target)
+---@type nn.Predictor
+function predictions.from_shapes(criterion, input, target)
   check_tensors(criterion, input, target)
   local has_marks = input:nElement() == target:nElement()
-  local rule = has_marks and guessing.from_probabilities or guessing.from_channels
+  local rule = has_marks and predictions.from_probabilities or predictions.from_channels
   return rule(criterion, input, target)
 end
 
 ---For a criterion whose input ranks no classes.
 ---@param criterion table
-function guessing.refuse(criterion)
+function predictions.refuse(criterion)
   check.fail(criterion, "it has no rule for accuracy: give a metric of your own")
 end
 
-return guessing
+return predictions
