@@ -59,17 +59,19 @@ static bool leak_in_place(const rk_call *call) {
 #define IN_PLACE {"inplace", RK_SETTING_BOOLEAN}
 /* clang-format on */
 
+#define RK_LAYER(name, op) {#name, rk_op_##op},
+#define RK_UNARY(...)
+#define RK_BINARY(...)
+#define RK_TERNARY(...)
+
 static rk_layer layers[] = {
+#include "kernel/rows/activations.def"
     {"Abs", rk_op_abs},
     {"Exp", rk_op_exp},
     {"Log", rk_op_log},
     {"Square", rk_op_square},
     {"Tanh", rk_op_tanh},
     {"Sigmoid", rk_op_sigmoid},
-    {"LogSigmoid", rk_op_log_sigmoid},
-    {"SoftSign", rk_op_soft_sign},
-    {"TanhShrink", rk_op_tanh_shrink},
-    {"SiLU", rk_op_silu},
     {"GELU", rk_op_gelu, {{"approximate", RK_SETTING_BOOLEAN}}, .traits.formula = gelu_formula},
     {"Sqrt", rk_op_shifted_sqrt, {NUMBER("eps", 0)}},
     {"Power", rk_op_raise, {NUMBER("pow", RK_REQUIRED)}},
