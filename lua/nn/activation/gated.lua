@@ -18,6 +18,10 @@ end
 ---@class nn.SiLU: nn.Module
 define("nn.SiLU", "nn.Module", "SiLU")
 
+---`x * tanh(log(1 + exp(x)))`
+---@class nn.Mish: nn.Module
+define("nn.Mish", "nn.Module", "Mish")
+
 ---The first half of a dimension, times the sigmoid of the second half.
 ---Shapes: `*` -> the same, with `dim` halved
 ---@class nn.GatedLinearUnit: nn.Module

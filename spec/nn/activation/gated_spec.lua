@@ -21,3 +21,17 @@ describe("nn.GELU and nn.SiLU", function()
     end
   end)
 end)
+
+describe("nn.Mish", function()
+  it("is x * tanh(softplus(x))", function()
+    local x = wave(1, 4):mul(3)
+    close(torch.exp(x):log1p():tanh():cmul(x):totable(), nn.Mish():forward(x))
+    assert.near(0, nn.Jacobian.testJacobian(nn.Mish(), x, -6, 6), 1e-6)
+  end)
+
+  it("becomes ReLU far from 0", function()
+    local layer, x = nn.Mish():float(), torch.FloatTensor({ -math.huge, -200, 200, 1e6 })
+    close({ 0, 0, 200, 1e6 }, layer:forward(x))
+    close({ 0, 0, 1, 1 }, layer:backward(x, x:clone():fill(1)))
+  end)
+end)
