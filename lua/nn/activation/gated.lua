@@ -22,6 +22,10 @@ define("nn.SiLU", "nn.Module", "SiLU")
 ---@class nn.Mish: nn.Module
 define("nn.Mish", "nn.Module", "Mish")
 
+---`x * ReLU6(x + 3) / 6`, a piecewise form of SiLU.
+---@class nn.HardSwish: nn.Module
+define("nn.HardSwish", "nn.Module", "HardSwish")
+
 ---The first half of a dimension, times the sigmoid of the second half.
 ---Shapes: `*` -> the same, with `dim` halved
 ---@class nn.GatedLinearUnit: nn.Module
