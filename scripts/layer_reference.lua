@@ -1,8 +1,9 @@
 ---Prints docs/layers.md, from the comments that the REPL's help also shows:
 ---  th scripts/layer_reference.lua > docs/layers.md
 ---
----A class's comment says what it does, and ends with a line `Shapes: INPUT -> OUTPUT` unless its
----traits imply that. It may start with a call, if `__init` does not name the parameters.
+---A class's comment says what it does, and ends with a line `Shapes: INPUT -> OUTPUT` unless it
+---is elementwise, passes its input on, or is a container. It may start with a call, if `__init`
+---does not name the parameters.
 require("nngraph")
 local dir = require("pl.dir")
 local help = require("trepl.help")
@@ -97,6 +98,7 @@ local function row_of(name)
   shapes = shapes
     or class.__formula and "`*` -> the same"
     or class.__passes_input and "any value -> the same"
+    or torch.isTypeOf(torch.factory(name)(), "nn.Container") and "those of its modules"
     or error(name .. "'s comment has no line of shapes")
 
   local parameters = parameters_in(annotations)

@@ -15,7 +15,6 @@ local protect = require("nn.containers.protect")
 local torch = require("torch")
 
 ---The graph of the nngraph nodes that lie between the given inputs and outputs.
----Shapes: those of its modules
 ---@class nn.gModule: nn.Container
 ---@field fg graph.Graph with edges in the direction of the data
 ---@field bg graph.Graph with edges in the direction of the gradients

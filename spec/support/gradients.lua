@@ -158,4 +158,17 @@ function gradients.describe(cases)
   end)
 end
 
+-- The cases of a table that gives the input for each call of a constructor of nn, such as "Tanh()".
+function gradients.of_calls(inputs)
+  local cases = {}
+  for code, input in pairs(inputs) do
+    local build = assert(loadstring("local nn, torch = ... return nn." .. code))
+    local function module()
+      return build(require("nn"), torch)
+    end
+    cases[#cases + 1] = { code, module, input }
+  end
+  return cases
+end
+
 return gradients

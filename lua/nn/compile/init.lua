@@ -20,7 +20,6 @@ local NO_MODULES = {}
 local OPTIONS = { gradInput = true, recompute = true, opaque = true, bf16 = true }
 
 ---Runs its one module from a plan. `nn.compile` makes one.
----Shapes: those of its modules
 ---@class nn.Compiled: nn.Container
 local Compiled, parent = define("nn.Compiled", "nn.Container")
 Compiled.__is_wrapper = true

@@ -10,7 +10,6 @@ local tree = require("torch.support.tree")
 local LONGEST_MESSAGE = 20000
 
 ---The base of modules that hold a list of others, in `modules`, and pass calls on to them.
----Shapes: those of its modules
 ---@class nn.Container: nn.Module
 local Container, parent = define("nn.Container", "nn.Module")
 

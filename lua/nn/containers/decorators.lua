@@ -8,7 +8,6 @@ local torch = require("torch")
 local values = require("nn.values")
 
 ---The base of containers that wrap one module. By itself it changes nothing.
----Shapes: those of its modules
 ---@class nn.Decorator: nn.Container
 local Decorator, Container = define("nn.Decorator", "nn.Container")
 
@@ -159,7 +158,6 @@ function Bottle:lower(graph, input)
 end
 
 ---Keeps a module in its own tensor type when the model around it is converted.
----Shapes: those of its modules
 ---@class nn.DontCast: nn.Decorator
 local DontCast = define("nn.DontCast", "nn.Decorator")
 
@@ -229,7 +227,6 @@ function DontCast:clearState()
 end
 
 ---Raises an error as soon as a NaN goes into or comes out of a module.
----Shapes: those of its modules
 ---@class nn.NaN: nn.Decorator
 local NaN = define("nn.NaN", "nn.Decorator")
 
@@ -301,7 +298,6 @@ function NaN:__tostring__()
 end
 
 ---Prints how long a module's forward and backward passes take.
----Shapes: those of its modules
 ---@class nn.Profile: nn.Decorator
 local Profile = define("nn.Profile", "nn.Decorator")
 

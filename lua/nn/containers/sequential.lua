@@ -5,7 +5,6 @@ local names = require("nn.names")
 local passes = require("nn.passes")
 
 ---Feeds the output of each module to the next. `#sequential` is the number of modules.
----Shapes: those of its modules
 ---@class nn.Sequential: nn.Container
 local Sequential, parent = define("nn.Sequential", "nn.Container")
 Sequential.__arguments = { extra = arguments.add_module }

@@ -6,7 +6,6 @@ local placing = require("nn.devices.placing")
 local tree = require("torch.support.tree")
 
 ---Keeps a module on one GPU and runs it there, fetching its operands from whichever GPUs hold them.
----Shapes: those of its modules
 ---@class nn.GPU: nn.Container
 ---@field device integer
 ---@field outdevice integer

@@ -10,7 +10,6 @@ local values = require("nn.values")
 
 ---Runs one module on several GPUs, each on its share of the batch. The input may be on the host or
 ---on any GPU. The parameters, their gradients and the results are on the first GPU.
----Shapes: those of its modules
 ---@class nn.DataParallelTable: nn.Container
 ---@field dimension integer
 ---@field gpuAssignments integer[]

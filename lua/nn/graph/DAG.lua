@@ -16,7 +16,6 @@ local tree = require("torch.support.tree")
 ---@alias nn.DAG.Ends integer|table<string|number, nn.DAG.Ends>
 
 ---Modules joined by edges into a graph without cycles, with `connect`, `setInput` and `setOutput`.
----Shapes: those of its modules
 ---@class nn.DAG: nn.Container
 ---@field predecessors integer[][] for each module, in the order of connection
 ---@field labels table<integer, string?>

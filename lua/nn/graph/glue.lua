@@ -6,6 +6,7 @@ local tablex = require("pl.tablex")
 
 ---`nn.PackTable(keys)` outputs a table that has the items of a list under these keys. With one key
 ---it takes the item itself, as a node of a DAG with one predecessor receives it.
+---Shapes: a list, or one item -> a table
 ---@class nn.PackTable: nn.Module
 ---@field keys (string|number)[]
 local PackTable, Module = define("nn.PackTable", "nn.Module")
@@ -58,6 +59,7 @@ end
 
 ---A C layer that has no module of its own, such as the one that slices the input of nn.Parallel.
 ---Only `toDAG` and `cut` make these.
+---Shapes: those of that layer
 ---@class nn.ContainerLayer: nn.Module
 ---@field layer string
 ---@field settings table<string, true> the fields that the layer reads

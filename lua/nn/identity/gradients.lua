@@ -95,7 +95,6 @@ Clip.__couplings = {
 
 ---Multiplies the gradients of a module's parameters by `factor`, and its rate under any method
 ---of optim. The gradient of its input is unchanged. A factor of 0 freezes the module.
----Shapes: those of its modules
 ---@class nn.LearningRateFactor: nn.Decorator
 local Factor, Decorator = define("nn.LearningRateFactor", "nn.Decorator")
 Factor.__rate_field = "factor"

@@ -55,7 +55,7 @@ local function share(self, other, ...)
 end
 
 ---nn.Linear with weight normalisation.
----Shapes: `[N x] inputSize` -> `[N x] outputSize`
+---Shapes: `* x inputSize` -> `* x outputSize`
 ---@class nn.LinearWeightNorm: nn.Linear
 local LinearWeightNorm, Linear = define("nn.LinearWeightNorm", "nn.Linear")
 
@@ -152,7 +152,6 @@ LinearWeightNorm.defaultAccUpdateGradParameters = Module.sharedAccUpdateGradPara
 LinearWeightNorm.sharedAccUpdateGradParameters = Module.sharedAccUpdateGradParameters
 
 ---Gives weight normalisation to any module that has a `weight`.
----Shapes: those of its modules
 ---@class nn.WeightNorm: nn.Decorator
 local WeightNorm, Decorator = define("nn.WeightNorm", "nn.Decorator")
 

@@ -1,6 +1,8 @@
 local nn = require("nn")
 local torch = require("torch")
 
+local T = torch.Tensor
+
 local function close(expected, actual)
   assert.same(expected:size():totable(), actual:size():totable())
   assert.near(0, (expected - actual):abs():max(), 1e-6)
@@ -37,5 +39,16 @@ describe("weight normalisation", function()
     local second = first:clone("weight", "bias")
     first.g:mul(2)
     close(first:forward(input), second:forward(input))
+  end)
+end)
+
+describe("nn.LinearWeightNorm", function()
+  it("is linear in a direction that is shorter than eps", function()
+    local layer, x = nn.LinearWeightNorm(1, 1, false, 2), T({ 5 })
+    layer.v:fill(1)
+    layer.g:fill(6)
+    assert.equal(6 * 1 / 2 * 5, layer:forward(x)[1])
+    layer:backward(x, T({ 1 }))
+    assert.equal(6 / 2 * 5, layer.gradV:sum())
   end)
 end)

@@ -43,51 +43,6 @@ describe("the reshaping layers", function()
     assert.same({ { 1, 2 }, { 3, 4 } }, x:totable())
   end)
 
-  it("pick slices", function()
-    local x = counted(5)
-    assert.same({ 2, 4 }, result(nn.Slice(1, 2, -1, 2), x))
-    assert.same({ 4, 3 }, result(nn.Slice(1, -2, 3, -1), x))
-    assert.same({ 2, 5 }, result(nn.Downsample(1, 3, 2), x))
-    assert.same({ 5, 4, 3, 2, 1 }, result(nn.Reverse(-1), x))
-    assert.same({ { 1, 2, 1, 2 }, { 3, 4, 3, 4 } }, result(nn.Repeat(2, 2), counted(2, 2)))
-    assert.same({ { 1, 2, 3 }, { 3, 4, 5 } }, result(nn.Unfold(1, 3, 2), x))
-  end)
-
-  it("pad in three modes", function()
-    local x = counted(3)
-    assert.same({ 9, 9, 1, 2, 3, 9 }, result(nn.Pad(1, 2, 1, "constant", 9), x))
-    assert.same({ 1, 1, 1, 2, 3, 3 }, result(nn.Pad(1, 2, 1, "edge"), x))
-    assert.same({ 3, 2, 1, 2, 3, 2 }, result(nn.Pad(1, 2, 1, "reflect"), x))
-  end)
-
-  it("combine tensors", function()
-    local a, b = counted(2), torch.Tensor({ 0 / 0, 20 })
-    assert.same({ { 1, 2 }, { 2, 4 } }, result(nn.StackTable(2), { a, a * 2 }))
-    assert.same({ 1, 20 }, result(nn.Where(), { torch.ByteTensor({ 1, 0 }), a, b }))
-    assert.same({ 2, 2, 1 }, result(nn.Gather(1), { a, torch.LongTensor({ 2, 2, 1 }) }))
-    assert.same({ { 2, 4 }, { 4, 6 } }, result(nn.CAddTable(), { a, counted(2, 2) }))
-  end)
-
-  it("reduce over several dimensions", function()
-    local x = torch.Tensor({ { { 0, 7 }, { 0, 0 } }, { { 7, 2 }, { 1, 3 } } })
-    for operation, expected in pairs({
-      sum = { 16, 4 },
-      mean = { 4, 1 },
-      max = { 7, 3 },
-      min = { 0, 0 },
-      argmax = { 2, 4 },
-      argmin = { 1, 1 },
-      any = { 1, 1 },
-      all = { 0, 0 },
-    }) do
-      assert.same(expected, result(nn.Reduce(operation, { 3, 1 }), x), operation)
-    end
-    assert.same({ 1, 2, 1 }, nn.Reduce("sum", { 1, 3 }, true):outputShape({ 2, 2, 2 }))
-    local top = nn.TopK(2, { 1, 3 }):forward(x)
-    assert.same({ { 7, 3 }, { 7, 1 } }, top[1]:totable())
-    assert.same({ { 2, 4 }, { 3, 3 } }, top[2]:totable())
-  end)
-
   it("name what does not fit", function()
     for message, case in pairs({
       ["dimension 2 of 2x5 cannot become 2x-1"] = { nn.SplitDimension(2, 2), { 2, 5 } },

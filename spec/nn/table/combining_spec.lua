@@ -1,0 +1,21 @@
+local nn = require("nn")
+local torch = require("torch")
+
+local function counted(...)
+  local tensor = torch.Tensor(...)
+  return tensor:copy(torch.range(1, tensor:nElement()))
+end
+
+local function result(module, input)
+  return module:forward(input):totable()
+end
+
+describe("the layers over lists", function()
+  it("combine tensors", function()
+    local a, b = counted(2), torch.Tensor({ 0 / 0, 20 })
+    assert.same({ { 1, 2 }, { 2, 4 } }, result(nn.StackTable(2), { a, a * 2 }))
+    assert.same({ 1, 20 }, result(nn.Where(), { torch.ByteTensor({ 1, 0 }), a, b }))
+    assert.same({ 2, 2, 1 }, result(nn.Gather(1), { a, torch.LongTensor({ 2, 2, 1 }) }))
+    assert.same({ { 2, 4 }, { 4, 6 } }, result(nn.CAddTable(), { a, counted(2, 2) }))
+  end)
+end)
