@@ -36,6 +36,18 @@ describe("trainer.fit", function()
     assert.same({ 1.5, 4, 1 }, { weight, history[1].loss, history[2].loss })
   end)
 
+  it("trains in training mode after onStep has evaluated the model", function()
+    local dropout, modes = nn.Dropout(), {}
+    local model = nn.Sequential(nn.Mul(), dropout)
+    local train = data.tensors(torch.ones(3, 1), torch.ones(3, 1))
+    local function measure()
+      table.insert(modes, dropout.train)
+      trainer.evaluate({ model = model, criterion = nn.MSECriterion(), data = train })
+    end
+    trainer.fit(line({ model = model, train = train, batchSize = 1, onStep = measure }))
+    assert.same({ true, true, true }, modes)
+  end)
+
   it("numbers the classes of validation and test sets as in training", function()
     local train = data.tensors(torch.eye(3), torch.range(1, 3))
     local test = data.tensors(torch.eye(3):sub(2, 3), torch.range(1, 2))

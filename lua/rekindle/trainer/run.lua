@@ -281,6 +281,7 @@ function Run:train_epoch()
     end
     if self.events then self.events:step(at, input) end
     if settings.onStep then settings.onStep(at, self.events and self.events.writer) end
+    if self.model.train == false then self.model:training() end -- `onStep` has evaluated it
     if settings.progress and self:is_verbose() then
       local rate = position.rate and ("  rate %.2e"):format(position.rate) or ""
       local note = ("loss %#.4g%s"):format(self:epoch_loss(), rate)
