@@ -218,6 +218,7 @@ function Module:type(type, tensorCache)
     self[key] = utils.recursiveType(field, type, cache)
   end
   self._type = type
+  rates.note_move()
   return self
 end
 

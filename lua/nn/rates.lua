@@ -33,12 +33,39 @@ local function locate(tensor)
   return torch.pointer(tensor:storage()), first, first + tensor:nElement() - 1
 end
 
+---The model of each vector from `getParameters`, and the value of `moves` at its last check.
+---@type table<torch.Tensor, nn.Module>, table<torch.Tensor, integer>
+local model_of, checked_at = setmetatable({}, { __mode = "kv" }), setmetatable({}, { __mode = "k" })
+local moves = 0
+
+---Notes that the parameters of some model may have moved to other memory.
+function rates.note_move()
+  moves = moves + 1
+end
+
+---Whether the model that `vector` came from has moved all its parameters out of it. Every step
+---asks, so the model is searched only once after each move.
+---@param vector torch.Tensor
+---@return boolean
+function rates.is_newly_detached(vector)
+  local model = model_of[vector]
+  if not model or checked_at[vector] == moves then return false end
+  checked_at[vector] = moves
+  local address = locate(vector)
+  for _, weight in ipairs(model:parameters() or {}) do
+    if locate(weight) == address then return false end
+  end
+  return true
+end
+
 ---Notes that `vector` holds the parameters of `model`.
 ---@param model nn.Module
 ---@param vector torch.Tensor
 function rates.record(model, vector)
   local address, first, last = locate(vector)
   if not address then return end
+  model_of[vector] = model
+  rates.note_move()
   local records = records_of[address] or {}
   for i = #records, 1, -1 do
     if records[i].first >= first and records[i].last <= last then table.remove(records, i) end

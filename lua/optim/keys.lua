@@ -42,6 +42,8 @@ local all_settings = {}
 local function classify(key, defaults)
   if type(key) ~= "string" or defaults[key] or defaults[keys.SYNONYMS[key]] then return false end
   local similar = defaults[FOREIGN[key]] and { FOREIGN[key] } or spelling.near(key, defaults)
+  -- Another method's setting is no misspelling, unless it differs from ours only by its case.
+  if all_settings[key] and similar[1] and similar[1]:lower() ~= key:lower() then similar = {} end
   local is_setting = all_settings[key] and key ~= "verbose" or FOREIGN[key] ~= nil
   return (similar[1] or is_setting) and { similar = similar } or false
 end

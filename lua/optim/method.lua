@@ -1,6 +1,7 @@
 -- What the methods share: reading a configuration, calling the objective and keeping state.
 local Scaling = require("optim.scaling")
 local keys = require("optim.keys")
+local rates = require("nn.rates")
 local torch = require("torch")
 
 ---Returns the value at `x` and the gradient there. It may return the same tensor each time.
@@ -58,7 +59,16 @@ end
 function Call:number(key, default)
   local value = self:setting(key)
   if not value then return default end
-  return tonumber(value) or self:fail("%s must be a number, got %s", key, torch.type(value))
+  local number = tonumber(value) or self:fail("%s must be a number, got %s", key, torch.type(value))
+  if number ~= number then self:fail("%s is NaN", key) end
+  return number
+end
+
+---Fails unless a setting can be the weight of the old value in a running mean.
+---@param key string
+function Call:check_decay_rate(key)
+  local rate = self.settings[key]
+  if rate < 0 or rate > 1 then self:fail("%s must be from 0 to 1, got %g", key, rate) end
 end
 
 ---Fails unless `tensor` has the type of the parameters and an element for each.
@@ -80,6 +90,11 @@ end
 function Call:evaluate()
   local value, gradient = self.opfunc(self.x)
   self:check_fits(gradient, "the gradient")
+  -- A script may keep such a vector as a master copy, but then it fills the gradient itself.
+  if rates.is_newly_detached(self.x) and gradient:norm(1) == 0 then
+    local causes = "its type has changed, or another model that holds it has been flattened"
+    self:fail("the model no longer uses this vector (%s): call getParameters again", causes)
+  end
   return value, gradient
 end
 

@@ -1,3 +1,4 @@
+local nn = require("nn")
 local optim = require("optim")
 local torch = require("torch")
 
@@ -92,6 +93,28 @@ describe("a key of the config", function()
     assert.equal(after("adagrad", {})[1], x[1])
   end)
 
+  it("is no misspelling if another method has it", function()
+    assert.equal(after("adadelta", {})[1], after("adadelta", { learningRate = 0 })[1])
+    assert.error_matches(function()
+      after("lbfgs", { maxiter = 2 })
+    end, "did you mean 'maxIter'")
+  end)
+
+  it("is refused where it would make the weights NaN", function()
+    for name, config in pairs({
+      rmsprop = { alpha = 2 },
+      adadelta = { rho = 9 },
+      adamax = { beta2 = -1 },
+    }) do
+      assert.error_matches(function()
+        after(name, config)
+      end, next(config) .. " must be from 0 to 1")
+    end
+    assert.error_matches(function()
+      after("sgd", { learningRate = 0 / 0 })
+    end, "learningRate is NaN")
+  end)
+
   it("may be eps or epsilon", function()
     assert.equal(after("adam", { epsilon = 1 })[1], after("adam", { eps = 1 })[1])
     assert.equal(after("adadelta", { eps = 1 })[1], after("adadelta", { epsilon = 1 })[1])
@@ -108,5 +131,43 @@ describe("a key of the config", function()
       end, torch.Tensor({ 1 }))
       assert.near(first[1], after(name, { learningRateDecay = 1e12 })[1], 1e-9)
     end
+  end)
+end)
+
+describe("a vector from getParameters", function()
+  local model, x, gradient
+
+  local function step(value)
+    optim.sgd(function()
+      return 0, gradient:fill(value)
+    end, x, { learningRate = 1 })
+  end
+
+  before_each(function()
+    model = nn.Linear(2, 2):double()
+    x, gradient = model:getParameters()
+    step(0)
+  end)
+
+  it("is refused once its model has changed type", function()
+    model:float():double()
+    assert.error_matches(function()
+      step(0)
+    end, "call getParameters again")
+  end)
+
+  it("is refused once a larger model has been flattened", function()
+    nn.Sequential(model, nn.Linear(2, 2):double()):getParameters()
+    assert.error_matches(function()
+      step(0)
+    end, "call getParameters again")
+  end)
+
+  it("may be a master copy whose gradient the script fills", function()
+    model:float()
+    x:zero()
+    step(1)
+    step(0)
+    assert.equal(-6, x:sum())
   end)
 end)

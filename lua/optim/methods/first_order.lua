@@ -103,6 +103,7 @@ local ADADELTA = { rho = 0.9, eps = 1e-6, weightDecay = 0 }
 
 ---Scales the gradient by the ratio of the recent steps' size to the recent gradients'.
 first_order.adadelta = method.define_step("adadelta", ADADELTA, function(call, x, settings)
+  call:check_decay_rate("rho")
   local value, gradient = call:evaluate()
   gradient = call:add_decay(gradient)
   local gradient_squares, step_squares = call:buffer("paramVariance"), call:buffer("accDelta")
@@ -126,6 +127,7 @@ local RMSPROP = {
 
 ---Divides by the root of a running mean of squared gradients.
 first_order.rmsprop = method.define_step("rmsprop", RMSPROP, function(call, x, settings)
+  call:check_decay_rate("alpha")
   local value, gradient = call:evaluate()
   gradient = call:add_decay_tensor(gradient)
   local squares = call.state.m or x.new()
@@ -183,6 +185,8 @@ local ADAMAX = {
 
 ---Adam with an exponentially decaying maximum of the gradient's magnitude as the divisor.
 first_order.adamax = method.define_step("adamax", ADAMAX, function(call, x, settings)
+  call:check_decay_rate("beta1")
+  call:check_decay_rate("beta2")
   local value, gradient = call:evaluate()
   gradient = call:add_decay(gradient)
   local mean, peak = call:buffer("m"), call:buffer("u")
