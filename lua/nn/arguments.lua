@@ -21,9 +21,9 @@ local set_of = options.names
 local KINDS = {
   {
     words = "true or false",
-    -- 0 is refused: its writer means false, and Lua takes it for true.
+    -- Lua takes any number for true, but the writer of 0 means false, and of 0.5 another setting.
     accepts = function(value)
-      return value == true or type(value) == "number" and value ~= 0
+      return value == true or type(value) == "number" and value ~= 0 and value % 1 == 0
     end,
     names = set_of([[
       affine batch_mode bias castin castout castTarget doGradInput dontCast featFirst forceCopy

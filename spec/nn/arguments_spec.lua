@@ -30,6 +30,13 @@ describe("a constructor", function()
     refuses("true or false as sizeAverage", nn.MSECriterion, torch.ones(3))
   end)
 
+  it("refuses a number that cannot be the setting in its place", function()
+    refuses("true or false as sizeAverage, got 0.5", nn.SmoothL1Criterion, 0.5)
+    refuses("an eps of at least 0", nn.BatchNormalization, 4, -1)
+    refuses("a momentum from 0 to 1", nn.BatchNormalization, 4, 1e-5, 2)
+    refuses("a dimension from 1", nn.SoftMax, 0)
+  end)
+
   it("takes arguments by name in a last table", function()
     assert.is_nil(nn.Linear(4, 4, { bias = false }).bias)
     assert.equal(0.25, nn.Dropout({ p = 0.25 }).p)

@@ -1,4 +1,5 @@
 ---The softmax family.
+local check = require("nn.check")
 local define = require("nn.define")
 
 ---@param module nn.Module
@@ -13,7 +14,8 @@ end
 local TAKES_DIM = {
   extra_name = "dim",
   extra = function(module, dim, name)
-    if not (name and type(dim) == "number" and dim % 1 == 0 and dim ~= 0) then return false end
+    if not (name and type(dim) == "number") then return false end
+    check.that(module, dim % 1 == 0 and dim ~= 0, "a dimension from 1, or -1 for the last", dim)
     module.classDim = dim
     return true
   end,

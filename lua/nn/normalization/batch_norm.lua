@@ -21,6 +21,8 @@ function BatchNormalization:__init(nOutput, eps, momentum, affine)
   check.that(self, check.number(self, "nOutput", nOutput) >= 1, "at least 1 feature", nOutput)
   self.affine = affine == nil or check.flag(self, "affine", affine)
   self.eps, self.momentum = eps or 1e-5, momentum or 0.1
+  check.that(self, tonumber(self.eps) >= 0, "an eps of at least 0", eps)
+  check.that(self, math.abs(self.momentum - 0.5) <= 0.5, "a momentum from 0 to 1", momentum)
   self.train = true
   self.running_mean, self.running_var = torch.zeros(nOutput), torch.ones(nOutput)
   if not self.affine then return end
