@@ -53,6 +53,34 @@ local function prepare_pnm(bytes)
   return ("P%d\n%s\n"):format(kind, table.concat(header, " ")) .. samples
 end
 
+local COMPRESSION, PHOTOMETRIC = 259, 262 -- TIFF tags
+local YCBCR, JPEG_CODECS = 6, { [6] = true, [7] = true }
+
+---libvips converts YCbCr in a TIFF file only as part of JPEG compression, and otherwise takes it
+---for RGB without saying so. This finds such a file by the tags of its first page.
+---@param bytes string
+---@return string? bytes
+---@return string? cause
+local function prepare_tiff(bytes)
+  local function integer(offset, size)
+    local field, value = bytes:sub(offset + 1, offset + size), 0
+    if bytes:find("^II") then field = field:reverse() end
+    for i = 1, #field do
+      value = value * 256 + field:byte(i)
+    end
+    return value
+  end
+  local is_big = integer(2, 2) == 43 -- BigTIFF, whose offsets and counts are wider
+  local word, count_size = is_big and 8 or 4, is_big and 8 or 2
+  local directory, tags = math.min(integer(word, word), #bytes), {}
+  for i = 0, math.min(integer(directory, count_size), PHOTOMETRIC) - 1 do -- they are sorted
+    local entry = directory + count_size + i * (4 + 2 * word)
+    tags[integer(entry, 2)] = integer(entry + 4 + word, 2)
+  end
+  if tags[PHOTOMETRIC] ~= YCBCR or JPEG_CODECS[tags[COMPRESSION]] then return bytes end
+  return nil, "its colours are YCbCr without JPEG compression: save it as RGB"
+end
+
 ---@type image.Format[]
 local READABLE = {
   { name = "JPEG", signatures = { "^\255\216\255" }, loader = "jpegload_buffer" },
@@ -60,7 +88,12 @@ local READABLE = {
   { name = "WebP", signatures = { "^RIFF....WEBP" }, loader = "webpload_buffer" },
   { name = "GIF", signatures = { "^GIF8[79]a" }, loader = "gifload_buffer" },
   { name = "BMP", signatures = { "^BM.............%z%z%z" }, loader = "magickload_buffer" },
-  { name = "TIFF", signatures = { "^II[*+]%z", "^MM%z[*+]" }, loader = "tiffload_buffer" },
+  {
+    name = "TIFF",
+    signatures = { "^II[*+]%z", "^MM%z[*+]" },
+    loader = "tiffload_buffer",
+    prepare = prepare_tiff,
+  },
   {
     name = "HEIC",
     signatures = { "^....ftyphei[cx]", "^....ftypmif1" },

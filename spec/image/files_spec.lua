@@ -49,6 +49,12 @@ describe("image files", function()
     end)
   end
 
+  it("refuses a TIFF file whose YCbCr samples would be taken for RGB", function()
+    assert.error_matches(function()
+      image.load(sample("ycbcr.tif"))
+    end, "YCbCr without JPEG compression")
+  end)
+
   for _, name in ipairs({ "progressive.jpg", "cmyk.jpg", "cmyk.tif", "flat.avif" }) do
     it("reads " .. name .. " as RGB", function()
       local picture = image.load(sample(name), nil, "byte")
