@@ -212,6 +212,7 @@ describe("data.csv reads", function()
     },
     ["infinities"] = { "a,b\ninf,-Inf\n", {}, { math.huge, -math.huge } },
     ["India's groups"] = { 'a\n"12,34,567"\n', {}, { 1234567 } },
+    ["an accountant's zero"] = { "a,b\n $ -   ,5 €\n$(2),- €\n", {}, { 0, 5 }, { -2, 0 } },
     ["dollars in thousands"] = { 'a,b\n"$52,000",1\n', {}, { 52000, 1 } },
     ["a mark that an ignored column shows"] = { "a;b\n1.250;2,5\n", { ignore = "b" }, { 1250 } },
     ["tabs that align"] = { "1\t2\n3\t\t4\n5\t6\n", {}, { 1, 2 }, { 3, 4 }, { 5, 6 } },

@@ -165,6 +165,9 @@ local NPY_OPTIONS =
 ---@return rekindle.Dataset
 function arrays.npy(inputs, targets, given)
   local settings = options.read("data.npy", given, NPY_OPTIONS)
+  if type(targets) == "table" then
+    options.fail("data.npy", "the options come third: give nil for the file of targets")
+  end
   targets = targets or settings.targets and inputs
   local input_at, count = samples(inputs, settings, "inputs")
   if not targets then return dataset.new({ count = count, get = input_at }) end

@@ -30,7 +30,6 @@ local function measure(file, array)
   for _, size in ipairs(array.sizes) do
     count = count * size
   end
-  if count == 0 then file:fail("its array has no elements") end
   local expected = array.offset + count * width
   if file.size ~= expected then
     local fault = file.size < expected and "is cut off" or "is too long"
@@ -104,6 +103,9 @@ end
 ---@param array rekindle.Array
 ---@return torch.Tensor
 function elements.tensor(file, array)
+  if measure(file, array) == 0 then
+    return torch[(array.unsigned and WIDER[array.element] or array.element) .. "Tensor"]()
+  end
   local sizes, strides, stride = array.sizes, {}, 1
   for i = 1, #sizes do
     local dim = array.column_major and i or #sizes + 1 - i
@@ -121,6 +123,7 @@ end
 ---@return fun(index: integer): torch.Tensor|number
 function elements.slices(file, array)
   local count, width, is_native = measure(file, array)
+  if count == 0 then file:fail("its array has no elements") end
   if file.spool or file.size <= MAX_BYTES_IN_MEMORY or array.column_major or not is_native then
     local tensor = elements.tensor(file, array)
     return function(index)

@@ -82,6 +82,9 @@ function cells.number(text, mark)
   if INFINITIES[text:lower():gsub("^[+-]", "")] then
     return text:find("^%-") and -math.huge or math.huge
   end
+  -- The accounting format of spreadsheets writes zero as a dash beside the currency.
+  local currency = text:match("^(%D-) *%-$") or text:match("^%- *(%D+)$")
+  if UNITS[currency] and currency ~= "%" then return 0, currency end
   local digits, sign, unit = strip_sign_and_unit(text)
   if not digits then return nil end
   local whole, rest = digits:match("^([%d '" .. other .. "]*)(.*)")
