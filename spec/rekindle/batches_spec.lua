@@ -213,3 +213,34 @@ gpu.describe("rekindle.data's batches", function()
     assert.same(listed(set:batches({ size = 2, type = "torch.FloatTensor" })), listed(loader))
   end)
 end)
+
+describe("transforms of two pictures", function()
+  local pictures = torch.range(1, 16):view(1, 1, 4, 4):repeatTensor(12, 1, 1, 1)
+  local function pair(target, left, right, workers)
+    local set = data.tensors({ pictures, pictures }, target):map({ left, right })
+    local loader = set:batches({ size = 12, workers = workers })
+    local input, moved = loader:epoch()()
+    loader:close()
+    return input[1], input[2], moved
+  end
+
+  it("keep both aligned with a mask that they share", function()
+    for workers, transform in pairs({ [0] = data.flip(), data.crop(2), data.centerCrop(2) }) do
+      local left, right, mask = pair(pictures, transform, transform, workers)
+      assert.is_true(left:equal(mask) and right:equal(mask))
+    end
+    local _, _, mask = pair(pictures, data.scale(2), data.scale(2))
+    assert.same({ 12, 1, 2, 2 }, mask:size():totable())
+  end)
+
+  it("are independent without a mask", function()
+    local left, right = pair(torch.ones(12), data.crop(2), data.crop(2))
+    assert.is_false(left:equal(right))
+  end)
+
+  it("are refused if they move the mask differently", function()
+    assert.error_matches(function()
+      pair(pictures, data.flip(1), data.centerCrop(2))
+    end, "move it differently")
+  end)
+end)

@@ -1,6 +1,7 @@
 ---Datasets, and the ways to make one from others.
 local Loader = require("rekindle.data.loader")
 local alignment = require("rekindle.data.alignment")
+local maps = require("rekindle.data.maps")
 local options = require("rekindle.options")
 local random = require("rekindle.data.random")
 local sorted_keys = require("torch.support.sorted_keys")
@@ -116,21 +117,43 @@ local function restore_whole(value, original)
   return magnitude(value) > 2 ^ 24 and value:long():double():equal(value) and value:long() or value
 end
 
----One transform from a table of them, each for the item of the input that has its key.
+---One transform from a table of them, each for the item of the input that has its key. Pictures
+---that share a map must stay aligned with it, so they get the same random numbers, and the map is
+---moved once.
 ---@param by_key table<string|integer, rekindle.Transform>
 ---@param what string
 ---@return rekindle.Transform
 local function for_items(by_key, what)
   local keys, transforms = sorted_keys(by_key), tablex.copy(by_key)
+  local moves_maps, is_shared, agree = {}, maps.is_shared, maps.agree
   for _, key in ipairs(keys) do
     options.expect("dataset:map", ("%s[%s]"):format(what, key), by_key[key], options.callback)
+    moves_maps[key] = maps.movers[by_key[key]]
   end
+  local has_several_movers = tablex.size(moves_maps) > 1
   return function(input, target)
+    local first -- the first picture to be moved: its key, and what went in and came out
     for _, key in ipairs(keys) do
       if type(input) ~= "table" or input[key] == nil then
         error(("%s is for the input '%s', but there is none"):format(what, key), 0)
       end
-      local new_item, new_target = transforms[key](input[key], target)
+      local item = input[key]
+      local new_item, new_target
+      if moves_maps[key] and first and is_shared(first.target, first.item, item) then
+        local moved
+        torch.setRNGState(first.random)
+        new_item, moved = transforms[key](item, first.target)
+        if not agree(first.moved, moved) then
+          local message = "%s: the inputs '%s' and '%s' share a map, but move it differently"
+          error(message:format(what, first.key, key), 0)
+        end
+      elseif moves_maps[key] and has_several_movers and not first then
+        first = { key = key, item = item, target = target, random = torch.getRNGState() }
+        new_item, new_target = transforms[key](item, target)
+        first.moved = new_target
+      else
+        new_item, new_target = transforms[key](item, target)
+      end
       if new_item == nil then error(("%s[%s] returned nothing"):format(what, key), 0) end
       input[key], target = new_item, new_target or target
     end

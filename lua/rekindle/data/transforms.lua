@@ -2,15 +2,14 @@
 ---
 ---Those that move pixels do the same to each map in the target, such as a mask.
 local image = require("image")
+local maps = require("rekindle.data.maps")
 local options = require("rekindle.options")
 local torch = require("torch")
 local tree = require("torch.support.tree")
 
-local transforms = {}
+local is_map = maps.is_map
 
----A map may be up to this many times smaller than its image. A smaller target is more likely a list
----of boxes or points.
-local MAX_MAP_STRIDE = 8
+local transforms = {}
 
 ---@param caller string
 ---@param picture any
@@ -25,8 +24,7 @@ local function image_size(caller, picture)
   return picture:size(dims - 1), picture:size(dims)
 end
 
----Replaces each map in a target by what `move` returns. A map's last two sizes are the image's, or
----both a whole multiple or a whole fraction of them.
+---Replaces each map in a target by what `move` returns.
 ---@param target any
 ---@param height integer of the image
 ---@param width integer
@@ -36,13 +34,9 @@ end
 local function move_maps(target, height, width, move)
   local has_map = false
   local moved = tree.map(function(leaf)
-    if not torch.isTensor(leaf) or leaf:dim() < 2 then return leaf end
-    local dim = leaf:dim() - 1
-    local rows, columns = leaf:size(dim), leaf:size(dim + 1)
-    local divides = rows % height == 0 or height % rows == 0 and rows * MAX_MAP_STRIDE >= height
-    if not divides or rows * width ~= columns * height then return leaf end
+    if not is_map(leaf, height, width) then return leaf end
     has_map = true
-    return move(leaf, dim)
+    return move(leaf, leaf:dim() - 1)
   end, target)
   return moved, has_map
 end
@@ -98,7 +92,7 @@ local function cropper(caller, height, width, pad, place)
   options.expect(caller, "the height", height, options.count)
   local columns = options.expect(caller, "the width", width or height, options.count)
   options.expect(caller, "the padding", pad, options.whole)
-  return function(picture, target)
+  return maps.mover(function(picture, target)
     local full_height, full_width = image_size(caller, picture)
     local slack_height, slack_width = full_height + 2 * pad - height, full_width + 2 * pad - columns
     if math.min(slack_height, slack_width) < 0 then
@@ -123,7 +117,7 @@ local function cropper(caller, height, width, pad, place)
     if has_map or pad == 0 then return cut(picture, dim), moved end
     local rows = with_zeros(picture, pad):narrow(dim, pad + top + 1, height)
     return rows:narrow(dim + 1, pad + left + 1, columns), moved
-  end
+  end)
 end
 
 ---Cuts a window at a random place.
@@ -167,7 +161,7 @@ end
 function transforms.scale(height, width)
   options.expect("data.scale", "the height", height, options.count)
   options.expect("data.scale", "the width", width or height, options.count)
-  return function(picture, target)
+  return maps.mover(function(picture, target)
     local old_height, old_width = image_size("data.scale", picture)
     local scaled = width and image.scale(picture, width, height)
       or image.scale(picture, "^" .. height)
@@ -184,7 +178,7 @@ function transforms.scale(height, width)
       return image.scale(planes, columns, rows):view(sizes)
     end)
     return scaled, moved
-  end
+  end)
 end
 
 ---@param tensor torch.Tensor
@@ -199,12 +193,13 @@ end
 ---@return rekindle.Transform
 function transforms.flip(probability)
   local chance = options.expect("data.flip", "the probability", probability or 0.5, options.amount)
-  return function(picture, target)
+  return maps.mover(function(picture, target)
+    if not torch.isTensor(picture) then image_size("data.flip", picture) end
     if torch.uniform() >= chance then return picture, target end
     local flipped = image.hflip(picture)
     local height, width = picture:size(picture:dim() - 1), picture:size(picture:dim())
     return flipped, (move_maps(target, height, width, mirrored))
-  end
+  end)
 end
 
 ---@param name string
