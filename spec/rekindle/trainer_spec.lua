@@ -48,6 +48,17 @@ describe("trainer.fit", function()
     assert.same({ true, true, true }, modes)
   end)
 
+  it("refuses before the first step to save the model as a folder or as the checkpoint", function()
+    local folder = shell.folder()
+    finally(function()
+      require("paths").rmall(folder, "yes")
+    end)
+    for _, save in ipairs({ folder, folder .. "/new/", folder .. "/checkpoint.t7" }) do
+      local options = line({ folder = folder, save = save, onStep = error })
+      files.refuses("save must name a file of its own", trainer.fit, options)
+    end
+  end)
+
   it("numbers the classes of validation and test sets as in training", function()
     local train = data.tensors(torch.eye(3), torch.range(1, 3))
     local test = data.tensors(torch.eye(3):sub(2, 3), torch.range(1, 2))

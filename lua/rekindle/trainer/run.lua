@@ -216,6 +216,10 @@ function Run:begin()
     local cause = world.rank == 1 and select(2, paths.mkdir(folder))
     if cause then options.fail("trainer.fit", "cannot make the folder %s: %s", folder, cause) end
   end
+  local save = settings.save
+  if save and (save:find("/$") or paths.dirp(save) or paths.concat(save) == self.path) then
+    options.fail("trainer.fit", "save must name a file of its own for the model, got %s", save)
+  end
   local has_resumed = self.path and settings.resume and checkpoint.restore(self, self.path)
   self.started, self.saved_at = sys.clock() - self.position.seconds, sys.clock()
   self.plotted = { epochs = #self.history, at = self.saved_at }
