@@ -71,8 +71,8 @@ local function check_lua(page)
 end
 
 local function check_commands(page, lines)
-  local stand_ins, name = paths.concat("spec/docs/stand_ins.lua"), paths.basename(page, ".md")
-  local prepare = ("local make = dofile(%q).sh[%q] if make then make() end"):format(stand_ins, name)
+  local fixtures, name = paths.concat("spec/docs/fixtures.lua"), paths.basename(page, ".md")
+  local prepare = ("local make = dofile(%q).sh[%q] if make then make() end"):format(fixtures, name)
   local output = run_lines({ quote({ "th", "-e", prepare }), unpack(lines) })
   if output:find("cannot download") then return pending(output:match("cannot download[^\n]*")) end
   assert.matches("%[0%]\n$", output)

@@ -11,8 +11,8 @@ for _, block in ipairs(paths.dofile("pages.lua").blocks(page, "lua")) do
 end
 local script = assert(loadstring(source, "@" .. page))
 
-local stand_in = paths.dofile("stand_ins.lua").lua[paths.basename(page, ".md")]
-for variable, value in pairs(stand_in and stand_in() or {}) do
+local fixture = paths.dofile("fixtures.lua").lua[paths.basename(page, ".md")]
+for variable, value in pairs(fixture and fixture() or {}) do
   _G[variable] = value
 end
 script()
