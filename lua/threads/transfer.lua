@@ -28,13 +28,13 @@ end
 ---@type table<string, boolean>
 local library_cache = {}
 
----Whether a loaded module is installed with Rekindle or has native functions. The others are the
----user's, and are copied like any table.
+---Whether a loaded module is installed with Rekindle, is part of Penlight, which Rekindle's own
+---functions use, or has native functions. The others are the user's, and are copied like any table.
 ---@param name string
 ---@return boolean
 local function is_library(name)
   if library_cache[name] == nil then
-    library_cache[name] = package.searchpath(name, INSTALLED) ~= nil
+    library_cache[name] = (name:find("^pl%.") or package.searchpath(name, INSTALLED)) ~= nil
     for _, field in pairs(package.loaded[name]) do
       library_cache[name] = library_cache[name] or is_native_function(field)
     end
