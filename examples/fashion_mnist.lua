@@ -3,7 +3,6 @@ local data = require("rekindle.data")
 local nn = require("nn")
 local optim = require("optim")
 local paths = require("paths")
-local quote = require("pl.utils").quote_arg
 local torch = require("torch")
 local trainer = require("rekindle.trainer")
 
@@ -73,10 +72,7 @@ if rank > 1 then return end
 
 local stem = paths.concat(options.out, "fashion_mnist")
 model:forward(picture:repeatTensor(options.batch, 1, 1, 1):type(TYPE)) -- sizes for the drawing
-model:saveDot(stem .. ".dot")
+model:saveDot(stem .. ".dot"):saveDot(stem .. ".svg")
 torch.save(stem .. ".t7", model:clearState():float())
-local drawn =
-  os.execute(("dot -Tsvg -o %s %s"):format(quote(stem .. ".svg"), quote(stem .. ".dot")))
-assert(drawn == 0 or drawn == true, "Graphviz's dot could not draw the model")
 print(("test accuracy %.2f%%"):format(100 * history[#history].accuracy))
 print(("wrote %s.t7, .dot and .svg"):format(stem))

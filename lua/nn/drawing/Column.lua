@@ -240,7 +240,8 @@ function Column:join_chains(with_blocks)
     for _, arrow in ipairs(node.arrows) do
       arrow.from = arrow.from.joined or arrow.from
     end
-    local from = #node.arrows == 1 and node.arrows[1].from
+    local arrow = #node.arrows == 1 and node.arrows[1]
+    local from = arrow and not arrow.edges[1].part and arrow.from
     if
       from
       and from.readers == 1

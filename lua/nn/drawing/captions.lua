@@ -112,20 +112,16 @@ local function joined(separator, ...)
   return text
 end
 
----@param a string|false
----@param b string|false
----@return string
-local function merge_learning(a, b)
-  return (a == "learns" and b == "learns") and "learns" or "partly frozen"
-end
-
 ---Names the weights that items share, by a number that the others who share them show too.
 ---@param items nn.drawing.Item[]
 ---@param style nn.drawing.Style
+---@param is_repeat boolean
 ---@return string?
-local function sharing_tag(items, style)
+local function sharing_tag(items, style, is_repeat)
   local weight = common(items, "sharing")
-  if not weight then return items[1].sharing and "shared weights" end
+  if not weight or is_repeat and items[1].items then
+    return items[1].sharing and "shared weights"
+  end
   if not style.shared[weight] then
     table.insert(style.shared, weight)
     style.shared[weight] = #style.shared
@@ -169,7 +165,9 @@ function captions.of(items, style, is_block, group)
   for _, item in ipairs(items) do
     measure(item)
   end
-  local name, learning = captions.name(items), common(items, "learning", merge_learning)
+  -- Where only some blocks are frozen, their own boxes say so, and their panel does not.
+  local name, learning = captions.name(items), common(items, "learning")
+  if learning == nil then learning = "learns" end
   if first.kind == "input" or first.kind == "output" then
     local range = items[2] and first.name .. " … " .. items[#items].name
     return { look = first.kind, title = range or name, size = common(items, "size") }
@@ -207,7 +205,7 @@ function captions.of(items, style, is_block, group)
     " · ",
     caption.cost and style.colors.measure.text(caption.cost),
     learning ~= "learns" and learning,
-    sharing_tag(items, style)
+    sharing_tag(items, style, group ~= nil)
   )
   return caption
 end

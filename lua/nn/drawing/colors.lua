@@ -1,27 +1,21 @@
 ---Colours from the profile of a real step.
 local Picture = require("nn.drawing.Picture")
+local report = require("nn.report")
 
 ---@class nn.drawing.Colors
 ---@field measure nn.drawing.Measure
----@field low number the least value above zero that is shown
+---@field low number of a logarithmic scale
 ---@field high number
 local Colors = {}
 Colors.__index = Colors
 
-local RAMP = { { 255, 251, 235 }, { 253, 230, 138 }, { 251, 176, 96 }, { 248, 113, 113 } }
-local DEAD, NOT_FINITE = "#93c5fd", "#e879f9"
+---Ramps from least to most, in red, green and blue. What needs attention is red on either.
+local COSTS = { { 255, 251, 235 }, { 253, 230, 138 }, { 253, 186, 116 }, { 252, 138, 128 } }
+local NORMS = { { 254, 215, 170 }, { 254, 249, 195 }, { 217, 249, 157 }, { 134, 239, 172 } }
+local DEAD, NOT_FINITE = "#fc8a80", "#e879f9"
 
----@param value number
----@param step number
----@param units string[]
----@return string
-local function in_units(value, step, units)
-  local unit = 1
-  while value >= 999.5 and units[unit + 1] do
-    value, unit = value / step, unit + 1
-  end
-  return ("%.3g %s"):format(value, units[unit])
-end
+---The scale of norms spans at least this ratio, so that healthy gradients look alike.
+local LEAST_RANGE = 1000
 
 ---@class nn.drawing.Measure
 ---@field title string
@@ -37,7 +31,8 @@ Colors.MEASURES = {
       return row.time
     end,
     text = function(seconds)
-      return in_units(seconds * 1e6, 1000, { "µs", "ms", "s" })
+      if seconds < 0.9995e-3 then return ("%.3g µs"):format(seconds * 1e6) end
+      return seconds < 0.9995 and ("%.3g ms"):format(seconds * 1e3) or ("%.2f s"):format(seconds)
     end,
   },
   memory = {
@@ -46,7 +41,7 @@ Colors.MEASURES = {
       return row.memory
     end,
     text = function(bytes)
-      return in_units(bytes, 1024, { "B", "KiB", "MiB", "GiB" })
+      return bytes > 0 and report.bytes(bytes) or "0 B"
     end,
   },
   gradient = {
@@ -97,7 +92,8 @@ end
 ---@param value? number
 function Colors:include(value)
   if not (value and value > 0 and value < math.huge) then return end
-  self.low, self.high = math.min(self.low, value), math.max(self.high, value)
+  self.high = math.max(self.high, value)
+  self.low = math.min(self.low, value, self.high / LEAST_RANGE)
 end
 
 ---@param value? number
@@ -110,10 +106,11 @@ function Colors:fill(value)
   if self.measure.is_norm and self.high > self.low then
     share = math.log(value / self.low) / math.log(self.high / self.low)
   end
-  local at = math.max(0, math.min(share, 1)) * (#RAMP - 1)
-  local step, color = math.min(math.floor(at), #RAMP - 2), "#"
-  for i, from in ipairs(RAMP[step + 1]) do
-    color = color .. ("%02x"):format(math.floor(from + (RAMP[step + 2][i] - from) * (at - step)))
+  local ramp = self.measure.is_norm and NORMS or COSTS
+  local at = math.max(0, math.min(share, 1)) * (#ramp - 1)
+  local step, color = math.min(math.floor(at), #ramp - 2), "#"
+  for i, from in ipairs(ramp[step + 1]) do
+    color = color .. ("%02x"):format(math.floor(from + (ramp[step + 2][i] - from) * (at - step)))
   end
   return color
 end

@@ -10,8 +10,8 @@ local bit = require("bit")
 -- These bound the searches, which keeps the time linear in the size of the model.
 local MOST_BRANCHES, LARGEST_BLOCK, LONGEST_PERIOD, DEEPEST_BLOCKS = 30, 64, 200, 32
 
----Less than this is clearer as it is: in a repeat, and in a block that holds one.
-local FEWEST_REPEATED_MODULES, FEWEST_MODULES_TO_TIDY = 4, 13
+---Below these, a repeat would hide too few modules, and a block is too small to need one.
+local FEWEST_SAVED_MODULES, FEWEST_MODULES_TO_TIDY = 4, 13
 
 ---@type table<string|integer, integer> the number of each text of this call, and their count at 0
 local numbers
@@ -104,9 +104,11 @@ end
 ---@param period integer
 ---@return boolean
 local function continues(items, wiring, first, at, period)
+  if at + period - 1 > #items then return false end
   for position = at, at + period - 1 do
-    local item = items[position]
-    if not item or item.identity ~= items[position - period].identity then return false end
+    if items[position].identity ~= items[position - period].identity then return false end
+  end
+  for position = at, at + period - 1 do
     for i, source in ipairs(wiring[position]) do
       local earlier = wiring[position - period][i]
       local is_outside, was_outside = type(source) == "table", type(earlier) == "table"
@@ -138,7 +140,7 @@ local function longest_run(items, wiring, first)
       while continues(items, wiring, first, first + times * period, period) do
         times = times + 1
       end
-      local is_worthwhile = times > 1 and times * modules >= FEWEST_REPEATED_MODULES
+      local is_worthwhile = (times - 1) * modules >= FEWEST_SAVED_MODULES
       if is_worthwhile and times * period > best * most then
         best, most = period, times
       end
@@ -224,11 +226,32 @@ local function tidy(items)
   return fold_repeats(absorb_tails(items))
 end
 
----Sorts items depth first, so that each branch lies in one piece just before what reads it.
+---Puts each item's sources in the order of their longest way from the start, longest first.
+---@param wiring (integer|nn.drawing.Item)[][]
+local function sort_by_depth(wiring)
+  local depths = {}
+  for position, sources in ipairs(wiring) do
+    if sources[2] then
+      local places = {}
+      for place, source in ipairs(sources) do
+        places[source] = places[source] or place
+      end
+      table.sort(sources, function(a, b)
+        local depth_a, depth_b = depths[a] or 0, depths[b] or 0
+        return depth_a > depth_b or depth_a == depth_b and places[a] < places[b]
+      end)
+    end
+    depths[position] = (depths[sources[1]] or 0) + 1
+  end
+end
+
+---Sorts items depth first, so that each branch lies in one piece. Long branches go first, which
+---keeps a short one, such as the input of a time step, next to what reads it.
 ---@param items nn.drawing.Item[]
 ---@return nn.drawing.Item[]
 local function depth_first(items)
   local wiring, sorted, visited = wiring_of(items), {}, {}
+  sort_by_depth(wiring)
   for last, readers in ipairs(readers_of(wiring)) do
     local stack = { not readers[1] and last or nil }
     while stack[1] do

@@ -2,6 +2,7 @@
 local Graph = require("nn.lowering.Graph")
 local captions = require("nn.drawing.captions")
 local cjson = require("cjson")
+local report = require("nn.report")
 local still = require("nn.drawing.still")
 local utils = require("pl.utils")
 
@@ -15,12 +16,6 @@ local FOLDER =
 ---order. A missing field is `false`.
 local FIELDS =
   { "parent", "kind", "open", "look", "fill", "title", "badge", "detail", "tag", "facts" }
-
----@param number integer
----@return string text with commas between thousands
-local function grouped(number)
-  return (("%.0f"):format(number):reverse():gsub("%d%d%d", "%0,"):gsub(",$", ""):reverse())
-end
 
 ---What the page shows of a selected item.
 ---@param item nn.drawing.Item
@@ -41,10 +36,10 @@ local function facts_of(item)
   add("Path", item.call and Graph.path(item.call))
   add("Settings", item.settings)
   add("Fields", item.numbers ~= item.settings and item.numbers)
-  add("Modules", item.items and grouped(#item.boxes))
+  add("Modules", item.items and report.count(#item.boxes))
   add("Input", table.concat(inputs, ", "))
   add("Output", item.size)
-  add("Parameters", item.parameters > 0 and grouped(item.parameters))
+  add("Parameters", report.count(item.parameters))
   add("Weights", table.concat(weights, ", "))
   return facts
 end
@@ -92,8 +87,9 @@ return function(picture, options)
     numbers[item], shown[#shown + 1], looks[caption.look] = #shown, caption, true
     caption.parent, caption.kind, caption.open = numbers[item.parent], item.kind, is_open[item]
     caption.facts, caption.is_end = facts_of(item), item.kind == "input" or item.kind == "output"
-    -- Boxes have a scale of their own, since a group's sum would leave them all pale.
-    if style.colors and not item.items then style.colors:include(caption.cost) end
+    -- The scale is that of the modules and of the blocks that the page starts with.
+    local is_on_scale = not item.items or is_open[item.parent] and not is_open[item]
+    if style.colors and is_on_scale then style.colors:include(caption.cost) end
     for _, inner in ipairs(item.items or {}) do
       add(inner)
     end

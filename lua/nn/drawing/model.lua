@@ -44,7 +44,8 @@ end
 local function note_weights(box, call, known)
   local module = assert(call.module)
   box.weights = {}
-  for _, tensor in ipairs(module.parameters and module:parameters() or {}) do
+  local is_sized, tensors = pcall(module.parameters, module) -- A layer may await its input size.
+  for _, tensor in ipairs(is_sized and tensors or {}) do
     local key = tensor:dim() > 0
       and ("%.0f+%.0f"):format(torch.pointer(tensor:storage()), tensor:storageOffset())
     local weight = known[key]

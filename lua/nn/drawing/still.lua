@@ -196,7 +196,7 @@ local function folded_columns(picture, boxes, options)
     for _, blocks in ipairs(waiting) do
       add(Column.of_blocks(blocks, leaving, style, is_closed))
     end
-    if sheet.excess < least then
+    if sheet.excess * (attempt.closes_all and READABLE or 1) < least then
       best, least = columns, sheet.excess
     end
     if least <= 1 then break end

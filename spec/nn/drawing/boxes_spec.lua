@@ -173,6 +173,10 @@ describe("saveDot", function()
     assert.same(foretold, edges_of(dot_of(net)))
   end)
 
+  it("draws a layer that does not know its input size yet", function()
+    assert.matches("? → 3", dot_of(nn.Sequential():add(nn.Linear(nil, 3))), 1, true)
+  end)
+
   it("runs in the direction that is asked for", function()
     assert.matches('rankdir="LR"', dot_of(block(), { direction = "LR" }))
     assert.error_matches(function()

@@ -70,7 +70,8 @@ function drawNode(node) {
     class: classes.filter(Boolean).join(" "), tabindex: 0, role: "button", "data-id": node.id,
   });
   if (node.children) element.setAttribute("aria-expanded", node.open);
-  if (node.fill) element.style.setProperty("--fill", node.fill);
+  const showsFill = !node.open || node.kind !== "repeat";
+  if (node.fill && showsFill) element.style.setProperty("--fill", node.fill);
   if (node.badge && !node.open) add(element, "rect", { x: x + 4, y: y + 4, width, height, rx: 8 });
   add(element, "rect", { x, y, width, height, rx: 8 });
   node.lines.forEach((line, i) => {
