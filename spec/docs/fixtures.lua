@@ -1,6 +1,6 @@
 -- What the Lua and the shell commands of each page take for granted. A page's function runs in its
 -- scratch folder, makes any files, and returns Lua's variables. It loads nn only if it must, so
--- that a page without stand-ins fails if it forgets to.
+-- that a page without fixtures fails if it forgets to.
 local paths = require("paths")
 local torch = require("torch")
 local utils = require("pl.utils")

@@ -1,4 +1,4 @@
----For specs that need a GPU, or one of the stand-ins of spec/device.
+---For specs that need a GPU, or one of the test devices of spec/device.
 local assert = require("luassert")
 local busted = require("busted")
 local torch = require("torch")
