@@ -66,6 +66,8 @@ function FromCriterion:__init(criterion)
   self.criterion, self.gradInput = criterion, {}
 end
 
+FromCriterion.__is_repeatable = torch.getmetatable("nn.Criterion").__is_repeatable
+
 ---@param input any[]
 ---@return torch.Tensor
 function FromCriterion:updateOutput(input)

@@ -203,6 +203,22 @@ describe("a layer refuses", function()
     end, "items with as many elements as input 1")
   end)
 
+  it("to normalise a weight that is not learned itself, as nn.WeightNorm", function()
+    refuses(function()
+      nn.WeightNorm(nn.LinearWeightNorm(2, 2))
+    end, "the module's gradWeight")
+  end)
+
+  it("backward on an earlier input, if its criterion holds dropout", function()
+    local layer = nn.CriterionTable(nn.ModuleCriterion(nn.MSECriterion(), nn.Dropout()))
+    local first = { T({ 1 }), T({ 0 }) }
+    layer:forward(first)
+    layer:forward({ T({ 2 }), T({ 0 }) })
+    refuses(function()
+      layer:backward(first)
+    end, "cannot be repeated")
+  end)
+
   it("lists whose zip would have holes", function()
     refuses(function()
       nn.ZipTable():forward({ { T(1) }, { T(1), T(1) } })

@@ -22,6 +22,16 @@ function Criterion:__init()
   self.output, self.gradInput = 0, torch.Tensor()
 end
 
+---Whether a model that holds this criterion may run its forward pass a second time. It cannot see
+---the modules in here, which may draw random numbers or keep statistics.
+---@return boolean
+function Criterion:__is_repeatable()
+  for _, inner in pairs(self.criterions or { self.criterion }) do
+    if not Criterion.__is_repeatable(inner) then return false end
+  end
+  return not (self.inputModule or self.targetModule)
+end
+
 ---@param ... any the input and the target
 ---@return number loss
 function Criterion:updateOutput(...) -- luacheck: no unused args

@@ -305,6 +305,8 @@ function CriterionTable:__init(criterion)
   self.criterion, self.gradInput = checked(self, criterion), { criterion.gradInput }
 end
 
+CriterionTable.__is_repeatable = Criterion.__is_repeatable
+
 ---@param input any[]
 ---@return number
 function CriterionTable:updateOutput(input)

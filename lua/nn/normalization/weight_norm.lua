@@ -160,6 +160,7 @@ local WeightNorm, Decorator = define("nn.WeightNorm", "nn.Decorator")
 function WeightNorm:__init(module, outputDim)
   Decorator.__init(self, module)
   local weight = check.tensor(self, module.weight, "the module's weight")
+  check.tensor(self, module.gradWeight, "the module's gradWeight")
   self.weight, self.gradWeight = weight, module.gradWeight
   self.bias, self.gradBias = module.bias, module.gradBias
   self.outputDim = check.dimension(self, weight, outputDim or 1)
