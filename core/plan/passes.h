@@ -25,7 +25,7 @@ rk_pass rk_pass_fold;
 rk_pass rk_pass_activate;
 
 /* Gives each node its format: channels-last where the device prefers that, and bfloat16 where the
- * program asks for it, from a convolution or product on through the layers that can take it. */
+ * program asks for it, from a convolution or matmul on through the layers that can take it. */
 rk_pass rk_pass_formats;
 
 /* Lists the steps of both passes, leaving out gradients that nobody reads, and adding a copy

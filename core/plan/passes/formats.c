@@ -1,4 +1,4 @@
-/* Formats flow forward. A convolution or a product starts one, a layer that can take it keeps it,
+/* Formats flow forward. A convolution or a matmul starts one, a layer that can take it keeps it,
  * and any other goes back to the plain one. */
 #include "plan/passes.h"
 

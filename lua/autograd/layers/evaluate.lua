@@ -25,6 +25,7 @@ local F = {
   mm = matmul.mm,
   lookup = util.lookup,
   reshape = shapes.reshape,
+  join = shapes.join,
   softMax = reductions.softMax,
   logSoftMax = reductions.logSoftMax,
   convolve = windows.convolve,
@@ -38,7 +39,8 @@ local F = {
 ---each tensor of the model to the value that replaces it, or else to itself.
 ---@alias autograd.LayerRule fun(module: any, F: autograd.Functional, input: any, given: table): any
 
----The rules that follow from other traits, in order of preference.
+---The rules that follow from other traits, in order of preference. They apply where a class has no
+---`__functional`, or that returns nil.
 ---@type { [1]: string, [2]: autograd.LayerRule }[]
 local DERIVED = {
   {
@@ -64,11 +66,10 @@ local DERIVED = {
 
 ---@param module table
 ---@return autograd.LayerRule?
-local function rule_of(module)
+local function derived_rule(module)
   for _, derived in ipairs(DERIVED) do
     if traits.find(module, derived[1], overrides.PASSES) then return derived[2] end
   end
-  return traits.find(module, "__functional", overrides.PASSES)
 end
 
 ---@param module nn.Module
@@ -89,8 +90,13 @@ end
 ---@param given table<torch.Tensor, autograd.Value>
 ---@return any output
 local function run_layer(module, input, given)
-  local rule = (module.__takes_list ~= false or torch.isTensor(input)) and rule_of(module) or nil
-  local output = rule and rule(module, F, input, given)
+  local output
+  if module.__takes_list ~= false or torch.isTensor(input) then
+    local rule = traits.find(module, "__functional", overrides.PASSES)
+    output = rule and rule(module, F, input, given)
+    rule = output == nil and derived_rule(module) or nil
+    if rule then output = rule(module, F, input, given) end
+  end
   if output ~= nil then return output end
   return run_opaque(module, input, given, module.updateOutput)
 end
@@ -100,7 +106,8 @@ end
 local function lowering(call)
   local module = assert(call.module)
   local lower = Graph.lowering_of(module, overrides.PASSES)
-  return lower and not rule_of(module) and lower or nil
+  if not lower or traits.find(module, "__functional", overrides.PASSES) then return nil end
+  return not derived_rule(module) and lower or nil
 end
 
 ---@param model nn.Module
@@ -115,7 +122,9 @@ function F.run(model, input, given)
   local graph = Graph.new({
     lowering = lowering,
     evaluate = function(node, x)
-      return (node.layer and opaque.linear or run_layer)(node.module, x, given)
+      local module = assert(node.module)
+      if not node.layer then return run_layer(module, x, given) end
+      return module.__functional and module:__functional(F, x) or opaque.linear(module, x)
     end,
   })
   return graph:data(graph:run(model, graph:bind(graph:add_value({}), input)))

@@ -53,6 +53,36 @@ function CAddTable:__init(inplace)
   self.inplace = inplace
 end
 
+---Whether the input is a list of several tensors of one type, whose sizes differ only along `dim`.
+---@param F autograd.Functional
+---@param input any
+---@param dim? integer
+---@return boolean
+local function are_alike(F, input, dim)
+  local first = type(input) == "table" and #input > 1 and F.plain(input[1])
+  if not (torch.isTensor(first) and first:dim() > 0) then return false end
+  for i = 2, #input do
+    local other = F.plain(input[i])
+    if getmetatable(other) ~= getmetatable(first) or other:dim() ~= first:dim() then
+      return false
+    end
+    for d = 1, first:dim() do
+      if d ~= dim and other:size(d) ~= first:size(d) then return false end
+    end
+  end
+  return true
+end
+
+---The common case, which is several times faster this way than through the layer's own passes.
+---@type autograd.LayerRule
+function CAddTable.__functional(_, F, input)
+  local sum = are_alike(F, input) and input[1] or nil
+  for i = 2, sum and #input or 0 do
+    sum = F.add(sum, input[i])
+  end
+  return sum
+end
+
 ---The first of two tensors less the second.
 ---Shapes: `{*, *}` -> that of the larger
 ---@class nn.CSubTable: nn.Module
@@ -122,6 +152,16 @@ function JoinTable:__onnx(call)
 end
 
 Graph.layer_members("JoinTable").__onnx = JoinTable.__onnx
+
+---The common case, as for nn.CAddTable.
+---@type autograd.LayerRule
+function JoinTable:__functional(F, input)
+  local dim = not self.nInputDims and self.dimension
+  if not (dim and dim > 0 and are_alike(F, input, dim)) then return nil end
+  return dim <= F.plain(input[1]):dim() and F.join(input, dim) or nil
+end
+
+Graph.layer_members("JoinTable").__functional = JoinTable.__functional
 
 ---From `{x, {a, b, ...}}` makes `{x + a, x + b, ...}`.
 ---Shapes: `{*, {*, *, ...}}` -> `{*, *, ...}`

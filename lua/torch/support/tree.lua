@@ -56,6 +56,7 @@ end
 ---@return any[] keys
 ---@return integer length the number of positions
 local function keys_of(branch)
+  if branch[1] == nil then return sorted_keys(branch), 0 end
   local keys = positions_of(branch, ipairs)
   local length = #keys
   for key in next, branch do
