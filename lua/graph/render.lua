@@ -1,12 +1,12 @@
 ---Runs Graphviz's `dot` command. Only temporary files are named on its command line.
 local replace = require("torch.file.replace")
+local tablex = require("pl.tablex")
 local utils = require("pl.utils")
 
 local render = {}
 
 ---The extensions that stand for a picture. Any other gets the DOT text.
-local PICTURES = { svg = true, png = true, pdf = true, jpg = true, jpeg = true, gif = true }
-PICTURES.webp, PICTURES.ps, PICTURES.eps = true, true, true
+local PICTURES = tablex.makeset({ "svg", "png", "pdf", "jpg", "jpeg", "gif", "webp", "ps", "eps" })
 
 ---@param path string
 ---@return string extension in lower case; empty if there is none
@@ -32,7 +32,7 @@ function render.run(text, format, algorithm)
   os.remove(source)
   if not ok then error(status, 0) end
   if status == 0 and picture ~= "" then return picture end
-  local cause = complaint:gsub("%s+$", "")
+  local cause = tostring(complaint):gsub("%s+$", "")
   if not cause:find("dot: .*not found") then error("graph: Graphviz failed: " .. cause, 0) end
   error("graph: there is no command dot; is Graphviz installed? (apt install graphviz)", 0)
 end

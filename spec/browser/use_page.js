@@ -1,5 +1,5 @@
 // Uses a page of saveDot as a reader would, and leaves the verdict on the body.
-// NAME is that of a module inside a closed block, and MODULES counts the model's nn.CAddTables.
+// NAME is that of a module inside a closed block, and SUMS counts the model's nn.CAddTables.
 {
   const all = (selector) => [...document.querySelectorAll(selector)];
   const one = (selector) => document.querySelector(selector);
@@ -13,7 +13,8 @@
   const click = (element) => {
     element.scrollIntoView({ block: "start", inline: "start" });
     const { left, top } = element.getBoundingClientRect();
-    document.elementFromPoint(left + 8, top + 8).dispatchEvent(new MouseEvent("click", { bubbles: true }));
+    const target = document.elementFromPoint(left + 8, top + 8);
+    target.dispatchEvent(new MouseEvent("click", { bubbles: true }));
   };
 
   const expectTidyLayout = () => {
@@ -23,7 +24,7 @@
         a.x < b.x + b.width && b.x < a.x + a.width && a.y < b.y + b.height && b.y < a.y + a.height;
       expect(!boxes.slice(0, i).some(overlaps), "no box to overlap another");
     });
-    expect(all(".edge").every((edge) => !/NaN|undefined/.test(edge.getAttribute("d"))), "whole edges");
+    expect(!/NaN|undefined/.test(one("#edges").innerHTML), "a number for each coordinate");
     expect(all(".edge[marker-end]").length >= boxes.length - 2, "an arrow into each module");
   };
 
@@ -54,7 +55,7 @@
     expect(one("#details h2").textContent !== NAME, "a link to its neighbour");
 
     one("#open-all").click();
-    expect(boxesWith("nn.CAddTable").length === MODULES, "every module to show");
+    expect(boxesWith("nn.CAddTable").length === SUMS, "every module to show");
     expectTidyLayout();
     expect(!performance.getEntriesByType("resource").length, "nothing to be loaded");
     document.body.dataset.verdict ??= "passed";

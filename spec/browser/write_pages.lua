@@ -9,7 +9,7 @@ local function write(name, model, module, options)
   local path = ("%s/%s.html"):format(arg[1], name)
   module:setName(NAME)
   model:saveDot(path, options)
-  local script = ("<script>const NAME = %s, MODULES = %d;\n%s</script>"):format(
+  local script = ("<script>const NAME = %s, SUMS = %d;\n%s</script>"):format(
     require("cjson").encode(NAME),
     #model:findModules("nn.CAddTable"),
     assert(utils.readfile("spec/browser/use_page.js"))

@@ -221,7 +221,7 @@ function Column.of_blocks(blocks, leaving, style, is_closed)
       connect_box(self, box, block.depth)
       if last and last.group.depth < block.depth then
         exits[node] = exits[node] or add_node(self, frame, { look = "port" }, {})
-        connect(node, exits[node], { size = box.size })
+        connect(node, exits[node], { from = box, size = box.size })
       end
     end
   end

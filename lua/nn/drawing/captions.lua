@@ -132,6 +132,7 @@ end
 ---@class nn.drawing.Style what the captions of one picture have in common
 ---@field settings boolean
 ---@field parameters boolean
+---@field frames_all? boolean containers without a name get frames too
 ---@field colors? nn.drawing.Colors
 ---@field shared table the shared weights that have been named, and the number of each
 ---@field letters table the forms of blocks that have been named, and the number of each
@@ -154,6 +155,7 @@ end
 
 ---@class nn.drawing.Caption: graph.native.Caption
 ---@field cost? number from which `fill` follows once the scale is known
+---@field [string] any what html.lua adds
 
 ---@param items nn.drawing.Item[] of one form
 ---@param style nn.drawing.Style
@@ -176,7 +178,7 @@ function captions.of(items, style, is_block, group)
   local caption, class = { size = common(items, "size") }, first.type
   if is_block then
     caption.title, caption.fill = captions.block_name(first.form, style)
-    class = not first.is_built_in and class
+    class = not first.is_built_in and class or nil
   else
     caption.title, name, class = name or class, nil, name and class
   end

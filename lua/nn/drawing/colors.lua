@@ -64,9 +64,9 @@ Colors.MEASURES = {
 function Colors.new(picture, profile, measure)
   local is_measured = false
   for _, box in ipairs(Picture.boxes_in(picture.root)) do
-    local row = box.module and profile:of(box.module)
+    local row = box.module and profile:of(box.module) or nil
     box.cost = row and measure.of(row, box) or nil
-    box.is_dead, is_measured = measure.is_norm and box.cost == 0, is_measured or row
+    box.is_dead, is_measured = measure.is_norm and box.cost == 0, is_measured or row ~= nil
   end
   if not is_measured then error("saveDot: the profile has none of this model's modules", 0) end
   return setmetatable({ measure = measure, low = math.huge, high = 0 }, Colors)

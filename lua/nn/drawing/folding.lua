@@ -255,7 +255,7 @@ local function depth_first(items)
   for last, readers in ipairs(readers_of(wiring)) do
     local stack = { not readers[1] and last or nil }
     while stack[1] do
-      local position = stack[#stack]
+      local position = assert(stack[#stack])
       visited[position] = (visited[position] or 0) + 1
       local source = wiring[position][visited[position]]
       if not source then
@@ -272,6 +272,7 @@ end
 ---@field items table<integer, nn.drawing.Item?> a block takes the position of its last item
 ---@field wiring (integer|nn.drawing.Item)[][]
 ---@field readers table<integer, integer> how many edges leave each item
+---@field is_too_large table<integer, boolean?> its block, and so any around it, is past the limit
 
 ---Walks back from an item, always at the latest of the items that it has reached, until all its
 ---branches meet. An item that is also read from elsewhere stays outside, as a side input.
@@ -297,12 +298,15 @@ local function block_ending_at(search, join)
     local source = table.remove(reached, latest)
     if branches[source] == all then return members[2] and members or nil end
     if edges[source] == search.readers[source] then
+      search.is_too_large[join] = search.is_too_large[source]
+      if search.is_too_large[join] then return nil end
       members[#members + 1] = source
       for _, earlier in ipairs(search.wiring[source]) do
         reach(earlier, branches[source])
       end
     end
   end
+  search.is_too_large[join] = #members == LARGEST_BLOCK
   return nil
 end
 
@@ -337,7 +341,8 @@ end
 ---@param items nn.drawing.Item[]
 ---@return nn.drawing.Item[]
 local function fold_blocks(items)
-  local search, folded = { items = items, wiring = wiring_of(items), readers = {} }, {}
+  local search = { items = items, wiring = wiring_of(items), readers = {}, is_too_large = {} }
+  local folded = {}
   for position, readers in ipairs(readers_of(search.wiring)) do
     search.readers[position] = #readers
   end

@@ -116,8 +116,8 @@ end
 ---@return integer? levels nil without the option `clusters`
 local function levels_of(options)
   local clusters = options.clusters
-  if clusters == nil then return nil end
-  return math.min(clusters == true and MOST_LEVELS or clusters or 0, MOST_LEVELS)
+  if type(clusters) == "boolean" then return clusters and MOST_LEVELS or 0 end
+  return clusters and math.min(clusters, MOST_LEVELS)
 end
 
 ---Writes a picture in the format that the file's extension names.

@@ -27,8 +27,8 @@ function splitEdges(groups, edges) {
       const isLast = to.node === target;
       const place = isLast && target === edge.to && edge.place;
       const key = [from.node.id, to.node.id, value, place].join();
-      const segment = remember(group.segments, key, () => ({ from, to, value, isLast, place, edges: [] }));
-      segment.edges.push(edge);
+      const newSegment = () => ({ from, to, value, isLast, place, edges: [] });
+      remember(group.segments, key, newSegment).edges.push(edge);
     };
     let from = { node: source }, to = { node: target };
     while (from.node.parent !== to.node.parent) {
@@ -116,13 +116,14 @@ function spread(rank) {
   let offset = 0;
   rank.forEach((node, i) => {
     const left = rank[i - 1];
-    if (left) offset += (left.width + node.width) / 2 + (left.isPoint && node.isPoint ? LANE_GAP : NODE_GAP);
+    const gap = left?.isPoint && node.isPoint ? LANE_GAP : NODE_GAP;
+    if (left) offset += (left.width + node.width) / 2 + gap;
     node.offset = offset;
     const weight = node.isPoint ? 1 : 6;
     let pool = { sum: weight * (node.wanted - offset), weight, first: i };
     while (pools.length && pools.at(-1).sum / pools.at(-1).weight > pool.sum / pool.weight) {
-      const earlier = pools.pop();
-      pool = { sum: earlier.sum + pool.sum, weight: earlier.weight + pool.weight, first: earlier.first };
+      const { sum, weight, first } = pools.pop();
+      pool = { sum: sum + pool.sum, weight: weight + pool.weight, first };
     }
     pools.push(pool);
   });
@@ -160,7 +161,8 @@ function layOutGroup(group, margins, rankGap) {
   ranks.forEach((rank, i) => {
     const height = rank.reduce((most, node) => Math.max(most, node.height), 0);
     for (const node of rank) {
-      Object.assign(node, { y: y + (height - node.height) / 2, rankTop: y, rankBottom: y + height });
+      node.y = y + (height - node.height) / 2;
+      [node.rankTop, node.rankBottom] = [y, y + height];
       left = Math.min(left, node.x - node.width / 2);
       right = Math.max(right, node.x + node.width / 2);
     }

@@ -5,9 +5,11 @@ const list = (value) => (Array.isArray(value) ? value : []); // Lua writes an em
 const [fields, rows, edgeRows, legend, direction] = JSON.parse($("#data").textContent);
 const isSideways = direction === "LR" || direction === "RL";
 const isReversed = direction === "BT" || direction === "RL";
-const LINE = 15, HEADING = 44, MARGIN = 16, MOST_CHARACTERS = 60, MOST_RESULTS = 200;
+const LINE = 15, HEADING = 44, MARGIN = 16, LABEL_ROOM = 50;
+const MOST_CHARACTERS = 60, MOST_RESULTS = 200;
 
-const nodes = rows.map((row, id) => ({ id, ...Object.fromEntries(fields.map((f, i) => [f, row[i]])) }));
+const fieldsOf = (row) => Object.fromEntries(fields.map((field, i) => [field, row[i]]));
+const nodes = rows.map((row, id) => ({ id, ...fieldsOf(row) }));
 const root = nodes[0];
 for (const node of nodes) {
   node.parent = node.parent === false ? null : nodes[node.parent];
@@ -17,7 +19,9 @@ for (const node of nodes) {
   node.parent?.children.push(node);
 }
 root.children.sort((a, b) => (b.kind === "input") - (a.kind === "input"));
-const edges = list(edgeRows).map(([from, to, place, label]) => ({ from: nodes[from], to: nodes[to], place, label }));
+const edges = list(edgeRows).map(([from, to, place, label]) => (
+  { from: nodes[from], to: nodes[to], place, label }
+));
 
 let scale = 1, selected = null, matches = [], pictureSize = [0, 0];
 
@@ -40,9 +44,10 @@ function linesOf(node) {
     const cut = text.length > MOST_CHARACTERS ? [...text.slice(0, MOST_CHARACTERS), "…"] : text;
     return text.length ? [[name, before + cut.join("")]] : [];
   };
-  const title = [...part("title", node.children ? (node.open ? "▾ " : "▸ ") : ""), ...part("badge", "  ")];
-  const lines = node.open ? [[...title, ...part("tag", "  ")]] : [title, part("detail"), part("tag")];
-  return lines.filter((line) => line.length);
+  const arrow = node.children ? (node.open ? "▾ " : "▸ ") : "";
+  const title = [...part("title", arrow), ...part("badge", "  ")];
+  if (node.open) return [[...title, ...part("tag", "  ")]];
+  return [title, part("detail"), part("tag")].filter((line) => line.length);
 }
 
 function measure(node) {
@@ -64,7 +69,8 @@ function onScreen(x, y) {
 function drawNode(node) {
   const [x1, y1] = onScreen(node.left, node.top);
   const [x2, y2] = onScreen(node.left + node.width, node.top + node.height);
-  const x = Math.min(x1, x2), y = Math.min(y1, y2), width = Math.abs(x2 - x1), height = Math.abs(y2 - y1);
+  const x = Math.min(x1, x2), y = Math.min(y1, y2);
+  const width = Math.abs(x2 - x1), height = Math.abs(y2 - y1);
   const classes = ["node", node.look, node.children && "group", node.open && "open"];
   const element = add($(node.open ? "#frames" : "#boxes"), "g", {
     class: classes.filter(Boolean).join(" "), tabindex: 0, role: "button", "data-id": node.id,
@@ -75,7 +81,8 @@ function drawNode(node) {
   if (node.badge && !node.open) add(element, "rect", { x: x + 4, y: y + 4, width, height, rx: 8 });
   add(element, "rect", { x, y, width, height, rx: 8 });
   node.lines.forEach((line, i) => {
-    const text = add(element, "text", { x: node.open ? x + 10 : x + width / 2, y: y + 19 + i * LINE });
+    const anchor = node.open ? x + 10 : x + width / 2;
+    const text = add(element, "text", { x: anchor, y: y + 19 + i * LINE });
     for (const [name, words] of line) add(text, "tspan", { class: name }, words);
   });
   node.element = element;
@@ -89,7 +96,8 @@ function drawSegment(group, segment, labelled) {
   // Several edges into one box arrive side by side, in the order in which they come.
   const earlier = siblings.filter(([, other]) => other.node.x + offsetOf(other) < lastX).length;
   const step = Math.min(26, to.node.width / (siblings.length + 1));
-  const endX = to.node.x + offsetOf(to) + (siblings.length ? (earlier - (siblings.length - 1) / 2) * step : 0);
+  const aside = siblings.length ? (earlier - (siblings.length - 1) / 2) * step : 0;
+  const endX = to.node.x + offsetOf(to) + aside;
   const stops = [
     ...segment.bends.map((bend) => [bend.x, bend.rankTop, bend.rankBottom]),
     [endX, to.node.rankTop - (segment.isLast ? 7 : 0), to.node.y],
@@ -108,13 +116,15 @@ function drawSegment(group, segment, labelled) {
   const label = (x, y, text, name, anchor) => {
     const [left, top] = at(x, y), [dx, dy] = isSideways ? [0, -5] : [6, 4];
     const isAtEnd = isSideways && (anchor === "end") !== isReversed;
-    add($("#edges"), "text", { class: name, x: left + dx, y: top + dy, "text-anchor": isAtEnd ? "end" : "start" }, text);
+    const place = { x: left + dx, y: top + dy, "text-anchor": isAtEnd ? "end" : "start" };
+    add($("#edges"), "text", { class: name, ...place }, text);
   };
   if (segment.place) label(endX, to.node.y - 8, segment.place, "label place", "end");
   // A size stands once at the source. Any other that leaves the same box stands at its target.
   const text = segment.edges[0].label;
   if (!text || from.port || from.node.isPoint) return;
-  if (!labelled.has(from.node)) label(startX, from.node.y + from.node.height + 10, text, "label", "start");
+  const startY = from.node.y + from.node.height;
+  if (!labelled.has(from.node)) label(startX, startY + 10, text, "label", "start");
   else if (labelled.get(from.node) !== text) label(endX, to.node.y - 20, text, "label", "end");
   remember(labelled, from.node, () => text);
 }
@@ -144,19 +154,22 @@ function draw() {
   for (const group of groups) {
     for (const segment of group.segments.values()) drawSegment(group, segment, labelled);
   }
-  pictureSize = isSideways ? [root.height, root.width] : [root.width, root.height];
-  $("svg").setAttribute("viewBox", `-50 0 ${(pictureSize[0] += 100)} ${pictureSize[1]}`);
+  const [width, height] = isSideways ? [root.height, root.width] : [root.width, root.height];
+  pictureSize = [width + 2 * LABEL_ROOM, height];
+  $("svg").setAttribute("viewBox", `${-LABEL_ROOM} 0 ${pictureSize.join(" ")}`);
   zoomTo(scale);
   mark();
 }
 
 // Marks the selection, its edges, and the boxes that are or hide a match.
 function mark() {
-  for (const element of document.querySelectorAll(".selected, .match")) element.classList.remove("selected", "match");
+  for (const element of document.querySelectorAll(".selected, .match")) {
+    element.classList.remove("selected", "match");
+  }
   for (const node of matches) node.shown.element?.classList.add("match");
   selected?.element?.classList.add("selected");
   for (const path of document.querySelectorAll(".edge")) {
-    const isNear = path.edges.some((edge) => edge.from.shown === selected || edge.to.shown === selected);
+    const isNear = path.edges.some(({ from, to }) => [from.shown, to.shown].includes(selected));
     path.classList.toggle("near", isNear);
   }
 }
@@ -165,25 +178,28 @@ function mark() {
 
 // Keeps the point of the picture at (x, y) of the window in its place.
 function zoomTo(factor, x = $("main").clientWidth / 2, y = innerHeight / 2) {
-  const before = $("svg").getBoundingClientRect(), ratio = (factor = Math.min(4, Math.max(0.02, factor))) / scale;
-  scale = factor;
+  const before = $("svg").getBoundingClientRect(), oldScale = scale;
+  scale = Math.min(4, Math.max(0.02, factor));
   $("svg").setAttribute("width", pictureSize[0] * scale);
   $("svg").setAttribute("height", pictureSize[1] * scale);
+  if (scale === oldScale) return;
   const after = $("svg").getBoundingClientRect();
-  if (ratio === 1) return;
-  $("main").scrollBy(after.left + (x - before.left) * ratio - x, after.top + (y - before.top) * ratio - y);
+  const shift = (side, at) => after[side] + ((at - before[side]) * scale) / oldScale - at;
+  $("main").scrollBy(shift("left", x), shift("top", y));
 }
 
 function fit(least) {
   const { clientWidth, clientHeight } = $("main");
-  zoomTo(Math.max(least, Math.min(1.2, (clientWidth - 2) / pictureSize[0], (clientHeight - 2) / pictureSize[1])));
+  const [width, height] = pictureSize;
+  zoomTo(Math.max(least, Math.min(1.2, (clientWidth - 2) / width, (clientHeight - 2) / height)));
   $("main").scrollTo(isSideways ? 0 : ($("main").scrollWidth - clientWidth) / 2, 0);
 }
 
 function openOrClose(node) {
   const before = node.element.getBoundingClientRect();
   node.open = !node.open;
-  if (node.open && node.kind === "repeat" && node.children[0].children) node.children[0].open = true;
+  const firstCopy = node.kind === "repeat" && node.children[0];
+  if (node.open && firstCopy.children) firstCopy.open = true;
   draw();
   const after = node.element.getBoundingClientRect();
   $("main").scrollBy(after.left - before.left, after.top - before.top);
@@ -212,7 +228,8 @@ function select(node) {
   const facts = [...node.facts, ...(node.tag ? ["Notes", node.tag] : [])];
   facts.forEach((text, i) => add(table, i % 2 ? "dd" : "dt", {}, text));
   for (const [heading, own, other] of [["Reads", "to", "from"], ["Read by", "from", "to"]]) {
-    const neighbours = new Set(edges.filter((edge) => edge[own] === node).map((edge) => edge[other]));
+    const touching = edges.filter((edge) => edge[own] === node);
+    const neighbours = new Set(touching.map((edge) => edge[other]));
     if (!neighbours.size) continue;
     add(table, "dt", {}, heading);
     const cell = add(table, "dd");
@@ -224,8 +241,9 @@ function select(node) {
 function search() {
   const words = $("#search").value.toLowerCase().split(/\s+/).filter(Boolean);
   matches = !words.length ? [] : nodes.slice(1).filter((node) => {
-    node.text ??= [node.title, node.tag, ...node.facts.filter((_, i) => i % 2)].filter(Boolean).join(" ").toLowerCase();
-    return words.every((word) => node.text.includes(word));
+    const texts = [node.title, node.tag, ...node.facts.filter((_, i) => i % 2)];
+    const text = texts.filter(Boolean).join(" ").toLowerCase();
+    return words.every((word) => text.includes(word));
   });
   $("#results").replaceChildren();
   if (words.length) add($("#results"), "p", {}, `${matches.length} found`);
@@ -266,7 +284,8 @@ $("main").addEventListener("wheel", (event) => {
 }, { passive: false });
 $("#search").oninput = search;
 $("#search").onkeydown = (event) => {
-  if (event.key === "Enter" && matches.length) reveal(matches[(matches.indexOf(selected) + 1) % matches.length]);
+  if (event.key !== "Enter" || !matches.length) return;
+  reveal(matches[(matches.indexOf(selected) + 1) % matches.length]);
 };
 document.onkeydown = (event) => {
   if (event.key !== "/" || event.target === $("#search")) return;
@@ -282,7 +301,8 @@ $("#fit").onclick = () => fit(0);
 document.title = $("h1").textContent = root.title || "Model";
 $("#summary").textContent = [root.detail, root.tag].filter(Boolean).join(" · ");
 for (const [look, fill, title, text] of list(legend)) {
-  const entry = add($("#legend"), "span", { class: title ? `sample ${look || "plain"}` : "" }, title || text);
+  const classes = title ? `sample ${look || "plain"}` : "";
+  const entry = add($("#legend"), "span", { class: classes }, title || text);
   if (fill) entry.style.setProperty("--fill", fill);
 }
 draw();
