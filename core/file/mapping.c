@@ -46,6 +46,7 @@ static rk_status map_elements(rk_storage *storage, int descriptor, rk_mapping_op
 }
 
 static rk_status map_file(rk_storage *storage, const char *name, rk_mapping_options options) {
+    if (rk_dtype_is_quantized(storage->dtype)) return rk_dtype_refuse_quantized(storage->dtype);
     if (options.size < 0 || options.size > INT64_MAX / rk_dtype_size(storage->dtype))
         return rk_fail(RK_ERROR_ARGUMENT, "the size %" PRId64 " is out of range", options.size);
     int flags = O_CLOEXEC | O_NONBLOCK | (options.is_shared ? O_RDWR : O_RDONLY);

@@ -269,6 +269,7 @@ static rk_status end_write(rk_file *file, int64_t count) {
 rk_status rk_file_read_values(rk_file *file, void *values, rk_dtype dtype, int64_t count,
                               int64_t *done) {
     *done = 0;
+    if (rk_dtype_is_quantized(dtype)) return rk_dtype_refuse_quantized(dtype);
     RK_TRY(rk_file_prepare(file, RK_READ));
     RK_TRY(read_chunk(file, values, dtype, count, done));
     return end_read(file, count);
@@ -277,6 +278,7 @@ rk_status rk_file_read_values(rk_file *file, void *values, rk_dtype dtype, int64
 rk_status rk_file_write_values(rk_file *file, const void *values, rk_dtype dtype, int64_t count,
                                int64_t *done) {
     *done = 0;
+    if (rk_dtype_is_quantized(dtype)) return rk_dtype_refuse_quantized(dtype);
     RK_TRY(rk_file_prepare(file, RK_WRITE));
     RK_TRY(write_chunk(file, values, dtype, count, done));
     return end_write(file, count);
@@ -302,14 +304,27 @@ static rk_status read_rest(rk_file *file, rk_storage *storage, int64_t *done) {
     return RK_OK;
 }
 
+/* Quantised blocks are stored as their bytes, in either encoding. */
+static rk_status move_blocks(rk_file *file, rk_storage *storage, bool reads, int64_t *done) {
+    const int64_t bytes = rk_dtype_bytes(storage->dtype, storage->size);
+    if (reads) RK_TRY(rk_storage_prepare_write(storage));
+    const rk_status status = reads
+                                 ? rk_file_read_values(file, storage->data, RK_BYTE, bytes, done)
+                                 : rk_file_write_values(file, storage->data, RK_BYTE, bytes, done);
+    *done = *done / rk_dtype_size(storage->dtype) * rk_dtypes[storage->dtype].block;
+    return status;
+}
+
 rk_status rk_file_read_storage(rk_file *file, rk_storage *storage, int64_t *done) {
     *done = 0;
+    if (rk_dtype_is_quantized(storage->dtype)) return move_blocks(file, storage, true, done);
     RK_TRY(rk_file_prepare(file, RK_READ));
     RK_TRY(read_rest(file, storage, done));
     return end_read(file, storage->size);
 }
 
 rk_status rk_file_write_storage(rk_file *file, rk_storage *storage, int64_t *done) {
+    if (rk_dtype_is_quantized(storage->dtype)) return move_blocks(file, storage, false, done);
     /* A file in memory moves its storage as it grows, so that too is staged. */
     if (storage->device->is_host && storage != file->memory)
         return rk_file_write_values(file, storage->data, storage->dtype, storage->size, done);
@@ -335,11 +350,25 @@ static int64_t values_left(rk_file *file, rk_dtype dtype) {
     return rk_ceil_div(bytes, 2);
 }
 
+/* By way of a storage of bytes, which grows only as far as the file bears `count` out. */
+static rk_status read_blocks_resizing(rk_file *file, rk_storage *storage, int64_t count) {
+    rk_storage *bytes = NULL;
+    RK_TRY(rk_storage_new(&bytes, rk_cpu(), RK_BYTE, 0));
+    const int64_t wanted = rk_dtype_bytes(storage->dtype, rk_min(count, INT64_MAX / 2));
+    rk_status status = rk_file_read_resizing(file, bytes, wanted);
+    if (status == RK_OK) status = rk_storage_resize(storage, count);
+    if (status == RK_OK) status = rk_storage_prepare_write(storage);
+    if (status == RK_OK && count > 0) memcpy(storage->data, bytes->data, (size_t)wanted);
+    rk_storage_release(bytes);
+    return status;
+}
+
 rk_status rk_file_read_resizing(rk_file *file, rk_storage *storage, int64_t count) {
     RK_TRY(rk_file_prepare(file, RK_READ));
     if (count < 0) return rk_fail(RK_ERROR_ARGUMENT, "the length %" PRId64 " is negative", count);
     if (storage == file->memory)
         return rk_fail(RK_ERROR_ARGUMENT, "a file cannot be read into its own storage");
+    if (rk_dtype_is_quantized(storage->dtype)) return read_blocks_resizing(file, storage, count);
     /* One more than the file holds makes the read meet its end without growing again. */
     int64_t room = TRUSTED_COUNT;
     if (count > room) room = rk_max(room, values_left(file, storage->dtype) + 1);

@@ -27,6 +27,10 @@ typedef struct rk_linear_args {
     const rk_formula *activation;
 } rk_linear_args;
 
+/* linear_stored:  as linear, without an activation, where the weight is bfloat16 or QInt8 and the
+ *                 rest is Float. It converts no copy, and suits an x of few rows.
+ * convert_blocks: out {y} from in {x}, of which one is Float and the other QInt8. Host only. */
+
 /* Batch normalisation, plus a residual, and then ReLU. They take rk_batch_norm_args, and the
  * operands of batch_norm and batch_norm_grad followed by these:
  * batch_norm_relu:      in {.., residual?}.

@@ -2,6 +2,7 @@
 
 #include "device/device.h"
 #include "ops/launch.h"
+#include "ops/quantized.h"
 
 #include <inttypes.h>
 
@@ -72,6 +73,8 @@ static rk_status copy_between_devices(rk_tensor *to, const rk_tensor *from) {
 
 static rk_status copy_same_shape(rk_tensor *to, const rk_tensor *from) {
     if (to->ndim == 0 || rk_same_view(to, from)) return RK_OK;
+    if (rk_dtype_is_quantized(to->dtype) || rk_dtype_is_quantized(from->dtype))
+        return rk_copy_quantized(to, from);
     if (rk_device_of(to) == rk_device_of(from)) return copy_within_device(to, from);
     return copy_between_devices(to, from);
 }
@@ -87,6 +90,7 @@ rk_status rk_copy(rk_tensor *to, const rk_tensor *from) {
 static rk_status check_array(const rk_tensor *tensor, const void *values, rk_dtype dtype,
                              int64_t count) {
     RK_TRY(rk_dtype_check(dtype));
+    if (rk_dtype_is_quantized(dtype)) return rk_dtype_refuse_quantized(dtype);
     if (!values && count > 0) return rk_fail(RK_ERROR_ARGUMENT, "`values` is NULL");
     if (count == rk_count(tensor)) return RK_OK;
     return rk_fail(RK_ERROR_SHAPE, "an array of %" PRId64 " elements does not match a %s tensor",

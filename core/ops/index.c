@@ -1,6 +1,7 @@
 #include "ops/index.h"
 
 #include "ops/launch.h"
+#include "ops/quantized.h"
 #include "ops/reduce.h"
 
 #include <inttypes.h>
@@ -57,6 +58,7 @@ static rk_status broadcast_index(rk_tensor *indices, const rk_tensor *index,
 
 rk_status rk_gather_slices(rk_tensor *result, const rk_tensor *x, int dim, const rk_tensor *index) {
     if (index->ndim == 0) return rk_tensor_resize(result, &index->shape);
+    if (rk_dtype_is_quantized(x->dtype)) return rk_gather_quantized(result, x, dim, index);
     RK_SCRATCH rk_tensor indices = rk_empty(rk_device_of(x), RK_LONG);
     RK_TRY(broadcast_index(&indices, index, x, dim));
     return rk_gather(result, x, dim, &indices);

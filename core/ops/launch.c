@@ -13,7 +13,7 @@
 
 enum { OPERANDS = RK_MAX_RESULTS + RK_MAX_INPUTS };
 
-typedef enum layout { POINTWISE, STRIDED, DENSE, IMAGES } layout;
+typedef enum layout { POINTWISE, STRIDED, DENSE, IMAGES, BLOCKS } layout;
 
 static const layout layouts[RK_KERNEL_COUNT] = {
 #define RK_KERNEL(name, layout) layout,
@@ -122,12 +122,14 @@ __attribute__((noinline)) static rk_status run_on_copies(rk_device *device, rk_k
 
 RK_INLINE bool needs_packing(layout accepted, const rk_tensor *operand) {
     if (accepted == POINTWISE || accepted == STRIDED || rk_is_contiguous(operand)) return false;
-    return accepted == DENSE || !rk_device_of(operand)->capabilities.channels_last ||
+    return accepted != IMAGES || !rk_device_of(operand)->capabilities.channels_last ||
            !rk_has_format(operand, rk_format_of(operand));
 }
 
 /* `*device` is that of the operands so far, if there were any. */
-RK_INLINE rk_status check_operand(const rk_tensor *tensor, rk_device **device) {
+RK_INLINE rk_status check_operand(layout accepted, const rk_tensor *tensor, rk_device **device) {
+    if (rk_dtype_is_quantized(tensor->dtype) && accepted != BLOCKS)
+        return rk_dtype_refuse_quantized(tensor->dtype);
     if (tensor->offset + rk_span(tensor) > tensor->storage->size) return rk_check_bounds(tensor);
     if (!*device) *device = tensor->storage->device;
     if (tensor->storage->device == *device) return RK_OK;
@@ -145,7 +147,7 @@ rk_status rk_launch(rk_kernel kernel, const rk_task *task) {
         const rk_tensor *result = task->out[i];
         if (!result) continue;
         if (result->ndim == 0) return RK_OK;
-        RK_TRY(check_operand(result, &device));
+        RK_TRY(check_operand(accepted, result, &device));
         results[result_count++] = result;
         if (accepted == POINTWISE || rk_is_contiguous(result)) continue;
         copied |= (unsigned)(needs_packing(accepted, result) || rk_overlaps_itself(result)) << i;
@@ -154,7 +156,7 @@ rk_status rk_launch(rk_kernel kernel, const rk_task *task) {
         const rk_tensor *input = task->in[i];
         if (!input) continue;
         if (input->ndim == 0) return RK_OK;
-        RK_TRY(check_operand(input, &device));
+        RK_TRY(check_operand(accepted, input, &device));
         bool copy = needs_packing(accepted, input);
         for (int r = 0; r < result_count && !copy; r++)
             copy = would_overwrite(accepted, results[r], input);

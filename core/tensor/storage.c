@@ -19,7 +19,9 @@ static rk_status byte_count(size_t *bytes, rk_dtype dtype, int64_t size) {
     if (__builtin_mul_overflow(size, rk_dtype_size(dtype), &product))
         return rk_fail(RK_ERROR_ARGUMENT, "%" PRId64 " %s elements are too large for any memory",
                        size, rk_dtype_name(dtype));
-    *bytes = (size_t)product;
+    if (rk_dtype_is_quantized(dtype) && size % rk_dtypes[dtype].block != 0)
+        return rk_dtype_refuse_quantized(dtype);
+    *bytes = (size_t)rk_dtype_bytes(dtype, size);
     return RK_OK;
 }
 
@@ -38,6 +40,7 @@ static void leave_to_owner(rk_storage *storage) {
 /* An empty storage, followed by `inline_bytes` bytes. */
 static rk_status make_empty(rk_storage **storage, rk_device *device, rk_dtype dtype,
                             size_t inline_bytes) {
+    if (rk_dtype_is_quantized(dtype) && !device->is_host) return rk_dtype_refuse_quantized(dtype);
     RK_TRY(rk_pool_take((void **)storage, HEADER + inline_bytes));
     **storage = (rk_storage){
         .dtype = dtype,
@@ -66,6 +69,7 @@ static void release_data(rk_storage *storage) {
 
 rk_status rk_storage_wrap(rk_storage **storage, rk_device *device, rk_dtype dtype, void *data,
                           int64_t size, void *owner, void (*release_owner)(rk_storage *)) {
+    if (rk_dtype_is_quantized(dtype)) return rk_dtype_refuse_quantized(dtype);
     RK_TRY(make_empty(storage, device, dtype, 0));
     (*storage)->data = data;
     (*storage)->size = size;
@@ -160,7 +164,7 @@ static rk_status move(rk_storage *storage, int64_t size, int64_t spare, bool kee
     size_t bytes = 0;
     RK_TRY(byte_count(&bytes, storage->dtype, size + spare));
     rk_device *device = storage->data ? storage->allocator : rk_device_current(storage->allocator);
-    const size_t common = (size_t)(rk_min(size, storage->size) * rk_dtype_size(storage->dtype));
+    const size_t common = (size_t)rk_dtype_bytes(storage->dtype, rk_min(size, storage->size));
     void *data = NULL;
     RK_TRY(rk_device_allocate(device, &data, bytes));
     rk_status status = rk_device_transfer(device, data, device, storage->data, common);
@@ -189,7 +193,8 @@ static rk_status move(rk_storage *storage, int64_t size, int64_t spare, bool kee
  * is never smaller. */
 static rk_status resize_shared(rk_storage *storage, int64_t size) {
     const int64_t room = storage->size + storage->spare;
-    if (size > room) return move(storage, size, rk_max(0, room + room / 2 - size), true);
+    const int64_t growth = room / 2 & -(int64_t)rk_dtypes[storage->dtype].block;
+    if (size > room) return move(storage, size, rk_max(0, room + growth - size), true);
     if (storage->copies_on_write) return move(storage, size, room - size, true);
     storage->spare = room - size;
     __atomic_store_n(&storage->size, size, __ATOMIC_RELEASE);
@@ -231,6 +236,11 @@ static rk_status check_index(const rk_storage *storage, int64_t index) {
 rk_status rk_storage_get(const rk_storage *storage, int64_t index, double *value) {
     RK_TRY(check_index(storage, index));
     const void *element = element_at(storage, index);
+    if (storage->dtype == RK_QINT8) {
+        const rk_qint8 *block = element;
+        *value = block->scale * (float)block->level[index % RK_QINT8_BLOCK];
+        return RK_OK;
+    }
     max_align_t copy;
     if (!storage->device->is_host) {
         RK_TRY(rk_device_transfer(rk_cpu(), &copy, storage->device, element,
@@ -243,6 +253,7 @@ rk_status rk_storage_get(const rk_storage *storage, int64_t index, double *value
 
 rk_status rk_storage_put(rk_storage *storage, int64_t index, double value) {
     RK_TRY(check_index(storage, index));
+    if (rk_dtype_is_quantized(storage->dtype)) return rk_dtype_refuse_quantized(storage->dtype);
     RK_TRY(rk_storage_prepare_write(storage));
     void *element = element_at(storage, index);
     max_align_t copy;

@@ -264,7 +264,8 @@ local function copy_async(self, source)
   return driver.start_copy(self, source) and self or self:copy(source)
 end
 
-for _, dtype in ipairs(classes.dtypes) do
+---@param dtype torch.Dtype
+local function declare_classes(dtype)
   local element = dtype.name
   local short = element == "Float" and "" or element
   local declared = classes.declare("Cuda" .. short, driver.family, dtype, "cuda" .. short)
@@ -281,6 +282,10 @@ for _, dtype in ipairs(classes.dtypes) do
   end
   cutorch["createCudaHost" .. short .. "Tensor"] = create_pinned
   cutorch["createCudaHost" .. element .. "Tensor"] = create_pinned
+end
+
+for _, dtype in ipairs(classes.dtypes) do
+  if dtype.block == 1 then declare_classes(dtype) end -- quantised types are for the CPU
 end
 
 _G.cutorch = cutorch

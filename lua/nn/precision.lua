@@ -42,6 +42,12 @@ local function extent_of(tensor)
   return { storage = torch.pointer(tensor:storage()), first = first, last = first + length }
 end
 
+---@param extent nn.Extent
+---@return string
+local function key_of(extent)
+  return ("%.0f %.0f %.0f"):format(extent.storage, extent.first, extent.last)
+end
+
 ---Sorts a model into the layers in C, and the memory that code in Lua computes with.
 ---@param module nn.Module
 ---@param layers nn.Module[]
@@ -83,7 +89,7 @@ end
 local function empty_gradient(gradient, emptied)
   local extent = extent_of(gradient)
   if not extent then return gradient end
-  local key = ("%.0f %.0f %.0f"):format(extent.storage, extent.first, extent.last)
+  local key = key_of(extent)
   emptied[key] = emptied[key] or gradient.new()
   return emptied[key]
 end
@@ -91,29 +97,50 @@ end
 ---@param module nn.Module
 ---@param name any
 ---@return string name of the tensor type that `name` is computed in, on the same device
+---@return integer block the elements that `name` stores together
 local function compute_type(module, name)
   local class = type(name) == "string" and torch.getmetatable(name)
   local tensor = class and name:find("Tensor$") and class.new()
   local dtype = torch.isTensor(tensor) and tensor_classes.type_of(tensor).dtype
   local wanted = "a type such as torch.BFloat16Tensor or torch.HalfTensor"
   check.that(module, dtype and dtype.is_storage_only, wanted, name)
-  return tensor_classes.compute_type(tensor --[[@as torch.Tensor]])
+  ---@cast dtype torch.Dtype
+  return tensor_classes.compute_type(tensor --[[@as torch.Tensor]]), dtype.block
 end
 
----Stores the weights and biases in a 16-bit type, and converts the rest of the model to the type
----that this is computed in, which is float. Their gradients are dropped until the next backward.
+---A matrix in a quantised type, or as it is unless its rows are whole blocks. Tensors that showed
+---the same elements in the same shape get the same result, so that they stay shared.
+---@param tensor torch.Tensor
+---@param type string
+---@param block integer
+---@param cache table
+---@return torch.Tensor
+local function quantized(tensor, type, block, cache)
+  if tensor:dim() ~= 2 or tensor:size(2) % block ~= 0 or not tensor:isContiguous() then
+    return tensor
+  end
+  local key = ("%s %d"):format(key_of(assert(extent_of(tensor))), tensor:size(2))
+  cache[key] = cache[key] or tensor:type(type)
+  cache[tensor] = true -- keeps the storage alive, so that no other can take its address
+  return cache[key]
+end
+
+---Stores the weights and biases in a 16-bit type, or the matrices in a quantised one, and converts
+---the rest of the model to float. Their gradients are dropped until the next backward.
 ---Parameters that a module written in Lua computes with stay float.
----@param type string such as "torch.BFloat16Tensor" or "torch.CudaHalfTensor"
+---@param type string such as "torch.BFloat16Tensor", "torch.QInt8Tensor" or "torch.CudaHalfTensor"
 ---@return nn.Module self
 function Module:storeParametersAs(type)
-  self:type(compute_type(self, type))
+  local computed_in, block = compute_type(self, type)
+  self:type(computed_in)
   local layers, in_use, cache, emptied = {}, {}, {}, {}
   survey(self, layers, in_use)
   for _, layer in ipairs(layers) do
     for field, gradient_field in pairs(GRADIENT_FIELDS) do
       local extent = extent_of(layer[field])
       if extent and not overlaps(extent, in_use) then
-        layer[field] = utils.recursiveType(layer[field], type, cache)
+        layer[field] = block > 1 and quantized(layer[field], type, block, cache)
+          or utils.recursiveType(layer[field], type, cache)
         layer[gradient_field] = empty_gradient(layer[gradient_field], emptied)
       end
     end

@@ -33,7 +33,9 @@ local dtypes = {
 }
 for _, dtype in ipairs(classes.dtypes) do
   local widened = dtype.is_storage_only and "torch." .. dtype.compute .. "Tensor" or nil
-  dtypes[dtype.code] = { bytes = dtype.size, element = dtype.name, widened = widened }
+  if dtype.block == 1 then
+    dtypes[dtype.code] = { bytes = dtype.size, element = dtype.name, widened = widened }
+  end
 end
 
 return dtypes

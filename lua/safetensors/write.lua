@@ -57,6 +57,7 @@ local function in_order(tensors)
       refuse("'%s' must be a tensor, but is %s", name, torch.type(tensor))
     end
     local code = tensor_classes.type_of(tensor).dtype.code
+    code = dtypes[code] and code or "F32" -- the format has no quantised types
     table.insert(entries, { key = key, tensor = tensor, dtype = code })
   end
   table.sort(entries, function(a, b)
@@ -70,6 +71,7 @@ end
 ---@param tensor torch.Tensor
 ---@return torch.Storage
 local function elements_of(tensor)
+  if tensor_classes.type_of(tensor).dtype.block > 1 then return tensor:float():storage() end
   local is_whole = tensor:isContiguous() and tensor:storage():size() == tensor:nElement()
   return (is_whole and tensor or tensor.new():resize(tensor:size()):copy(tensor)):storage()
 end

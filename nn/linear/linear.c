@@ -2,6 +2,7 @@
 #include "kernel/fused.h"
 #include "layer/layer.h"
 #include "ops/launch.h"
+#include "ops/quantized.h"
 #include "ops/reduce.h"
 
 #include <inttypes.h>
@@ -74,7 +75,21 @@ static rk_status load_panel(rk_tensor *panel, const rk_call *call, int64_t first
     return rk_assign(panel, &rows);
 }
 
+/* With so few rows, as when text is generated, converting would cost more than multiplying. */
+static bool suits_stored_kernel(const rk_call *call) {
+    enum { MOST_ROWS = 4 };
+    const rk_tensor *weight = call->param[WEIGHT];
+    return (weight->dtype == RK_BFLOAT16 || weight->dtype == RK_QINT8) && !call->activation &&
+           rk_has_kernel(weight, rk_kernel_linear_stored) && rk_has_rows_of_blocks(weight) &&
+           rk_count(call->input) <= MOST_ROWS * weight->size[1];
+}
+
 static rk_status multiply_by_panels(const rk_call *call) {
+    if (suits_stored_kernel(call))
+        return rk_launch(rk_kernel_linear_stored,
+                         &(rk_task){RK_FLOAT,
+                                    {call->output},
+                                    {call->input, call->param[WEIGHT], call->param[BIAS]}});
     RK_SCRATCH rk_tensor panel = rk_empty_like(call->output);
     rk_call part = *call;
     rk_tensor output, bias;

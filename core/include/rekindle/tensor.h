@@ -22,7 +22,8 @@ typedef enum rk_dtype
     : unsigned /* for the range that it has in C */
 #endif
 {
-    RK_BYTE, RK_CHAR, RK_SHORT, RK_INT, RK_LONG, RK_FLOAT, RK_DOUBLE, RK_HALF, RK_BFLOAT16
+    RK_BYTE, RK_CHAR, RK_SHORT, RK_INT, RK_LONG, RK_FLOAT, RK_DOUBLE, RK_HALF, RK_BFLOAT16,
+    RK_QINT8 /* blocks of 32 elements, each a float and 32 int8_t that it scales; host only */
 } rk_dtype;
 // clang-format on
 

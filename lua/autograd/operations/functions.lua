@@ -287,7 +287,7 @@ end)
 for _, dtype in ipairs(require("torch.tensor.classes").dtypes) do
   local on_gpu = dtype.name == "Float" and "" or dtype.name
   local prefixes = { [dtype.name:lower()] = dtype.name, ["cuda" .. on_gpu] = "Cuda" .. on_gpu }
-  for name, prefix in pairs(dtype.is_floating and prefixes or {}) do
+  for name, prefix in pairs(dtype.is_floating and dtype.block == 1 and prefixes or {}) do
     returning(name, nil, function(x)
       return shapes.convert(x, "torch." .. prefix .. "Tensor")
     end)

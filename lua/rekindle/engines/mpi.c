@@ -123,7 +123,10 @@ static int broadcast(lua_State *L) {
     const int root = luaL_checkint(L, 2) - 1;
     MPI_Request *request = NULL;
     const rk_tensor *x = add_pending(L, &request);
-    MPI_Ibcast(rk_data(x), (int)rk_count(x), datatype_of(x->dtype), root, MPI_COMM_WORLD, request);
+    /* A quantised block travels as several integers. */
+    const int64_t count =
+        rk_dtype_bytes(x->dtype, rk_count(x)) >> __builtin_ctzll(rk_dtype_size(x->dtype));
+    MPI_Ibcast(rk_data(x), (int)count, datatype_of(x->dtype), root, MPI_COMM_WORLD, request);
     return 0;
 }
 

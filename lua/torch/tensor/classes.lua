@@ -13,7 +13,8 @@ local classes = {}
 ---@field name string "Float"
 ---@field code string "F32"
 ---@field ctype string what is stored, as the FFI names it
----@field size integer bytes
+---@field size number the bytes for each element
+---@field block integer how many elements are stored together: 1, unless it is quantised
 ---@field compute string the name of the type that its arithmetic is done in
 ---@field is_floating boolean
 ---@field is_storage_only boolean whether it is floating-point, and computed in a wider type

@@ -149,7 +149,9 @@ static void push_dtype(lua_State *L, rk_dtype dtype) {
     set_string(L, "name", traits->name);
     set_string(L, "code", traits->code);
     set_string(L, "ctype", traits->stored);
-    set_integer(L, "size", rk_dtype_size(dtype));
+    set_integer(L, "block", traits->block);
+    lua_pushnumber(L, (double)rk_dtype_size(dtype) / traits->block);
+    lua_setfield(L, -2, "size");
     set_string(L, "compute", rk_dtype_name(rk_compute_type(dtype)));
     set_boolean(L, "is_floating", rk_dtype_is_floating(dtype));
     set_boolean(L, "is_storage_only", rk_dtype_is_storage_only(dtype));
