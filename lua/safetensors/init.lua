@@ -1,5 +1,6 @@
 ---safetensors: tensors by name, in the format that PyTorch, JAX and Hugging Face exchange.
 ---A model may be in several files (shards), with an index in JSON that maps each tensor to one.
+local abandon = require("torch.native").file.abandon
 local json = require("cjson.safe")
 local lfs = require("lfs")
 local options = require("rekindle.options")
@@ -7,7 +8,6 @@ local read = require("safetensors.read")
 local replace = require("torch.file.replace")
 local sorted_keys = require("torch.support.sorted_keys")
 local torch = require("torch")
-local using = require("torch.file.using")
 local write = require("safetensors.write")
 
 local safetensors = {}
@@ -85,6 +85,100 @@ local function parse_index(path, text)
   return shard_of, sorted_keys(names)
 end
 
+---Open files whose tensors are read one at a time.
+---@class safetensors.Reader
+---@field names string[] in order
+---@field metadata table<string, string>
+---@field package entries table<string, safetensors.Entry>
+---@field package files torch.File[]
+local Reader = {}
+Reader.__index = Reader
+
+---@param self safetensors.Reader
+---@param path string
+---@return safetensors.Entry[]
+local function add_file(self, path)
+  local file = torch.DiskFile(path, "r")
+  table.insert(self.files, file)
+  local entries, metadata = read.contents(file)
+  for key, value in pairs(metadata) do
+    self.metadata[key] = self.metadata[key] or value
+  end
+  return entries
+end
+
+---@param self safetensors.Reader
+---@param path string of a file or an index
+local function add_model(self, path)
+  local text, entries = read_index(path), self.entries
+  local folder, shard_of, names = path:match("^.*/") or "", {}, { (path:gsub("^.*/", "")) }
+  if text then
+    shard_of, names = parse_index(path, text)
+  end
+  for _, name in ipairs(text and names or {}) do
+    if not lfs.attributes(folder .. name) then refuse(path, "its shard %s is missing", name) end
+  end
+  for _, name in ipairs(names) do
+    for _, entry in ipairs(add_file(self, folder .. name)) do
+      local key = entry.name
+      if (shard_of[key] or name) == name then
+        if entries[key] then refuse(path, "'%s' is in two shards, and not in the index", key) end
+        entries[key] = entry
+      end
+    end
+  end
+  for _, key in ipairs(sorted_keys(shard_of)) do
+    if not entries[key] then refuse(path, "its shard %s lacks '%s'", shard_of[key], key) end
+  end
+end
+
+---Checks a file, an index of shards, or a folder with either, and reads no tensor yet.
+---@param path string
+---@return safetensors.Reader
+function safetensors.open(path)
+  if lfs.attributes(path, "mode") == "directory" then path = find_model(path) end
+  local self = setmetatable({ metadata = {}, entries = {}, files = {} }, Reader)
+  local ok, cause = pcall(add_model, self, path)
+  if not ok then
+    self:close()
+    error(cause, 0)
+  end
+  self.names = sorted_keys(self.entries)
+  return self
+end
+
+---@param self safetensors.Reader
+---@param name string
+---@return safetensors.Entry
+local function entry_of(self, name)
+  return self.entries[name] or options.fail("safetensors", "there is no tensor '%s'", name)
+end
+
+---@param name string
+---@return integer[]
+function Reader:shape(name)
+  return { unpack(entry_of(self, name).shape) }
+end
+
+---@param name string
+---@return string code such as "BF16"
+function Reader:dtype(name)
+  return entry_of(self, name).code
+end
+
+---@param name string
+---@param type? string a tensor type to convert to, such as "torch.FloatTensor"
+---@return torch.Tensor
+function Reader:read(name, type)
+  return read.tensor(entry_of(self, name), type)
+end
+
+function Reader:close()
+  while self.files[1] do
+    abandon(table.remove(self.files))
+  end
+end
+
 ---Reads every tensor of a file, of an index of shards, or of a folder with either. F16 and BF16
 ---become FloatTensors, unless `keepTypes` is set. The file cannot run code.
 ---@param path string
@@ -93,33 +187,15 @@ end
 ---@return table<string, string> metadata
 function safetensors.load(path, settings)
   local keep_types = options.read("safetensors.load", settings, LOAD_OPTIONS).keepTypes
-  local function load_file(name)
-    return using(torch.DiskFile(name, "r"), read, keep_types)
-  end
-  if lfs.attributes(path, "mode") == "directory" then path = find_model(path) end
-  local text = read_index(path)
-  if not text then return load_file(path) end
-  local folder, shard_of, names = path:match("^.*/") or "", parse_index(path, text)
-  for _, name in ipairs(names) do
-    if not lfs.attributes(folder .. name) then refuse(path, "its shard %s is missing", name) end
-  end
-  local tensors, metadata = {}, {}
-  for _, name in ipairs(names) do
-    local found, its_metadata = load_file(folder .. name)
-    for key, tensor in pairs(found) do
-      if (shard_of[key] or name) == name then
-        if tensors[key] then refuse(path, "'%s' is in two shards, and not in the index", key) end
-        tensors[key] = tensor
-      end
+  local reader, tensors = safetensors.open(path), {}
+  local ok, cause = pcall(function()
+    for name, entry in pairs(reader.entries) do
+      tensors[name] = read.tensor(entry, not keep_types and entry.dtype.widened or nil)
     end
-    for key, value in pairs(its_metadata) do
-      metadata[key] = metadata[key] or value
-    end
-  end
-  for _, key in ipairs(sorted_keys(shard_of)) do
-    if not tensors[key] then refuse(path, "its shard %s lacks '%s'", shard_of[key], key) end
-  end
-  return tensors, metadata
+  end)
+  reader:close()
+  if not ok then error(cause, 0) end
+  return tensors, reader.metadata
 end
 
 ---Writes tensors of any type and device. The file at `path` is replaced only once the new one is

@@ -10,17 +10,21 @@ json.decode_invalid_numbers(false)
 
 local MAX_HEADER_BYTES = 100e6 -- the format's limit
 local MAX_DIMS = 16
+local PIECE = 2 ^ 16 -- elements, which stay in the cache
 
 ---@class safetensors.Entry
 ---@field name string
+---@field file torch.File
+---@field code string such as "F32"
 ---@field dtype safetensors.Dtype
 ---@field shape integer[]
----@field first integer its first byte, from 0 at the end of the header
+---@field first integer its first byte, from 0
 ---@field stop integer the byte after its last
 
 ---@param file torch.File
 ---@param cause string
 ---@param ... any
+---@return any never
 local function refuse(file, cause, ...)
   error(("cannot read %s: %s"):format(native.attributes(file).name, cause:format(...)), 0)
 end
@@ -99,7 +103,14 @@ local function checked_entry(file, name, fields)
     local cause = "'%s' is %s [%s], which takes %.0f bytes, but its offsets span %.0f"
     refuse(file, cause, name, fields.dtype, table.concat(shape, ", "), needed, given)
   end
-  return { name = name, dtype = dtype, shape = shape, first = offsets[1], stop = offsets[2] }
+  return {
+    name = name,
+    code = fields.dtype,
+    dtype = dtype,
+    shape = shape,
+    first = offsets[1],
+    stop = offsets[2],
+  }
 end
 
 ---@param file torch.File
@@ -132,39 +143,60 @@ local function checked_entries(file, header, size)
   return entries
 end
 
----Torch has no tensors without dimensions or with a size of 0, so a scalar becomes a vector of one
----element, and a tensor without elements an empty one.
----@param file torch.File
----@param entry safetensors.Entry
----@param keep_type? boolean
----@return torch.Tensor
-local function read_tensor(file, entry, keep_type)
-  local dtype = entry.dtype
-  local count = (entry.stop - entry.first) / dtype.bytes
-  local raw = torch[dtype.element .. "Tensor"](math.max(count, 1)) --[[@as torch.Tensor]]
-  if count == 0 then
-    raw:zero()
-  else
-    file["read" .. dtype.element](file, raw:storage())
+local read = {}
+
+---Checks a file's header. Offsets then count from 0 at the start of the file.
+---@param file torch.DiskFile|torch.MemoryFile
+---@return safetensors.Entry[] entries in the order of the file
+---@return table<string, string> metadata
+function read.contents(file)
+  file:binary():littleEndianEncoding()
+  local header, size = read_header(file)
+  local metadata, start = checked_metadata(file, header.__metadata__), file:position() - 1
+  local entries = checked_entries(file, header, size)
+  for _, entry in ipairs(entries) do
+    entry.file, entry.first, entry.stop = file, start + entry.first, start + entry.stop
   end
-  local tensor, cause = (dtype.convert or raw.contiguous)(raw)
-  if not tensor then refuse(file, "'%s' %s", entry.name, cause) end
-  ---@cast tensor torch.Tensor
-  if dtype.widened and not keep_type then tensor = tensor:type(dtype.widened) end
-  if count == 0 then return tensor.new() end
+  return entries, metadata
+end
+
+---The next elements of an entry's file, as the values that they mean.
+---@param entry safetensors.Entry
+---@param raw torch.Tensor of the stored type, filling its storage
+---@return torch.Tensor
+local function read_next(entry, raw)
+  entry.file["read" .. entry.dtype.element](entry.file, raw:storage())
+  local tensor, cause = (entry.dtype.convert or raw.contiguous)(raw)
+  return tensor or refuse(entry.file, "'%s' %s", entry.name, cause)
+end
+
+---Torch has no tensors without dimensions or with a size of 0, so a scalar becomes a vector of one
+---element, and a tensor without elements an empty one. A conversion goes piece by piece, so that no
+---second copy of the whole is ever held.
+---@param entry safetensors.Entry
+---@param type? string by default, the type that has the stored values
+---@return torch.Tensor
+function read.tensor(entry, type)
+  local dtype = entry.dtype
+  local count, stored = (entry.stop - entry.first) / dtype.bytes, torch[dtype.element .. "Tensor"]
+  if count == 0 then
+    local sample = assert((dtype.convert or stored.contiguous)(stored(1):zero()))
+    return sample.new():type(type or sample:type())
+  end
+  entry.file:seek(entry.first + 1)
+  local tensor
+  if type == nil or type == stored.__typename then
+    tensor = read_next(entry, stored(count))
+  else
+    local piece = stored(math.min(PIECE, count))
+    tensor = piece.new():type(type):resize(count)
+    for first = 1, count, PIECE do
+      local length = math.min(PIECE, count - first + 1)
+      if length < piece:size(1) then piece = stored(length) end
+      tensor:narrow(1, first, length):copy(read_next(entry, piece))
+    end
+  end
   return #entry.shape > 1 and tensor:view(torch.LongStorage(entry.shape)) or tensor
 end
 
----@param file torch.DiskFile|torch.MemoryFile
----@param keep_types? boolean
----@return table<string, torch.Tensor> tensors
----@return table<string, string> metadata
-return function(file, keep_types)
-  file:binary():littleEndianEncoding()
-  local header, size = read_header(file)
-  local tensors, metadata = {}, checked_metadata(file, header.__metadata__)
-  for _, entry in ipairs(checked_entries(file, header, size)) do
-    tensors[entry.name] = read_tensor(file, entry, keep_types)
-  end
-  return tensors, metadata
-end
+return read

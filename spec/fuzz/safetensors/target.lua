@@ -5,8 +5,16 @@ local read = require("safetensors.read")
 local torch = require("torch")
 local using = require("torch.file.using")
 
+local function read_all(file)
+  local tensors, entries, metadata = {}, read.contents(file)
+  for _, entry in ipairs(entries) do
+    tensors[entry.name] = read.tensor(entry, entry.dtype.widened)
+  end
+  return tensors, metadata
+end
+
 local function try(bytes)
-  local ok, tensors, metadata = pcall(using, native.open_bytes(bytes), read)
+  local ok, tensors, metadata = pcall(using, native.open_bytes(bytes), read_all)
   if not ok then return assert(tensors:find("^cannot read the serialized data: "), tensors) end
   local elements = 0
   for name, tensor in pairs(tensors) do
