@@ -124,10 +124,12 @@ typedef struct rk_softmax_args {
  * class_loss_grad: out {dx} from in {x, target, weight?, total, log_sum?}.
  * `total`, of one element like `loss`, is the summed weight of the targets not ignored. With
  * `average` it divides the loss unless it is 0. With log_sum (samples x inner), x holds logits, and
- * log_sum is the logarithm of their summed exponentials. */
+ * log_sum is the logarithm of their summed exponentials. `smoothing` is the share of each target
+ * that is spread evenly over all classes, each of which has its own weight. */
 typedef struct rk_class_loss_args {
     bool average;
     int64_t ignored; /* the target that counts for nothing */
+    double smoothing;
 } rk_class_loss_args;
 
 /* A window sliding over depth, height and width. Operands are batch x channels x depth x height x
@@ -212,10 +214,18 @@ typedef struct rk_normalize_args {
 /* masked_softmax: out {y} from in {x, mask?}, along the keys of heads x queries x keys.
  * Query i, from 0, sees the first `seen` + i keys, except those that are 0 in the mask. The mask is
  * keys x batch, and head h uses its column (first_head + h) / heads_each. A hidden key gets 0, even
- * if all are hidden. */
+ * if all are hidden. A `window` above 0 hides all but the last so many of those `seen` + i. */
 typedef struct rk_masked_softmax_args {
-    int64_t seen, first_head, heads_each;
+    int64_t seen, first_head, heads_each, window;
 } rk_masked_softmax_args;
+
+/* hashed_dropout: out {y} = in {x} / survival, or 0, for heads x rows x columns and in {x, seed}.
+ * The Long seed, the column and the line's number decide which; see kernel/dropout.h. Row i of head
+ * h, both from 0, has the number first_line + h * lines_each + i. */
+typedef struct rk_hashed_dropout_args {
+    double survival;
+    int64_t first_line, lines_each;
+} rk_hashed_dropout_args;
 
 typedef enum rk_cell_stage { RK_CELL_LSTM, RK_CELL_GRU_GATES, RK_CELL_GRU_STATE } rk_cell_stage;
 

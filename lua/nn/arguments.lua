@@ -37,11 +37,12 @@ local KINDS = {
       after alpha b before beta ceiling channels count device dH dim dimension dT dW eps every
       factor features first groups heads hiddensize ignoreIndex index initialBias inputDimension
       inputFrameSize inputs inputSize inputsize inputSize1 inputSize2 k keysOffset kH kT kW l1weight
-      lambda last length limit lower margin max_value maxNorm maxoutNumber mean min_value minK
-      momentum n nClasses ndim nFeature nIndex nInputDim nInputDims normType nOutput nOutputDim
-      nOutputPlane numInputDims offset outdevice outputDim outputDimension outputFrameSize outputs
-      outputSize outputsize p pad paddingValue padH phase planes pos power print_interval scale size
-      std step stride threshold thresval upper upscaleFactor value width]]),
+      labelSmoothing lambda last length limit lower margin max_value maxNorm maxoutNumber mean
+      min_value minK momentum n nClasses ndim nFeature nIndex nInputDim nInputDims normType nOutput
+      nOutputDim nOutputPlane numInputDims offset outdevice outputDim outputDimension
+      outputFrameSize outputs outputSize outputsize p pad paddingValue padH phase planes pos power
+      print_interval scale size std step stride threshold thresval upper upscaleFactor value
+      width]]),
   },
   { words = "a tensor", accepts = torch.isTensor, names = set_of("kernel w weight weights") },
 }

@@ -1,70 +1,242 @@
-/* Multi-head attention of a sequence to itself, or (CrossAttention) to a second input.
+/* The attention layers. Attention takes queries, keys and values as they are. MultiHeadAttention
+ * projects all three from one sequence, and CrossAttention the last two from a second one. Those
+ * inputs are the sources. Masks and a bias follow, at the places that settings give. One further
+ * input, if there is one, is the mask of a padded batch's keys.
  *
- * The weight stacks four square projections, each laid out like Linear's: those for the queries,
- * the keys, the values and the output. With `carries`, the keys and values of earlier calls stay
- * before the new ones, and take no gradient. */
+ * The weight stacks four projections, each laid out like Linear's: those for the queries, the keys,
+ * the values and the output. With `carries`, the keys and values of earlier calls stay before the
+ * new ones, and take no gradient. */
 #include "attention/heads.h"
+#include "attention/rotary.h"
+#include "ops/random.h"
 #include "ops/reduce.h"
 #include "recurrent/frames.h"
 
 #include <inttypes.h>
 
+/* A layer's variant is the number of its sources. */
+enum { SELF = 1, CROSS, UNPROJECTED };
 enum { WEIGHT, BIAS };
-enum { HEADS, CAUSAL, CARRIES, SIZE, HAS_BIAS };
-enum { MIXED = RK_ROLES, KEY_MASK, MASK }; /* after a buffer for each role */
+enum { KEY_MASK_INPUT, MASK_INPUT, BIAS_INPUT, EXTRAS }; /* the first settings */
+enum { HEADS = EXTRAS, KV_HEADS, SCALE, CAUSAL, WINDOW, DROPOUT, TRAIN, CARRIES, CAPACITY };
+enum { INTERLEAVED = CAPACITY + 1, GAIN, STRETCH, STRETCH_AFTER, HEAD_SIZE, SIZE, HAS_BIAS };
+enum { MIXED = RK_ROLES, KEY_MASK, SEED, FREQUENCIES }; /* after a buffer for each role */
 enum { OUTPUT = RK_ROLES, PROJECTIONS };
 
+/* ---- Inputs and sizes ---- */
+
+static bool projects(const rk_call *call) {
+    return call->layer->variant != UNPROJECTED;
+}
+
 static int source_of(const rk_call *call, int role) {
-    return role == RK_QUERY ? 0 : call->input_count - 1;
+    return (int)rk_min(role, call->layer->variant - 1);
+}
+
+static const rk_tensor *source(const rk_call *call, int role) {
+    return call->inputs[source_of(call, role)];
+}
+
+static const rk_tensor *extra(const rk_call *call, int setting) {
+    const int64_t place = call->setting[setting].integer;
+    return place > 0 ? call->inputs[place - 1] : NULL;
+}
+
+static int declared_inputs(const rk_call *call) {
+    int count = call->layer->variant;
+    for (int i = 0; i < EXTRAS; i++) count += call->setting[i].integer > 0;
+    return count;
+}
+
+static const rk_tensor *padding_mask(const rk_call *call) {
+    return call->input_count > declared_inputs(call) ? call->inputs[call->input_count - 1] : NULL;
+}
+
+static int64_t features_of(const rk_tensor *x) {
+    return x->size[x->ndim - 1];
+}
+
+static int64_t heads_of(const rk_call *call, int role) {
+    const int64_t shared = call->setting[KV_HEADS].integer;
+    return role == RK_QUERY || shared == 0 ? call->setting[HEADS].integer : shared;
+}
+
+/* The features of all of a role's heads, for a projecting layer of `size` features. */
+static int64_t projected_width(const rk_call *call, int role, int64_t size) {
+    const int64_t given = call->setting[HEAD_SIZE].integer;
+    return heads_of(call, role) * (given > 0 ? given : size / heads_of(call, RK_QUERY));
+}
+
+static int64_t width_of(const rk_call *call, int role) {
+    const int64_t features = features_of(source(call, role));
+    return projects(call) ? projected_width(call, role, features) : features;
+}
+
+static int64_t head_size(const rk_call *call, int role) {
+    return width_of(call, role) / heads_of(call, role);
+}
+
+static rk_shape role_shape(const rk_call *call, int role, int64_t steps) {
+    return *RK_SHAPE(steps, rk_batch_of(call->input), width_of(call, role));
+}
+
+static rk_shape mixed_shape(const rk_call *call) {
+    return *RK_SHAPE(call->input->size[0], rk_batch_of(call->input),
+                     heads_of(call, RK_QUERY) * head_size(call, RK_VALUE));
+}
+
+/* The rows of the weight that hold the first three projections. */
+static int64_t inward_rows(const rk_call *call, int64_t size) {
+    return projected_width(call, RK_QUERY, size) + 2 * projected_width(call, RK_KEY, size);
+}
+
+static rk_shape param_shape(const rk_call *call, int param, int64_t size) {
+    const int64_t inward = inward_rows(call, size);
+    if (param == BIAS) return *RK_SHAPE(inward + size);
+    return *RK_SHAPE(inward + projected_width(call, RK_QUERY, size), size);
+}
+
+/* ---- The shape rule ---- */
+
+static rk_status check_divides(int64_t heads, int64_t features) {
+    if (features % heads == 0) return RK_OK;
+    return rk_fail(RK_ERROR_SHAPE, "%" PRId64 " heads do not divide %" PRId64 " features", heads,
+                   features);
+}
+
+static rk_status check_settings(const rk_call *call) {
+    const rk_setting_value *setting = call->setting;
+    const int declared = declared_inputs(call);
+    if (call->input_count != declared && call->input_count != declared + 1)
+        return rk_fail(RK_ERROR_ARGUMENT, "expected %d inputs, got %d", declared,
+                       call->input_count);
+    for (int i = 0; i < EXTRAS; i++) {
+        const int64_t place = setting[i].integer;
+        if (place > 0 && (place <= call->layer->variant || place > declared))
+            return rk_fail(RK_ERROR_ARGUMENT, "%s must lie between %d and %d, but is %" PRId64,
+                           call->layer->settings[i].field, call->layer->variant + 1, declared,
+                           place);
+    }
+    if (heads_of(call, RK_QUERY) % heads_of(call, RK_KEY) != 0)
+        return rk_fail(RK_ERROR_ARGUMENT, "kvHeads, %" PRId64 ", must divide heads, %" PRId64,
+                       heads_of(call, RK_KEY), heads_of(call, RK_QUERY));
+    if (setting[DROPOUT].number < 0 || setting[DROPOUT].number >= 1)
+        return rk_fail(RK_ERROR_ARGUMENT, "dropout must be from 0 to below 1, but is %g",
+                       setting[DROPOUT].number);
+    if (setting[WINDOW].integer > 0 && (!setting[CAUSAL].flag || call->layer->variant == CROSS))
+        return rk_fail(RK_ERROR_ARGUMENT, "only causal attention can have a window");
+    return RK_OK;
+}
+
+static rk_status check_projections(const rk_call *call) {
+    const rk_tensor *weight = call->param[WEIGHT], *bias = call->param[BIAS];
+    const int64_t size = features_of(weight);
+    if (call->setting[HEAD_SIZE].integer == 0)
+        RK_TRY(check_divides(heads_of(call, RK_QUERY), size));
+    const rk_shape weights = param_shape(call, WEIGHT, size),
+                   biases = param_shape(call, BIAS, size);
+    if (!rk_shape_equal(&weight->shape, &weights) ||
+        (bias && !rk_shape_equal(&bias->shape, &biases)))
+        return rk_fail(RK_ERROR_SHAPE, "weight must be %s, and bias %s, but they are %s and %s",
+                       RK_SIZES(&weights), RK_SIZES(&biases), RK_SIZES(weight),
+                       bias ? RK_SIZES(bias) : "absent");
+    RK_TRY(rk_check_frames(call->input, size, "an input"));
+    RK_TRY(rk_check_frames(source(call, RK_KEY), size, "a memory"));
+    if (rk_batch_of(source(call, RK_KEY)) == rk_batch_of(call->input)) return RK_OK;
+    return rk_fail(RK_ERROR_SHAPE, "an input of %s and a memory of %s differ in batch size",
+                   RK_SIZES(call->input), RK_SIZES(source(call, RK_KEY)));
+}
+
+static rk_status check_unprojected(const rk_call *call) {
+    static const char *const names[] = {"queries", "keys", "values"};
+    const rk_tensor *q = call->input, *k = source(call, RK_KEY), *v = source(call, RK_VALUE);
+    for (int role = 0; role < RK_ROLES; role++) {
+        RK_TRY(rk_check_frames(source(call, role), width_of(call, role), names[role]));
+        RK_TRY(check_divides(heads_of(call, role), width_of(call, role)));
+    }
+    if (rk_batch_of(k) == rk_batch_of(q) && rk_batch_of(v) == rk_batch_of(q) &&
+        k->size[0] == v->size[0] && head_size(call, RK_KEY) == head_size(call, RK_QUERY))
+        return RK_OK;
+    return rk_fail(RK_ERROR_SHAPE,
+                   "with time first, queries of %s in %" PRId64 " heads do not go with keys of %s "
+                   "and values of %s in %" PRId64,
+                   RK_SIZES(q), heads_of(call, RK_QUERY), RK_SIZES(k), RK_SIZES(v),
+                   heads_of(call, RK_KEY));
+}
+
+/* A vector serves for one sequence. */
+static rk_status check_key_mask(const rk_tensor *mask, const rk_tensor *x) {
+    const bool is_vector = mask && mask->ndim == 1 && rk_batch_of(x) == 1;
+    return is_vector && mask->size[0] == x->size[0] ? RK_OK : rk_check_mask(mask, x);
 }
 
 static rk_status infer_shape(const rk_call *call, rk_shape *output) {
-    const rk_tensor *weight = call->param[WEIGHT], *bias = call->param[BIAS];
-    const int64_t size = weight->size[weight->ndim - 1], heads = call->setting[HEADS].integer;
-    if (!rk_shape_equal(&weight->shape, RK_SHAPE(PROJECTIONS * size, size)) ||
-        (bias && !rk_shape_equal(&bias->shape, RK_SHAPE(PROJECTIONS * size))))
-        return rk_fail(RK_ERROR_SHAPE, "weight must be 4n x n, and bias 4n, but they are %s and %s",
-                       RK_SIZES(weight), bias ? RK_SIZES(bias) : "absent");
-    if (size % heads != 0)
-        return rk_fail(RK_ERROR_ARGUMENT, "%" PRId64 " heads do not divide %" PRId64 " features",
-                       heads, size);
-    RK_TRY(rk_check_frames(call->input, size, "an input"));
-    if (!call->layer->takes_list) return rk_shape_like_input(call, output);
-    if (call->input_count != 2)
-        return rk_fail(RK_ERROR_ARGUMENT, "expected 2 inputs, got %d", call->input_count);
-    RK_TRY(rk_check_frames(call->inputs[1], size, "a memory"));
-    if (rk_batch_of(call->inputs[1]) != rk_batch_of(call->input))
-        return rk_fail(RK_ERROR_SHAPE, "an input of %s and a memory of %s differ in batch size",
-                       RK_SIZES(call->input), RK_SIZES(call->inputs[1]));
-    return rk_shape_like_input(call, output);
+    RK_TRY(check_settings(call));
+    RK_TRY(projects(call) ? check_projections(call) : check_unprojected(call));
+    RK_TRY(check_key_mask(extra(call, KEY_MASK_INPUT), source(call, RK_KEY)));
+    RK_TRY(check_key_mask(padding_mask(call), source(call, RK_KEY)));
+    const rk_tensor *frequencies = call->buffer[FREQUENCIES];
+    if (frequencies &&
+        (frequencies->ndim != 1 || 2 * rk_count(frequencies) > head_size(call, RK_KEY)))
+        return rk_fail(RK_ERROR_SHAPE,
+                       "rotary frequencies of %s are not a vector of at most one for every two of "
+                       "a head's %" PRId64 " features",
+                       RK_SIZES(frequencies), head_size(call, RK_KEY));
+    *output = call->input->shape;
+    if (!projects(call)) output->size[output->ndim - 1] = mixed_shape(call).size[2];
+    return RK_OK;
+}
+
+/* The runner leaves the inputs' types to us, since a mask may have any. */
+static rk_status check_types(const rk_call *call) {
+    const rk_tensor *output = call->output, *bias = extra(call, BIAS_INPUT);
+    RK_TRY(rk_check_float_or_double(output));
+    for (int role = 0; role <= RK_ROLES; role++) {
+        const rk_tensor *x = role < RK_ROLES ? source(call, role) : bias;
+        if (x && !rk_same_type(x, output))
+            return rk_fail(RK_ERROR_TYPE, "%s is %s, but %s is %s: convert one of them",
+                           projects(call) ? "weight" : "the first input", RK_TYPE_NAME(output),
+                           x == call->input ? "the input" : "a later input", RK_TYPE_NAME(x));
+    }
+    return RK_OK;
 }
 
 /* ---- Projections ---- */
 
-static rk_tensor block_of(const rk_tensor *param, int projection) {
-    const int64_t size = param->size[0] / PROJECTIONS;
-    return rk_narrowed(param, 0, projection * size, size);
+/* Of the weight, the bias or a gradient. The output's weight may be wider or narrower than the
+ * others, and then takes the elements of its rows in their order. */
+static rk_status block_of(rk_tensor *block, const rk_call *call, const rk_tensor *param,
+                          int projection) {
+    int64_t first = 0;
+    for (int role = 0; role < projection; role++) first += width_of(call, role);
+    const int64_t rows = projection == OUTPUT ? param->size[0] - first : width_of(call, projection);
+    const rk_tensor stored = *block = rk_narrowed(param, 0, first, rows);
+    if (projection != OUTPUT || param->ndim == 1 ||
+        rk_try_reshape(block, &stored, RK_SHAPE(param->size[1], rows)))
+        return RK_OK;
+    return rk_fail(RK_ERROR_SHAPE, "with this headSize, weight and gradWeight must be contiguous");
 }
 
 /* Rows of `y` from the frames of `x`. */
 static rk_status project(const rk_call *call, int projection, rk_tensor y, const rk_tensor *x) {
     RK_SCRATCH rk_tensor rows = rk_empty_like(x);
     RK_TRY(rk_conform_rows(&rows, x));
+    rk_tensor block;
     if (call->param[BIAS]) {
-        const rk_tensor bias = block_of(call->param[BIAS], projection);
-        const rk_tensor repeated = rk_expanded(&bias, &y.shape);
+        RK_TRY(block_of(&block, call, call->param[BIAS], projection));
+        const rk_tensor repeated = rk_expanded(&block, &y.shape);
         RK_TRY(rk_copy(&y, &repeated));
     }
-    const rk_tensor weight = block_of(call->param[WEIGHT], projection);
-    const rk_tensor turned = rk_transposed(&weight, 0, 1);
-    return rk_matmul(&y, call->param[BIAS] != NULL, 1, &rows, &turned);
+    RK_TRY(block_of(&block, call, call->param[WEIGHT], projection));
+    block = rk_transposed(&block, 0, 1);
+    return rk_matmul(&y, call->param[BIAS] != NULL, 1, &rows, &block);
 }
 
 /* dx = beta * dx + what the rows `dy` pass back. */
 static rk_status project_back(const rk_call *call, int projection, const rk_tensor *dx, double beta,
                               const rk_tensor *dy) {
-    const rk_tensor weight = block_of(call->param[WEIGHT], projection);
-    rk_tensor rows = rk_rows(*dx);
+    rk_tensor weight, rows = rk_rows(*dx);
+    RK_TRY(block_of(&weight, call, call->param[WEIGHT], projection));
     return rk_matmul(&rows, beta, 1, dy, &weight);
 }
 
@@ -73,172 +245,304 @@ static rk_status accumulate(const rk_call *call, int projection, double scale, c
     if (!call->grad_param[WEIGHT]) return RK_OK;
     RK_SCRATCH rk_tensor rows = rk_empty_like(x);
     RK_TRY(rk_conform_rows(&rows, x));
-    RK_TRY(rk_add_outer(block_of(call->grad_param[WEIGHT], projection), scale, *dy, rows));
+    rk_tensor block;
+    RK_TRY(block_of(&block, call, call->grad_param[WEIGHT], projection));
+    RK_TRY(rk_add_outer(block, scale, *dy, rows));
     if (!call->grad_param[BIAS]) return RK_OK;
-    rk_tensor bias = block_of(call->grad_param[BIAS], projection);
-    return rk_sum_into(&bias, true, scale, RK_EXPR(copy, .x = dy));
+    RK_TRY(block_of(&block, call, call->grad_param[BIAS], projection));
+    return rk_sum_into(&block, true, scale, RK_EXPR(copy, .x = dy));
 }
 
 /* ---- The cache ---- */
 
-static rk_shape frames_shape(const rk_tensor *x, int64_t length) {
-    return *RK_SHAPE(length, rk_batch_of(x), x->size[x->ndim - 1]);
-}
-
-static rk_tensor last_steps(const rk_tensor *x, int64_t count) {
+/* Of a tensor that is laid out like a role's buffer: the steps that this call has added. */
+static rk_tensor new_steps(const rk_call *call, const rk_tensor *x, int role) {
+    const int64_t count = source(call, role)->size[0];
     return rk_narrowed(x, 0, x->size[0] - count, count);
 }
 
 /* Fails unless the keys, the values and any mask for them are those of at least `least` steps of
- * sequences like `x`. */
-static rk_status check_cache(const rk_call *call, const rk_tensor *x, int64_t least) {
+ * sequences like this call's. */
+static rk_status check_cache(const rk_call *call, int64_t least) {
     const rk_tensor *keys = call->buffer[RK_KEY], *mask = call->buffer[KEY_MASK];
-    const rk_shape shape = frames_shape(x, rk_max(keys->size[0], least));
-    if (rk_holds(keys, &shape) && rk_holds(call->buffer[RK_VALUE], &shape) &&
-        (mask->ndim == 0 || rk_holds(mask, RK_SHAPE(shape.size[0], shape.size[1]))))
+    const int64_t steps = rk_max(keys->size[0], least);
+    const rk_shape shape = role_shape(call, RK_KEY, steps);
+    const rk_shape values = role_shape(call, RK_VALUE, steps);
+    if (rk_holds(keys, &shape) && rk_holds(call->buffer[RK_VALUE], &values) &&
+        (mask->ndim == 0 || rk_holds(mask, RK_SHAPE(steps, shape.size[1]))))
         return RK_OK;
     return rk_fail(RK_ERROR_STATE,
                    "the stored keys, of %s, do not go with sequences of %s: call forget() between "
                    "batches, and forward before backward",
-                   RK_SIZES(keys), RK_SIZES(x));
+                   RK_SIZES(keys), RK_SIZES(source(call, RK_KEY)));
 }
 
-/* Keeps the first `past` steps. Room doubles, so that growing step by step copies little. */
-static rk_status lengthen(rk_tensor *buffer, int64_t past, const rk_shape *shape) {
-    if (past > 0 && buffer->ndim > 0 &&
-        buffer->offset + rk_shape_count(shape) > buffer->storage->size)
-        RK_TRY(rk_tensor_resize(buffer, RK_SHAPE(2 * rk_shape_count(shape))));
-    return past > 0 ? rk_tensor_resize(buffer, shape) : rk_own(buffer, shape);
+/* Keeps the first `past` steps. A new cache gets room for `capacity` steps, and a full one doubles,
+ * so that growing step by step copies little. */
+static rk_status lengthen(const rk_call *call, rk_tensor *buffer, int64_t past,
+                          const rk_shape *shape) {
+    rk_shape room = *shape;
+    if (past == 0) {
+        room.size[0] = rk_max(room.size[0], call->setting[CAPACITY].integer);
+        RK_TRY(rk_own(buffer, &room));
+    } else if (buffer->offset + rk_shape_count(shape) > buffer->storage->size) {
+        room.size[0] *= 2;
+        RK_TRY(rk_tensor_resize(buffer, &room));
+    }
+    return rk_tensor_resize(buffer, shape);
 }
 
-static rk_status extend_mask(const rk_call *call, const rk_tensor *x, int64_t past) {
+static rk_status extend_key_mask(const rk_call *call, int64_t past) {
     rk_tensor *all = call->buffer[KEY_MASK];
-    const rk_tensor *given = call->buffer[MASK];
+    const rk_tensor *const given[] = {extra(call, KEY_MASK_INPUT), padding_mask(call)};
     const bool had = past > 0 && all->ndim > 0;
-    if (!had && !given) return rk_tensor_resize(all, RK_SHAPE(0));
-    RK_TRY(lengthen(all, had ? past : 0, RK_SHAPE(past + x->size[0], rk_batch_of(x))));
-    rk_tensor added = last_steps(all, x->size[0]);
+    if (!had && !given[0] && !given[1]) return rk_tensor_resize(all, RK_SHAPE(0));
+    const int64_t *keys = call->buffer[RK_KEY]->size;
+    RK_TRY(lengthen(call, all, had ? past : 0, RK_SHAPE(keys[0], keys[1])));
+    rk_tensor added = new_steps(call, all, RK_KEY);
     RK_TRY(rk_fill(had ? &added : all, 1));
-    return given ? rk_copy(&added, given) : RK_OK;
+    for (int i = 0; i < RK_LENGTH(given); i++) {
+        if (!given[i]) continue;
+        RK_SCRATCH rk_tensor local = rk_empty(rk_device_of(all), given[i]->dtype);
+        RK_TRY(rk_convert(&local, given[i]));
+        const rk_tensor mask = local.ndim == 1 ? rk_unsqueezed(&local, 1) : local;
+        RK_TRY(rk_map(&added, RK_EXPR(where, .x = &mask, .u = &added)));
+    }
+    return RK_OK;
 }
 
 /* ---- The passes ---- */
 
-static rk_attention attention_of(const rk_call *call) {
+static bool drops(const rk_call *call) {
+    return call->setting[DROPOUT].number > 0 && call->setting[TRAIN].flag;
+}
+
+static const rk_tensor *key_mask_of(const rk_call *call) {
+    return call->buffer[KEY_MASK]->ndim > 0 ? call->buffer[KEY_MASK] : NULL;
+}
+
+/* Describes what the buffers hold, and checks what depends on the length of the cache. `mask` is
+ * scratch, for that input on the right device. */
+static rk_status describe(rk_attention *attention, rk_tensor *mask, const rk_call *call) {
     rk_tensor *const *buffer = call->buffer;
-    return (rk_attention){
+    const rk_tensor *given = extra(call, MASK_INPUT);
+    const double scale = call->setting[SCALE].number;
+    *attention = (rk_attention){
         .operand = {buffer[RK_QUERY], buffer[RK_KEY], buffer[RK_VALUE]},
-        .mask = buffer[KEY_MASK]->ndim > 0 ? buffer[KEY_MASK] : NULL,
-        .heads = call->setting[HEADS].integer,
-        .causal = call->setting[CAUSAL].flag && !call->layer->takes_list,
+        .heads = heads_of(call, RK_QUERY),
+        .kv_heads = heads_of(call, RK_KEY),
+        .scale = scale != 0 ? scale : 1 / sqrt((double)head_size(call, RK_QUERY)),
+        .causal = call->setting[CAUSAL].flag && call->layer->variant != CROSS,
+        .window = call->setting[WINDOW].integer,
+        .key_mask = key_mask_of(call),
+        .mask = given ? mask : NULL,
+        .bias = extra(call, BIAS_INPUT),
+        .seed = drops(call) ? buffer[SEED] : NULL,
+        .dropout = call->setting[DROPOUT].number,
     };
+    const rk_shape scores = rk_scores_shape(attention);
+    if ((attention->causal || buffer[FREQUENCIES]) && scores.size[2] > scores.size[3])
+        return rk_fail(RK_ERROR_SHAPE,
+                       "causal or rotary attention needs a key for each query, but got %" PRId64
+                       " keys for %" PRId64,
+                       scores.size[3], scores.size[2]);
+    for (int i = MASK_INPUT; i <= BIAS_INPUT; i++)
+        if (extra(call, i) && !rk_shape_expands_to(&extra(call, i)->shape, &scores))
+            return rk_fail(
+                RK_ERROR_SHAPE, "a %s of %s does not expand to batch x heads x queries x keys, %s",
+                i == MASK_INPUT ? "mask" : "bias", RK_SIZES(extra(call, i)), RK_SIZES(&scores));
+    if (!given) return RK_OK;
+    *mask = rk_empty(rk_device_of(call->output), given->dtype);
+    return rk_convert(mask, given);
+}
+
+/* Rotates the new queries and keys, or with a `sign` of -1 their gradients. */
+static rk_status rotate(const rk_call *call, const rk_tensor *queries, const rk_tensor *keys,
+                        double sign) {
+    if (!call->buffer[FREQUENCIES]) return RK_OK;
+    const rk_rotary rotary = {
+        .frequencies = call->buffer[FREQUENCIES],
+        .interleaved = call->setting[INTERLEAVED].flag,
+        .gain = call->setting[GAIN].number,
+        .stretch = call->setting[STRETCH].number,
+        .stretch_after = call->setting[STRETCH_AFTER].integer,
+        .keys = keys->size[0],
+        .key_mask = key_mask_of(call),
+    };
+    rk_tensor q = *queries, k = new_steps(call, keys, RK_KEY);
+    return rk_rotate(&q, &k, head_size(call, RK_KEY), &rotary, sign);
+}
+
+static rk_status store_operands(const rk_call *call, int64_t past) {
+    for (int role = 0; role < RK_ROLES; role++) {
+        const rk_tensor *x = source(call, role);
+        rk_tensor *buffer = call->buffer[role];
+        const rk_shape shape = role_shape(call, role, (role == RK_QUERY ? 0 : past) + x->size[0]);
+        RK_TRY(role == RK_QUERY ? rk_own(buffer, &shape) : lengthen(call, buffer, past, &shape));
+        rk_tensor added = new_steps(call, buffer, role);
+        RK_TRY(projects(call) ? project(call, role, rk_rows(added), x) : rk_copy(&added, x));
+    }
+    return extend_key_mask(call, past);
 }
 
 static rk_status attend_after(const rk_call *call, int64_t past) {
-    for (int role = 0; role < RK_ROLES; role++) {
-        const rk_tensor *x = call->inputs[source_of(call, role)];
-        const int64_t kept = role == RK_QUERY ? 0 : past;
-        const rk_shape shape = frames_shape(x, kept + x->size[0]);
-        RK_TRY(lengthen(call->buffer[role], kept, &shape));
-        RK_TRY(project(call, role, rk_rows(last_steps(call->buffer[role], x->size[0])), x));
+    rk_attention attention;
+    RK_SCRATCH rk_tensor mask = rk_empty_like(call->output);
+    RK_TRY(store_operands(call, past));
+    RK_TRY(describe(&attention, &mask, call));
+    RK_TRY(rotate(call, call->buffer[RK_QUERY], call->buffer[RK_KEY], 1));
+    if (drops(call)) {
+        RK_TRY(rk_own(call->buffer[SEED], RK_SHAPE(1)));
+        RK_TRY(rk_sample(call->buffer[SEED],
+                         &(rk_random_args){RK_INTEGERS, 0, 0x1p31, call->generator}));
     }
-    RK_TRY(extend_mask(call, call->inputs[source_of(call, RK_KEY)], past));
-    const rk_attention attention = attention_of(call);
-    RK_TRY(rk_own(call->buffer[MIXED], &call->buffer[RK_QUERY]->shape));
+    const rk_shape shape = mixed_shape(call);
+    if (!projects(call)) {
+        rk_tensor output = rk_reshaped(call->output, &shape);
+        return rk_attend(&output, &attention);
+    }
+    RK_TRY(rk_own(call->buffer[MIXED], &shape));
     RK_TRY(rk_attend(call->buffer[MIXED], &attention));
     return project(call, OUTPUT, rk_rows(*call->output), call->buffer[MIXED]);
 }
 
 static rk_status update_output(const rk_call *call) {
-    const rk_tensor *memory = call->inputs[source_of(call, RK_KEY)], *keys = call->buffer[RK_KEY];
-    const bool carries = call->setting[CARRIES].flag && !call->layer->takes_list && keys->ndim > 0;
+    const rk_tensor *keys = call->buffer[RK_KEY];
+    const bool carries =
+        call->setting[CARRIES].flag && call->layer->variant != CROSS && keys->ndim > 0;
     const int64_t past = carries ? keys->size[0] : 0;
-    RK_TRY(rk_check_mask(call->buffer[MASK], memory));
-    if (carries) RK_TRY(check_cache(call, memory, 1));
+    RK_TRY(check_types(call));
+    if (carries) RK_TRY(check_cache(call, 1));
+    const bool had_mask = key_mask_of(call) != NULL;
     const rk_status status = attend_after(call, past);
     /* A call that failed may be repeated, so it must leave the cache as it was. */
     const int cache[] = {RK_KEY, RK_VALUE, KEY_MASK};
     for (int i = 0; status != RK_OK && i < RK_LENGTH(cache); i++) {
         rk_tensor *buffer = call->buffer[cache[i]];
-        if (past == 0)
+        if (past == 0 || (cache[i] == KEY_MASK && !had_mask))
             rk_tensor_clear(buffer);
-        else if (buffer->ndim > 0)
+        else
             buffer->size[0] = past;
     }
     return status;
 }
 
 typedef struct gradients {
-    rk_tensor of[RK_ROLES], mixed;
+    rk_tensor of[RK_ROLES], output, mixed;
 } gradients;
 
 static void drop(gradients *d) {
     for (int role = 0; role < RK_ROLES; role++) rk_tensor_clear(&d->of[role]);
+    rk_tensor_clear(&d->output);
     rk_tensor_clear(&d->mixed);
 }
 
 static rk_status check_saved(const rk_call *call) {
-    const rk_tensor *memory = call->inputs[source_of(call, RK_KEY)];
-    const rk_shape shape = frames_shape(call->input, call->input->size[0]);
-    if (rk_holds(call->buffer[RK_QUERY], &shape) && rk_holds(call->buffer[MIXED], &shape))
-        return check_cache(call, memory, memory->size[0]);
+    const rk_shape queries = role_shape(call, RK_QUERY, call->input->size[0]);
+    const rk_shape mixed = mixed_shape(call);
+    if (rk_holds(call->buffer[RK_QUERY], &queries) &&
+        (!projects(call) || rk_holds(call->buffer[MIXED], &mixed)) &&
+        (!drops(call) || rk_holds(call->buffer[SEED], RK_SHAPE(1))))
+        return check_cache(call, source(call, RK_KEY)->size[0]);
     return rk_fail(RK_ERROR_STATE, "backward needs a forward pass on the same input first");
 }
 
+static rk_status find_grad_mixed(gradients *d, const rk_call *call) {
+    const rk_shape shape = mixed_shape(call);
+    if (!projects(call)) {
+        RK_TRY(rk_contiguous(&d->output, call->grad_output));
+        return rk_conform(&d->mixed, &d->output, &shape);
+    }
+    RK_TRY(rk_conform_rows(&d->output, call->grad_output));
+    RK_TRY(rk_tensor_resize(&d->mixed, &shape));
+    return project_back(call, OUTPUT, &d->mixed, 0, &d->output);
+}
+
+static rk_status pass_to_source(const rk_call *call, int role, const rk_tensor *all, double scale) {
+    const int from = source_of(call, role);
+    const rk_tensor rows = rk_rows(new_steps(call, all, role));
+    if (!projects(call)) return rk_copy(call->grad_inputs[from], &rows);
+    const bool adds = role > 0 && from == source_of(call, role - 1);
+    if (call->grad_input) RK_TRY(project_back(call, role, call->grad_inputs[from], adds, &rows));
+    return accumulate(call, role, scale, call->inputs[from], &rows);
+}
+
 static rk_status backward(const rk_call *call, double scale) {
+    RK_TRY(check_types(call));
     RK_TRY(check_saved(call));
     RK_TRY(rk_check_grad_shapes(call));
     const rk_tensor empty = rk_empty_like(call->input);
-    __attribute__((cleanup(drop))) gradients d = {{empty, empty, empty}, empty};
+    rk_attention attention;
+    RK_SCRATCH rk_tensor mask = empty;
+    RK_TRY(describe(&attention, &mask, call));
+    __attribute__((cleanup(drop))) gradients d = {{empty, empty, empty}, empty, empty};
     for (int role = 0; role < RK_ROLES; role++)
         RK_TRY(rk_tensor_resize(&d.of[role], &call->buffer[role]->shape));
-    RK_TRY(rk_tensor_resize(&d.mixed, &call->buffer[MIXED]->shape));
-    RK_SCRATCH rk_tensor dy = empty;
-    RK_TRY(rk_conform_rows(&dy, call->grad_output));
+    RK_TRY(find_grad_mixed(&d, call));
 
-    const rk_attention attention = attention_of(call);
-    RK_TRY(project_back(call, OUTPUT, &d.mixed, 0, &dy));
-    RK_TRY(rk_attend_grad(d.of, &attention, &d.mixed));
-    RK_TRY(accumulate(call, OUTPUT, scale, call->buffer[MIXED], &dy));
-    for (int role = 0; role < RK_ROLES; role++) {
-        const int source = source_of(call, role);
-        const rk_tensor rows = rk_rows(last_steps(&d.of[role], call->inputs[source]->size[0]));
-        const bool adds = role > 0 && source == source_of(call, role - 1);
-        if (call->grad_input)
-            RK_TRY(project_back(call, role, call->grad_inputs[source], adds, &rows));
-        RK_TRY(accumulate(call, role, scale, call->inputs[source], &rows));
+    rk_tensor *grad_bias = NULL;
+    for (int i = call->layer->variant; call->grad_input && i < call->input_count; i++) {
+        if (i + 1 == call->setting[BIAS_INPUT].integer)
+            grad_bias = call->grad_inputs[i];
+        else
+            RK_TRY(rk_fill(call->grad_inputs[i], 0));
     }
+    RK_TRY(rk_attend_grad(d.of, grad_bias, &attention, &d.mixed));
+    RK_TRY(rotate(call, &d.of[RK_QUERY], &d.of[RK_KEY], -1));
+    if (projects(call)) RK_TRY(accumulate(call, OUTPUT, scale, call->buffer[MIXED], &d.output));
+    for (int role = 0; role < RK_ROLES; role++)
+        RK_TRY(pass_to_source(call, role, &d.of[role], scale));
     return RK_OK;
 }
 
 static rk_status initialize(const rk_call *call) {
     const int64_t size = call->setting[SIZE].integer;
-    RK_TRY(rk_initialize_uniform(call, WEIGHT, RK_SHAPE(PROJECTIONS * size, size), size));
+    const rk_shape weight = param_shape(call, WEIGHT, size), bias = param_shape(call, BIAS, size);
+    RK_TRY(rk_initialize_uniform(call, WEIGHT, &weight, size));
     if (!call->setting[HAS_BIAS].flag) return RK_OK;
-    RK_TRY(rk_tensor_resize(call->param[BIAS], RK_SHAPE(PROJECTIONS * size)));
+    RK_TRY(rk_tensor_resize(call->param[BIAS], &bias));
     return rk_fill(call->param[BIAS], 0);
 }
 
-#define ATTENTION                                                                                  \
-    .settings =                                                                                    \
-        {                                                                                          \
-            [HEADS] = {"heads", RK_SETTING_POSITIVE, RK_REQUIRED},                                 \
-            [CAUSAL] = {"causal", RK_SETTING_BOOLEAN},                                             \
-            [CARRIES] = {"carries", RK_SETTING_BOOLEAN},                                           \
-            [SIZE] = {"size", RK_SETTING_POSITIVE, RK_REQUIRED, .initial = true},                  \
-            [HAS_BIAS] = {"bias", RK_SETTING_BOOLEAN, true, .initial = true},                      \
-    },                                                                                             \
-    .params = {{"weight", "gradWeight"}, {"bias", "gradBias", .optional = true}},                  \
-    .buffers =                                                                                     \
-        {                                                                                          \
-            [RK_QUERY] = {"queries", RK_BUFFER_SAVED}, [RK_KEY] = {"keys", RK_BUFFER_WORK},        \
-            [RK_VALUE] = {"values", RK_BUFFER_WORK},   [MIXED] = {"mixed", RK_BUFFER_SAVED},       \
-            [KEY_MASK] = {"keyMask", RK_BUFFER_WORK},  [MASK] = {"mask", RK_BUFFER_OPTIONAL},      \
-    },                                                                                             \
-    .backward_reads = RK_READS_INPUT, .infer_shape = infer_shape, .update_output = update_output,  \
-    .backward = backward, .initialize = initialize
+/* A number of 0 stands for the default. */
+#define ATTENTION(...)                                                                             \
+    .settings = {[KEY_MASK_INPUT] = {"keyMaskInput", RK_SETTING_NATURAL},                          \
+                 [MASK_INPUT] = {"maskInput", RK_SETTING_NATURAL},                                 \
+                 [BIAS_INPUT] = {"biasInput", RK_SETTING_NATURAL},                                 \
+                 [HEADS] = {"heads", RK_SETTING_POSITIVE, RK_REQUIRED},                            \
+                 [KV_HEADS] = {"kvHeads", RK_SETTING_NATURAL},                                     \
+                 [SCALE] = {"scoreScale", RK_SETTING_NUMBER},                                      \
+                 [CAUSAL] = {"causal", RK_SETTING_BOOLEAN},                                        \
+                 [WINDOW] = {"window", RK_SETTING_NATURAL},                                        \
+                 [DROPOUT] = {"dropout", RK_SETTING_NUMBER},                                       \
+                 [TRAIN] = {"train", RK_SETTING_MODE, true},                                       \
+                 [CARRIES] = {"carries", RK_SETTING_BOOLEAN},                                      \
+                 [CAPACITY] = {"capacity", RK_SETTING_NATURAL},                                    \
+                 [INTERLEAVED] = {"interleaved", RK_SETTING_BOOLEAN},                              \
+                 [GAIN] = {"rotaryGain", RK_SETTING_NUMBER, 1},                                    \
+                 [STRETCH] = {"stretch", RK_SETTING_NUMBER},                                       \
+                 [STRETCH_AFTER] = {"stretchAfter", RK_SETTING_POSITIVE, 1},                       \
+                 __VA_ARGS__},                                                                     \
+    .buffers = {[RK_QUERY] = {"queries", RK_BUFFER_SAVED},                                         \
+                [RK_KEY] = {"keys", RK_BUFFER_WORK},                                               \
+                [RK_VALUE] = {"values", RK_BUFFER_WORK},                                           \
+                [MIXED] = {"mixed", RK_BUFFER_WORK},                                               \
+                [KEY_MASK] = {"keyMask", RK_BUFFER_WORK},                                          \
+                [SEED] = {"seed", RK_BUFFER_WORK, RK_LONG},                                        \
+                [FREQUENCIES] = {"frequencies", RK_BUFFER_OPTIONAL, RK_DOUBLE}},                   \
+    .input_types = RK_INPUT_INDICES, .takes_list = true, .backward_reads = RK_READS_INPUT,         \
+    .draws = drops, .infer_shape = infer_shape, .update_output = update_output,                    \
+    .backward = backward
 
-static const rk_layer self_attention = {"MultiHeadAttention", ATTENTION};
-static const rk_layer cross_attention = {"CrossAttention", .takes_list = true, ATTENTION};
+#define PROJECTING                                                                                 \
+    ATTENTION([HEAD_SIZE] = {"headSize", RK_SETTING_NATURAL},                                      \
+              [SIZE] = {"size", RK_SETTING_POSITIVE, RK_REQUIRED, .initial = true},                \
+              [HAS_BIAS] = {"bias", RK_SETTING_BOOLEAN, true, .initial = true}),                   \
+        .params = {{"weight", "gradWeight"}, {"bias", "gradBias", .optional = true}},              \
+        .initialize = initialize
 
-RK_REGISTER_LAYERS(&self_attention, &cross_attention)
+static const rk_layer attention = {"Attention", UNPROJECTED, ATTENTION()};
+static const rk_layer self_attention = {"MultiHeadAttention", SELF, PROJECTING};
+static const rk_layer cross_attention = {"CrossAttention", CROSS, PROJECTING};
+
+RK_REGISTER_LAYERS(&attention, &self_attention, &cross_attention)

@@ -12,7 +12,7 @@
 #include <string.h>
 
 enum { LOGITS = 1, SPATIAL = 2 }; /* the bits of a variant */
-enum { AVERAGE, IGNORED };
+enum { AVERAGE, IGNORED, SMOOTHING };
 enum { WEIGHTS, TARGET, TOTAL, SCORES, LOG_SUM };
 
 /* ---- Shapes: each rule reads the input as samples x classes x pixels ---- */
@@ -66,6 +66,10 @@ static rk_status infer_shape(const rk_call *call, rk_shape *output) {
     if (weights && rk_count(weights) != layout.size[1])
         return rk_fail(RK_ERROR_SHAPE, "there are %" PRId64 " weights for %" PRId64 " classes",
                        rk_count(weights), layout.size[1]);
+    const double smoothing = call->setting[SMOOTHING].number;
+    if (smoothing < 0 || smoothing > 1)
+        return rk_fail(RK_ERROR_ARGUMENT, "labelSmoothing must lie between 0 and 1, but is %g",
+                       smoothing);
     return rk_shape_of_loss(call, output);
 }
 
@@ -133,8 +137,8 @@ static rk_status stage(operands *staged, const rk_call *call) {
     staged->scores = rk_reshaped(scores, &layout);
     staged->target = rk_reshaped(target, RK_SHAPE(layout.size[0], layout.size[2]));
     staged->log_sum = call->layer->variant & LOGITS ? call->buffer[LOG_SUM] : NULL;
-    staged->args =
-        (rk_class_loss_args){call->setting[AVERAGE].flag, call->setting[IGNORED].integer};
+    staged->args = (rk_class_loss_args){call->setting[AVERAGE].flag, call->setting[IGNORED].integer,
+                                        call->setting[SMOOTHING].number};
     return RK_OK;
 }
 
@@ -181,6 +185,7 @@ static const rk_layer family = {
         {
             [AVERAGE] = {"sizeAverage", RK_SETTING_BOOLEAN, 1},
             [IGNORED] = {"ignoreIndex", RK_SETTING_INTEGER, -100},
+            [SMOOTHING] = {"labelSmoothing", RK_SETTING_NUMBER},
         },
     .buffers =
         {

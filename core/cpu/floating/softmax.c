@@ -1,5 +1,5 @@
 /* Softmax, the class loss and their gradients, along the classes of an outer x classes x inner
- * tensor; and the masked softmax of attention.
+ * tensor; and the masked softmax and the dropout of attention.
  *
  * A line holds the classes at one outer and one inner index. Lines are taken in bundles of
  * neighbours, and loops run along whatever is contiguous: the classes if inner is 1, else the
@@ -9,6 +9,8 @@
 #include "kernel/kernels.h"
 
 #include <inttypes.h>
+
+#include "kernel/dropout.h"
 
 enum { BUNDLE = 128, EXPONENTIAL_COST = 8 };
 
@@ -164,6 +166,17 @@ static rk_status check_targets(const rk_task *task) {
     return RK_OK;
 }
 
+/* The weighted sum of a line's losses for every class as the target. */
+static double loss_of_all(const bundle *b, int64_t j, const element *x, const element *weight,
+                          element largest, element rest) {
+    const element *line = x + place_of(b, j, 0);
+    double sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (int64_t c = 0; c < b->classes; c++)
+        sum += (weight ? weight[c] : 1) * (largest - line[c * b->inner] + rest);
+    return sum;
+}
+
 static void add_up_part(const job *work, int64_t part) {
     const rk_task *task = work->task;
     const rk_class_loss_args *args = task->args;
@@ -171,7 +184,7 @@ static void add_up_part(const job *work, int64_t part) {
     const int64_t *target = rk_data(task->in[TARGET]);
     const int64_t end = rk_min(work->lines, (part + 1) * work->share);
     element *log_sum = rk_data(task->out[2]), largest[BUNDLE], rest[BUNDLE];
-    double loss = 0, total = 0;
+    double loss = 0, spread = 0, total = 0;
     for (bundle b = bundle_before(task->in[X], part * work->share); next_bundle(&b, end);) {
         if (log_sum) find_log_sums(largest, rest, &b, x);
         for (int64_t j = 0; j < b.count; j++) {
@@ -181,9 +194,13 @@ static void add_up_part(const job *work, int64_t part) {
             const double factor = weight ? weight[c] : 1, score = x[place_of(&b, j, c)];
             loss += factor * (log_sum ? largest[j] - score + rest[j] : -score);
             total += factor;
+            if (args->smoothing > 0)
+                spread +=
+                    loss_of_all(&b, j, x, weight, log_sum ? largest[j] : 0, log_sum ? rest[j] : 0);
         }
     }
-    work->losses[part] = loss;
+    const double classes = (double)task->in[X]->size[1];
+    work->losses[part] = (1 - args->smoothing) * loss + args->smoothing / classes * spread;
     work->weights[part] = total;
 }
 
@@ -213,19 +230,33 @@ static void class_loss_grad_lines(const void *context, int64_t begin, int64_t en
     const element *log_sum = rk_data(task->in[LOG_SUM]);
     const element total = *(element *)rk_data(task->in[TOTAL]);
     const element divisor = args->average && total != 0 ? total : 1;
-    element *dx = rk_data(task->out[0]), factor[BUNDLE];
+    element *dx = rk_data(task->out[0]), factor[BUNDLE], mass[BUNDLE];
+    /* With smoothing, each class is a target with this share, times its weight. */
+    const int64_t classes = task->in[X]->size[1];
+    const element share = args->smoothing / (double)classes / divisor;
+    const element kept = 1 - args->smoothing;
+    double weights = weight ? 0 : (double)classes;
+    for (int64_t c = 0; weight && share != 0 && c < classes; c++) weights += weight[c];
     for (bundle b = bundle_before(task->in[X], begin); next_bundle(&b, end);) {
         const int64_t *target = (const int64_t *)rk_data(task->in[TARGET]) + b.line;
-        for (int64_t j = 0; j < b.count; j++)
-            factor[j] =
-                target[j] == args->ignored ? 0 : (weight ? weight[target[j] - 1] : 1) / divisor;
+        for (int64_t j = 0; j < b.count; j++) {
+            const bool counts = target[j] != args->ignored;
+            factor[j] = counts ? kept * (weight ? weight[target[j] - 1] : 1) / divisor : 0;
+            mass[j] = counts ? factor[j] + share * (element)weights : 0;
+        }
         if (log_sum) {
-            FOR_EACH_CLASS(&b, dx[i] = chain(exp(x[i] - log_sum[b.line + j]), factor[j]))
+            FOR_EACH_CLASS(&b, dx[i] = chain(exp(x[i] - log_sum[b.line + j]), mass[j]))
         } else {
             FOR_EACH_CLASS(&b, dx[i] = 0)
         }
-        for (int64_t j = 0; j < b.count; j++)
-            if (target[j] != args->ignored) dx[place_of(&b, j, target[j] - 1)] -= factor[j];
+        for (int64_t j = 0; j < b.count; j++) {
+            if (target[j] == args->ignored) continue;
+            element *line = dx + place_of(&b, j, 0);
+            line[(target[j] - 1) * b.inner] -= factor[j];
+            if (share == 0) continue;
+            for (int64_t c = 0; c < classes; c++)
+                line[c * b.inner] -= share * (weight ? weight[c] : 1);
+        }
     }
 }
 
@@ -279,7 +310,9 @@ static void masked_softmax_lines(const void *context, int64_t begin, int64_t end
             const int64_t batch = task->in[1]->size[1];
             for (int64_t k = 0; k < seen; k++) y[k] = column[k * batch] != 0 ? x[k] : -INFINITY;
         }
-        masked_line(y, mask ? y : x, seen, keys);
+        const int64_t first = args->window > 0 ? rk_max(seen - args->window, 0) : 0;
+        memset(y, 0, (size_t)first * sizeof *y);
+        masked_line(y + first, (mask ? y : x) + first, seen - first, keys - first);
     }
 }
 
@@ -290,3 +323,33 @@ static rk_status masked_softmax(const rk_task *task) {
 }
 
 RK_CPU_KERNEL(masked_softmax)
+
+/* ---- Dropout on the weights of attention ---- */
+
+enum { HASH_COST = 4 };
+
+static void hashed_dropout_lines(const void *context, int64_t begin, int64_t end) {
+    const rk_task *task = context;
+    const rk_hashed_dropout_args *args = task->args;
+    const int64_t rows = task->in[0]->size[1], columns = task->in[0]->size[2];
+    const int64_t seed = *(const int64_t *)rk_data(task->in[1]);
+    const uint32_t survivors = (uint32_t)(args->survival * 0x1p31);
+    const element gain = 1 / args->survival;
+    for (int64_t line = begin; line < end; line++) {
+        const element *x = (const element *)rk_data(task->in[0]) + line * columns;
+        element *y = (element *)rk_data(task->out[0]) + line * columns;
+        const uint64_t key =
+            line_key(seed, args->first_line + line / rows * args->lines_each + line % rows);
+#pragma omp simd
+        for (int64_t k = 0; k < columns; k++)
+            y[k] = x[k] * (survives(key, (uint32_t)k, survivors) ? gain : 0);
+    }
+}
+
+static rk_status hashed_dropout(const rk_task *task) {
+    const int64_t *size = task->in[0]->size;
+    rk_parallel_for(size[0] * size[1], size[2] * HASH_COST, hashed_dropout_lines, task);
+    return RK_OK;
+}
+
+RK_CPU_KERNEL(hashed_dropout)

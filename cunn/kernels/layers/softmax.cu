@@ -1,5 +1,5 @@
 /* Softmax and the class loss, along the middle of outer x classes x inner operands; and the masked
- * softmax of attention. */
+ * softmax and the dropout of attention. */
 #include "kernels/teams.cuh"
 
 /* A line holds the classes at one outer and one inner position. */
@@ -99,6 +99,16 @@ template <class T> struct loss_job {
         return c != args.ignored && in_range(c, lines.count, fault, RK_FAULT_CLASS) ? c - 1 : -1;
     }
 
+    /* The sum of term(place, class's weight) over a line, which the whole team must ask for. */
+    template <class Term> DEVICE double sum_over_classes(Term term) const {
+        const teams &team = lines.team;
+        const int64_t first = lines.start(team.line());
+        double part = 0;
+        for (int64_t c = team.first(); c < team.length; c += team.lanes)
+            part += term(first + c * lines.inner.value, weight ? weight[c] : T(1));
+        return team.sum(part);
+    }
+
     DEVICE void finish(two_sums sums) const {
         *result = T(args.average && sums.second != 0 ? sums.first / sums.second : sums.first);
         *total = T(sums.second);
@@ -113,13 +123,19 @@ template <class T> KERNEL add_up_losses(JOB(loss_job<T>) job) {
         largest = sum.largest;
         log_rest = log(sum.rest);
     }
+    const double smoothing = job.args.smoothing;
+    double spread = 0;
+    if (smoothing > 0)
+        spread = job.sum_over_classes(
+            [&](int64_t i, T weight) { return weight * (largest - job.x[i] + log_rest); });
     two_sums sums = {0, 0};
     if (job.lines.team.leads()) {
         if (job.log_sum) job.log_sum[line] = largest + log_rest;
         if (const int64_t c = job.class_at(line); c >= 0) {
             const double score = job.x[job.lines.start(line) + c * job.lines.inner.value];
             const double weight = job.weight ? job.weight[c] : 1;
-            sums = {weight * (largest - score + log_rest), weight};
+            const double loss = weight * (largest - score + log_rest);
+            sums = {(1 - smoothing) * loss + smoothing / double(job.lines.count) * spread, weight};
         }
     }
     sums = whole_block().sum(sums);
@@ -143,7 +159,7 @@ template <class T> static rk_status class_loss(rk_stream *stream, const rk_task 
     job.log_sum = data_of<T>(task->out[2]);
     /* One thread a line, if it reads just one class or few: a usual batch is then one launch. */
     teams &team = job.lines.team;
-    if (!job.log_sum || team.length <= 16)
+    if ((!job.log_sum && job.args.smoothing == 0) || team.length <= 16)
         team = teams::of(1, team.lines, team.length, team.across);
     job.blocks = team.blocks();
     if (job.blocks == 1) return launch(stream, add_up_losses<T>, job, 1);
@@ -154,15 +170,23 @@ template <class T> static rk_status class_loss(rk_stream *stream, const rk_task 
 
 template <class T> KERNEL loss_grad_lines(JOB(loss_job<T>) job) {
     const int64_t line = job.lines.team.line();
-    if (line >= job.lines.team.lines) return;
-    const int64_t c = job.class_at(line), hit = job.lines.start(line) + c * job.lines.inner.value;
+    const teams &team = job.lines.team;
+    const T smoothing = T(job.args.smoothing);
+    const T weights =
+        smoothing > 0 ? T(job.sum_over_classes([](int64_t, T weight) { return weight; })) : 0;
+    if (line >= team.lines) return;
+    const int64_t c = job.class_at(line), first = job.lines.start(line);
     const T total = job.args.average && *job.total != 0 ? *job.total : 1;
-    const T factor = c < 0 ? 0 : (job.weight ? job.weight[c] : 1) / total;
-    job.lines.each([&](int64_t i) {
-        const bool spreads = job.log_sum && factor != 0;
-        const T share = spreads ? factor * exp(job.x[i] - job.log_sum[line]) : 0;
-        job.result[i] = i == hit ? share - factor : share;
-    });
+    const T factor = c < 0 ? 0 : (1 - smoothing) * (job.weight ? job.weight[c] : 1) / total;
+    /* With smoothing, each class is a target with this share, times its weight. */
+    const T share = c < 0 ? 0 : smoothing / T(job.lines.count) / total;
+    const T mass = factor + share * weights;
+    for (int64_t k = team.first(); k < team.length; k += team.lanes) {
+        const int64_t i = first + k * job.lines.inner.value;
+        T gradient = job.log_sum && mass != 0 ? mass * exp(job.x[i] - job.log_sum[line]) : 0;
+        if (share != 0) gradient -= share * (job.weight ? job.weight[k] : 1);
+        job.result[i] = k == c ? gradient - factor : gradient;
+    }
 }
 
 template <class T> static rk_status class_loss_grad(rk_stream *stream, const rk_task *task) {
@@ -185,7 +209,7 @@ template <class T> struct weights_job {
     const T *x, *mask;
     int64_t batch;
     divisor queries, heads_each;
-    int64_t seen, first_head;
+    int64_t seen, first_head, window;
 };
 
 template <class T> KERNEL masked_softmax_lines(JOB(weights_job<T>) job) {
@@ -195,7 +219,8 @@ template <class T> KERNEL masked_softmax_lines(JOB(weights_job<T>) job) {
     int64_t column = job.first_head + head;
     job.heads_each.split(column);
     const auto score = [&](int64_t k) {
-        const bool visible = k < seen && (!job.mask || job.mask[k * job.batch + column] != 0);
+        const bool in_window = k < seen && (job.window == 0 || k >= seen - job.window);
+        const bool visible = in_window && (!job.mask || job.mask[k * job.batch + column] != 0);
         return visible ? job.x[start + k] : T(-INFINITY);
     };
 
@@ -224,8 +249,55 @@ template <class T> static rk_status masked_softmax(rk_stream *stream, const rk_t
         .heads_each = divisor::of(args.heads_each),
         .seen = args.seen,
         .first_head = args.first_head,
+        .window = args.window,
     };
     return launch(stream, masked_softmax_lines<T>, job, job.team.blocks());
 }
 
 RK_GPU_KERNEL(masked_softmax, FOR_FLOATING_TYPE(masked_softmax))
+
+/* ---- Dropout on the weights of attention, with a thread for each ---- */
+
+struct hashes {
+#include "kernel/dropout.h"
+};
+
+template <class T> struct dropout_job {
+    T *y;
+    const T *x;
+    const int64_t *seed;
+    int64_t count;
+    divisor rows, columns;
+    int64_t first_line, lines_each;
+    uint32_t survivors;
+    T gain;
+};
+
+template <class T> KERNEL drop_by_hash(JOB(dropout_job<T>) job) {
+    const int64_t i = thread_number();
+    if (i >= job.count) return;
+    int64_t head = i;
+    const int64_t column = job.columns.split(head), row = job.rows.split(head);
+    const uint64_t key = hashes::line_key(*job.seed, job.first_line + head * job.lines_each + row);
+    job.y[i] = job.x[i] * (hashes::survives(key, uint32_t(column), job.survivors) ? job.gain : 0);
+}
+
+template <class T> static rk_status hashed_dropout(rk_stream *stream, const rk_task *task) {
+    const rk_hashed_dropout_args &args = args_of<rk_hashed_dropout_args>(task);
+    const rk_tensor *x = task->in[0];
+    const dropout_job<T> job = {
+        .y = data_of<T>(task->out[0]),
+        .x = data_of<T>(x),
+        .seed = data_of<int64_t>(task->in[1]),
+        .count = rk_count(x),
+        .rows = divisor::of(x->size[1]),
+        .columns = divisor::of(x->size[2]),
+        .first_line = args.first_line,
+        .lines_each = args.lines_each,
+        .survivors = uint32_t(args.survival * 0x1p31),
+        .gain = T(1 / args.survival),
+    };
+    return launch_each(stream, drop_by_hash<T>, job, job.count);
+}
+
+RK_GPU_KERNEL(hashed_dropout, FOR_FLOATING_TYPE(hashed_dropout))

@@ -9,7 +9,9 @@ local Guards = require("nn.compile.Guards")
 local layers = require("nn.compile.layers")
 local nn = require("nn.package")
 local overrides = require("nn.overrides")
+local sequences = require("nn.sequences.lowering")
 local torch = require("torch")
+local traits = require("nn.traits")
 local tree = require("torch.support.tree")
 
 ---@class nn.compile.Operation
@@ -132,6 +134,20 @@ local function lowering(self, call)
   return not call.must_be_opaque and Graph.lowering_of(module, overrides.PASSES) or nil
 end
 
+---The output of an opaque module. It is taken apart if it is known to be a padded batch, so that
+---the layers after it can be compiled.
+---@param self nn.compile.Partition
+---@param node nn.lowering.Call
+---@param value integer
+---@return nn.GraphValue
+local function opaque_output(self, node, value)
+  local kind = traits.find(assert(node.module), "__output_layout", overrides.PASSES)
+  local _, layout = sequences.split(self.graph, node.input)
+  if not (kind == "new" or kind and layout) then return value end
+  local pair = self.graph:bind(value, { torch.Tensor(), nn.SequenceLayout({ 1 }) })
+  return { pair[1], kind == "same" and layout or pair[2] }
+end
+
 ---@param self nn.compile.Partition
 ---@param node nn.lowering.Call
 ---@return nn.GraphValue
@@ -142,7 +158,7 @@ local function visit(self, node)
   count_reader(self, node.input)
   table.insert(self.stages, { node = node, value = value })
   node.is_opaque = true
-  return value
+  return opaque_output(self, node, value)
 end
 
 ---The modules of the `opaque` option, and those that an opaque module holds in a field. It may read
@@ -207,6 +223,7 @@ function Partition.new(compiled, input, refuted)
     recomputed = set_of(compiled.recompute),
     regions = 0,
   }, Partition)
+  local is_refuted = false
   self.graph = Graph.new({
     guards = self.guards,
     lowering = function(call)
@@ -215,12 +232,16 @@ function Partition.new(compiled, input, refuted)
     visit = function(node)
       return visit(self, node)
     end,
+    refute = function(call)
+      refuted[Partition.key(call)], is_refuted = true, true
+    end,
   })
   self.guards:watch_items(compiled.modules)
   self.own_forward = self.guards:read(model, "forward") ~= nn.Module.forward
   self.pinned[model] = self.pinned[model] or self.own_forward
   self.input = self.graph:bind(self.graph:add_value({}), input)
   self.output = self.graph:run(model, self.input)
+  if is_refuted then return Partition.new(compiled, input, refuted) end
   count_reader(self, self.output)
   for number, fields in ipairs(self.graph.values) do
     fields.readers = (fields.readers or 0) + (fields.items and 1 or 0)
@@ -237,7 +258,9 @@ local plain_tables = tree.with({ is_branch = Graph.is_table })
 ---@param graph nn.Graph
 ---@return boolean
 local function is_like(number, data, graph)
-  return data ~= nil and graph.values[number].is_tensor == torch.isTensor(data)
+  local value = graph.values[number]
+  if value.is_tensor then return torch.isTensor(data) end
+  return data ~= nil and not torch.isTensor(data) and value.class == torch.typename(data)
 end
 
 ---Whether it is still valid for the model, and was made for an input of this nesting.

@@ -6,6 +6,7 @@ local names = require("nn.names")
 local native = require("nn.native")
 local nn = require("nn.package")
 local passes = require("nn.passes")
+local sequences = require("nn.sequences.lowering")
 local torch = require("torch")
 local values = require("nn.values")
 
@@ -31,7 +32,8 @@ local function build(graph_values, stage, arena, setup)
       if stage.reads_outside[source] and not numbers[source] then
         table.insert(stage.inputs, source)
         numbers[source] = #stage.inputs
-        wants[#wants + 1] = setup.wants_gradient or not graph_values[source].of_input
+        local fields = graph_values[source]
+        wants[#wants + 1] = not fields.derive and (setup.wants_gradient or not fields.of_input)
       end
     end
   end
@@ -163,7 +165,8 @@ function Runner:run(compiled, stage)
     return nil
   end
   for i, number in ipairs(stage.inputs) do
-    stage.given[i] = self.data[number]
+    local derive = self.partition.graph.values[number].derive
+    stage.given[i] = derive and derive(self.data) or self.data[number]
   end
   local message, index = native.forward(stage.program, stage.given, stage.results)
   local failed = message and stage.operations[index]
@@ -227,6 +230,9 @@ end
 function Runner:accumulate(value, gradient)
   if not gradient or torch.isTensor(gradient) and gradient:dim() == 0 then return end
   if type(value) == "table" then
+    -- The gradient of a padded batch may come without the layout.
+    local data = torch.isTensor(gradient) and sequences.split(self.partition.graph, value)
+    if data then return self:accumulate(data, gradient) end
     if type(gradient) ~= "table" then
       error("nn.compile: expected a table as gradOutput, got " .. describe.value(gradient), 0)
     end

@@ -25,7 +25,8 @@ end
 ---`nn.ClassNLLCriterion([weights, sizeAverage, ignoreIndex])` is minus the log-probability of the
 ---target class, times that class's weight. The input is a vector of log-probabilities, or a batch
 ---of them; the target is a class from 1, or a tensor of one for each sample. A target equal to
----`ignoreIndex`, -100 by default, counts for nothing.
+---`ignoreIndex`, -100 by default, counts for nothing. A fourth argument, `labelSmoothing`, is the
+---share of each target that is spread evenly over all classes.
 ---Shapes: input `[N x] classes`, target `N` or a number
 ---@class nn.ClassNLLCriterion: nn.Criterion
 ---@field ignoreIndex integer
@@ -36,9 +37,12 @@ return_total_weight(ClassNLL)
 ---@param weights? torch.Tensor one for each class
 ---@param sizeAverage? boolean true by default
 ---@param ignoreIndex? integer a target that counts for nothing; -100 by default
-function ClassNLL:__init(weights, sizeAverage, ignoreIndex)
+---@param labelSmoothing? number
+function ClassNLL:__init(weights, sizeAverage, ignoreIndex, labelSmoothing)
   common.initialize(self, sizeAverage, weights)
   self.ignoreIndex = check.number(self, "ignoreIndex", ignoreIndex or common.NO_CLASS)
+  local is_share = not labelSmoothing or labelSmoothing >= 0 and labelSmoothing <= 1
+  self.labelSmoothing = check.that(self, is_share, "labelSmoothing from 0 to 1", labelSmoothing)
   self.output_tensor, self.total_weight_tensor = torch.Tensor({ 0 }), torch.Tensor({ 1 })
   self.target = torch.LongTensor({ 0 })
 end
@@ -55,8 +59,9 @@ return_total_weight(SpatialClassNLL)
 ---@param weights? torch.Tensor one for each class
 ---@param sizeAverage? boolean true by default
 ---@param ignoreIndex? integer a target that counts for nothing; -100 by default
-function SpatialClassNLL:__init(weights, sizeAverage, ignoreIndex)
-  ClassNLL.__init(self --[[@as any]], weights, sizeAverage, ignoreIndex)
+---@param labelSmoothing? number
+function SpatialClassNLL:__init(weights, sizeAverage, ignoreIndex, labelSmoothing)
+  ClassNLL.__init(self --[[@as any]], weights, sizeAverage, ignoreIndex, labelSmoothing)
 end
 
 -- From logits. In Torch7 these wrap a criterion of log-probabilities, their `nll`, and scripts
@@ -71,6 +76,8 @@ local function synchronized(self)
   if self.sizeAverage ~= agreed.sizeAverage then nll.sizeAverage = self.sizeAverage end
   if self.weights ~= agreed.weights then nll.weights = self.weights end
   if self.ignoreIndex ~= agreed.ignoreIndex then nll.ignoreIndex = self.ignoreIndex end
+  if self.labelSmoothing ~= agreed.labelSmoothing then nll.labelSmoothing = self.labelSmoothing end
+  self.labelSmoothing, agreed.labelSmoothing = nll.labelSmoothing, nll.labelSmoothing
   local average, weights, ignored = nll.sizeAverage, nll.weights, nll.ignoreIndex
   self.sizeAverage, self.weights, self.ignoreIndex = average, weights, ignored
   agreed.sizeAverage, agreed.weights, agreed.ignoreIndex = average, weights, ignored
@@ -134,8 +141,9 @@ follow_nll(CrossEntropy, predictions.from_rows)
 ---@param weights? torch.Tensor one for each class
 ---@param sizeAverage? boolean true by default
 ---@param ignoreIndex? integer a target that counts for nothing; -100 by default
-function CrossEntropy:__init(weights, sizeAverage, ignoreIndex)
-  wrap(self, nn.ClassNLLCriterion(weights, sizeAverage, ignoreIndex))
+---@param labelSmoothing? number
+function CrossEntropy:__init(weights, sizeAverage, ignoreIndex, labelSmoothing)
+  wrap(self, nn.ClassNLLCriterion(weights, sizeAverage, ignoreIndex, labelSmoothing))
   self.lsm = nn.LogSoftMax()
 end
 
@@ -151,6 +159,7 @@ follow_nll(SpatialCrossEntropy, predictions.from_channels)
 ---@param weights? torch.Tensor one for each class
 ---@param sizeAverage? boolean true by default
 ---@param ignoreIndex? integer a target that counts for nothing; -100 by default
-function SpatialCrossEntropy:__init(weights, sizeAverage, ignoreIndex)
-  wrap(self, nn.SpatialClassNLLCriterion(weights, sizeAverage, ignoreIndex))
+---@param labelSmoothing? number
+function SpatialCrossEntropy:__init(weights, sizeAverage, ignoreIndex, labelSmoothing)
+  wrap(self, nn.SpatialClassNLLCriterion(weights, sizeAverage, ignoreIndex, labelSmoothing))
 end

@@ -27,6 +27,8 @@ local tree = require("torch.support.tree")
 ---@field key? any its key there
 ---@field data? any what it holds, if the reader evaluates
 ---@field is_tensor? boolean nil while that is unknown
+---@field class? string if it is known to be another object, such as a layout
+---@field derive? fun(data: any[]): torch.Tensor computes it, in a compiled pass, from other values
 ---@field items? table<any, integer> if it is a table, the values of the items that are read
 ---@field length? integer that the table must have
 ---@field guesses? { call: nn.lowering.Call, holds: fun(data: any): boolean }[]
@@ -55,6 +57,7 @@ local tree = require("torch.support.tree")
 ---@field evaluate? fun(node: nn.lowering.Call, input: any): any computes a node's output
 ---@field visit? fun(node: nn.lowering.Call): nn.GraphValue takes the place of `evaluate`
 ---@field guards? nn.compile.Guards records the fields that `lower` reads
+---@field refute? fun(call: nn.lowering.Call) only nn.compile's: lowers again with that call opaque
 ---@field is_static? boolean
 
 ---@class nn.Graph
@@ -140,6 +143,7 @@ end
 function Graph:bind(number, data, depth)
   local value = self.values[number]
   value.is_tensor = torch.isTensor(data)
+  if not value.is_tensor then value.class = torch.typename(data) end
   if self.reader.evaluate then value.data = data end
   if not Graph.is_table(data) then return number end
   if depth == DEEPEST_NESTING then

@@ -2,6 +2,7 @@
 ---with `batchfirst`, tensors of batch x time x features.
 local check = require("nn.check")
 local compiled = require("nn.compile.layers")
+local lowering = require("nn.sequences.lowering")
 local native = require("nn.native")
 local one_pass = require("nn.one_pass")
 local padded = require("nn.sequences.padded")
@@ -58,7 +59,7 @@ function frames.open_masked(module, value, name)
   local data, layout = frames.open(module, value, name)
   module.mask = nil
   if layout and not layout:isFull() then
-    module.mask = data.new(data:size(1), data:size(2)):copy(layout:padding():eq(0))
+    module.mask = data.new(data:size(1), data:size(2)):copy(layout:mask())
   end
   return data, layout
 end
@@ -79,32 +80,62 @@ local function close_like(module, input, gradient)
   return frames.close(module, gradient, padded.layout(input))
 end
 
----Runs the C layer in a plan, on bare tensors and from a fresh state. For padded batches and
----`remember`, the module stays opaque.
+---Whether a plan can run the C layer on these inputs. It always starts from a fresh state, so after
+---`remember` the module stays opaque.
 ---@param module table
 ---@param to nn.compile.Partition
 ---@param inputs nn.GraphValue[]
----@return nn.GraphValue?
-function frames.compile(module, to, inputs)
+---@param may_pad integer how many of them, from the first, may be padded batches
+---@return boolean
+function frames.can_compile(module, to, inputs, may_pad)
   local mode = to.guards:read(module, "_remember")
   local now = to.guards:read(module, "train") == false and "eval" or "train"
-  if mode == "both" or mode == now then return nil end
-  for _, input in ipairs(inputs) do
-    if not to.graph:is_tensor(input) then return nil end
-  end
-  local function swap_batch(value)
-    if not to.guards:read(module, "batchfirst") then return value end
-    -- The second pair only insists on a third dimension.
-    return to.graph:layer("Transpose", { permutations = { { 1, 2 }, { 3, 3 } } }, value)
-  end
-  local sources = {}
+  if mode == "both" or mode == now then return false end
+  if to.guards:read(module, "batchfirst") then may_pad = 0 end
   for i, input in ipairs(inputs) do
-    sources[i] = swap_batch(input)
+    local is_padded = i <= may_pad and lowering.split(to.graph, input)
+    if not (is_padded or to.graph:is_tensor(input)) then return false end
   end
+  return true
+end
+
+---What `open` does, in a plan. That is also what `close` does to the data.
+---@param module table
+---@param to nn.compile.Partition
+---@param value nn.GraphValue
+---@return integer
+function frames.lower_open(module, to, value)
+  local data, layout = lowering.split(to.graph, value)
+  if data and layout then return lowering.cleared(to.graph, data, layout, 3) end
+  if not module.batchfirst then return value end
+  -- The second pair only insists on a third dimension.
+  return to.graph:layer("Transpose", { permutations = { { 1, 2 }, { 3, 3 } } }, value)
+end
+
+---Adds the C layer to a plan.
+---@param module table
+---@param to nn.compile.Partition
+---@param sources nn.GraphValue what it reads
+---@param model nn.GraphValue the input whose form the output takes
+---@return nn.GraphValue
+function frames.lower_layer(module, to, sources, model)
   -- This hides the fields that an ordinary pass leaves for the C layer.
   local fields = { carries = false, seeded = false, mask = false, lengths = false }
-  setmetatable(fields, { __index = module })
-  return swap_batch(compiled.emit(fields, to, module.__takes_list and sources or sources[1]))
+  local output = compiled.emit(setmetatable(fields, { __index = module }), to, sources)
+  local _, layout = lowering.split(to.graph, model)
+  output = frames.lower_open(module, to, layout and { output, layout } or output)
+  return layout and { output, layout } or output
+end
+
+---The rule of a layer that takes one sequence.
+---@param module table
+---@param to nn.compile.Partition
+---@param input nn.GraphValue
+---@param may_pad boolean whether the C layer needs no mask for a padded batch
+---@return nn.GraphValue?
+function frames.compile(module, to, input, may_pad)
+  if not frames.can_compile(module, to, { input }, may_pad and 1 or 0) then return nil end
+  return frames.lower_layer(module, to, frames.lower_open(module, to, input), input)
 end
 
 ---Replaces the passes of a class that `define` gave a C layer. That layer's own results are kept in
@@ -130,7 +161,8 @@ function frames.adapt(class, hooks)
     return self.output
   end
 
-  for _, name in ipairs({ "updateGradInput", "accGradParameters", "backward" }) do
+  local methods = passes.backward and { "accGradParameters", "backward" } or {}
+  for _, name in ipairs({ "updateGradInput", unpack(methods) }) do
     class[name] = function(self, input, gradOutput, scale)
       local propagates = name ~= "accGradParameters" and self.gradInput
       if name == "updateGradInput" and not propagates then return end
@@ -157,11 +189,12 @@ function frames.adapt(class, hooks)
     end
   end
 
-  one_pass(class, class.backward)
+  if passes.backward then one_pass(class, class.backward) end
+  class.__output_layout = "same"
 
   ---@type nn.compile.Rule
   function class:__compile(to, input)
-    return frames.compile(self, to, { input })
+    return frames.compile(self, to, input, true)
   end
 
   function class:clearState()

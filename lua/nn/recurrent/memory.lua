@@ -1,6 +1,7 @@
 ---`remember` and `forget`, for the layers that can go on from where their last call ended.
 local check = require("nn.check")
 local nn = require("nn.package")
+local options = require("rekindle.options")
 
 local Module = nn.Module
 local MODES = { both = true, train = true, eval = true, neither = true }
@@ -10,10 +11,11 @@ local memory = {}
 ---Makes the recurrent and attention layers in this module treat each input as the continuation of
 ---the last one. Gradients stop at the start of each input.
 ---@param mode? "both"|"train"|"eval"|"neither" when to do so; "both" by default
+---@param capacity? integer the steps for which attention allocates its cache; it grows past that
 ---@return nn.Module self
-function Module:remember(mode)
+function Module:remember(mode, capacity)
   for _, module in ipairs(self.modules or {}) do
-    module:remember(mode)
+    module:remember(mode, capacity)
   end
   return self
 end
@@ -48,15 +50,18 @@ end
 function memory.give(class)
   class._remember = "neither"
 
-  function class:remember(mode)
+  function class:remember(mode, capacity)
     mode = mode or "both"
     check.that(self, MODES[mode], '"both", "train", "eval" or "neither" as the mode', mode)
+    local is_count = capacity == nil or options.count.accepts(capacity)
+    self.capacity = check.that(self, is_count, "a whole capacity from 1", capacity)
     self._remember = mode
     return self
   end
 
+  local is_repeatable = class.__is_repeatable
   function class:__is_repeatable()
-    return not (memory.is_on(self) or self._hadUserState)
+    return not (memory.is_on(self) or self._hadUserState) and is_repeatable(self)
   end
 
   -- The buffers stay as they are, since a backward pass may still be due.

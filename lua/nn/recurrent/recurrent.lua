@@ -165,7 +165,7 @@ local function compile(self, to, input)
   for _, part in ipairs(PARTS) do
     if to.guards:read(self, part.start) then return nil end
   end
-  local output = frames.compile(self, to, { input })
+  local output = frames.compile(self, to, input, false)
   if output then table.insert(to.backward_checks, { check = refuse_seeds, module = self }) end
   return output
 end

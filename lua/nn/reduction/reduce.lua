@@ -3,6 +3,7 @@
 local check = require("nn.check")
 local common = require("nn.reshaping.common")
 local define = require("nn.define")
+local lowering = require("nn.sequences.lowering")
 local padded = require("nn.sequences.padded")
 local torch = require("torch")
 
@@ -163,6 +164,19 @@ function Reduce:updateGradInput(input, gradOutput)
   local column = common.buffer(self, "column", dy, { dy:nElement(), 1 }):copy(dy)
   if self.operation == "mean" then average(lines, column) end
   return restore(self, lines, column:expand(column:size(1), lines.length))
+end
+
+---A plan can take the sum or the mean of each sequence in a padded batch, as encoders end with.
+---@type nn.compile.Rule
+function Reduce:__compile(to, input)
+  local graph = to.graph
+  local operation, dims = graph:read(self, "operation"), graph:read(self, "dims")
+  local data, layout = lowering.split(graph, input)
+  if not (data and layout and OPERATIONS[operation].by == "sum") then return nil end
+  if dims[1] ~= 1 or dims[2] then return nil end
+  local settings = { average = operation == "mean", keepDims = graph:read(self, "keepDims") }
+  local sources = { lowering.cleared(graph, data, layout), lowering.tensor(graph, layout, "mask") }
+  return graph:layer("SumFrames", settings, sources)
 end
 
 ---@type onnx.Converter

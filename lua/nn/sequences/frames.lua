@@ -61,7 +61,7 @@ end
 ---@class nn.StackFrames: nn.Module
 local Stack = common.define("nn.StackFrames", { "k" })
 
-Stack.__init = initialize
+Stack.__init, Stack.__output_layout = initialize, "changed"
 
 ---@param input nn.Value
 ---@return nn.Value
@@ -91,7 +91,7 @@ end
 ---@class nn.UnstackFrames: nn.Module
 local Unstack = common.define("nn.UnstackFrames", { "k" })
 
-Unstack.__init = initialize
+Unstack.__init, Unstack.__output_layout = initialize, "changed"
 
 ---@param input nn.Value
 ---@return nn.Value

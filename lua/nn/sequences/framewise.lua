@@ -3,10 +3,12 @@
 local check = require("nn.check")
 local common = require("nn.reshaping.common")
 local criteria = require("nn.criteria.common")
+local lowering = require("nn.sequences.lowering")
 local nn = require("nn.package")
 local padded = require("nn.sequences.padded")
 local parameters = require("nn.parameters")
 local passes = require("nn.passes")
+local sorted_keys = require("torch.support.sorted_keys")
 local torch = require("torch")
 local tree = require("torch.support.tree")
 
@@ -107,6 +109,42 @@ function Framewise:updateOutput(input)
   local result = Decorator.updateOutput(self, frames)
   self.output = batch_of(self, "output", result, layout, found ~= nil)
   return self.output
+end
+
+---Applies `fn` to the data of each padded batch in a value of a graph, and to each other leaf.
+---@param graph nn.Graph
+---@param value nn.GraphValue
+---@param fn fun(data: integer, layout: integer?): any
+---@return any
+local function map_lowered(graph, value, fn)
+  local data, layout = lowering.split(graph, value)
+  if data or type(value) ~= "table" then return fn(data or value, layout) end
+  local mapped = {}
+  for _, key in ipairs(sorted_keys(value)) do
+    mapped[key] = map_lowered(graph, value[key], fn)
+  end
+  return mapped
+end
+
+---Only nn.compile opens it, since no other reader of a graph has the tensors of a layout.
+---@type nn.Lower
+function Framewise:lower(graph, input)
+  if not graph.reader.refute then return nil end
+  local layouts, all_tensors = {}, true
+  map_lowered(graph, input, function(data, layout)
+    layouts[#layouts + 1], all_tensors = layout, all_tensors and graph.values[data].is_tensor
+  end)
+  local layout, call = layouts[1], graph.scope
+  if not (layout and all_tensors) then return nil end
+  local mask, rows = lowering.common_mask(graph, layouts), lowering.tensor(graph, layout, "rows")
+  local frames = map_lowered(graph, input, function(data)
+    return graph:layer("GatherFrames", {}, { data, mask, rows })
+  end)
+  return map_lowered(graph, graph:call(self.modules[1], frames), function(result)
+    if not graph.values[result].is_tensor then graph.reader.refute(call) end
+    local data = graph:layer("ScatterFrames", {}, { result, mask, rows })
+    return { lowering.mark_cleared(graph, data, layout), layout }
+  end)
 end
 
 ---Calls a backward method of the module.

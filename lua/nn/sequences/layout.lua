@@ -73,10 +73,15 @@ Layout.padding = cached(function(self)
   return times:gt(self:lengthTensor():view(1, count):expand(steps, count))
 end)
 
+---The opposite, which is 1 at each frame.
+Layout.mask = cached(function(self)
+  return self:padding():eq(0)
+end)
+
 ---Where the frames are among the time * batch rows, in order, as a LongTensor.
 Layout.rows = cached(function(self)
   local all = torch.LongTensor():range(1, self.steps * #self.lengths)
-  return all:maskedSelect(self:padding():eq(0):view(-1))
+  return all:maskedSelect(self:mask():view(-1))
 end)
 
 ---Fills the padding of a tensor of time x batch x ..., in place.

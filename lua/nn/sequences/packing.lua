@@ -45,6 +45,7 @@ end
 ---Shapes: N tensors of `Ti x *` -> `{T x N x *, layout}`
 ---@class nn.PackSequences: nn.Module
 local Pack = common.define("nn.PackSequences", {})
+Pack.__output_layout = "new"
 
 ---@param input torch.Tensor[]
 ---@return table

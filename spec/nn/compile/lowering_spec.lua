@@ -107,12 +107,12 @@ describe("nn.compile", function()
     assert.equal(0, compiled:statistics().opaque)
   end)
 
-  it("leaves a layer opaque for a padded batch", function()
+  it("leaves a recurrent layer opaque for a padded batch, but not the layers after it", function()
     local layer, batch = nn.SeqLSTM(4, 3), padded_batch()
     gpu.agree(layer:clone():forward(batch)[1], nn.compile(layer):forward(batch)[1], 0)
     local sequences = { torch.randn(5, 4), torch.randn(3, 4) }
     local model = chain(nn.PackSequences(), nn.SeqGRU(4, 4), nn.LayerNorm(4), nn.UnpackSequences())
-    assert.same({ 0, 4 }, parts(model, { sequences, sequences }))
+    assert.same({ 1, 3 }, parts(model, { sequences, sequences }))
   end)
 
   it("ignores the padding of an earlier ordinary pass", function()
