@@ -59,7 +59,7 @@ end
 ---@return string
 local function nameless_step(container, position)
   local paths = container._paths
-  return paths and (paths[position] or "#" .. position) or tostring(position)
+  return paths and (paths[position] or ("#" .. position)) or tostring(position)
 end
 
 ---What each of a container's modules adds to a path: its name, or else a label that no other

@@ -101,7 +101,8 @@ end
 local function compute_type(module, name)
   local class = type(name) == "string" and torch.getmetatable(name)
   local tensor = class and name:find("Tensor$") and class.new()
-  local dtype = torch.isTensor(tensor) and tensor_classes.type_of(tensor).dtype
+  local dtype = torch.isTensor(tensor)
+    and tensor_classes.type_of(tensor --[[@as torch.Tensor]]).dtype
   local wanted = "a type such as torch.BFloat16Tensor or torch.HalfTensor"
   check.that(module, dtype and dtype.is_storage_only, wanted, name)
   ---@cast dtype torch.Dtype

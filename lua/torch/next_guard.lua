@@ -16,11 +16,11 @@ for index, name in pairs(require("jit.vmdef").ircall) do
 end
 if not helper then return end
 
----@param trace integer
+---@param trace any its number
 ---@return boolean
 local function is_miscompiled(trace)
   local code, address = util.tracemc(trace)
-  for bytes, after in code:gmatch(CALL_THEN_EXCHANGE) do
+  for bytes, after in assert(code):gmatch(CALL_THEN_EXCHANGE) do
     local a, b, c, d = bytes:byte(1, 4)
     local offset = bit.tobit(a + b * 2 ^ 8 + c * 2 ^ 16 + d * 2 ^ 24)
     if address + after - 1 + offset == helper then return true end
@@ -39,7 +39,7 @@ local function watch(event, trace, body)
   if event == "stop" and is_miscompiled(trace) then
     -- The next attempt mostly has other registers. If not, the function is left uncompiled.
     if suspects[origin] then jit.off(origin) end
-    suspects[origin] = true
+    suspects[origin or body] = true
     jit.flush()
   end
   if event ~= "start" then origin = nil end

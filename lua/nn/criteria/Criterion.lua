@@ -14,6 +14,7 @@ local convert = Module.type
 ---@field gradInput any its gradient, shaped like the input
 ---@field sizeAverage? boolean whether the loss is a mean, and not a sum
 ---@field weights? any
+---@field [string] any
 local Criterion = torch.class("nn.Criterion")
 Criterion.__results = Module.__results
 Criterion.__construct = require("nn.arguments").construct

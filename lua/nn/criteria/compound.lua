@@ -138,7 +138,7 @@ function Parallel:__init(criteria, repeatTarget)
   check.that(self, torch.type(criteria) == "table", "a table of criteria", criteria)
   self.criterions, self.weights, self.gradInput, self.repeatTarget = {}, {}, {}, repeatTarget
   for _, key in ipairs(sorted_keys(criteria)) do
-    local entry = criteria[key]
+    local entry = criteria[key] --[[@as any]]
     if torch.type(entry) ~= "table" or entry.updateOutput then entry = { entry } end
     check.that(self, type(entry[2] or 1) == "number", "a number as the weight", entry[2])
     self:add(entry[1], entry[2], key ~= #self.criterions + 1 and key or nil)

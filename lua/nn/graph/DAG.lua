@@ -52,7 +52,7 @@ end
 ---@param ... table|string modules, or the names of those that the DAG has
 ---@return nn.DAG self
 function DAG:connect(...)
-  local chain = { ... }
+  local chain = { ... } --[[@as table[] ]]
   for i = 1, select("#", ...) do
     chain[i] = module_for(self, chain[i], ("argument %d of connect"):format(i))
   end

@@ -104,7 +104,7 @@ local function candidates(self, dag, wanted)
       table.insert(keys, wanted:sub(1, dot - 1))
     end
     local position = tonumber((wanted .. "."):match("^#?(%d+)%."))
-    if dag.modules[position] then found[position] = true end
+    if position and dag.modules[position] then found[position] = true end
   end
   for _, key in ipairs(keys) do
     for position in pairs(assert(self.holders)[key] or NONE) do
@@ -127,7 +127,7 @@ end
 ---@return nn.DAG.Slot[]
 local function search(self, dag, wanted)
   local among = candidates(self, dag, wanted)
-  local module = wanted
+  local module = wanted --[[@as any]]
   if type(wanted) == "string" then module = names.find_among(dag, wanted, among) end
   local direct = self.positions[module]
   if among[direct] then return { { container = dag, position = direct } } end

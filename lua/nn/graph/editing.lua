@@ -33,7 +33,7 @@ end
 
 ---@param slot nn.DAG.Slot
 ---@param ... string the classes of container in which the edit can be made, beside a DAG
----@return boolean is_in_dag
+---@return boolean? is_in_dag
 local function expect_container(slot, ...)
   local container = slot.container
   for _, class in ipairs({ "nn.DAG", ... }) do

@@ -34,7 +34,7 @@ local function built_in_rule(module, forward)
     -- The forward pass checks its input before it fails to read a value.
     local ok, message = pcall(forward, self, input)
     if not ok and not tostring(message):find(meta.NO_VALUES, 1, true) then error(message, 0) end
-    return meta.of_shape(output_sizes(self, input))
+    return meta.of_shape(assert(output_sizes)(self, input))
   end
 end
 

@@ -165,7 +165,7 @@ local NPY_OPTIONS =
 ---@return rekindle.Dataset
 function arrays.npy(inputs, targets, given)
   local settings = options.read("data.npy", given, NPY_OPTIONS)
-  if type(targets) == "table" then
+  if torch.type(targets) == "table" then
     options.fail("data.npy", "the options come third: give nil for the file of targets")
   end
   targets = targets or settings.targets and inputs

@@ -165,7 +165,7 @@ end
 ---@param ... rekindle.Transform|table<string|integer, rekindle.Transform>
 ---@return rekindle.Dataset
 function Dataset:map(...)
-  local source, transforms = self.source, { ... }
+  local source, transforms = self.source, { ... } --[[@as any[] ]]
   for i = 1, select("#", ...) do
     local what = "transform " .. i
     if torch.type(transforms[i]) == "table" then transforms[i] = for_items(transforms[i], what) end

@@ -107,7 +107,7 @@ function tensorboard.open(folder, firstStep)
   self.file = log.open(self.path, "a")
   append(self, { file_version = "brain.Event:2" })
   -- TensorBoard ignores the first start that it meets, so every file has one.
-  append(self, { step = firstStep or 2 ^ 53, session_log = { status = SESSION_START } })
+  append(self, { step = firstStep or (2 ^ 53), session_log = { status = SESSION_START } })
   return self
 end
 
