@@ -58,6 +58,16 @@ RK_INLINE void cell_step(rk_cell_stage stage, const cell_operands *p, int64_t ro
         p->gates[g] = reset;
         p->gates[g + units] = sigmoid(gate_input(p, g, j, 1));
         p->c[i] = reset * p->h_before[i];
+    } else if (stage == RK_CELL_GRU_RESET_AFTER) {
+        const element reset = sigmoid(gate_input(p, g, j, 0));
+        const element update = sigmoid(gate_input(p, g, j, 1));
+        const element c = p->c[i] + p->bias[j + 3 * units];
+        const element candidate = fast_tanh(gate_input(p, g, j, 2) + reset * c);
+        p->gates[g] = reset;
+        p->gates[g + units] = update;
+        p->gates[g + 2 * units] = candidate;
+        p->c[i] = c;
+        p->h[i] = candidate + update * (p->h_before[i] - candidate);
     } else {
         const element candidate = fast_tanh(gate_input(p, g, j, 2));
         p->gates[g + 2 * units] = candidate;
@@ -86,8 +96,14 @@ RK_INLINE void cell_step_grad(rk_cell_stage stage, const cell_operands *p, int64
         const element update = p->gates[g + units], candidate = p->gates[g + 2 * units];
         const element dh = p->dh[i] + p->dy[i];
         p->dgates[g + units] = dh * (p->h_before[i] - candidate) * update * (1 - update);
-        p->dgates[g + 2 * units] = dh * (1 - update) * (1 - candidate * candidate);
+        const element dcandidate = dh * (1 - update) * (1 - candidate * candidate);
+        p->dgates[g + 2 * units] = dcandidate;
         p->dh[i] = dh * update;
+        if (stage == RK_CELL_GRU_RESET_AFTER) {
+            const element reset = p->gates[g];
+            p->dgates[g] = dcandidate * p->c[i] * reset * (1 - reset);
+            p->dc[i] = dcandidate * reset;
+        }
     }
 }
 
@@ -106,4 +122,5 @@ RK_INLINE void cell_skip(const cell_operands *p, int64_t row, int64_t j) {
 RK_INLINE void cell_skip_grad(const cell_operands *p, int64_t row, int64_t j) {
     for (int64_t g = j; g < p->width; g += p->units) p->dgates[row * p->width + g] = 0;
     if (p->step_mask[row] != 0) p->dh[row * p->units + j] = p->dc[row * p->units + j] = 0;
+    if (p->stage == RK_CELL_GRU_RESET_AFTER) p->dc[row * p->units + j] = 0;
 }

@@ -227,13 +227,21 @@ typedef struct rk_hashed_dropout_args {
     int64_t first_line, lines_each;
 } rk_hashed_dropout_args;
 
-typedef enum rk_cell_stage { RK_CELL_LSTM, RK_CELL_GRU_GATES, RK_CELL_GRU_STATE } rk_cell_stage;
+typedef enum rk_cell_stage {
+    RK_CELL_LSTM,
+    RK_CELL_GRU_GATES,
+    RK_CELL_GRU_STATE,
+    RK_CELL_GRU_RESET_AFTER /* a whole step of PyTorch's GRU */
+} rk_cell_stage;
 
 /* The elementwise part of a recurrent layer's time step; kernel/cells.h has the formulas.
  * `gates` and `dgates` are batch x (gates x units), `step_mask` has one element for each sequence,
  * and the others are batch x units. c is an LSTM's cell, or a GRU's state times its reset gate.
  * A sequence takes the step where its mask is positive. At 0 it keeps its state, and below that the
  * state is reset to 0.
+ *
+ * With RK_CELL_GRU_RESET_AFTER, c comes with the matmul of the state for the candidate, and a
+ * fourth part of the bias is added to it. cell_grad leaves the gradient of that sum in dc.
  *
  * cell:      out {gates, h, c} from in {bias, h_before, c_before, step_mask?}. The stage's gates
  *            hold the results of the matmuls, and are activated in place.

@@ -1,5 +1,6 @@
 /* SeqLSTM and SeqGRU. The weight is (inputs + units) x (gates x units), with the rows for the input
  * first. A bidirectional layer stacks two weights and two biases, and joins the two outputs.
+ * A GRU with `resetAfter` has a fourth part in its bias, which the reset gate scales.
  *
  * `state` and `gradState` are directions x 2 x batch x units. Forward leaves the last state in the
  * first, and with `carries` starts from what it holds. Backward leaves the gradient of the first
@@ -15,7 +16,7 @@
 
 enum { GRU_GATES = 3, LSTM_GATES = 4 }; /* the variants */
 enum { WEIGHT, BIAS };
-enum { MASK_ZERO, CARRIES, SEEDED, INPUTS, UNITS, BIDIRECTIONAL };
+enum { MASK_ZERO, CARRIES, SEEDED, INPUTS, UNITS, BIDIRECTIONAL, RESET_AFTER };
 enum { GATES, HISTORY, GRAD_GATES, STATE, GRAD_STATE, MASK, LENGTHS, RESERVE };
 
 typedef struct sizes {
@@ -35,6 +36,15 @@ static sizes sizes_of(const rk_call *call) {
     return n;
 }
 
+static bool resets_after(const rk_call *call) {
+    return call->layer->variant == GRU_GATES && call->setting[RESET_AFTER].flag;
+}
+
+/* How many times `units` long the bias is. */
+static int bias_parts(const rk_call *call) {
+    return call->layer->variant + resets_after(call);
+}
+
 /* A parameter's shape for all directions. */
 static rk_shape stacked(const rk_shape *one, bool bidirectional) {
     if (!bidirectional) return *one;
@@ -45,12 +55,12 @@ static rk_status infer_shape(const rk_call *call, rk_shape *output) {
     const sizes n = sizes_of(call);
     const int64_t width = n.units * call->layer->variant;
     const rk_shape weight = stacked(RK_SHAPE(n.inputs + n.units, width), n.directions == 2);
-    const rk_shape bias = stacked(RK_SHAPE(width), n.directions == 2);
+    const rk_shape bias = stacked(RK_SHAPE(n.units * bias_parts(call)), n.directions == 2);
     if (n.inputs < 1 || !rk_shape_equal(&call->param[WEIGHT]->shape, &weight) ||
         !rk_shape_equal(&call->param[BIAS]->shape, &bias))
         return rk_fail(RK_ERROR_SHAPE,
                        "weight must be (inputs + n) x %dn, and bias %dn, but they are %s and %s",
-                       call->layer->variant, call->layer->variant, RK_SIZES(call->param[WEIGHT]),
+                       call->layer->variant, bias_parts(call), RK_SIZES(call->param[WEIGHT]),
                        RK_SIZES(call->param[BIAS]));
     RK_TRY(rk_check_frames(call->input, n.inputs, "an input"));
     *output = call->input->shape;
@@ -87,6 +97,7 @@ static rk_sweep sweep_of(const rk_call *call, const sizes *n, int direction,
                          const rk_tensor *pace) {
     return (rk_sweep){
         .is_gru = call->layer->variant == GRU_GATES,
+        .reset_after = resets_after(call),
         .reversed = direction == 1,
         .weight = hidden_rows(n, call->param[WEIGHT], direction),
         .bias = param_part(n, call->param[BIAS], direction),
@@ -206,12 +217,11 @@ static rk_status accumulate(const rk_call *call, const sizes *n, int direction, 
     const rk_tensor *dweight = call->grad_param[WEIGHT];
     const rk_tensor dgates = rk_rows(rk_selected(call->buffer[GRAD_GATES], 0, direction));
     const rk_tensor dhidden = hidden_rows(n, dweight, direction);
-    rk_tensor dbias = param_part(n, call->grad_param[BIAS], direction);
+    const rk_tensor dbias = param_part(n, call->grad_param[BIAS], direction);
     RK_SCRATCH rk_tensor x = rk_empty_like(call->input);
     RK_TRY(rk_conform_rows(&x, call->input));
     RK_TRY(rk_add_outer(input_rows(n, dweight, direction), scale, x, dgates));
-    RK_TRY(rk_sweep_accumulate(&sweep, &dhidden, scale, &dgates));
-    return rk_sum_into(&dbias, true, scale, RK_EXPR(copy, .x = &dgates));
+    return rk_sweep_accumulate(&sweep, &dhidden, &dbias, scale, &dgates);
 }
 
 static rk_status propagate_whole(bool *done, const rk_call *call, const sizes *n,
@@ -272,7 +282,8 @@ static rk_status initialize(const rk_call *call) {
     const int64_t units = call->setting[UNITS].integer, width = units * call->layer->variant;
     const int64_t rows = call->setting[INPUTS].integer + units;
     const rk_shape weight = stacked(RK_SHAPE(rows, width), call->setting[BIDIRECTIONAL].flag);
-    const rk_shape bias = stacked(RK_SHAPE(width), call->setting[BIDIRECTIONAL].flag);
+    const rk_shape bias =
+        stacked(RK_SHAPE(units * bias_parts(call)), call->setting[BIDIRECTIONAL].flag);
     RK_TRY(rk_tensor_resize(call->param[WEIGHT], &weight));
     RK_TRY(rk_normal(call->param[WEIGHT], call->generator, 0, 1 / sqrt((double)rows)));
     RK_TRY(rk_tensor_resize(call->param[BIAS], &bias));
@@ -290,6 +301,7 @@ static rk_status initialize(const rk_call *call) {
             [INPUTS] = {"inputSize", RK_SETTING_POSITIVE, RK_REQUIRED, .initial = true},           \
             [UNITS] = {"outputSize", RK_SETTING_POSITIVE, RK_REQUIRED, .initial = true},           \
             [BIDIRECTIONAL] = {"bidirectional", RK_SETTING_BOOLEAN, .initial = true},              \
+            [RESET_AFTER] = {"resetAfter", RK_SETTING_BOOLEAN},                                    \
     },                                                                                             \
     .params = {{"weight", "gradWeight"}, {"bias", "gradBias"}},                                    \
     .buffers =                                                                                     \

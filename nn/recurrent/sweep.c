@@ -1,10 +1,14 @@
 /* A step is one stage for an LSTM and two for a GRU. A stage multiplies a part of the state into
- * some of the gates, and one kernel does all the rest. */
+ * some of the gates, and one kernel does all the rest.
+ *
+ * A GRU with `reset_after` has one stage, and multiplies the state for its candidate into the cell
+ * part of the history, where the kernel scales it by the reset gate. */
 #include "recurrent/sweep.h"
 
 #include "kernel/kernels.h"
 #include "ops/copy.h"
 #include "ops/launch.h"
+#include "ops/reduce.h"
 #include "recurrent/frames.h"
 
 enum { CACHE_LINE = 64, WORTH_COPYING = 4 };
@@ -20,19 +24,25 @@ typedef struct stage {
 static const stage lstm[] = {{{RK_CELL_LSTM}, RK_HIDDEN, 0, 4}};
 static const stage gru[] = {{{RK_CELL_GRU_GATES}, RK_HIDDEN, 0, 2},
                             {{RK_CELL_GRU_STATE}, RK_CELL, 2, 1}};
+static const stage gru_reset_after[] = {{{RK_CELL_GRU_RESET_AFTER}, RK_HIDDEN, 0, 2}};
 
 static const stage *first_stage(const rk_sweep *sweep) {
-    return sweep->is_gru ? gru : lstm;
+    return sweep->reset_after ? gru_reset_after : sweep->is_gru ? gru : lstm;
 }
 
 static const stage *last_stage(const rk_sweep *sweep) {
-    return sweep->is_gru ? &gru[RK_LENGTH(gru) - 1] : lstm;
+    return first_stage(sweep) == gru ? &gru[RK_LENGTH(gru) - 1] : first_stage(sweep);
 }
 
 /* The stage's gates, along `dim`. */
 static rk_tensor gates_of(const rk_sweep *sweep, const stage *s, rk_tensor x, int dim) {
     const int64_t units = sweep->weight.size[0];
     return rk_narrowed(&x, dim, s->first_gate * units, s->gates * units);
+}
+
+/* A GRU's candidate, along `dim`. */
+static rk_tensor candidate_of(const rk_sweep *sweep, rk_tensor x, int dim) {
+    return gates_of(sweep, &gru[1], x, dim);
 }
 
 rk_tensor rk_sweep_states(const rk_sweep *sweep, int part, bool after) {
@@ -114,6 +124,10 @@ static rk_status forward_sequences(const void *context, int64_t begin, int64_t e
             const rk_tensor columns = gates_of(sweep, s, p->weight, 1);
             rk_tensor sums = gates_of(sweep, s, at.gates, 1);
             RK_TRY(rk_matmul(&sums, 1, 1, &factor, &columns));
+            if (sweep->reset_after) {
+                const rk_tensor candidate = candidate_of(sweep, p->weight, 1);
+                RK_TRY(rk_matmul(&at.after[RK_CELL], 0, 1, &factor, &candidate));
+            }
             const rk_task task = {sums.dtype,
                                   {&at.gates, &at.after[RK_HIDDEN], &at.after[RK_CELL]},
                                   {&sweep->bias, &at.before[RK_HIDDEN], &at.before[RK_CELL],
@@ -154,6 +168,10 @@ static rk_status backward_sequences(const void *context, int64_t begin, int64_t 
             const rk_tensor dsums = gates_of(sweep, s, dgates, 1);
             const rk_tensor rows = gates_of(sweep, s, p->weight, 0);
             RK_TRY(rk_matmul(&d[s->part], s->part == RK_HIDDEN, 1, &dsums, &rows));
+            if (sweep->reset_after) {
+                const rk_tensor candidate = candidate_of(sweep, p->weight, 0);
+                RK_TRY(rk_matmul(&d[RK_HIDDEN], 1, 1, &d[RK_CELL], &candidate));
+            }
         }
     }
     return RK_OK;
@@ -165,10 +183,29 @@ rk_status rk_sweep_backward(const rk_sweep *sweep, const rk_tensor *dgates, cons
                     backward_sequences);
 }
 
-rk_status rk_sweep_accumulate(const rk_sweep *sweep, const rk_tensor *dweight, double scale,
-                              const rk_tensor *dgates) {
+/* For the weight and the bias whose result the reset gate scales. */
+static rk_status accumulate_candidate(const rk_sweep *sweep, const rk_tensor *dweight,
+                                      const rk_tensor *dbias, double scale,
+                                      const rk_tensor *dgates) {
+    const int64_t units = sweep->weight.size[0];
+    const rk_tensor gates = rk_rows(sweep->gates), reset = rk_narrowed(&gates, 1, 0, units);
+    const rk_tensor dcandidate = candidate_of(sweep, rk_rows(*dgates), 1);
+    rk_tensor dlast = rk_narrowed(dbias, 0, gates.size[1], units);
+    RK_SCRATCH rk_tensor dsums = rk_empty_like(dgates);
+    RK_TRY(rk_tensor_resize(&dsums, &reset.shape));
+    RK_TRY(rk_mul(&dsums, &dcandidate, &reset));
+    RK_TRY(rk_add_outer(candidate_of(sweep, *dweight, 1), scale,
+                        rk_rows(rk_sweep_states(sweep, RK_HIDDEN, false)), dsums));
+    return rk_sum_into(&dlast, true, scale, RK_EXPR(copy, .x = &dsums));
+}
+
+rk_status rk_sweep_accumulate(const rk_sweep *sweep, const rk_tensor *dweight,
+                              const rk_tensor *dbias, double scale, const rk_tensor *dgates) {
     for (const stage *s = first_stage(sweep); s <= last_stage(sweep); s++)
         RK_TRY(rk_add_outer(gates_of(sweep, s, *dweight, 1), scale, rk_rows(factors_of(sweep, s)),
                             gates_of(sweep, s, rk_rows(*dgates), 1)));
-    return RK_OK;
+    if (sweep->reset_after) RK_TRY(accumulate_candidate(sweep, dweight, dbias, scale, dgates));
+    const rk_tensor dsums = rk_rows(*dgates);
+    rk_tensor dfirst = rk_narrowed(dbias, 0, 0, dsums.size[1]);
+    return rk_sum_into(&dfirst, true, scale, RK_EXPR(copy, .x = &dsums));
 }

@@ -9,9 +9,9 @@ enum { RK_HIDDEN, RK_CELL, RK_STATE_PARTS };
 
 /* Borrowed views, all contiguous but for the parameters. */
 typedef struct rk_sweep {
-    bool is_gru, reversed;
+    bool is_gru, reset_after, reversed;
     rk_tensor weight;      /* units x width: from the hidden state to the gates */
-    rk_tensor bias;        /* width */
+    rk_tensor bias;        /* width, and with `reset_after` units more */
     rk_tensor gates;       /* time x batch x width */
     rk_tensor history;     /* parts x (time + 1) x batch x units: the state around each step */
     const rk_tensor *pace; /* optional: time x batch */
@@ -29,8 +29,8 @@ rk_status rk_sweep_forward(const rk_sweep *sweep, rk_tensor *state);
 rk_status rk_sweep_backward(const rk_sweep *sweep, const rk_tensor *dgates, const rk_tensor *dstate,
                             const rk_tensor *dy);
 
-/* dweight += scale * its gradient. */
-rk_status rk_sweep_accumulate(const rk_sweep *sweep, const rk_tensor *dweight, double scale,
-                              const rk_tensor *dgates);
+/* Adds scale * their gradients to dweight and dbias. */
+rk_status rk_sweep_accumulate(const rk_sweep *sweep, const rk_tensor *dweight,
+                              const rk_tensor *dbias, double scale, const rk_tensor *dgates);
 
 #endif

@@ -22,6 +22,8 @@ RK_INLINE void run_rows(bool gradient, const rk_task *task, int64_t begin, int64
             run_units(gradient, RK_CELL_LSTM, &p, row);
         else if (p.stage == RK_CELL_GRU_GATES)
             run_units(gradient, RK_CELL_GRU_GATES, &p, row);
+        else if (p.stage == RK_CELL_GRU_RESET_AFTER)
+            run_units(gradient, RK_CELL_GRU_RESET_AFTER, &p, row);
         else
             run_units(gradient, RK_CELL_GRU_STATE, &p, row);
     }

@@ -21,6 +21,12 @@ local function directions(self)
   return self.weight:dim() == 3 and 2 or 1
 end
 
+---@param self table
+---@return integer
+local function units_of(self)
+  return self.weight:size(self.weight:dim()) / self.gateCount
+end
+
 ---One part of `state` or `gradState`: [2 x] batch x units.
 ---@param buffer torch.Tensor
 ---@param part integer
@@ -36,7 +42,7 @@ end
 ---@param held? torch.Tensor
 ---@return torch.Tensor
 local function state_from(self, x, given, held)
-  local units = self.weight:size(self.weight:dim()) / self.gateCount
+  local units = units_of(self)
   local buffer = x.new(directions(self), #PARTS, x:dim() == 3 and x:size(2) or 1, units):zero()
   if held and held:isSameSizeAs(buffer) then buffer:copy(held) end
   for part, tensor in pairs(given) do
@@ -128,7 +134,7 @@ end
 ---@param self table
 ---@param inputs integer
 ---@param units integer
----@param options? integer|{ bidirectional?: boolean }
+---@param options? integer|{ bidirectional?: boolean, resetAfter?: boolean }
 local function set_up(self, inputs, units, options)
   nn.Module.__init(self)
   check.that(self, check.number(self, "the input size", inputs) >= 1, "at least 1 input", inputs)
@@ -136,13 +142,16 @@ local function set_up(self, inputs, units, options)
   local known = options == nil or options == units or type(options) == "table"
   check.that(self, known, "a table of options, or the hidden size again", options)
   if type(options) == "table" then
-    expect_known(torch.type(self), options, { bidirectional = true })
+    local is_gru = self.stateParts == 1 or nil
+    expect_known(torch.type(self), options, { bidirectional = true, resetAfter = is_gru })
+    self.resetAfter = check.flag(self, "resetAfter", options.resetAfter) or nil
   end
   local width = self.gateCount * units
+  local biases = self.resetAfter and width + units or width
   if type(options) == "table" and check.flag(self, "bidirectional", options.bidirectional) then
-    self.weight, self.bias = torch.Tensor(2, inputs + units, width), torch.Tensor(2, width)
+    self.weight, self.bias = torch.Tensor(2, inputs + units, width), torch.Tensor(2, biases)
   else
-    self.weight, self.bias = torch.Tensor(inputs + units, width), torch.Tensor(width)
+    self.weight, self.bias = torch.Tensor(inputs + units, width), torch.Tensor(biases)
   end
   self.gradWeight, self.gradBias = self.weight:clone():zero(), self.bias:clone():zero()
   self.batchfirst, self.maskzero = false, false
@@ -181,8 +190,7 @@ local function recurs(class)
   ---@param std? number `1 / sqrt(inputs + units)` by default
   ---@return nn.Module self
   function class:reset(std)
-    local last = self.bias:dim()
-    local units = self.bias:size(last) / self.gateCount
+    local last, units = self.bias:dim(), units_of(self)
     self.weight:normal(0, std or (1 / math.sqrt(self.weight:size(last))))
     self.bias:zero():narrow(last, units + 1, units):fill(1)
     return self
@@ -215,8 +223,7 @@ local function recurs(class)
 
   ---@return string
   function class:__tostring__()
-    local last = self.bias:dim()
-    local units = self.bias:size(last) / self.gateCount
+    local last, units = self.bias:dim(), units_of(self)
     local outputs = directions(self) == 2 and "2 x " .. units or units
     return ("%s(%d -> %s)"):format(torch.type(self), self.weight:size(last) - units, outputs)
   end
@@ -240,7 +247,8 @@ function SeqLSTM:__init(inputsize, hiddensize, options)
 end
 
 ---Gated recurrent units, used like nn.SeqLSTM. The weight is for the reset and update gates and the
----candidate. The reset gate scales the state before that is multiplied by the weight.
+---candidate. The reset gate scales the state before that is multiplied by the weight. With
+---`resetAfter` it scales the result, as in PyTorch, and the bias has a fourth part for that result.
 ---Shapes: `T x [N x] inputSize` -> `T x [N x] outputSize`, twice as wide if bidirectional
 ---@class nn.SeqGRU: nn.Module
 local SeqGRU = define("nn.SeqGRU", "nn.Module", "SeqGRU")
@@ -249,7 +257,7 @@ recurs(SeqGRU)
 
 ---@param inputSize integer
 ---@param outputSize integer
----@param options? { bidirectional?: boolean } as for nn.SeqLSTM
+---@param options? { bidirectional?: boolean, resetAfter?: boolean }
 function SeqGRU:__init(inputSize, outputSize, options)
   set_up(self, inputSize, outputSize, options)
   self.inputSize, self.outputSize = inputSize, outputSize

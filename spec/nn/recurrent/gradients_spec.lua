@@ -2,10 +2,12 @@ local gradients = require("spec.support.gradients")
 local nn = require("nn")
 
 local cases = {}
-for name, parts in pairs({ SeqLSTM = 2, SeqGRU = 1 }) do
+for name, parts in pairs({ SeqLSTM = 2, SeqGRU = 1, ["SeqGRU with resetAfter"] = 1 }) do
   local function add(title, input, options, fields)
     local function make()
-      local layer = nn[name](3, 2, options)
+      options = options or {}
+      options.resetAfter = name:find("resetAfter") and true
+      local layer = nn[name:match("%w+")](3, 2, options)
       for field, value in pairs(fields or {}) do
         layer[field] = value
       end

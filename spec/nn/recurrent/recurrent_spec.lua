@@ -16,6 +16,32 @@ describe("recurrent layers", function()
     close({ 0.90558159, -0.72852719, 0.41257267, 0.48086769 }, y[5])
   end)
 
+  it("apply the reset gate after the matmul with resetAfter, also in a padded batch", function()
+    local gru, x = with_waves(nn.SeqGRU(3, 2, { resetAfter = true })), wave(1, 5, 2, 3)
+    local h, y = torch.zeros(2), gru:forward(x)
+    for t = 1, 5 do
+      local a = torch.addmv(gru.bias:sub(1, 6), gru.weight:sub(1, 3):t(), x[t][2])
+      local b = gru.weight:sub(4, 5):t() * h
+      local reset, update = unpack(torch.sigmoid(a + b):split(2))
+      local candidate = torch.tanh(a:sub(5, 6) + reset:cmul(b:sub(5, 6) + gru.bias:sub(7, 8)))
+      h = candidate + update:cmul(h - candidate)
+      close(h, y[t][2])
+    end
+
+    gru = nn.SeqGRU(3, 2, { resetAfter = true, bidirectional = true })
+    local alone, dy = gru:clone(), torch.randn(5, 2, 4)
+    local batch = { x, nn.SequenceLayout({ 5, 2 }) }
+    gru:forward(batch)
+    local dx = gru:backward(batch, { dy, batch[2] })[1]
+    for s, length in ipairs(batch[2].lengths) do
+      local own = { { 1, length }, s }
+      alone:forward(x[own])
+      close(alone:backward(x[own], dy[own]), dx[own])
+    end
+    close(alone.gradWeight, gru.gradWeight)
+    close(alone.gradBias, gru.gradBias)
+  end)
+
   it("join an encoder to a decoder through the fields of the rnn package", function()
     local whole, x, dy = nn.SeqLSTM(3, 2), torch.randn(5, 2, 3), torch.randn(5, 2, 2)
     local encoder, decoder = whole:clone(), whole:clone()
