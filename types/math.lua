@@ -83,6 +83,7 @@
 ---@field log torch.TensorMethod
 ---@field log1p torch.TensorMethod
 ---@field logNormal torch.TensorMethod
+---@field logSoftmax torch.TensorMethod
 ---@field logspace torch.TensorMethod
 ---@field lshift torch.TensorMethod
 ---@field lt torch.TensorMethod
@@ -90,6 +91,7 @@
 ---@field maskedFill torch.TensorMethod
 ---@field maskedSelect torch.TensorMethod
 ---@field match torch.TensorMethod
+---@field matmul torch.TensorMethod
 ---@field mm torch.TensorMethod
 ---@field mod torch.TensorMethod
 ---@field mul torch.TensorMethod
@@ -118,6 +120,7 @@
 ---@field sign torch.TensorMethod
 ---@field sin torch.TensorMethod
 ---@field sinh torch.TensorMethod
+---@field softmax torch.TensorMethod
 ---@field sqrt torch.TensorMethod
 ---@field tan torch.TensorMethod
 ---@field tanh torch.TensorMethod
@@ -125,6 +128,8 @@
 ---@field triu torch.TensorMethod
 ---@field trunc torch.TensorMethod
 ---@field uniform torch.TensorMethod
+---@field unsqueeze torch.TensorMethod
+---@field where torch.TensorMethod
 ---@field xcorr2 torch.TensorMethod
 ---@field xcorr3 torch.TensorMethod
 ---@field zeros torch.TensorMethod
@@ -139,6 +144,8 @@
 ---@field mode torch.PickingMethod
 ---@field sort torch.PickingMethod
 ---@field topk torch.PickingMethod
+---@field argmax torch.ReducingMethod
+---@field argmin torch.ReducingMethod
 ---@field max torch.ReducingMethod
 ---@field mean torch.ReducingMethod
 ---@field min torch.ReducingMethod

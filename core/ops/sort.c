@@ -95,3 +95,26 @@ rk_status rk_scan(rk_tensor *result, rk_fold fold, const rk_tensor *x, int dim) 
     const rk_line_args args = {.dim = dim, .fold = fold};
     return rk_launch(rk_kernel_scan, &(rk_task){rk_compute_type(x->dtype), {result}, {x}, &args});
 }
+
+rk_status rk_softmax(rk_tensor *result, const rk_tensor *x, const rk_tensor *gradient, int dim,
+                     bool log) {
+    RK_TRY(rk_shape_check_dim(&x->shape, dim));
+    if (!rk_dtype_is_floating(x->dtype))
+        return rk_fail(RK_ERROR_TYPE, "not defined for %s elements", rk_dtype_name(x->dtype));
+    const rk_shape shape = x->shape;
+    const rk_shape lines = *RK_SHAPE(rk_shape_product(&shape, 0, dim), shape.size[dim],
+                                     rk_shape_product(&shape, dim + 1, shape.ndim));
+    RK_SCRATCH rk_tensor first = rk_empty(rk_device_of(x), rk_compute_type(x->dtype)),
+                         second = first, staged = first;
+    RK_TRY(rk_contiguous(&first, x));
+    if (gradient) RK_TRY(rk_contiguous(&second, gradient));
+    RK_TRY(rk_tensor_resize(result, &shape));
+    const bool is_direct = rk_same_type(result, &first) && rk_is_contiguous(result);
+    if (!is_direct) RK_TRY(rk_tensor_resize(&staged, &shape));
+    rk_tensor y = rk_reshaped(is_direct ? result : &staged, &lines);
+    const rk_tensor a = rk_reshaped(&first, &lines), b = rk_reshaped(&second, &lines);
+    RK_TRY(rk_launch(
+        gradient ? rk_kernel_softmax_grad : rk_kernel_softmax,
+        &(rk_task){y.dtype, {&y}, {&a, gradient ? &b : NULL}, &(rk_softmax_args){.log = log}}));
+    return is_direct ? RK_OK : rk_copy(result, &staged);
+}

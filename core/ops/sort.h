@@ -23,4 +23,9 @@ rk_status rk_mode(rk_tensor *values, rk_tensor *indices, const rk_tensor *x, int
 /* Running sums or products. */
 rk_status rk_scan(rk_tensor *result, rk_fold fold, const rk_tensor *x, int dim);
 
+/* The softmax of each line, or its logarithm. Given the `gradient` of such a result `x`, it is the
+ * gradient of the input instead. */
+rk_status rk_softmax(rk_tensor *result, const rk_tensor *x, const rk_tensor *gradient, int dim,
+                     bool log);
+
 #endif

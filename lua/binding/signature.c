@@ -35,7 +35,7 @@ typedef struct rkl_parameter {
     rkl_default_tensor default_tensor;
     int entry;  /* in the array of its type */
     int origin; /* taken from an integer */
-    bool optional, returned;
+    bool optional, returned, counts_from_end;
     double fallback; /* NaN for a dim that has none */
     char text[16];
 } rkl_parameter;
@@ -275,6 +275,15 @@ __attribute__((cold)) static bool writes_an_operand(const matcher *m) {
     return false;
 }
 
+/* One that is out of range stays as it is, so that the message shows what the caller wrote. */
+static void count_from_end(const matcher *m, const rkl_parameter *p) {
+    int *dim = &m->args->dim[p->entry];
+    if (*dim >= -1 || *dim == RKL_NO_DIM) return;
+    while (p > m->form->parameter && p->type != RKL_TENSOR) p--;
+    const rk_tensor *x = p->type == RKL_TENSOR ? m->args->tensor[p->entry] : NULL;
+    if (x && *dim + 1 + x->ndim >= 0) *dim += 1 + x->ndim;
+}
+
 static int run(matcher *m, const char *name) {
     lua_State *L = m->L;
     const rkl_form *form = m->form;
@@ -283,6 +292,7 @@ static int run(matcher *m, const char *name) {
             bind(m, &form->parameter[i], m->place[i]);
         else
             fill_in(m, i);
+        if (form->parameter[i].counts_from_end) count_from_end(m, &form->parameter[i]);
         if (form->parameter[i].type == RKL_SIZES)
             RKL_RUN(L, name, rk_shape_check_rank(m->args->sizes.ndim));
     }
@@ -435,7 +445,8 @@ static const word words[] = {
     {"number", {RKL_NUMBER}},
     {"integer", {RKL_INTEGER}},
     {"index", {RKL_INTEGER, .origin = 1}},
-    {"dim", {RKL_DIM, .origin = 1, .fallback = NAN}},
+    {"dim", {RKL_DIM, .origin = 1, .counts_from_end = true, .fallback = NAN}},
+    {"rawdim", {RKL_DIM, .origin = 1, .fallback = NAN}},
     {"boolean", {RKL_BOOLEAN}},
     {"text", {RKL_TEXT}},
     {"sizes", {RKL_SIZES}},

@@ -17,7 +17,9 @@
  *   number     number[]
  *   integer    integer[]  with any fraction dropped
  *   index      integer[]  the same, less 1
- *   dim        dim[]      less 1, and not yet checked against any tensor
+ *   dim        dim[]      less 1, and not yet checked. If negative, it counts from the end of the
+ *                         last tensor before it
+ *   rawdim     dim[]      just less 1, for a function that has its own way to count from the end
  *   boolean    flag[]
  *   text       text[]
  *   sizes      sizes      a LongStorage, or one or more numbers

@@ -6,6 +6,7 @@
 #include "layer/layer.h"
 #include "ops/launch.h"
 #include "ops/reduce.h"
+#include "ops/sort.h"
 
 #include <math.h>
 
@@ -149,28 +150,12 @@ static int sum_to(lua_State *L) {
     return 1;
 }
 
-static rk_status run_softmax(rk_tensor *result, const rk_tensor *x, const rk_tensor *gradient,
-                             int dim, bool log) {
-    RK_TRY(rk_shape_check_dim(&x->shape, dim));
-    if (!rk_dtype_is_floating(x->dtype))
-        return rk_fail(RK_ERROR_TYPE, "not defined for %s elements", rk_dtype_name(x->dtype));
-    const rk_shape shape = rk_shape_around(&x->shape, dim);
-    RK_SCRATCH rk_tensor first = rk_empty_like(x), second = first;
-    RK_TRY(rk_conform(&first, x, &shape));
-    if (gradient) RK_TRY(rk_conform(&second, gradient, &shape));
-    RK_TRY(rk_tensor_resize(result, &shape));
-    const rk_softmax_args args = {.log = log};
-    RK_TRY(rk_launch(gradient ? rk_kernel_softmax_grad : rk_kernel_softmax,
-                     &(rk_task){x->dtype, {result}, {&first, gradient ? &second : NULL}, &args}));
-    return rk_tensor_resize(result, &x->shape);
-}
-
 static int softmax(lua_State *L) {
     const rk_tensor *x = tensor_at(L, 2, "softMax"), *gradient = rkl_to_tensor(L, 5);
     const int dim = luaL_checkint(L, 3) - 1;
     const bool log = lua_toboolean(L, 4);
     rk_tensor *result = push_result(L, x);
-    RKL_RUN(L, "softMax", run_softmax(result, x, gradient, dim, log));
+    RKL_RUN(L, "softMax", rk_softmax(result, x, gradient, dim, log));
     return 1;
 }
 

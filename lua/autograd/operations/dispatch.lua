@@ -19,7 +19,7 @@ local element_of = ffi.cast("double (**)(void *, double)", require("autograd.nat
 local OBSERVERS = {}
 for name in
   ([[size dim nDimension nElement numel stride elementSize getDevice isContiguous isSize
-  isSameSizeAs isSetTo lt le gt ge eq ne all any equal nonzero histc multinomial
+  isSameSizeAs isSetTo lt le gt ge eq ne all any equal nonzero histc multinomial argmax argmin
   byte char short int long cudaByte cudaInt cudaLong]]):gmatch("%w+")
 do
   OBSERVERS[name] = true

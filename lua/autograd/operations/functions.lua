@@ -110,6 +110,21 @@ in_place("lerp", 3, function(x, u, weight)
   return ops.addcmul(x, elementwise.subtract(u, x), weight, 1)
 end)
 
+returning("where", nil, function(mask, yes, no)
+  local operands, lists = { plain(mask), yes, no }, {}
+  for _, operand in ipairs(operands) do
+    lists[#lists + 1] = is_tensor(operand) and plain(operand):size():totable() or nil
+  end
+  local sizes = torch.LongStorage(shapes.broadcast_sizes(lists))
+  for i, operand in ipairs(operands) do
+    if is_tensor(operand) then operands[i] = shapes.expand(operand, sizes) end
+  end
+  return elementwise.choose(unpack(operands))
+end)
+functions.where.has_result = function(_, _, _, fourth)
+  return fourth ~= nil
+end
+
 -- Products
 
 ---@param rank integer
@@ -128,6 +143,7 @@ in_place("mm", 2, matmul_of_rank(2))
 in_place("bmm", 2, matmul_of_rank(3))
 in_place("mv", 2, matmul.mv)
 in_place("ger", 2, matmul.ger)
+returning("matmul", 2, matmul.broadcasting)
 returning("dot", nil, matmul.dot)
 returning("cross", nil, matmul.cross)
 
@@ -216,6 +232,12 @@ for name, dim_at in pairs({ sort = 1, median = 1, mode = 1, topk = 2, kthvalue =
   returning(name, nil, reductions.selection(name, dim_at))
 end
 
+for name, rule in pairs({ softmax = reductions.softMax, logSoftmax = reductions.logSoftMax }) do
+  returning(name, 1, function(x, dim)
+    return rule(x, dim or plain(x):dim())
+  end)
+end
+
 returning("norm", 1, function(x, p, dim)
   return reductions.norm(x, dim, p or 2)
 end)
@@ -244,6 +266,7 @@ local function reshaping(name)
 end
 
 returning("squeeze", 1, reshaping("squeeze"))
+returning("unsqueeze", 2, reshaping("unsqueeze"))
 returning("view", 2, function(x, first, ...)
   return shapes.reshape(x, type(first) == "number" and { first, ... } or first)
 end)
@@ -263,7 +286,11 @@ returning("t", nil, function(x)
   return shapes.permute(x, { 2, 1 })
 end)
 returning("permute", nil, function(x, first, ...)
-  return shapes.permute(x, is_number(first) and { first, ... } or first:totable())
+  local order = is_number(first) and { first, ... } or first:totable()
+  for d, from in ipairs(order) do
+    order[d] = shapes.counted(from, #order)
+  end
+  return shapes.permute(x, order)
 end)
 returning("clone", nil, ops.copy)
 returning("contiguous", nil, function(x)
@@ -384,6 +411,26 @@ for names, operands in pairs({
   for name in names:gmatch("%w+") do
     functions[name].has_result = function(...)
       return is_tensor(({ ... })[operands + 1]) and box.refuse("%s cannot be given results", name)
+    end
+  end
+end
+
+-- The rules take dimensions as counted from the front. These have one as their second argument, and
+-- as their third.
+for names, place in pairs({
+  [ [[sum mean prod cumsum cumprod var std max min sort median mode softmax logSoftmax narrow select
+  index gather scatter indexAdd indexCopy indexFill]] ] = 2,
+  ["topk kthvalue norm renorm"] = 3,
+}) do
+  for name in names:gmatch("%w+") do
+    local call = functions[name].call
+    functions[name].call = function(x, second, third, fourth, fifth)
+      local dim = third
+      if place == 2 then dim = second end
+      if type(dim) ~= "number" or dim > 0 then return call(x, second, third, fourth, fifth) end
+      dim = shapes.counted(dim, plain(x):dim())
+      if place == 2 then return call(x, dim, third, fourth, fifth) end
+      return call(x, second, dim, fourth, fifth)
     end
   end
 end

@@ -114,4 +114,38 @@ function matmul.times(a, b)
   return box.refuse("cannot multiply %s by %s", box.describe(a), box.describe(b))
 end
 
+---@param x autograd.Value
+---@param sizes integer[]
+---@return autograd.Value
+local function reshaped(x, sizes)
+  return shapes.reshape(plain(x):isContiguous() and x or elementwise.ops.copy(x), sizes)
+end
+
+---torch.matmul, as one product of matrices or of batches.
+---@param a autograd.Value
+---@param b autograd.Value
+---@return autograd.Value
+function matmul.broadcasting(a, b)
+  local left, right = plain(a):size():totable(), plain(b):size():totable()
+  local depth, columns = table.remove(left), right[2] and table.remove(right)
+  local rows = table.remove(left)
+  if not depth or depth ~= table.remove(right) then
+    box.refuse("matmul: cannot multiply %s by %s", box.describe(a), box.describe(b))
+  end
+  if not (rows or columns) then return matmul.dot(a, b) end
+  local sizes = shapes.broadcast_sizes({ left, right })
+  local function batch(x, own, height, width)
+    local rank, expanded = #own, { unpack(sizes) }
+    own[rank + 1], own[rank + 2] = height, width
+    expanded[#sizes + 1], expanded[#sizes + 2] = height, width
+    return reshaped(shapes.expand(reshaped(x, own), unpack(expanded)), { -1, height, width })
+  end
+  local product = right[1]
+      and matmul.mm(batch(a, left, rows or 1, depth), batch(b, right, depth, columns))
+    or matmul.mm(reshaped(a, { -1, depth }), columns and b or reshaped(b, { depth, 1 }))
+  sizes[#sizes + 1] = rows
+  sizes[#sizes + 1] = columns
+  return reshaped(product, sizes)
+end
+
 return matmul

@@ -80,6 +80,14 @@ function shapes.fit(x, model)
   return apply(surplus > 0 and sum_to or broadcast, { x }, want)
 end
 
+---A dimension as counted from the front. Anything but one that counts from the end stays as it is.
+---@param dim any
+---@param rank integer
+---@return any
+function shapes.counted(dim, rank)
+  return type(dim) == "number" and dim <= -1 and dim >= -rank and math.ceil(dim) + rank + 1 or dim
+end
+
 ---@param x autograd.Value
 ---@param sizes torch.Storage|integer[]
 ---@return autograd.Value
@@ -103,8 +111,25 @@ function shapes.transpose(x, first, second)
   for d = 1, plain(x):transpose(first, second):dim() do
     order[d] = d
   end
+  first, second = shapes.counted(first, #order), shapes.counted(second, #order)
   order[first], order[second] = second, first
   return box.view(permute, x, order)
+end
+
+---The sizes to which some lists of sizes all expand. Expanding to them checks that they can.
+---@param lists integer[][]
+---@return integer[]
+function shapes.broadcast_sizes(lists)
+  local rank, sizes = 0, {}
+  for _, list in ipairs(lists) do
+    rank = math.max(rank, #list)
+  end
+  for d = 1, rank do
+    for _, list in ipairs(lists) do
+      sizes[d] = math.max(sizes[d] or 1, list[d + #list - rank] or 1)
+    end
+  end
+  return sizes
 end
 
 ---@param x autograd.Value
@@ -165,7 +190,7 @@ function shapes.join(parts, dim)
     end
     args[k], last = part, math.max(last, plain(part):dim())
   end
-  return apply(join, args, dim ~= -1 and dim or last)
+  return apply(join, args, shapes.counted(dim or -1, last))
 end
 
 ---One of the results of a primitive that has a list of them.

@@ -90,12 +90,13 @@ static rk_status triangle(const rkl_args *args) {
     return rk_triangle(args->tensor[0], args->tensor[1], args->integer[0], args->variant);
 }
 
-/* The caller's dimension -1, which is also the default, means the last. */
+/* A negative dimension counts from the end of the part that has the most. */
 static rk_status join(const rkl_args *args, const rk_tensor *const *parts, int count) {
     int dim = args->dim[0];
-    if (dim == -2) {
-        dim = 0;
-        for (int i = 0; i < count; i++) dim = (int)rk_max(dim, parts[i]->ndim - 1);
+    if (dim < -1) {
+        int ndim = 1;
+        for (int i = 0; i < count; i++) ndim = (int)rk_max(ndim, parts[i]->ndim);
+        if (dim + 1 + ndim >= 0) dim += 1 + ndim;
     }
     return rk_cat(args->tensor[0], parts, count, dim);
 }
@@ -133,7 +134,7 @@ static const rkl_row rows[] = {
     {"diag", "out tensor integer?", diag},
     {"tril", "out tensor integer?", triangle, false},
     {"triu", "out tensor integer?", triangle, true},
-    {"cat", "out tensor tensor dim=-1", join_two},
-    {"cat", "out list dim=-1", join_list},
+    {"cat", "out tensor tensor rawdim=-1", join_two},
+    {"cat", "out list rawdim=-1", join_list},
 };
 TORCH_ROWS(rows)

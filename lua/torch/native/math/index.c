@@ -1,5 +1,6 @@
 /* Choosing elements by index or by mask. */
 #include "ops/index.h"
+#include "ops/broadcast.h"
 #include "torch/native/module.h"
 
 enum { REPLACE, ADD };
@@ -60,6 +61,33 @@ static rk_status masked_copy(const rkl_args *args) {
     return rk_masked_copy(args->tensor[0], args->tensor[1], args->tensor[2]);
 }
 
+/* The bits of the variant say which of the two values are numbers. A new result has the type of a
+ * value that is a tensor, or else the default type. */
+enum { YES_IS_NUMBER = 1, NO_IS_NUMBER = 2 };
+
+static rk_status where(const rkl_args *args) {
+    rk_tensor *result = args->tensor[0];
+    const rk_tensor *mask = args->tensor[1];
+    const bool has_tensor = args->variant != (YES_IS_NUMBER | NO_IS_NUMBER);
+    if (result)
+        lua_pushvalue(args->L, 1);
+    else if (has_tensor)
+        result = rkl_new_like(args->L, args->tensor[2]);
+    else
+        result = rkl_new_tensor(args->L, rk_device_of(mask), rkl_state_of(args->L)->dtype);
+    RK_SCRATCH rk_tensor yes = rk_empty_like(has_tensor ? args->tensor[2] : result), no = yes;
+    rk_tensor *value[] = {&yes, &no};
+    for (int i = 0, numbers = 0, tensors = 2; i < RK_LENGTH(value); i++) {
+        if (args->variant >> i & 1) {
+            RK_TRY(rk_tensor_resize(value[i], RK_SHAPE(1)));
+            RK_TRY(rk_fill(value[i], args->number[numbers++]));
+        } else {
+            value[i] = args->tensor[tensors++];
+        }
+    }
+    return rk_where(result, mask, value[0], value[1]);
+}
+
 static rk_status nonzero(const rkl_args *args) {
     return rk_nonzero(args->tensor[0], args->tensor[1]);
 }
@@ -78,6 +106,10 @@ static const rkl_row rows[] = {
     {"maskedSelect", "out tensor tensor", masked_select, .place = RKL_METHOD},
     {"maskedFill", "self tensor number", masked_fill, .place = RKL_METHOD},
     {"maskedCopy", "self tensor tensor", masked_copy, .place = RKL_METHOD},
+    {"where", "tensor? tensor tensor tensor", where},
+    {"where", "tensor? tensor number tensor", where, YES_IS_NUMBER},
+    {"where", "tensor? tensor tensor number", where, NO_IS_NUMBER},
+    {"where", "tensor? tensor number number", where, YES_IS_NUMBER | NO_IS_NUMBER},
     {"nonzero", "indices tensor", nonzero},
 };
 TORCH_ROWS(rows)

@@ -1,4 +1,5 @@
 /* Matrix multiplication and other products, convolution and cross-correlation. */
+#include "ops/broadcast.h"
 #include "ops/matmul.h"
 #include "torch/native/module.h"
 
@@ -26,6 +27,17 @@ static rk_status add_to_scaled(const rkl_args *args) {
 static rk_status dot(const rkl_args *args) {
     double value = 0;
     RK_TRY(rk_dot(&value, args->tensor[0], args->tensor[1]));
+    return rkl_return_number(args, value);
+}
+
+/* Two vectors give a number, as they do with `*`. */
+static rk_status matmul(const rkl_args *args) {
+    rk_tensor *result = args->tensor[0];
+    const bool are_vectors = args->tensor[1]->ndim == 1 && args->tensor[2]->ndim == 1;
+    RK_TRY(rk_broadcast_matmul(result, args->tensor[1], args->tensor[2]));
+    if (!are_vectors) return RK_OK;
+    double value = 0;
+    RK_TRY(rk_storage_get(result->storage, result->offset, &value));
     return rkl_return_number(args, value);
 }
 
@@ -75,6 +87,7 @@ static const rkl_row rows[] = {
     ADDING("addr", RK_OUTER),
     ADDING("baddbmm", RK_BATCHED),
     ADDING("addbmm", RK_BATCHED_SUM),
+    {"matmul", "out tensor tensor", matmul},
     {"dot", "tensor tensor", dot},
     {"cross", "out tensor tensor dim?", cross},
     {"match", "inout tensor tensor number=1", match},

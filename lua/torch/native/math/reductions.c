@@ -126,6 +126,29 @@ static rk_status min_or_max(const rkl_args *args) {
     return rk_arg_reduce(ALONG_LINES(args), args->variant == LARGEST);
 }
 
+static rk_status index_along(const rkl_args *args) {
+    RK_SCRATCH rk_tensor values = rk_empty_like(args->tensor[1]);
+    return rk_arg_reduce(&values, args->tensor[0], args->tensor[1], args->dim[0],
+                         args->variant == LARGEST);
+}
+
+/* It counts through all the elements in row-major order. */
+static rk_status index_of_all(const rkl_args *args) {
+    const rk_tensor *x = args->tensor[0];
+    if (x->ndim == 0) return rk_fail(RK_ERROR_SHAPE, "the tensor is empty");
+    RK_SCRATCH rk_tensor line = rk_empty_like(x), value = line,
+                         index = rk_empty(rk_device_of(x), RK_LONG);
+    RK_TRY(rk_conform(&line, x, RK_SHAPE(rk_count(x))));
+    RK_TRY(rk_arg_reduce(&value, &index, &line, 0, args->variant == LARGEST));
+    double found = 0;
+    RK_TRY(rk_storage_get(index.storage, index.offset, &found));
+    return rkl_return_number(args, found);
+}
+
+static rk_status softmax(const rkl_args *args) {
+    return rk_softmax(args->tensor[0], args->tensor[1], NULL, args->dim[0], args->variant);
+}
+
 static rk_status sort(const rkl_args *args) {
     return rk_sort(ALONG_LINES(args), line_length(args), args->flag[0]);
 }
@@ -155,6 +178,12 @@ static const rkl_row rows[] = {
     {"max", "out indices tensor dim", min_or_max, LARGEST},
     {"min", "tensor", fold_all, RK_FOLD_MIN},
     {"min", "out indices tensor dim", min_or_max, SMALLEST},
+    {"argmax", "tensor", index_of_all, LARGEST},
+    {"argmax", "indices tensor dim", index_along, LARGEST},
+    {"argmin", "tensor", index_of_all, SMALLEST},
+    {"argmin", "indices tensor dim", index_along, SMALLEST},
+    {"softmax", "out tensor dim=-1", softmax, false},
+    {"logSoftmax", "out tensor dim=-1", softmax, true},
     {"cumsum", "out tensor dim=1", scan, RK_FOLD_SUM},
     {"cumprod", "out tensor dim=1", scan, RK_FOLD_PRODUCT},
     {"trace", "tensor", trace},

@@ -65,10 +65,10 @@ static rk_status permute(const rkl_args *args) {
     rk_tensor permuted = *x;
     unsigned seen = 0;
     for (int d = 0; d < x->ndim; d++) {
-        const int64_t from = order->size[d] - 1;
+        const int64_t given = order->size[d], from = given < 0 ? given + x->ndim : given - 1;
         if (from < 0 || from >= x->ndim || seen >> from & 1)
             return rk_fail(RK_ERROR_RANGE,
-                           "dimension %" PRId64 " is repeated or out of range for %s", from + 1,
+                           "dimension %" PRId64 " is repeated or out of range for %s", given,
                            RK_SIZES(x));
         seen |= 1U << from;
         permuted.size[d] = x->size[from];
@@ -95,6 +95,19 @@ static rk_status squeeze(const rkl_args *args) {
     return has_none_left ? return_element(args, &x, x.offset) : RK_OK;
 }
 
+/* The dimension is that of the result, so -1 adds a last one. */
+static rk_status unsqueeze(const rkl_args *args) {
+    const rk_tensor *x = args->tensor[1];
+    const int dim = args->dim[0] < -1 ? args->dim[0] + 2 + x->ndim : args->dim[0];
+    if (x->ndim == 0) return rk_fail(RK_ERROR_SHAPE, "the tensor is empty");
+    if (dim < 0 || dim > x->ndim)
+        return rk_fail(RK_ERROR_RANGE, "a %s tensor cannot get a new dimension %d", RK_SIZES(x),
+                       args->dim[0] + 1);
+    RK_TRY(rk_shape_check_rank(x->ndim + 1));
+    const rk_tensor unsqueezed = rk_unsqueezed(x, dim);
+    return rk_tensor_set(args->tensor[0], &unsqueezed);
+}
+
 enum { BY_SIZES, BY_TENSOR };
 
 static const rk_shape *wanted_shape(const rkl_args *args) {
@@ -118,6 +131,7 @@ static const rkl_row rows[] = {
     {"permute", "tensor sizes", permute},
     {"unfold", "tensor dim integer integer ...", unfold, .place = RKL_METHOD},
     {"squeeze", "out tensor dim?", squeeze},
+    {"unsqueeze", "out tensor rawdim", unsqueeze},
     {"view", "out tensor sizes", view, BY_SIZES},
     {"viewAs", "out tensor tensor ...", view, BY_TENSOR},
     {"expand", "out tensor sizes", expand, BY_SIZES},
