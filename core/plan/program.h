@@ -15,6 +15,7 @@ typedef struct rk_operation {
     rk_shape sizes[RK_MAX_SIZES_SETTINGS];
     int *sources, source_count;
     bool propagates; /* a gradient to its sources */
+    bool is_frozen;  /* its parameters get no gradient */
     int region;      /* the operations of a region other than 0 run again in backward */
 } rk_operation;
 

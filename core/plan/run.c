@@ -122,13 +122,14 @@ static rk_status provide_grad_params(rk_plan *plan, bool accumulate) {
     for (int k = plan->forward_count; k < plan->step_count; k++) {
         if (plan->steps[k].kind != RK_STEP_BACKWARD) continue;
         rk_plan_node *node = &plan->nodes[plan->steps[k].node];
+        const rk_operation *operation = rk_operation_of(plan, node);
+        const bool learns = accumulate && !operation->is_frozen;
         RK_EACH_SLOT(i, node->call.layer->params) {
-            const bool learns = accumulate && node->call.param[i];
             node->call.grad_param[i] =
-                learns ? rk_operation_of(plan, node)->call.grad_param[i] : NULL;
+                learns && node->call.param[i] ? operation->call.grad_param[i] : NULL;
         }
         plan->program->failed = node->operation;
-        if (accumulate) RK_TRY(check_grad_params(node));
+        if (learns) RK_TRY(check_grad_params(node));
     }
     plan->program->failed = RK_NONE;
     return RK_OK;

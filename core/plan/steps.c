@@ -171,7 +171,8 @@ static rk_status run_forward(rk_plan *plan, const rk_step *step, const rk_run *r
 
 static rk_status run_backward(rk_plan *plan, const rk_step *step, const rk_run *run) {
     rk_call *call = &plan->nodes[step->node].call;
-    const bool accumulate = run->accumulate && call->layer->params[0].field;
+    const bool accumulate = run->accumulate && call->layer->params[0].field &&
+                            !rk_operation_of(plan, &plan->nodes[step->node])->is_frozen;
     if (!accumulate && step->writes == 0) return RK_OK;
     call->inputs = (const rk_tensor *const *)step->tensors;
     call->input = step->tensors[0];

@@ -4,6 +4,12 @@ local torch = require("torch")
 local traits = require("nn.traits")
 local utils = require("nn.utils")
 
+---@param module nn.Module
+---@param ... any the input, gradOutput and scale
+local function accumulate_only(module, ...)
+  module:accGradParameters(...)
+end
+
 ---Declares a class of nn. With `layer`, it gets the methods and the traits of that layer in C,
 ---which read the fields that its descriptor names.
 ---@param name string
@@ -20,6 +26,7 @@ local function define(name, parent_name, layer)
   for key, method in pairs(methods) do
     class[key] = method
   end
+  class.__backward_parameters = methods.accGradParameters and accumulate_only
   if methods.backward then one_pass(class, methods.backward) end
   if #buffers > 0 and parent.clearState then
     ---@return nn.Module self

@@ -29,6 +29,7 @@ require("nn.module")
 require("nn.containers.container")
 require("nn.state")
 require("nn.precision")
+require("nn.freezing")
 require("nn.criteria.Criterion")
 for family in FAMILIES:gmatch("%a+") do
   load_folder(family)

@@ -64,6 +64,19 @@ function intercept.own(value)
   return value
 end
 
+---Sets a field of a module, below the wrapper of any observers.
+---@param module table
+---@param method string
+---@param value? function
+function intercept.set_own(module, method, value)
+  local wrapping = wrappings[rawget(module, method)]
+  if wrapping then
+    wrapping.own = value
+  else
+    rawset(module, method, value)
+  end
+end
+
 ---The function that a method would be without observers.
 ---@param method any
 ---@return any

@@ -115,12 +115,12 @@ end
 Module.flatten = parameters.flatten
 
 ---All parameters as one vector and all gradients as another, of which the modules' own become
----views. Those that are shared count once. A second call returns the same memory.
+---views. Shared ones count once, and those that `freeze` has frozen are left out. A second call
+---returns the same memory.
 ---@return torch.Tensor weights
 ---@return torch.Tensor gradients
 function Module:getParameters()
-  local weights, gradients = self:parameters()
-  local flat_weights, flat_gradients = parameters.flatten_both(weights or {}, gradients or {})
+  local flat_weights, flat_gradients = parameters.flatten_both(rates.unfrozen_parameters(self))
   rates.record(self, flat_weights)
   return flat_weights, flat_gradients
 end
@@ -278,6 +278,7 @@ function Module:read(file)
     mark_as_views(self.gradInput)
   end
   if fields.shared then parameters.follow_flattening(self) end
+  if fields._frozen then rates.set_frozen(self, fields._frozen) end
 end
 
 -- Walking the tree

@@ -1,5 +1,6 @@
 ---Making parameters, gathering them into one vector, and stepping each of them once.
 local check = require("nn.check")
+local nn = require("nn.package")
 local torch = require("torch")
 local type_of = require("torch.tensor.classes").type_of
 
@@ -20,6 +21,15 @@ function parameters.new(module, ...)
     check.that(module, size >= 1, "sizes of at least 1", size)
   end
   return torch.Tensor(sizes):zero(), torch.Tensor(sizes):zero()
+end
+
+---The parameters that a module lists itself. A plain container only passes on those of others.
+---@param module table
+---@return torch.Tensor[] weights
+---@return torch.Tensor[] gradients
+function parameters.own(module)
+  if not module.parameters or module.parameters == nn.Container.parameters then return {}, {} end
+  return nn.Container.parameters({ modules = { module } })
 end
 
 ---@class nn.Stretch a run of elements in a storage that one or more parameters cover
@@ -123,6 +133,15 @@ function parameters.follow_flattening(module)
   sharers[module] = true
 end
 
+---@return table[] modules those that `follow_flattening` was given
+function parameters.sharing_modules()
+  local list = {}
+  for module in pairs(sharers) do
+    list[#list + 1] = module
+  end
+  return list
+end
+
 ---Where the tensors of sharing modules that lie in the layout's stretches start in the vector.
 ---@param layout nn.Layout
 ---@return table<torch.Tensor, integer>
@@ -205,9 +224,11 @@ end
 ---@type table<string, boolean>?
 local stepped
 
+---Equal for tensors that cover the same elements, as tied parameters do.
 ---@param tensor torch.Tensor
 ---@return string
-local function identity(tensor)
+function parameters.identity(tensor)
+  if tensor:dim() == 0 then return ("%.0f "):format(torch.pointer(tensor)) end
   return ("%.0f+%d:%d "):format(
     torch.pointer(tensor:storage()),
     tensor:storageOffset(),
@@ -221,7 +242,7 @@ end
 ---@param rate number
 function parameters.step(weight, gradient, rate)
   if stepped and weight:dim() > 0 and gradient:dim() > 0 then
-    local key = identity(weight) .. identity(gradient)
+    local key = parameters.identity(weight) .. parameters.identity(gradient)
     if stepped[key] then return end
     stepped[key] = true
   end

@@ -1,6 +1,14 @@
----Which parts of a parameter vector are frozen, or learn at a rate of their own. An optimiser is
----given only the vector, so `getParameters` records here which model it came from.
+---Which parameters are frozen, or learn at a rate of their own. An optimiser is given only a
+---vector, so `getParameters` records here which model it came from.
+---
+---A module is frozen as in Torch7, by an empty `accGradParameters`, which every container honours.
+---`Module:freeze` also notes in the field `_frozen` which parameters it chose. That lets their
+---gradients be dropped, and lets a file hold the module without holding a function.
+local classes = require("torch.class")
 local intercept = require("nn.intercept")
+local nn = require("nn.package")
+local overrides = require("nn.overrides")
+local parameters = require("nn.parameters")
 local torch = require("torch")
 local util = require("jit.util")
 
@@ -22,6 +30,60 @@ local rates = {}
 ---@type table<number, nn.FlatRecord[]>
 local records_of = setmetatable({}, { __mode = "v" })
 local kept_by = setmetatable({}, { __mode = "k" })
+
+local NONE = {}
+
+---For each module that `getParameters` has seen, its `_frozen` at that time: what the vector lacks.
+---That field is replaced on each change, and never modified.
+---@type table<table, boolean[]?>
+local left_out = setmetatable({}, { __mode = "k" })
+
+---@param module table
+---@param list? table[]
+---@return table[] modules it and all inside it
+local function all_modules(module, list)
+  list = list or {}
+  list[#list + 1] = module
+  for _, child in ipairs(module.modules or NONE) do
+    all_modules(child, list)
+  end
+  return list
+end
+
+---Frees the gradients of a module's frozen parameters. One that lies in a vector is only zeroed.
+---@param module table
+local function drop_gradients(module)
+  local absent = left_out[module]
+  for i, gradient in pairs(select(2, parameters.own(module))) do
+    if module._frozen[i] and absent and not absent[i] then
+      gradient:zero()
+    elseif module._frozen[i] then
+      gradient:set()
+    end
+  end
+end
+
+---The parameters of a model that `freeze` has not frozen, and their gradients.
+---@param model nn.Module
+---@return torch.Tensor[] weights
+---@return torch.Tensor[] gradients
+function rates.unfrozen_parameters(model)
+  local is_frozen = {}
+  for _, module in ipairs(all_modules(model)) do
+    for i, gradient in pairs(module._frozen and select(2, parameters.own(module)) or NONE) do
+      is_frozen[gradient] = module._frozen[i]
+    end
+  end
+  local all_weights, all_gradients = model:parameters()
+  local weights, gradients = {}, {}
+  for i = 1, math.max(#(all_weights or NONE), #(all_gradients or NONE)) do
+    local gradient = (all_gradients or NONE)[i]
+    if not is_frozen[gradient] then
+      weights[#weights + 1], gradients[#gradients + 1] = (all_weights or NONE)[i], gradient
+    end
+  end
+  return weights, gradients
+end
 
 ---@param tensor torch.Tensor
 ---@return number? address of its storage, unless it is empty
@@ -62,6 +124,10 @@ end
 ---@param model nn.Module
 ---@param vector torch.Tensor
 function rates.record(model, vector)
+  for _, module in ipairs(all_modules(model)) do
+    left_out[module] = module._frozen or NONE
+    if module._frozen then drop_gradients(module) end
+  end
   local address, first, last = locate(vector)
   if not address then return end
   model_of[vector] = model
@@ -116,6 +182,95 @@ function rates.is_frozen(module)
   return own_factor(module) == 0 or is_idle(module)
 end
 
+---Whether one of the parameters that a module lists is frozen.
+---@param module table
+---@param index integer
+---@return boolean
+function rates.is_parameter_frozen(module, index)
+  if module._frozen then return module._frozen[index] end
+  return is_idle(module)
+end
+
+local function skip() end
+
+---The `accGradParameters` of a module with only some parameters frozen. A layer computes all of its
+---gradients together, so those of the frozen ones exist for the call.
+---@param module table
+---@param ... any
+local function accumulate_unfrozen(module, ...)
+  local weights, gradients = parameters.own(module)
+  for i, gradient in pairs(gradients) do
+    if gradient:dim() == 0 then gradient:resize(weights[i]:size()):zero() end
+  end
+  local accumulate = module._accumulate or classes.of(module).accGradParameters
+  accumulate(module, ...)
+  drop_gradients(module)
+end
+
+---Its `accUpdateGradParameters`, which must not accumulate straight into the weights.
+---@param ... any
+local function update_unfrozen(...)
+  nn.Module.sharedAccUpdateGradParameters(...)
+end
+
+---Whether a value is a method that `set_frozen` puts into a module.
+---@param value any
+---@return boolean
+function rates.is_frozen_method(value)
+  return value == skip or value == accumulate_unfrozen or value == update_unfrozen
+end
+
+---Freezes and thaws the parameters that a module lists.
+---@param module table
+---@param flags boolean[] whether each is frozen
+function rates.set_frozen(module, flags)
+  local count = 0
+  for _, flag in ipairs(flags) do
+    count = count + (flag and 1 or 0)
+  end
+  -- A method that the script gave this instance waits in `_accumulate`, unless it is empty too.
+  if not (module._frozen or is_idle(module)) then
+    module._accumulate = intercept.own(rawget(module, "accGradParameters"))
+  end
+  local accumulate, update = skip, skip
+  if count == 0 then
+    accumulate, update, module._accumulate = module._accumulate, nil, nil
+  elseif count < #flags then
+    accumulate, update = accumulate_unfrozen, update_unfrozen
+  end
+  intercept.set_own(module, "accGradParameters", accumulate)
+  intercept.set_own(module, "accUpdateGradParameters", update)
+  module._frozen = count > 0 and flags or nil
+  if module._frozen then drop_gradients(module) end
+end
+
+---Whether a module's backward may do more than compute its gradInput. Where a script has written
+---the methods that could, it is taken to.
+---@param module table
+---@return boolean
+function rates.learns(module)
+  local accumulate = intercept.unwrap(module.accGradParameters)
+  if accumulate == skip or own_factor(module) == 0 then return false end
+  if not (accumulate and overrides.is_built_in(module.backward)) then return accumulate ~= nil end
+  if is_idle(module) and not module.modules then
+    return not overrides.is_built_in(module.updateGradInput)
+  end
+  for _, child in ipairs(module.modules or NONE) do
+    if rates.learns(child) then return true end
+  end
+  return not overrides.is_built_in(accumulate) or parameters.own(module)[1] ~= nil
+end
+
+---Whether `freeze` has frozen anything in a model.
+---@param module table
+---@return boolean
+function rates.has_frozen(module)
+  for _, child in ipairs(module.modules or NONE) do
+    if rates.has_frozen(child) then return true end
+  end
+  return module._frozen ~= nil
+end
+
 ---@param module table
 ---@return integer?
 local function frozen_row(module)
@@ -126,7 +281,9 @@ end
 ---@param module table
 ---@return boolean
 local function is_marked(module)
-  if own_factor(module) ~= 1 or is_idle(module) or frozen_row(module) then return true end
+  if own_factor(module) ~= 1 or frozen_row(module) then return true end
+  if (module._frozen or NONE) ~= (left_out[module] or NONE) then return true end
+  if not module._frozen and is_idle(module) then return true end
   local children = module.modules
   for i = 1, children and #children or 0 do
     if is_marked(children[i]) then return true end
@@ -159,7 +316,15 @@ local function list_uses(roots, address)
     for i, weight in ipairs(weights or {}) do
       if (last_use[weight] or 0) <= earlier then -- no child has listed it
         add(uses, weight, factor)
-        if idle and gradients[i] then add(idle_spans, weight, 1, gradients[i]) end
+        local is_frozen, gradient = (module._frozen or NONE)[i], gradients[i]
+        if (left_out[module] or NONE)[i] and not is_frozen then
+          local message = "a parameter of %s was unfrozen after getParameters, so the vector lacks "
+            .. "it: call getParameters, or trainer.fit, again"
+          error(message:format(torch.type(module)), 0)
+        end
+        if (idle or is_frozen) and gradient and gradient:dim() > 0 then
+          add(idle_spans, weight, 1, gradient)
+        end
         last_use[weight] = #uses
       end
     end
@@ -191,24 +356,37 @@ local function join_shared(uses)
   return spans
 end
 
----The models of the latest `getParameters` whose vector covers a range, if they need any span.
----@param records nn.FlatRecord[]
----@param first integer
----@param last integer
----@return nn.Module[]?
-local function marked_roots(records, first, last)
+---The modules of the latest `getParameters` whose vector covers this one.
+---@param vector torch.Tensor
+---@return table<integer|"root", nn.Module>
+local function recorded_modules(vector)
+  local address, first, last = locate(vector)
+  local records = records_of[address] or NONE
   for i = #records, 1, -1 do
-    if records[i].first <= first and records[i].last >= last then
-      local modules = records[i].modules
-      if modules.root then return is_marked(modules.root) and { modules.root } or nil end
-      local survivors = {}
-      for _, child in pairs(modules) do
-        table.insert(survivors, child)
-      end
-      return is_marked({ modules = survivors }) and survivors or nil
-    end
+    if records[i].first <= first and records[i].last >= last then return records[i].modules end
   end
-  return nil
+  return NONE
+end
+
+---The model that a vector from `getParameters`, or a slice of one, came from.
+---@param vector torch.Tensor
+---@return nn.Module?
+function rates.model_of(vector)
+  return recorded_modules(vector).root
+end
+
+---The models of a vector, if they need any span.
+---@param vector torch.Tensor
+---@return nn.Module[]?
+local function marked_roots(vector)
+  local modules = recorded_modules(vector)
+  if modules == NONE then return nil end
+  if modules.root then return is_marked(modules.root) and { modules.root } or nil end
+  local survivors = {}
+  for _, child in pairs(modules) do
+    table.insert(survivors, child)
+  end
+  return is_marked({ modules = survivors }) and survivors or nil
 end
 
 ---The parts of a vector from `getParameters`, or of a slice of one, that are frozen or have a
@@ -218,7 +396,7 @@ end
 ---overlap, their factors multiply.
 function rates.spans(vector)
   local address, first, last = locate(vector)
-  local roots = address and records_of[address] and marked_roots(records_of[address], first, last)
+  local roots = marked_roots(vector)
   if not (address and roots and vector:dim() == 1 and vector:isContiguous()) then return nil end
   local spans, uses, idle_spans = {}, list_uses(roots, address)
   local found = join_shared(uses)

@@ -1,6 +1,7 @@
 ---The fields of a module as a file holds them. Torch7's layers expect some scratch fields that are
 ---of no use here, and cannot run from a file that lacks them. A class's `__torch7_fields` gives a
 ---function that makes each, or false for a field that Torch7 would misread.
+local rates = require("nn.rates")
 local torch = require("torch")
 local traits = require("nn.traits")
 
@@ -11,7 +12,7 @@ local stored = {}
 function stored.fields(module)
   local fields = {}
   for key, field in pairs(module) do
-    fields[key] = field
+    if not rates.is_frozen_method(field) then fields[key] = field end -- `read` restores those
   end
   for key, make in pairs(traits.own(module, "__torch7_fields") or {}) do
     fields[key] = make and (fields[key] or make(module)) or nil

@@ -19,6 +19,7 @@ local overrides = require("nn.overrides")
 ---@field __is_repeatable fun(self: any): boolean see nn.Module
 ---@field __is_linear boolean it has no parameters, and is linear in its input
 ---@field __is_bilinear boolean it is linear in its input, and in its weight and bias
+---@field __alters_gradient boolean its backward is not linear in gradOutput
 ---@field __passes_input boolean its output is its input
 ---@field __output_layout "same"|"changed"|"new" of the padded batch that it makes from one, or
 ---if "new" from any input
@@ -37,6 +38,7 @@ local overrides = require("nn.overrides")
 ---@field __diag_hessian fun(self: any, input: any): torch.Tensor of a criterion, for nn.hessian
 ---@field __couplings nn.Coupling[] how one sample depends on the others in its batch
 ---@field __after_local_forward fun(self: any, world: table) agrees with the other ranks again
+---@field __backward_parameters fun(self: any, input: any, gradOutput: any, scale: number)
 ---@field __rate_field string the field that holds a factor on the learning rate
 ---@field __frozen_row fun(self: any): integer? a row of the weight that does not learn
 ---

@@ -12,6 +12,7 @@ local one_pass = require("nn.one_pass")
 local overrides = require("nn.overrides")
 local passes = require("nn.passes")
 local protect = require("nn.containers.protect")
+local rates = require("nn.rates")
 local torch = require("torch")
 
 ---The graph of the nngraph nodes that lie between the given inputs and outputs.
@@ -361,6 +362,28 @@ end
 one_pass(gModule, function(self, _, gradOutput, scale)
   return propagate(self, both, gradOutput, scale)
 end)
+
+---Only a node that follows one that learns returns a gradient, so the others' sources never run.
+---@param gradOutput any
+---@param scale number
+function gModule:__backward_parameters(_, gradOutput, scale)
+  local follows = {}
+  for _, node in ipairs(self.forwardnodes) do
+    for _, source in ipairs(node.data.mapindex) do
+      local needs = follows[source.mapindex] or source.module and rates.learns(source.module)
+      follows[node.data.mapindex] = follows[node.data.mapindex] or needs
+    end
+  end
+  propagate(self, function(node, ...)
+    if follows[node.data.mapindex] then return both(node, ...) end
+    local module = node.data.module
+    if overrides.is_built_in(module.backward) and module.backwardParameters then
+      module:backwardParameters(...)
+    elseif rates.learns(module) then
+      both(node, ...)
+    end
+  end, gradOutput, scale)
+end
 
 ---@param rate number
 function gModule:accUpdateGradParameters(_, _, rate)

@@ -1,5 +1,6 @@
 -- What the methods share: reading a configuration, calling the objective and keeping state.
 local Scaling = require("optim.scaling")
+local groups = require("optim.groups")
 local keys = require("optim.keys")
 local rates = require("nn.rates")
 local torch = require("torch")
@@ -191,6 +192,7 @@ method.settings_of = {}
 
 ---@class optim.Traits
 ---@field steps? boolean it takes gradient steps instead of searching, so accepts `learningRates`
+---@field groups? boolean it evaluates once, at `x`, so accepts `parameterGroups`
 ---@field strict? boolean it refuses the settings of other methods
 
 ---@alias optim.Start fun(f: function, x: torch.Tensor, config?: table, state?: table): optim.Call
@@ -244,25 +246,35 @@ function method.define(name, defaults, run, traits)
   local scales = traits.steps and not defaults.learningRates -- unless `run` applies them itself
   if scales then defaults.learningRates = method.MANUAL end
   if defaults.weightDecay then defaults.weightDecays = method.MANUAL end
+  if traits.groups then defaults.parameterGroups = method.MANUAL end
   local start_call = method.starter(name, defaults, traits.strict)
+  local function run_part(...)
+    local call = start_call(...)
+    run(call, call.x, call.settings)
+  end
+  local function run_whole(call)
+    local has_groups = traits.groups and (call:setting("parameterGroups") or call.state.groupStates)
+    if has_groups then return groups.step(call, run_part) end
+    return run(call, call.x, call.settings)
+  end
   local function defined(opfunc, x, config, state)
     local call = start_call(opfunc, x, config, state)
     local scaling = Scaling.of(x, scales and call:factors("learningRates") or nil)
-    if not scaling then return run(call, x, call.settings) end
+    if not scaling then return run_whole(call) end
     call.scaling, call.opfunc = scaling, scaling:objective(opfunc, not traits.steps)
-    return scaling:finish(run(call, x, call.settings))
+    return scaling:finish(run_whole(call))
   end
   method.settings_of[defined] = defaults
   return defined
 end
 
----Defines a method that takes one step a call.
+---Defines a method that evaluates the objective once, at `x`, and takes one step.
 ---@param name string
 ---@param defaults optim.Defaults
 ---@param run fun(call: optim.Call, x: torch.Tensor, settings: table<string, number>): ...
 ---@return optim.Method
 function method.define_step(name, defaults, run)
-  return method.define(name, defaults, run, { steps = true })
+  return method.define(name, defaults, run, { steps = true, groups = true })
 end
 
 ---Makes a script's own method respect frozen parameters and learning rate factors, as ours do.

@@ -49,6 +49,28 @@ describe("rekindle.distributed on two ranks #mpi", function()
     return torch.load(folder .. "/1"), torch.load(folder .. "/2")
   end
 
+  -- The last batch has one sample, so the second rank has none.
+  it("accumulates the gradient of one large batch, and shares frozen weights", function()
+    local first, second = results([[
+distributed.init()
+local outcomes = {}
+for _, name in ipairs(require("torch.support.sorted_keys")(training.ACCUMULATED)) do
+  local options = training.options({ batchSize = 2, accumulate = 3 }, true)
+  training.ACCUMULATED[name](options)
+  options.model:get(1).weight:mul(distributed.rank())
+  outcomes[name] = training.outcome(options)
+end
+local single = training.options({ batchSize = 6 }, true)
+outcomes.single = training.outcome(training.ACCUMULATED["a frozen start"](single))
+keep(outcomes)]])
+    assert.same(first, second)
+    for name, vary in pairs(training.ACCUMULATED) do
+      local whole = training.outcome(vary(training.options({ batchSize = 12 }, true)))
+      assert.near(0, training.gap(whole, first[name]), 1e-10)
+    end
+    assert.near(0, training.gap(first.single, first["a frozen start"]), 1e-10)
+  end)
+
   it("reports each named output as one rank does, and writes one event file", function()
     local first, second = results([[
       distributed.init()

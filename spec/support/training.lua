@@ -42,6 +42,32 @@ function training.options(changes, is_plain)
   }, changes or {})
 end
 
+local function weighted()
+  return nn.CrossEntropyCriterion(torch.DoubleTensor({ 0, 1, 5 })):double()
+end
+
+-- Changes to the options, each of which gradient accumulation must weigh in another way.
+training.ACCUMULATED = {
+  ["class weights"] = function(options)
+    return tablex.update(options, { criterion = weighted(), dropLast = true })
+  end,
+  ["a loss that is a sum"] = function(options)
+    return tablex.update(options, { criterion = nn.CrossEntropyCriterion(nil, false) })
+  end,
+  ["terms that have different divisors"] = function(options)
+    local criterion = nn.MultiCriterion():add(weighted()):add(nn.MultiMarginCriterion(), 0.5)
+    return tablex.update(options, { criterion = criterion })
+  end,
+  ["a penalty in the model"] = function(options)
+    options.model:insert(nn.L1Penalty(0.01), 2)
+    return tablex.update(options, { criterion = weighted() })
+  end,
+  ["a frozen start"] = function(options)
+    options.model:freeze("1")
+    return options
+  end,
+}
+
 -- Trains, and returns all that a run must reproduce.
 function training.outcome(options)
   local history = trainer.fit(options)

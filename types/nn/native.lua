@@ -62,7 +62,7 @@ function native.arena() end
 function native.program(arena, wants, operations, outputs, keeps, bf16) end
 
 ---@param layer string
----@return function add which takes (module, program, sources, propagates, region)
+---@return function add which takes (module, program, sources, propagates, region, is_frozen)
 ---@return string[] fields that `add` reads
 ---@return string[] lists those others that hold sizes
 ---@return boolean takes_list

@@ -223,7 +223,8 @@ static void recompute(scheduler *s, rk_plan_node *last) {
 
 /* ---- Backward ---- */
 
-static bool learns(const rk_plan_node *node) {
+static bool learns(const rk_plan *plan, const rk_plan_node *node) {
+    if (rk_operation_of(plan, node)->is_frozen) return false;
     for (int i = 0; i < RK_MAX_PARAMS; i++)
         if (node->call.param[i]) return true;
     return false;
@@ -297,7 +298,7 @@ static void find_readers(scheduler *s) {
     for (int i = 0; i < program->output_count; i++) s->of[program->outputs[i]].escapes = true;
     RK_EACH_NODE(node, plan) {
         if (node->form == RK_FORM_ABSORBED) continue;
-        s->of[rk_value_of(plan, node)].wanted = learns(node) || propagates(s, node);
+        s->of[rk_value_of(plan, node)].wanted = learns(plan, node) || propagates(s, node);
         for (int i = 0; i < node->source_count; i++)
             s->of[node->sources[i]].escapes |=
                 region_of(plan, rk_node_of(plan, node->sources[i])) != region_of(plan, node);

@@ -22,6 +22,7 @@ local tree = require("torch.support.tree")
 ---@field value integer
 ---@field propagates boolean
 ---@field region integer
+---@field learns boolean whether it has parameters that are not frozen
 
 ---@class nn.compile.Stage
 ---@field operations? nn.compile.Operation[]
@@ -243,9 +244,8 @@ function Partition.new(compiled, input, refuted)
   self.output = self.graph:run(model, self.input)
   if is_refuted then return Partition.new(compiled, input, refuted) end
   count_reader(self, self.output)
-  for number, fields in ipairs(self.graph.values) do
+  for _, fields in ipairs(self.graph.values) do
     fields.readers = (fields.readers or 0) + (fields.items and 1 or 0)
-    fields.of_input = number == Partition.INPUT or (self.graph.values[fields.whole] or {}).of_input
   end
   watch_modules(self)
   return self

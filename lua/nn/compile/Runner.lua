@@ -6,8 +6,10 @@ local names = require("nn.names")
 local native = require("nn.native")
 local nn = require("nn.package")
 local passes = require("nn.passes")
+local rates = require("nn.rates")
 local sequences = require("nn.sequences.lowering")
 local torch = require("torch")
+local tree = require("torch.support.tree")
 local values = require("nn.values")
 
 ---@class nn.compile.Runner
@@ -18,6 +20,35 @@ local values = require("nn.values")
 ---@field zeros any[]
 local Runner = {}
 Runner.__index = Runner
+
+---Whether backward needs the gradient of a value, or of any in a table of them.
+---@param graph_values nn.lowering.Value[]
+---@param value nn.GraphValue
+---@return boolean
+local function is_wanted(graph_values, value)
+  return tree.any(function(number)
+    local fields = graph_values[number]
+    return fields.is_wanted or fields.whole ~= nil and is_wanted(graph_values, fields.whole)
+  end, value)
+end
+
+---Marks the values whose gradients are needed: those that follow from a layer that learns, or from
+---an input whose gradient is wanted. An opaque module that has parameters may thaw at any time.
+---@param partition nn.compile.Partition
+---@param wants_gradient boolean
+local function mark_wanted(partition, wants_gradient)
+  local graph_values = partition.graph.values
+  graph_values[Partition.INPUT].is_wanted = wants_gradient
+  for _, stage in ipairs(partition.stages) do
+    for _, operation in ipairs(stage.operations or { stage }) do
+      local node = operation.node
+      local learns = operation.learns
+        or node.is_opaque and (rates.learns(node.module) or next(node.module:parameters() or {}))
+      graph_values[operation.value].is_wanted = learns and true
+        or is_wanted(graph_values, operation.sources or node.input)
+    end
+  end
+end
 
 ---Gives a stage its program, and the values that go in and come out.
 ---@param graph_values nn.lowering.Value[]
@@ -32,8 +63,7 @@ local function build(graph_values, stage, arena, setup)
       if stage.reads_outside[source] and not numbers[source] then
         table.insert(stage.inputs, source)
         numbers[source] = #stage.inputs
-        local fields = graph_values[source]
-        wants[#wants + 1] = not fields.derive and (setup.wants_gradient or not fields.of_input)
+        wants[#wants + 1] = is_wanted(graph_values, source)
       end
     end
   end
@@ -52,7 +82,16 @@ local function build(graph_values, stage, arena, setup)
     for i, source in ipairs(operation.sources) do
       sources[i] = numbers[source]
     end
-    operation.add(operation.fields, stage.program, sources, operation.propagates, operation.region)
+    local propagates, region = operation.propagates, operation.region
+    operation.add(
+      operation.fields,
+      stage.program,
+      sources,
+      propagates,
+      region,
+      not operation.learns
+    )
+    stage.is_wanted = stage.is_wanted or graph_values[operation.value].is_wanted
   end
   stage.given, stage.results, stage.grad_outputs, stage.grad_inputs = {}, {}, {}, {}
 end
@@ -68,6 +107,7 @@ end
 ---@param finished nn.compile.Stage[] of another runner, which take the place of the first ones
 ---@return nn.compile.Runner
 function Runner.new(partition, setup, finished)
+  mark_wanted(partition, setup.wants_gradient)
   for i, stage in ipairs(partition.stages) do
     setup.arenas[i] = setup.arenas[i] or native.arena()
     if finished[i] then
@@ -279,6 +319,16 @@ function Runner:use_input(input)
   if not values.share_memory(input, self.output) then stages[1].given = input end
 end
 
+---Whether a stage takes part in backward.
+---@param stage nn.compile.Stage
+---@return boolean
+function Runner:runs_backward(stage)
+  if stage.program then return stage.is_wanted end
+  local graph_values = self.partition.graph.values
+  if stage.node.dead then return false end
+  return is_wanted(graph_values, stage.node.input) or rates.learns(stage.module)
+end
+
 ---@param gradient any
 ---@param scale? number nil to leave the parameters' gradients alone
 ---@return any gradInput
@@ -295,7 +345,8 @@ function Runner:backward(gradient, scale)
   self:accumulate(partition.output, gradient)
   for i = #partition.stages, 1, -1 do
     local stage = partition.stages[i]
-    if stage.program then
+    local runs = self:runs_backward(stage)
+    if runs and stage.program then
       for k, number in ipairs(stage.outputs) do
         stage.grad_outputs[k] = self:gradient_of(number)
       end
@@ -303,7 +354,7 @@ function Runner:backward(gradient, scale)
       for k, number in ipairs(stage.inputs) do
         self:accumulate(number, stage.grad_inputs[k])
       end
-    elseif not stage.node.dead then
+    elseif runs then
       stage.grad_output = self:gradient_of(stage.value)
       native.keep(stage.grad_output)
       local method = scale and "backward" or "updateGradInput"
@@ -324,11 +375,12 @@ function Runner:revisit(scale, method, factor)
   local stages = self.partition.stages
   for i = #stages, 1, -1 do
     local stage = stages[i]
-    if stage.program then
+    local runs = self:runs_backward(stage)
+    if runs and stage.program then
       -- Not into `grad_inputs`, which a layer before this model may since have changed in place.
       stage.spares = stage.spares or {}
       check(stage, native.backward(stage.program, stage.grad_outputs, stage.spares, scale))
-    elseif not stage.node.dead then
+    elseif runs then
       self:call(stage, method, stage.given, stage.grad_output, factor)
     end
   end

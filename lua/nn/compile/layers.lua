@@ -1,6 +1,7 @@
 ---Turns the nodes whose layers are written in C into operations of a program.
 local native = require("nn.native")
 local overrides = require("nn.overrides")
+local rates = require("nn.rates")
 local traits = require("nn.traits")
 
 local layers = {}
@@ -40,15 +41,26 @@ function layers.emit(module, to, input)
     to.guards:read_deep(module, field)
   end
   local propagates = not learns or to:propagates(module)
-  return to:emit({ add = add, fields = module, sources = sources, propagates = propagates })
+  return to:emit({
+    add = add,
+    fields = module,
+    sources = sources,
+    propagates = propagates,
+    learns = learns and not rates.is_frozen(module),
+  })
 end
+
+---The methods that a frozen layer must have left as they were.
+local PROPAGATING = { "updateOutput", "updateGradInput", "backward" }
 
 ---A C layer needs no rule of its own, unless its class wraps the forward pass in Lua.
 ---@param module table
 ---@return nn.compile.Rule?
 function layers.rule_for(module)
-  local rule = traits.find(module, "__compile", overrides.PASSES)
-  if rule or not traits.find(module, "__layer", overrides.PASSES) then return rule end
+  local is_frozen = rates.is_frozen(module) and not overrides.has_hooks(module, overrides.PASSES)
+  local methods = is_frozen and module.__layer and PROPAGATING or overrides.PASSES
+  local rule = traits.find(module, "__compile", methods)
+  if rule or not traits.find(module, "__layer", methods) then return rule end
   return debug.getinfo(module.updateOutput, "S").what == "C" and layers.emit or nil
 end
 

@@ -73,6 +73,9 @@ function branches.define_backward(class, routing)
   class.accUpdateGradParameters = function(self, input, gradOutput, lr)
     run(self, "accUpdateGradParameters", false, input, gradOutput, lr)
   end
+  class.__backward_parameters = function(self, input, gradOutput, scale)
+    run(self, "backwardParameters", false, input, gradOutput, scale)
+  end
   if routing.fused then
     class.backward = function(self, input, gradOutput, scale)
       passes.prepare_backward(self, input)

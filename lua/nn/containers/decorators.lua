@@ -49,6 +49,11 @@ define_accumulation(Decorator, function(_, input, gradOutput)
   return input, gradOutput
 end)
 
+---@param ... any the input, gradOutput and scale
+function Decorator:__backward_parameters(...)
+  self:rethrowErrors(passes.claimed(self)[1], 1, "backwardParameters", ...)
+end
+
 ---@param graph nn.Graph
 ---@param input nn.GraphValue
 ---@return nn.GraphValue

@@ -3,6 +3,7 @@ local check = require("nn.check")
 local define = require("nn.define")
 local names = require("nn.names")
 local passes = require("nn.passes")
+local rates = require("nn.rates")
 
 ---Feeds the output of each module to the next. `#sequential` is the number of modules.
 ---@class nn.Sequential: nn.Container
@@ -101,10 +102,11 @@ end
 ---@param input nn.Value
 ---@param gradient nn.Value
 ---@param factor? number
+---@param first? integer the module at which to stop; 1 by default
 ---@return nn.Value
-local function run_backward(self, method, returns, input, gradient, factor)
+local function run_backward(self, method, returns, input, gradient, factor, first)
   local modules = passes.claimed(self)
-  for i = #modules, 1, -1 do
+  for i = #modules, first or 1, -1 do
     local module, source = modules[i], input
     if i > 1 then source = modules[i - 1].output end
     local result = self:rethrowErrors(module, i, method, source, gradient, factor)
@@ -145,6 +147,19 @@ end
 ---@param lr number
 function Sequential:accUpdateGradParameters(input, gradOutput, lr)
   run_backward(self, "accUpdateGradParameters", false, input, gradOutput, lr)
+end
+
+---@param input nn.Value
+---@param gradOutput nn.Value
+---@param scale number
+function Sequential:__backward_parameters(input, gradOutput, scale)
+  local modules, first = passes.claimed(self), 1
+  while first < #modules and not rates.learns(modules[first]) do
+    first = first + 1
+  end
+  local gradient = run_backward(self, "backward", true, input, gradOutput, scale, first + 1)
+  if first > 1 then input = modules[first - 1].output end
+  self:rethrowErrors(modules[first], first, "backwardParameters", input, gradient, scale)
 end
 
 ---Describes this container to shapes, drawing, autograd, nn.compile and ONNX.

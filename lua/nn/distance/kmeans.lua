@@ -99,6 +99,7 @@ function Kmeans:accGradParameters(input, _, scale)
 end
 
 Kmeans.accUpdateGradParameters = Module.sharedAccUpdateGradParameters
+Kmeans.__alters_gradient = true
 
 ---@param _ nn.Kmeans
 ---@param input any

@@ -90,7 +90,7 @@ LookupTable.sharedAccUpdateGradParameters = Module.defaultAccUpdateGradParameter
 ---The row that stands for padding does not learn.
 ---@return integer?
 function LookupTable:__frozen_row()
-  local row = self.gradWeight and self.paddingValue or 0
+  local row = self.gradWeight and self.gradWeight:dim() > 0 and self.paddingValue or 0
   return row >= 1 and row <= self.gradWeight:size(1) and row or nil
 end
 

@@ -8,6 +8,7 @@ local one_pass = require("nn.one_pass")
 local parameters = require("nn.parameters")
 local passes = require("nn.passes")
 local protect = require("nn.containers.protect")
+local rates = require("nn.rates")
 local structure = require("nn.graph.structure")
 local torch = require("torch")
 local tree = require("torch.support.tree")
@@ -262,7 +263,7 @@ local function propagate(self, method, input, gradient, scale)
   if self.forwarded and not plans[self] then -- A copy has its modules' outputs, but no plan.
     plan_of(self):forward(self, self.modules, last_output, input)
   end
-  local will_revisit = method ~= backward
+  local will_revisit = method == update_grad_input
   return plan_of(self):backward(
     self,
     passes.claimed(self),
@@ -300,6 +301,41 @@ one_pass(DAG, function(self, input, gradOutput, scale)
   self.gradInput = propagate(self, backward, input, gradOutput, scale)
   return self.gradInput
 end)
+
+---The modules that follow one that learns, and so must compute their gradInput.
+---@param self nn.DAG
+---@param modules table[] those that ran
+---@return table<table, boolean>
+local function followers_of_learning(self, modules)
+  local successors, pending, follows = {}, {}, {}
+  for position, predecessors in ipairs(self.predecessors) do
+    for _, predecessor in ipairs(predecessors) do
+      successors[predecessor] = successors[predecessor] or {}
+      table.insert(successors[predecessor], position)
+    end
+    if rates.learns(modules[position]) then pending[#pending + 1] = position end
+  end
+  while pending[1] do
+    for _, position in ipairs(successors[table.remove(pending)] or {}) do
+      if not follows[modules[position]] then
+        follows[modules[position]], pending[#pending + 1] = true, position
+      end
+    end
+  end
+  return follows
+end
+
+---The other modules return no gradient, so the graph passes over what comes before them.
+---@param input any
+---@param gradOutput any
+---@param scale number
+function DAG:__backward_parameters(input, gradOutput, scale)
+  local follows = followers_of_learning(self, passes.claimed(self))
+  propagate(self, function(module, ...)
+    if follows[module] then return backward(module, ...) end
+    module:backwardParameters(...)
+  end, input, gradOutput, scale)
+end
 
 passes.track(DAG)
 

@@ -28,7 +28,7 @@ end
 ---Outputs its input, and limits the gradient that passes back.
 ---@class nn.ClipGradient: nn.Module
 local Clip = common.define("nn.ClipGradient", { "limit", "by" })
-Clip.__passes_input = true
+Clip.__passes_input, Clip.__alters_gradient = true, true
 
 ---@param limit number
 ---@param by? string "value", the default, clamps each element; "norm" scales the whole gradient,
@@ -203,7 +203,7 @@ end
 ---Passes its input on, and adds the gradient of an L1 penalty on it. `loss` holds the penalty.
 ---@class nn.L1Penalty: nn.Module
 local L1Penalty = define("nn.L1Penalty", "nn.Module")
-L1Penalty.__passes_input = true
+L1Penalty.__passes_input, L1Penalty.__alters_gradient = true, true
 
 ---@param l1weight number
 ---@param sizeAverage? boolean whether to divide the penalty by the number of elements

@@ -38,11 +38,12 @@ static int length_of(lua_State *L, int list) {
     return length;
 }
 
-/* (module, program, sources, propagates, region) */
+/* (module, program, sources, propagates, region, is_frozen) */
 static int add_operation(lua_State *L) {
     rk_program *program = rkl_check(L, 2, &program_kind);
     const int count = length_of(L, 3), known = program->input_count + program->operation_count;
     const int region = luaL_checkint(L, 5);
+    const bool is_frozen = lua_toboolean(L, 6);
     luaL_argcheck(L, program->operation_count < program->operation_room, 2, "it is full");
     frame state;
     rkl_read_state(L, &state);
@@ -51,6 +52,7 @@ static int add_operation(lua_State *L) {
     read_values(L, 3, operation->sources, count, known);
     operation->propagates = lua_toboolean(L, 4);
     operation->region = region;
+    operation->is_frozen = is_frozen;
     return 0;
 }
 

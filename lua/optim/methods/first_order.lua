@@ -37,7 +37,7 @@ local NAG = {
 }
 
 ---Nesterov's accelerated gradient: applies the momentum first, and evaluates the gradient there.
-first_order.nag = method.define_step("nag", NAG, function(call, x, settings)
+first_order.nag = method.define("nag", NAG, function(call, x, settings)
   if settings.momentum <= 0 then
     call:fail("momentum must be positive, got %g", settings.momentum)
   end
@@ -52,12 +52,12 @@ first_order.nag = method.define_step("nag", NAG, function(call, x, settings)
   velocity:add(-rate, gradient)
   call:count("evalCounter")
   return x, { value }
-end)
+end, { steps = true })
 
 local ASGD = { eta0 = 1e-4, lambda = 1e-4, alpha = 0.75, t0 = 1e6 }
 
 ---Averaged SGD. Also returns the mean of the points visited since step `t0`.
-first_order.asgd = method.define_step("asgd", ASGD, function(call, x, settings)
+first_order.asgd = method.define("asgd", ASGD, function(call, x, settings)
   local state = call.state
   for key, setting in pairs(settings) do
     call.config[key] = setting
@@ -73,7 +73,7 @@ first_order.asgd = method.define_step("asgd", ASGD, function(call, x, settings)
   state.eta_t = settings.eta0 / (1 + settings.lambda * settings.eta0 * steps) ^ settings.alpha
   state.mu_t = 1 / math.max(1, steps - settings.t0)
   return x, { value }, average
-end)
+end, { steps = true })
 
 -- Adaptive methods, which scale each parameter's step by the history of its gradient
 
@@ -165,7 +165,12 @@ local function define_adam(name, weight_decay)
     state.m, state.v, state.t = mean, squares, step
     return x, { value }
   end
-  return method.define(name, defaults, run, { steps = true, strict = name == "adamw" })
+  return method.define(
+    name,
+    defaults,
+    run,
+    { steps = true, groups = true, strict = name == "adamw" }
+  )
 end
 
 ---Steps along a running mean of gradients, divided by the root of that of their squares.
@@ -209,7 +214,7 @@ local RPROP = {
 
 ---Follows the gradient's sign. A step grows while the sign holds; when it flips, the step shrinks
 ---and the parameter is not updated in that iteration.
-first_order.rprop = method.define_step("rprop", RPROP, function(call, x, settings)
+first_order.rprop = method.define("rprop", RPROP, function(call, x, settings)
   -- Where one table is both config and state, the tensor of steps takes the setting's place.
   if not torch.isTensor(call.state.stepsize) then
     call.state.stepsize = x.new():resizeAs(x):fill(call:number("stepsize", RPROP_FIRST_STEP))
@@ -228,6 +233,6 @@ first_order.rprop = method.define_step("rprop", RPROP, function(call, x, setting
     values[iteration] = value
   end
   return x, values
-end)
+end, { steps = true })
 
 return first_order

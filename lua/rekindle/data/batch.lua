@@ -100,6 +100,30 @@ local function widen(buffer, inexact)
   return wide
 end
 
+---Pads the tensors of samples at their ends, along their first dimension, to the longest of each.
+---@param samples table[]
+---@param padding any nested like a sample, with a number for each tensor that is padded
+local function pad(samples, padding)
+  for key, value in pairs(padding) do
+    local items, longest = {}, 0
+    for _, sample in ipairs(samples) do
+      local item = sample[key]
+      items[#items + 1] = type(item) == "table" and item or nil
+      if torch.isTensor(item) then longest = math.max(longest, item:size(1)) end
+    end
+    if type(value) == "table" then pad(items, value) end
+    for _, sample in ipairs(type(value) == "number" and samples or {}) do
+      local item = sample[key]
+      if torch.isTensor(item) and item:size(1) < longest then
+        local sizes = item:size()
+        sizes[1] = longest
+        sample[key] = item.new(sizes):fill(value)
+        sample[key]:narrow(1, 1, item:size(1)):copy(item)
+      end
+    end
+  end
+end
+
 ---Reads samples and stacks them. The generators are seeded for each sample, so it is the same on
 ---any thread and in any batch. Their state is restored afterwards.
 ---@param spec rekindle.BatchSpec
@@ -127,16 +151,36 @@ function batch.collate(spec, epoch, indices, spare)
     error(message:format(role, describe(sample), source.name(indices[1]), describe(first)), 0)
   end
 
-  local ok, problem = pcall(function()
+  local function read(position)
+    row, index = position, indices[position]
+    if rng_state then
+      local seed = random.mix(spec.seed, epoch, index)
+      torch.manualSeed(seed)
+      math.randomseed(seed + random.mix(seed, index) / 2 ^ 32)
+    end
+    local input, target = source.get(index)
+    if input == nil then error("it has no input", 0) end
+    return input, target
+  end
+
+  ---Reads all samples first, since their padding depends on the longest.
+  local function read_padded()
+    local samples = {}
     for i = 1, count do
-      row, index = i, indices[i]
-      if rng_state then
-        local seed = random.mix(spec.seed, epoch, index)
-        torch.manualSeed(seed)
-        math.randomseed(seed + random.mix(seed, index) / 2 ^ 32)
-      end
-      local input, target = source.get(index)
-      if input == nil then error("it has no input", 0) end
+      local input, target = read(i)
+      samples[i] = { input = input, target = target }
+    end
+    pad(samples, source.padding)
+    return function(position)
+      row, index = position, indices[position]
+      return samples[position].input, samples[position].target
+    end
+  end
+
+  local ok, problem = pcall(function()
+    local sample_at = source.padding and read_padded() or read
+    for i = 1, count do
+      local input, target = sample_at(i)
       if row == 1 then
         first_input, first_target = input, target
         result.input = tree.map(allocate_leaf, input, result.input)

@@ -16,6 +16,11 @@ local tree = require("torch.support.tree")
 ---@field get fun(index: integer): any, any the input and the target
 ---@field name? fun(index: integer): string what messages call a sample
 ---@field is_random? boolean whether `get` may draw random numbers
+---@field length? fun(index: integer): integer of a sample that is a sequence
+---@field padding? rekindle.Padding
+
+---The number that pads each tensor of a sample to the longest in its batch, nested like the sample.
+---@alias rekindle.Padding { input: any, target: any }
 
 ---@alias rekindle.Transform fun(input: any, target: any): any, any
 
@@ -52,6 +57,22 @@ function dataset.new(source, like, rebuild)
     own_classes = like.own_classes or like.classes,
     rebuild = rebuild,
   }, Dataset)
+end
+
+---Gives a source the lengths and padding of the one that its samples come from.
+---@param source rekindle.Source
+---@param origin rekindle.Source
+---@param indices? torch.Tensor the index there of each sample; by default the same
+---@return rekindle.Source source
+local function with_lengths(source, origin, indices)
+  local length = origin.length
+  source.padding, source.length = origin.padding, length
+  if length and indices then
+    function source.length(index)
+      return length(indices[index])
+    end
+  end
+  return source
 end
 
 ---@param caller string
@@ -183,7 +204,7 @@ function Dataset:map(...)
       tree.map(restore_whole, target, first_target)
   end
   local mapped = { count = source.count, get = get, name = source.name, is_random = true }
-  return dataset.new(mapped, self, function(names)
+  return dataset.new(with_lengths(mapped, source), self, function(names)
     return self:alignedWith(names):map(unpack(transforms))
   end)
 end
@@ -209,7 +230,7 @@ function Dataset:subset(indices)
       return source.name(chosen[index])
     end,
   }
-  return dataset.new(subset, self, function(names)
+  return dataset.new(with_lengths(subset, source, chosen), self, function(names)
     return self:alignedWith(names):subset(chosen)
   end)
 end
@@ -236,7 +257,7 @@ function Dataset:alignedWith(names)
   end
   local aligned =
     { count = source.count, get = get, name = source.name, is_random = source.is_random }
-  return dataset.new(aligned, new_names)
+  return dataset.new(with_lengths(aligned, source), new_names)
 end
 
 ---Divides the samples at random, in the same way for the same seed.
@@ -276,6 +297,9 @@ function dataset.concat(...)
         options.fail("data.concat", "datasets 1 and %d have different classes", i)
       end
     end
+    if not tablex.deepcompare(part.source.padding, parts[1].source.padding) then
+      options.fail("data.concat", "datasets 1 and %d are padded differently", i)
+    end
     part = part:alignedWith({ columns = parts[1].columns })
     sources[i], count, is_random =
       part.source, count + part:size(), is_random or part.source.is_random or false
@@ -289,6 +313,7 @@ function dataset.concat(...)
     end
   end
   local source = { count = count, get = route("get"), name = route("name"), is_random = is_random }
+  source.padding, source.length = sources[1].padding, sources[1].length and route("length")
   return dataset.new(source, parts[1], function(names)
     return dataset.concat(unpack(tablex.imap(Dataset.alignedWith, parts, names)))
   end)

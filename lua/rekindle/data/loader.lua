@@ -20,11 +20,23 @@ local RULES = {
   shuffle = { options.boolean, false },
   seed = { options.whole, 1 },
   dropLast = { options.boolean, false },
+  byLength = { options.boolean, false },
+  accumulate = { options.count, 1 },
   workers = { options.whole, 0 },
   type = { options.string },
   shard = { options.count },
   shards = { options.count },
 }
+
+---At most this many steps' samples are sorted together, so that batches still vary by epoch.
+local MAX_POOL = 50
+
+---The samples in one step of an optimiser.
+---@param settings table<string, any>
+---@return integer
+local function step_size(settings)
+  return settings.size * settings.shards * settings.accumulate
+end
 
 ---@param source rekindle.Source
 ---@param given? table
@@ -46,7 +58,7 @@ function Loader.new(source, given)
   local self = setmetatable({ settings = settings, spec = spec, spares = {} }, Loader)
   if self:size() == 0 then
     local message = "dropLast leaves nothing of %d samples in batches of %d"
-    options.fail(caller, message, source.count, settings.size * settings.shards)
+    options.fail(caller, message, source.count, step_size(settings))
   end
   return self
 end
@@ -55,8 +67,35 @@ end
 ---@return integer
 function Loader:size()
   local settings = self.settings
-  local round = settings.dropLast and math.floor or math.ceil
-  return round(self.spec.source.count / (settings.size * settings.shards))
+  local count = self.spec.source.count
+  if settings.dropLast then count = count - count % step_size(settings) end
+  return math.ceil(count / (settings.size * settings.shards))
+end
+
+---Reorders the samples so that those of a step have similar lengths, and little padding. Pools of
+---samples are sorted and cut into steps, which are then shuffled. A short last step stays as it is.
+---@param self rekindle.Loader
+---@param order torch.Tensor
+---@param seed integer
+---@return torch.Tensor order
+local function group_by_length(self, order, seed)
+  local size, length_of = step_size(self.settings), assert(self.spec.source.length)
+  local steps = math.floor(order:size(1) / size)
+  if steps == 0 then return order end
+  local whole, keys = order:narrow(1, 1, steps * size), torch.DoubleTensor(steps * size)
+  for i = 1, steps * size do
+    keys[i] = length_of(whole[i]) + i / (steps * size + 1) -- The fraction breaks ties.
+  end
+  local pool = size * (self.settings.shuffle and math.min(math.ceil(steps / 4), MAX_POOL) or steps)
+  for first = 1, steps * size, pool do
+    local last = math.min(first + pool - 1, steps * size)
+    local _, ranks = keys:sub(first, last):sort()
+    whole:sub(first, last):copy(whole:sub(first, last):index(1, ranks))
+  end
+  if self.settings.shuffle then
+    whole:copy(whole:view(steps, size):index(1, random.permutation(steps, random.mix(seed, 1))))
+  end
+  return order
 end
 
 ---This shard's part of the batch `number`, which has `size * shards` samples in all. A shard that
@@ -120,6 +159,9 @@ function Loader:epoch(epoch, skip)
   local number = options.expect("loader:epoch", "skip", skip or 0, options.whole)
   local seed = random.mix(settings.seed, epoch)
   local order = settings.shuffle and random.permutation(spec.source.count, seed) or nil
+  if settings.byLength and spec.source.length then
+    order = group_by_length(self, order or torch.LongTensor():range(1, spec.source.count), seed)
+  end
   local supply, on_device = supplier(self, epoch, order), nil
   return function()
     if number >= self:size() then return nil end

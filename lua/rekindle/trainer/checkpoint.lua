@@ -64,7 +64,8 @@ function checkpoint.save(run, path)
   structure.update(run.structure, parts)
   local changed, given = {}, {} -- the settings that the method wrote, and what they were
   for key, value in pairs(run.config) do
-    local is_scheduled = key == "learningRate" and run.settings.schedule
+    local is_scheduled = (key == "learningRate" or key == "parameterGroups")
+      and run.settings.schedule
     if not (is_scheduled or rawequal(value, run.settings.config[key])) then
       changed[key], given[key] = value, run.settings.config[key]
     end

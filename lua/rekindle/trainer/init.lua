@@ -1,5 +1,6 @@
 ---A training loop for any model, criterion and method of optim. See docs/training.md.
 local Run = require("rekindle.trainer.run")
+local accumulation = require("rekindle.distributed.accumulation")
 local dataset = require("rekindle.data.dataset")
 local evaluation = require("rekindle.trainer.evaluation")
 local method = require("optim.method")
@@ -8,6 +9,7 @@ local options = require("rekindle.options")
 local report = require("rekindle.trainer.report")
 local sorted_keys = require("torch.support.sorted_keys")
 local tablex = require("pl.tablex")
+local tensor_classes = require("torch.tensor.classes")
 local torch = require("torch")
 
 local trainer = {
@@ -37,6 +39,8 @@ local FIT = tablex.union(COMMON, {
   train = { dataset.kind, required = true },
   validation = { dataset.kind },
   epochs = { options.count, 1 },
+  accumulate = { options.count, 1 },
+  byLength = { options.boolean, true },
   shuffle = { options.boolean, true },
   seed = { options.whole, 1 },
   dropLast = { options.boolean, false },
@@ -79,6 +83,7 @@ function trainer.fit(given)
     local rate = settings.config.learningRate
     options.expect(caller, "with a schedule, config.learningRate", rate, options.amount)
   end
+  if settings.accumulate > 1 then accumulation.check(caller, settings.model, settings.criterion) end
   if settings.minimize and settings.maximize then
     options.fail(caller, "give minimize or maximize, not both")
   end
@@ -115,7 +120,8 @@ function trainer.evaluate(given)
     size = settings.batchSize,
     workers = settings.workers,
     seed = evaluation.SEED,
-    type = first and first:type() or model:type(),
+    byLength = true,
+    type = first and tensor_classes.compute_type(first) or model:type(),
   })
   local loss, results = evaluation.run(model, settings.criterion, loader, measures)
   loader:close()

@@ -13,6 +13,7 @@ local report = require("rekindle.trainer.report")
 local structure = require("rekindle.trainer.structure")
 local sys = require("sys")
 local tablex = require("pl.tablex")
+local tensor_classes = require("torch.tensor.classes")
 local torch = require("torch")
 local values = require("nn.values")
 local world = require("rekindle.distributed.world")
@@ -77,19 +78,24 @@ function Run.new(settings)
     { bucketBytes = settings.bucketBytes, syncBatchNorm = settings.syncBatchNorm }
   )
   local weights = parallel.weights
-  if weights:dim() == 0 then options.fail("trainer.fit", "the model has no parameters") end
+  if weights:dim() == 0 then
+    options.fail("trainer.fit", "the model has no parameters that learn")
+  end
   local common = { size = settings.batchSize, workers = settings.workers, type = weights:type() }
   local order = { shuffle = settings.shuffle, seed = settings.seed, dropLast = settings.dropLast }
+  if settings.train.source.length then order.byLength = settings.byLength end
   local setup = tablex.union(order, {
     type = weights:type(),
     method = name_of(settings.method),
     parameters = weights:nElement(),
+    frozen = structure.frozen(settings.model),
     samples = settings.train:size(),
-    totalBatchSize = settings.batchSize * world.size,
+    totalBatchSize = settings.batchSize * settings.accumulate * world.size,
   })
   for _, key in ipairs({ "samples", "seed", "shuffle", "totalBatchSize" }) do
     world.agree("trainer.fit", ("%s = %s"):format(key, setup[key]))
   end
+  order.accumulate = settings.accumulate
   return setmetatable({
     settings = settings,
     model = settings.model,
@@ -105,9 +111,9 @@ function Run.new(settings)
     position = { step = 0, batch = 0, loss = {}, samples = 0, seconds = 0 },
     history = {},
     train = settings.train:batches(tablex.union(common, order)),
-    validation = settings.validation and settings.validation
-      :alignedWith(settings.train)
-      :batches(tablex.union(common, { seed = evaluation.SEED })),
+    validation = settings.validation and settings.validation:alignedWith(settings.train):batches(
+      tablex.union(common, { seed = evaluation.SEED, byLength = settings.byLength })
+    ),
     path = settings.folder and paths.concat(settings.folder, "checkpoint.t7"),
   }, Run)
 end
@@ -156,28 +162,45 @@ function Run:clip(norm)
   if max_value then self.gradients:clamp(-max_value, max_value) end
 end
 
----One step of the optimiser, on one batch.
----@param input nn.Value
----@param target nn.Value
----@param count integer of the samples in this rank's part of the batch
----@return rekindle.Meter loss of the whole batch, before the step
-function Run:take_step(input, target, count)
-  local model, criterion, weights, gradients =
-    self.model, self.criterion, self.weights, self.gradients
+---@param parts rekindle.Part[]
+---@return number loss
+---@return rekindle.Meter
+function Run:compute_gradients(parts)
+  if parts[2] then return self.parallel:accumulateGradients(self.criterion, parts) end
+  local part = parts[1]
+  return self.parallel:computeGradients(self.criterion, part.input, part.target, part.count)
+end
+
+---Runs the parts again, and says where the first NaN or infinity arises.
+---@param parts rekindle.Part[]
+---@return string?
+function Run:find_anomaly(parts)
+  for _, part in ipairs(parts) do
+    local step = { criterion = self.criterion, target = part.target }
+    local finding = anomaly.step(self.model, part.input, step)
+    if finding then return finding end
+  end
+end
+
+---One step of the optimiser.
+---@param parts rekindle.Part[] this rank's part of each batch that the step accumulates
+---@return rekindle.Meter loss of them all, before the step
+function Run:take_step(parts)
+  local weights, gradients = self.weights, self.gradients
   local rng_state, first_loss = random.get_state(weights), nil
 
   local function objective(x)
     if x ~= weights then weights:copy(x) end
     -- A line search needs the same function in each evaluation, so the same random numbers.
     if first_loss then random.set_state(rng_state) end
-    local loss, parts = self.parallel:computeGradients(criterion, input, target, count)
+    local loss, sums = self:compute_gradients(parts)
     local norm = gradients:norm()
     -- A method's later evaluations are trials, which may overshoot.
     if not (first_loss or is_finite(loss) and is_finite(norm)) then
       random.set_state(rng_state)
-      self:stop((anomaly.step(model, input, { criterion = criterion, target = target })))
+      self:stop(self:find_anomaly(parts))
     end
-    first_loss = first_loss or parts
+    first_loss = first_loss or sums
     self:clip(norm)
     return loss, gradients
   end
@@ -242,12 +265,17 @@ function Run:begin()
   self:save()
 end
 
+---@return integer
+function Run:steps_per_epoch()
+  return math.ceil(self.train:size() / self.settings.accumulate)
+end
+
 ---@return rekindle.Progress
 function Run:progress()
   local epochs = self.settings.epochs
   return {
     step = self.position.step + 1,
-    steps = epochs * self.train:size(),
+    steps = epochs * self:steps_per_epoch(),
     epoch = #self.history + 1,
     epochs = epochs,
     history = self.history,
@@ -263,18 +291,51 @@ function Run:epoch_loss()
   return (earlier.loss + loss * position.samples) / (earlier.samples + position.samples)
 end
 
+---An iterator over the steps that are left of this epoch. It yields the parts of each, and the
+---number of samples in them on all ranks.
+---@return fun(): rekindle.Part[]?, integer
+function Run:remaining_steps()
+  local length = self.settings.accumulate
+  local next_batch = self.train:epoch(#self.history + 1, self.position.batch * length)
+  local is_reused = not tensor_classes.type_of(self.weights).on_host -- by the loader's next batch
+  return function()
+    local parts, samples = {}, 0
+    for input, target, count, total in next_batch do
+      if is_reused and length > 1 then
+        input, target = values.copy(nil, input), target and values.copy(nil, target)
+      end
+      table.insert(parts, { input = input, target = target, count = count })
+      samples = samples + total
+      if #parts == length then break end
+    end
+    return parts[1] and parts, samples
+  end
+end
+
+---Sets the rate, and that of each parameter group, to a multiple of the given one.
+---@param factor number
+function Run:scale_rates(factor)
+  local given = self.settings.config
+  self.config.learningRate = given.learningRate * factor
+  self.config.parameterGroups = given.parameterGroups
+    and tablex.imap(function(group)
+      local rate = group.learningRate
+      return rate and tablex.union(group, { learningRate = rate * factor }) or group
+    end, given.parameterGroups)
+end
+
 ---Takes the steps that are left of this epoch.
 function Run:train_epoch()
   local settings, position = self.settings, self.position
   self.model:training()
-  for input, target, count, total in self.train:epoch(#self.history + 1, position.batch) do
+  for parts, total in self:remaining_steps() do
     local at = self:progress() --[[@as table]]
     if settings.schedule then
       local factor = settings.schedule(at)
       options.expect("trainer", "the schedule's result", factor, options.amount)
-      self.config.learningRate = settings.config.learningRate * factor
+      self:scale_rates(factor)
     end
-    local loss = self:take_step(input, target, count)
+    local loss = self:take_step(parts)
     position.step, position.batch = position.step + 1, position.batch + 1
     position.samples = position.samples + total
     meter.add(position.loss, loss)
@@ -283,13 +344,13 @@ function Run:train_epoch()
     if settings.onStep or self.events then
       evaluation.note_loss(at, "loss", loss).rate = position.rate
     end
-    if self.events then self.events:step(at, input) end
+    if self.events then self.events:step(at, parts[1].input) end
     if settings.onStep then settings.onStep(at, self.events and self.events.writer) end
     if self.model.train == false then self.model:training() end -- `onStep` has evaluated it
     if settings.progress and self:is_verbose() then
       local rate = position.rate and ("  rate %.2e"):format(position.rate) or ""
       local note = ("loss %#.4g%s"):format(self:epoch_loss(), rate)
-      xlua.progress(position.batch, self.train:size(), note)
+      xlua.progress(position.batch, self:steps_per_epoch(), note)
     end
     if self:is_save_due() then self:save() end
   end

@@ -2,6 +2,7 @@
 ---module, its settings and the wiring, each under a path such as `model.2.negval`.
 local names = require("nn.names")
 local overrides = require("nn.overrides")
+local rates = require("nn.rates")
 local sorted_keys = require("torch.support.sorted_keys")
 local torch = require("torch")
 local tree = require("torch.support.tree")
@@ -166,6 +167,24 @@ function structure.of(model, criterion)
   visit(model, "model")
   visit(criterion, "criterion")
   return found
+end
+
+---Which of a model's parameters `getParameters` leaves out, as runs such as "1-4, 7-7".
+---@param model nn.Module
+---@return string
+function structure.frozen(model)
+  local is_listed, runs, first = {}, {}, nil
+  for _, weight in ipairs((rates.unfrozen_parameters(model))) do
+    is_listed[weight] = true
+  end
+  local weights = rates.has_frozen(model) and model:parameters() or {}
+  for i, weight in ipairs(weights) do
+    first = not is_listed[weight] and (first or i) or nil
+    if first and (i == #weights or is_listed[weights[i + 1]]) then
+      table.insert(runs, first .. "-" .. i)
+    end
+  end
+  return runs[1] and "parameters " .. table.concat(runs, ", ") or "nothing"
 end
 
 ---How a run began, and what it has changed since.
