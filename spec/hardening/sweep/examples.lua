@@ -17,8 +17,10 @@ examples.modules = {
     "chain(nn.PackSequences(), nn.UnpackSequences())", "{ matrix(), fractions(2, 3) }",
   },
   ["nn.Parallel"] = { "nn.Parallel(1, 1):add(nn.Tanh()):add(nn.Abs())", "fractions(2, 3)" },
+  ["nn.PatchTokens"] = { "nn.PatchTokens(3, 2, 2)", "fractions(2, 3, 2, 3)" },
   ["nn.Reduce"] = { "nn.Reduce('max', { 1, 3 })", "fractions(3, 3, 3)" },
   ["nn.ReshapeDimension"] = { "nn.ReshapeDimension(1, { 2, 2 })", "fractions(4, 3)" },
+  ["nn.SelectLast"] = { "nn.SelectLast()", "{ fractions(3, 3, 2), matrix():byte():fill(1) }" },
   ["nn.SparseLinear"] = { "nn.SparseLinear(3, 2)", "torch.Tensor({ { 1, 0.5 }, { 3, 2 } })" },
   ["nn.SpatialClassNLLCriterion"] = {
     "nn.SpatialClassNLLCriterion()", "fractions(3, 3, 3, 3)", "fractions(3, 3, 3):fill(2)",
