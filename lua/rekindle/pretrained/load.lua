@@ -1,0 +1,112 @@
+---Reads a model's files into a Checkpoint.
+local Checkpoint = require("rekindle.pretrained.checkpoint")
+local Tokenizer = require("rekindle.pretrained.tokenizer")
+local architecture = require("rekindle.pretrained.architecture")
+local config = require("rekindle.pretrained.config")
+local images = require("rekindle.pretrained.images")
+local names = require("nn.names")
+local older = require("rekindle.pretrained.tokenizer.older")
+local sentences = require("rekindle.pretrained.sentences")
+local tablex = require("pl.tablex")
+local torch = require("torch")
+local utils = require("pl.utils")
+local weights = require("rekindle.pretrained.weights")
+
+---Makes the configuration describe a classifier with these labels.
+---@param given table config.json
+---@param labels string[]
+local function set_labels(given, labels)
+  given.id2label, given.label2id, given.num_labels, given._num_labels = nil, nil, nil, nil
+  if architecture.is_timm(given) then
+    given.num_classes, given.label_names, given.label_descriptions = #labels, labels, nil
+    return
+  end
+  local family = architecture.family_of(given)
+  local head = architecture.classifier_of(family) or error(family.name .. " has no classifier", 0)
+  given.architectures, given.problem_type = { family.name .. head }, nil
+  given.id2label, given.label2id = {}, {}
+  for i, label in ipairs(labels) do
+    given.id2label[tostring(i - 1)], given.label2id[label] = label, i - 1
+  end
+end
+
+---@param files pretrained.Repository
+---@return boolean
+local function has_tokenizer(files)
+  for _, set in ipairs({ { "tokenizer.json" }, unpack(older.FILES) }) do
+    if files:find(set[1]) then return true end
+  end
+  return false
+end
+
+---Reads the files that say how to prepare inputs, and what to make of outputs.
+---@param self pretrained.Checkpoint
+---@param files pretrained.Repository
+---@param outline pretrained.Outline
+local function read_companions(self, files, outline)
+  local function keep(name)
+    self._files[name] = name:find("%.json$") and files:read(name)
+      or assert(utils.readfile(files:path(name), true))
+    return files:path(name)
+  end
+  local function optional_json(name)
+    return files:find(name) and keep(name) and config.without_nulls(files:json(name))
+  end
+  keep("config.json")
+  if architecture.is_timm(self.config) then
+    self._images = images.from_timm(self.config.pretrained_cfg or {})
+  elseif outline.body.channels then
+    local given = optional_json("preprocessor_config.json")
+    self._images = given and images.from_transformers(given, outline.family.processor or "ViT")
+  else
+    self.tokenizer = has_tokenizer(files) and Tokenizer.load(files) or nil
+    self.generationConfig = optional_json("generation_config.json") or tablex.copy(self.config)
+    self._sentences = sentences.read(files, keep)
+  end
+end
+
+---@param files pretrained.Repository
+---@param reader safetensors.Reader
+---@param given table config.json
+---@param chosen table the options of `pretrained.load`
+---@return pretrained.Checkpoint
+local function assemble(files, reader, given, chosen)
+  local outline = architecture.outline(given, #reader.names)
+  local self = torch.setmetatable({
+    source = files.source,
+    model = outline.model,
+    config = given,
+    labels = outline.labels,
+    maxLength = outline.body.context,
+    _head = outline.head,
+    _hidden = names.of(outline.body.hidden),
+    _channels = outline.body.channels,
+    _whole_prompt = outline.body.whole_prompt,
+    _files = {},
+  }, Checkpoint.__typename)
+  read_companions(self, files, outline)
+  collectgarbage() -- The weights can then reuse the memory that parsing the tokenizer took.
+
+  local loading = { family = outline.family, format = chosen.weights, fresh = {} }
+  if chosen.labels then
+    loading.new_head = tablex.makeset(outline.head_modules)
+    loading.fresh[outline.head_modules[#outline.head_modules]] = true
+  end
+  self._unused = weights.load(self.model, reader, loading)
+  self.model:evaluate()
+  return self
+end
+
+---@param files pretrained.Repository
+---@param chosen table the options of `pretrained.load`
+---@return pretrained.Checkpoint
+return function(files, chosen)
+  local given = config.without_nulls(files:json("config.json"))
+  if chosen.labels then set_labels(given, tablex.copy(chosen.labels)) end
+  architecture.read(given) -- A wrong setting is found before the weights are downloaded.
+  local reader = weights.open(files)
+  local ok, result = pcall(assemble, files, reader, given, chosen)
+  reader:close()
+  if not ok then error(result, 0) end
+  return result
+end
