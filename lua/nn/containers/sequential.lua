@@ -42,6 +42,14 @@ function Sequential:__len()
 end
 Sequential.__len__ = Sequential.__len
 
+---@param self nn.Sequential
+---@param index any
+local function check_position(self, index)
+  if type(index) == "number" then return end
+  local message = "expected a position, got %s: the result of toDAG is edited by name or module"
+  check.fail(self, message, check.describe(index))
+end
+
 ---Puts a module at `index`, by default after the last.
 ---@param module nn.Module
 ---@param index? integer
@@ -49,6 +57,7 @@ Sequential.__len__ = Sequential.__len
 function Sequential:insert(module, index)
   local length = #self.modules + 1
   index = index or length
+  check_position(self, index)
   if index < 1 or index > length then
     check.fail(self, "index %d is out of range: expected 1 to %d", index, length)
   end
@@ -71,6 +80,7 @@ end
 function Sequential:remove(index)
   local length = #self.modules
   index = index or length
+  check_position(self, index)
   if index < 1 or index > length then
     check.fail(self, "index %d is out of range for %d modules", index, length)
   end

@@ -8,6 +8,7 @@ local locate, name, refuse = structure.locate, structure.name, structure.refuse
 
 ---@class nn.DAG
 local DAG = torch.getmetatable("nn.DAG")
+local Container = torch.getmetatable("nn.Container")
 local Module = torch.getmetatable("nn.Module")
 
 ---Like `structure.locate`, for a module whose place is to change.
@@ -268,18 +269,25 @@ local function put(container, position, module)
   end
 end
 
+---Whether the arguments of `replace` are Torch7's: a function alone.
+---@param old any
+---@param new any
+---@return boolean
+local function is_callback(old, new)
+  local kind = type(old)
+  return new == nil
+    and kind ~= "string"
+    and kind ~= "number"
+    and not torch.isTypeOf(old, "nn.Module")
+end
+
 ---Puts a new module in the place of another. It takes the label and, unless it has one, the name.
 ---Given only a function, this replaces every module with what that returns, as in any container.
 ---@param old nn.DAG.Node|fun(module: table): table
 ---@param new? table
 ---@return nn.DAG self
 function DAG:replace(old, new)
-  if
-    new == nil
-    and type(old) ~= "string"
-    and type(old) ~= "number"
-    and not torch.isTypeOf(old, "nn.Module")
-  then
+  if is_callback(old, new) then
     local replacement = Module.replace(self, old)
     Index.drop(self)
     structure.forget_run(self)
@@ -294,4 +302,16 @@ function DAG:replace(old, new)
   if not names.of(new) then new._name = names.of(replaced) end
   put(container, slot.position, new)
   return finish(self, slot)
+end
+
+---`DAG:replace` for any other container, which is edited as the one node of a DAG.
+---@param old nn.DAG.Node|fun(module: table): table
+---@param new? table
+---@return table self
+function Container:replace(old, new)
+  if is_callback(old, new) then return Module.replace(self, old) end
+  if type(old) == "number" or type(old) == "string" then old = names.find(self, tostring(old)) end
+  if rawequal(old, self) then refuse("a container cannot replace itself") end
+  DAG.new():setInput(self):replace(old, new)
+  return self
 end
