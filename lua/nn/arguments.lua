@@ -138,18 +138,19 @@ local function signature_of(init)
 end
 
 ---Replaces a last argument such as `{ bias = false }` by the arguments that it names, unless it
----stands where a table belongs.
+---stands where a table may belong and is not keyed by their names.
 ---@param module table
 ---@param given table
 ---@param names string[] of the parameters, and of what else may follow them
 local function spread_named(module, given, names)
   local place, named = given.n, given[given.n]
   if torch.type(named) ~= "table" or #named > 0 or getmetatable(named) then return end
-  if not (names[place] and kind_of(module, names[place])) then return end
-  local places = {}
+  if not names[place] then return end
+  local places, names_any = {}, false
   for i = place, #names do
-    places[names[i]] = i
+    places[names[i]], names_any = i, names_any or named[names[i]] ~= nil
   end
+  if not (names_any or kind_of(module, names[place])) then return end
   options.expect_known(torch.type(module), named, places)
   given.n = #names
   for i = place, #names do

@@ -4,6 +4,8 @@ local torch = require("torch")
 
 local check = {}
 
+local MOST_KEYS = 8
+
 ---@param value any
 ---@return string
 local function describe(value)
@@ -12,8 +14,12 @@ local function describe(value)
     return ("a %s of %s"):format(torch.type(value), sizes == "" and "no elements" or sizes)
   end
   if torch.type(value) == "table" then
-    local key = #value == 0 and sorted_keys(value)[1]
-    return key and "a table with the key " .. tostring(key) or ("a table of %d"):format(#value)
+    local keys, shown = #value == 0 and sorted_keys(value) or {}, {}
+    if keys[1] == nil then return ("a table of %d"):format(#value) end
+    for i = 1, math.min(#keys, MOST_KEYS + 1) do
+      shown[i] = i > MOST_KEYS and "..." or tostring(keys[i])
+    end
+    return ("a table with the key%s %s"):format(#keys > 1 and "s" or "", table.concat(shown, ", "))
   end
   if type(value) == "string" then return ("%q"):format(value) end
   return torch.typename(value) or tostring(value)

@@ -47,6 +47,18 @@ describe("a constructor", function()
     assert.equal(0, unsized:forward(torch.zeros(3)):norm())
   end)
 
+  it("takes them by name in the place of a word too", function()
+    assert.equal("linear", nn.UpSampling(2, { mode = "linear" }).mode)
+    local x = torch.Tensor({ 1, 2 })
+    assert.same({ 1, 1, 2, 2 }, nn.Pad(1, 1, 1, { mode = "edge" }):forward(x):totable())
+    assert.is_true(nn.GELU({ approximate = "tanh" }):forward(x):equal(nn.GELU("tanh"):forward(x)))
+    assert.equal(5, nn.Probe({ every = 5 }).every)
+  end)
+
+  it("shows the keys of a table that it refuses", function()
+    refuses("a table with the keys a, b", nn.Tanh, { a = 1, b = 2 })
+  end)
+
   it("refuses a name that it lacks", function()
     refuses("no option 'bais'; there are bias", nn.Linear, 4, 4, { bais = false })
     refuses("no option 'reduction'", nn.MSECriterion, { reduction = "sum" })
