@@ -36,6 +36,18 @@ describe("trainer.fit", function()
     assert.same({ 1.5, 4, 1 }, { weight, history[1].loss, history[2].loss })
   end)
 
+  it("records the method's own rate if the config has none", function()
+    local weight, history = fitted({ config = {} })
+    assert.same({ 0.004, 0.001 }, { weight, history[1].rate })
+  end)
+
+  it("evaluates a model with 16-bit parameters on float batches", function()
+    local model = nn.Linear(1, 1, false):storeParametersAs("torch.BFloat16Tensor")
+    model.weight:fill(0.5)
+    local given = { model = model, criterion = nn.MSECriterion():float(), data = line().train }
+    assert.equal(2.25, trainer.evaluate(given).loss)
+  end)
+
   it("trains in training mode after onStep has evaluated the model", function()
     local dropout, modes = nn.Dropout(), {}
     local model = nn.Sequential(nn.Mul(), dropout)

@@ -70,6 +70,12 @@ local function name_of(optimiser)
   return "custom"
 end
 
+---@param step optim.Method
+---@return number? rate none for a script's own method, or one that has no learning rate
+local function default_rate(step)
+  return tonumber((method.settings_of[step] or {}).learningRate)
+end
+
 ---@param settings table<string, any>
 ---@return rekindle.Run
 function Run.new(settings)
@@ -339,7 +345,7 @@ function Run:train_epoch()
     position.step, position.batch = position.step + 1, position.batch + 1
     position.samples = position.samples + total
     meter.add(position.loss, loss)
-    position.rate = self.config.learningRate
+    position.rate = self.config.learningRate or default_rate(settings.method)
     if position.step == 1 then evaluation.check_outputs(settings.metrics, self.model.output) end
     if settings.onStep or self.events then
       evaluation.note_loss(at, "loss", loss).rate = position.rate
