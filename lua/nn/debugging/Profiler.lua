@@ -30,6 +30,7 @@ local valid_utf8 = require("torch.support.valid_utf8")
 
 ---@class nn.Profiler
 ---@field rows nn.ProfileRow[] the model and then its modules, depth first
+---@field shape? nn.Shape of the model's last input
 ---@field package events nn.ProfileEvent[]
 ---@field package _rows_of table<nn.Module, nn.ProfileRow[]?>
 local Profiler = require("torch.class").declare("nn.Profiler", {})

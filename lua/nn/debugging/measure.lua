@@ -235,7 +235,9 @@ local function measure(model, runs, originals, body)
     rows[place] = list[i]
     add_parameters(list[i], recording)
   end
+  local shape
   for i, call in ipairs(recording.calls) do
+    if not call.place.parent then shape = call.shape or shape end
     local row, field = rows[call.place], call.direction .. "Time"
     local start, stop = recording.seconds[call.start], recording.seconds[call.stop]
     row[field] = row[field] + (stop - start) / runs
@@ -248,7 +250,9 @@ local function measure(model, runs, originals, body)
   for _, row in ipairs(list) do
     row.module = originals[row.module] or row.module
   end
-  return Profiler.new(list, events)
+  local profile = Profiler.new(list, events)
+  profile.shape = shape
+  return profile
 end
 
 ---@param model nn.Module

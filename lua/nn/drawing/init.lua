@@ -95,7 +95,9 @@ local function checked(path, options)
     local rule = OPTIONS[key]
     if not rule then
       local known = table.concat(sorted_keys(OPTIONS), ", ")
-      refuse("there is no option %s; there are %s", tostring(key), known)
+      local is_shape = type(value) == "table" or torch.isTensor(value) or torch.isStorage(value)
+      local hint = is_shape and ". Shapes by name go inside the option shape" or ""
+      refuse("there is no option %s; there are %s%s", tostring(key), known, hint)
     elseif rule[2] and not rule[2](value) then
       refuse("%s must be %s", key, rule[1])
     end
@@ -144,6 +146,18 @@ function drawing.write(picture, path, options)
   render.save(path, still.dot(picture, settled))
 end
 
+---A picture with the sizes of the step that its colours come from.
+---@param model table
+---@param levels integer
+---@param options nn.DrawingOptions
+---@return nn.Picture? picture none without such a step, or if a module has no shape rule
+local function profiled_picture(model, levels, options)
+  local profile = not options.shape and options.profile
+  if not (profile and profile.shape and rawequal(profile.rows[1].module, model)) then return nil end
+  local has_shapes, picture = pcall(picture_of, model, levels, profile.shape)
+  return has_shapes and picture or nil
+end
+
 ---@param model table
 ---@param path string
 ---@param options? nn.DrawingOptions|nn.Shape
@@ -151,7 +165,8 @@ end
 function drawing.save(model, path, options)
   options = checked(path, options)
   local levels = not is_page(path) and levels_of(options) or MOST_LEVELS
-  drawing.write(picture_of(model, levels, options.shape), path, options)
+  local picture = profiled_picture(model, levels, options)
+  drawing.write(picture or picture_of(model, levels, options.shape), path, options)
   return model
 end
 

@@ -32,6 +32,22 @@ describe("saveDot with a profile", function()
     assert.is_nil(box_of(dot, "stem"):find(RED))
   end)
 
+  it("shows the sizes of the profiled step, or the last pass's without a shape rule", function()
+    net:forward(torch.randn(3, 4))
+    local dot = graphs.dot_of(net, { profile = profile })
+    assert.matches("8x1000", dot)
+    assert.is_nil(dot:find("3x1000"))
+
+    net:get("stem").updateOutput = function(self, x)
+      return nn.Linear.updateOutput(self, x)
+    end
+    assert.matches("3x1000", graphs.dot_of(net, { profile = profile }))
+  end)
+
+  it("says where shapes by name belong", function()
+    files.refuses("inside the option shape", graphs.dot_of, net, { left = { 8, 4 } })
+  end)
+
   it("colours by memory, also with a shape", function()
     local dot = graphs.dot_of(net, { profile = profile, color = "memory", shape = { 8, 4 } })
     assert.matches("KiB.*" .. RED, box_of(dot, "wide"))
