@@ -4,6 +4,7 @@
 #include "ops/arrange.h"
 #include "ops/index.h"
 #include "ops/launch.h"
+#include "ops/map.h"
 #include "ops/reduce.h"
 
 #include <inttypes.h>
@@ -71,10 +72,21 @@ static rk_status check_parameters(const rk_random_args *args) {
     }
 }
 
+/* The largest number below `limit` that has so many significant bits. */
+static double largest_below(double limit, int digits) {
+    int exponent;
+    const double fraction = frexp(nextafter(limit, -INFINITY), &exponent);
+    return ldexp(floor(ldexp(fraction, digits)), exponent - digits);
+}
+
 rk_status rk_sample(rk_tensor *tensor, const rk_random_args *args) {
     RK_TRY(check_parameters(args));
     const rk_dtype type = rk_compute_type(tensor->dtype) == RK_FLOAT ? RK_FLOAT : RK_DOUBLE;
-    return rk_launch(rk_kernel_random, &(rk_task){.type = type, .out = {tensor}, .args = args});
+    RK_TRY(rk_launch(rk_kernel_random, &(rk_task){.type = type, .out = {tensor}, .args = args}));
+    if (args->distribution != RK_UNIFORM || !rk_dtype_is_storage_only(tensor->dtype)) return RK_OK;
+    /* Rounding to a narrow type can reach the end of the range, which is no part of it. */
+    const double top = largest_below(args->b, rk_dtypes[tensor->dtype].digits);
+    return top < args->a ? RK_OK : rk_map(tensor, RK_EXPR(cmin, .x = tensor, .number = top));
 }
 
 rk_status rk_uniform(rk_tensor *tensor, rk_generator *generator, double low, double high) {

@@ -7,6 +7,13 @@ describe("random numbers", function()
     torch.manualSeed(5489)
   end)
 
+  it("stay below the end of a uniform range in 16 bits", function()
+    assert.equal(1 - 2 ^ -8, torch.BFloat16Tensor(20000):uniform():max())
+    assert.equal(1 - 2 ^ -11, torch.HalfTensor(20000):uniform():max())
+    assert.equal(-1 - 2 ^ -7, torch.BFloat16Tensor(20000):uniform(-2, -1):max())
+    assert.equal(3, torch.BFloat16Tensor(5):uniform(3, 3):min())
+  end)
+
   it("are the Mersenne Twister's", function()
     assert.equal(3499211612, torch.random())
     assert.equal(4123659995, torch.LongTensor(9999):random()[9999])
