@@ -59,7 +59,8 @@ end
 ---@return reference.Parameter[]
 local function parameters_in(text)
   local parameters = {}
-  text = text:gsub("%b{}", "table"):gsub("%b<>", ""):gsub("\n(%S)", " %1")
+  -- A type becomes one word. Braces after a backtick are code in a note.
+  text = text:gsub("([^`])%b{}", "%1table"):gsub("%b<>", ""):gsub("\n(%S)", " %1")
   for name, mark, note in text:gmatch("\n  ([%w_.]+)(%??) %S+ ?([^\n]*)") do
     local before, default, after = ("; " .. note):match("^(.*); ([%w./+-]+) by default(.*)")
     if default and (default:find("%d") or default == "true" or default == "false") then
