@@ -135,7 +135,11 @@ local function shape_run(model, shape)
   end
   local function output_of(call)
     local same = not call.merges and table.remove(calls_of[call.module] or {})
-    return same and pass.graph:data(same.output) or call.module.output
+    -- A module that `lower` makes on the spot is another object in each graph, at the same place.
+    local siblings = not (same or call.merges) and call.parent and (call.parent.same or {}).calls
+    local twin = siblings and siblings[call.index]
+    call.same = same or twin and torch.type(twin.module) == torch.type(call.module) and twin
+    return call.same and pass.graph:data(call.same.output) or call.module.output
   end
   return { model = pass.model, input = pass.input, output_of = output_of, originals = originals }
 end
