@@ -34,14 +34,20 @@ static rk_status layout_of_images(rk_shape *layout, const rk_call *call) {
     return RK_OK;
 }
 
-/* Dimensions of size 1 are ignored, but for a batch of samples that have just one class. */
+/* Dimensions of size 1 are ignored, but for a batch of samples that have just one class. An input
+ * may have more leading dimensions, as batch x time x classes does, if the target has the same. */
 static rk_status layout_of_rows(rk_shape *layout, const rk_call *call) {
     const rk_tensor *input = call->input;
     const int64_t count = rk_count(input), targets = rk_count(call->target);
     const rk_shape rows = rk_shape_squeezed(&input->shape);
-    if (rows.ndim > 2)
-        return rk_fail(RK_ERROR_SHAPE, "expected an input of classes or batch x classes, got %s",
-                       RK_SIZES(input));
+    rk_shape leading = rows;
+    leading.ndim--;
+    const rk_shape given = rk_shape_squeezed(&call->target->shape);
+    if (rows.ndim > 2 && !rk_shape_equal(&leading, &given))
+        return rk_fail(RK_ERROR_SHAPE,
+                       "expected an input of classes or batch x classes, or of the target's sizes "
+                       "and then classes, got %s for a target of %s",
+                       RK_SIZES(input), RK_SIZES(call->target));
     const bool one_class = input->ndim == 2 && input->size[1] == 1 && targets > 1;
     const int64_t classes = one_class || rows.ndim == 0 ? 1 : rows.size[rows.ndim - 1];
     const int64_t samples = count / classes;

@@ -27,7 +27,7 @@ end
 ---of them; the target is a class from 1, or a tensor of one for each sample. A target equal to
 ---`ignoreIndex`, -100 by default, counts for nothing. A fourth argument, `labelSmoothing`, is the
 ---share of each target that is spread evenly over all classes.
----Shapes: input `[N x] classes`, target `N` or a number
+---Shapes: input `[N x ...] classes`, target `N x ...` or a number
 ---@class nn.ClassNLLCriterion: nn.Criterion
 ---@field ignoreIndex integer
 local ClassNLL = define("nn.ClassNLLCriterion", "nn.Criterion", "ClassNLLCriterion")
@@ -131,7 +131,7 @@ end
 
 ---`nn.CrossEntropyCriterion([weights, sizeAverage, ignoreIndex])` is LogSoftMax and
 ---ClassNLLCriterion in one pass over the logits. Its settings are also those of its field `nll`.
----Shapes: input `[N x] classes`, target `N` or a number
+---Shapes: input `[N x ...] classes`, target `N x ...` or a number
 ---@class nn.CrossEntropyCriterion: nn.Criterion
 ---@field nll nn.ClassNLLCriterion
 ---@field lsm table a LogSoftMax for scripts to use; the criterion never runs it

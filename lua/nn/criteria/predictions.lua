@@ -63,6 +63,9 @@ function predictions.from_rows(criterion, input, target)
   check_tensors(criterion, input, target)
   local rows = input:squeeze()
   local is_batch = torch.isTensor(rows) and input:nElement() > target:nElement()
+  if is_batch and rows:dim() > 2 then
+    rows, target = rows:contiguous():view(target:nElement(), -1), target:contiguous():view(-1)
+  end
   return predictions.from_channels(criterion, is_batch and rows or input, target)
 end
 

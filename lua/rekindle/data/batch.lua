@@ -117,7 +117,7 @@ local function pad(samples, padding)
       if torch.isTensor(item) and item:size(1) < longest then
         local sizes = item:size()
         sizes[1] = longest
-        sample[key] = item.new(sizes):fill(value)
+        sample[key] = item.new():resize(sizes):fill(value)
         sample[key]:narrow(1, 1, item:size(1)):copy(item)
       end
     end

@@ -2,6 +2,7 @@
 local arrays = require("rekindle.data.arrays")
 local dataset = require("rekindle.data.dataset")
 local pictures = require("rekindle.data.pictures")
+local text = require("rekindle.data.text")
 local transforms = require("rekindle.data.transforms")
 
 return {
@@ -9,6 +10,8 @@ return {
   generate = dataset.generate,
   concat = dataset.concat,
   csv = require("rekindle.data.csv"),
+  text = text.text,
+  chat = text.chat,
   npy = arrays.npy,
   idx = pictures.idx,
   mnist = pictures.mnist,

@@ -14,6 +14,7 @@ local text = require("rekindle.data.csv.text")
 ---@class rekindle.Dialect
 ---@field delimiter string a space stands for any run of spaces and tabs
 ---@field quote string empty if there is none
+---@field is_verbatim? boolean whether cells keep their inner spaces, line breaks and accents
 
 local rows = {}
 
@@ -21,8 +22,9 @@ local CHUNK = 2 ^ 16
 local SAMPLE_ROWS, SAMPLE_CELLS, MIN_ROWS = 200, 20000, 16
 
 ---@param row rekindle.Row
-local function clean(row)
-  for i = 1, row.is_plain and 0 or row.width do
+---@param is_verbatim? boolean
+local function clean(row, is_verbatim)
+  for i = 1, (row.is_plain or is_verbatim) and 0 or row.width do
     if row[i]:find("[^!-~]") then row[i] = text.clean(row[i]) end
   end
   for i = row.width, 1, -1 do
@@ -52,7 +54,7 @@ function rows.each(file, dialect, first_line, is_lenient)
     while true do
       local row = pending[taken + 1]
       if row then
-        clean(row)
+        clean(row, dialect.is_verbatim)
         taken, row.follows_blank, was_blank = taken + 1, was_blank or nil, row[1] == nil
         if row.line >= first_line then return row end
       elseif problem and not is_lenient then

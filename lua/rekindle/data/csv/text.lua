@@ -28,13 +28,16 @@ local function first_invalid(file)
 end
 
 ---@param file rekindle.File
-local function refuse_other_formats(file)
+---@param is_prose? boolean
+local function refuse_other_formats(file, is_prose)
   local head = file:read(0, 512)
   local kind = foreign(head)
   if head:find("^\208\207\17\224") then
     kind = "a workbook"
   elseif head:find("^PAR1\21") then
     kind = "a Parquet file"
+  elseif is_prose and not head:find("%z") then
+    kind = nil
   elseif head:find('^%s*%[?%s*{%s*"') then
     kind = "JSON"
   elseif kind and (kind:find("text$") or head:find("^MATLAB") and not head:find("MAT%-file")) then
@@ -42,7 +45,7 @@ local function refuse_other_formats(file)
   elseif head:find("^%s*<") and not head:find("^%s*<[!?hH]") then
     kind = nil -- a header such as <DATE>,<OPEN>
   end
-  if kind then file:fail("it is not CSV, but %s", kind) end
+  if kind then file:fail("it is not %s, but %s", is_prose and "text" or "CSV", kind) end
 end
 
 ---The encoding of a file that is not UTF-8, and whether that is certain.
@@ -62,11 +65,12 @@ end
 
 ---@param path string
 ---@param given? string the encoding
+---@param is_prose? boolean whether any text will do, however it starts
 ---@return rekindle.Text
-function text.open(path, given)
+function text.open(path, given, is_prose)
   local file = File.open(path)
   if file:is_archive() then file = file:only_member() end
-  refuse_other_formats(file)
+  refuse_other_formats(file, is_prose)
   local encoding, is_certain = given, true ---@type string?, boolean?
   if not given then
     encoding, is_certain = detect(file)
