@@ -410,9 +410,12 @@ function gModule:map(other, fn)
   end
 end
 
----@param callback fun(module: table): table
+---@param callback nn.DAG.Node|fun(module: table): table or the one module that `new` replaces
+---@param new? table
 ---@return table
-function gModule:replace(callback)
+function gModule:replace(callback, new)
+  if new ~= nil or type(callback) == "string" then return parent.replace(self, callback, new) end
+  ---@cast callback fun(module: table): table
   local replacement = callback(self)
   for _, node in ipairs(self.forwardnodes) do
     node.data.module = node.data.module and node.data.module:replace(callback)

@@ -1,6 +1,7 @@
 ---The methods that edit a DAG. Each checks everything before it changes anything.
 local Index = require("nn.graph.Index")
 local names = require("nn.names")
+local nn = require("nn.package")
 local structure = require("nn.graph.structure")
 local torch = require("torch")
 
@@ -312,6 +313,6 @@ function Container:replace(old, new)
   if is_callback(old, new) then return Module.replace(self, old) end
   if type(old) == "number" or type(old) == "string" then old = names.find(self, tostring(old)) end
   if rawequal(old, self) then refuse("a container cannot replace itself") end
-  DAG.new():setInput(self):replace(old, new)
+  nn.DAG():setInput(self):replace(old, new)
   return self
 end

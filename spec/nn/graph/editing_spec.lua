@@ -251,6 +251,14 @@ describe("editing a container that is no DAG", function()
     assert.equal(head.weight, net:stateDict()["head.weight"])
   end)
 
+  it("replaces a node of a gModule", function()
+    require("nngraph")
+    local x = nn.Identity()()
+    local graph = nn.gModule({ x }, { nn.Tanh()(x):annotate({ name = "last" }) })
+    graph:forward(torch.ones(1))
+    assert.equal(3, graph:replace("last", nn.MulConstant(3)):forward(torch.ones(1))[1])
+  end)
+
   it("says why it refuses an edit, and changes nothing", function()
     local before, refuses = tostring(net), require("spec.support.files").refuses
     refuses('did you mean "head"', net.replace, net, "haed", nn.Tanh())
