@@ -48,6 +48,11 @@ describe("trainer.fit", function()
     assert.equal(2.25, trainer.evaluate(given).loss)
   end)
 
+  it("says that 16-bit parameters cannot learn", function()
+    local model = nn.Linear(1, 1):storeParametersAs("torch.BFloat16Tensor")
+    files.refuses("torch.BFloat16Tensor cannot learn", fitted, { model = model })
+  end)
+
   it("trains in training mode after onStep has evaluated the model", function()
     local dropout, modes = nn.Dropout(), {}
     local model = nn.Sequential(nn.Mul(), dropout)

@@ -87,6 +87,10 @@ function Run.new(settings)
   if weights:dim() == 0 then
     options.fail("trainer.fit", "the model has no parameters that learn")
   end
+  if tensor_classes.type_of(weights).dtype.is_storage_only then
+    local message = "parameters in a %s cannot learn: convert the model to float, or freeze them"
+    options.fail("trainer.fit", message, weights:type())
+  end
   local common = { size = settings.batchSize, workers = settings.workers, type = weights:type() }
   local order = { shuffle = settings.shuffle, seed = settings.seed, dropLast = settings.dropLast }
   if settings.train.source.length then order.byLength = settings.byLength end
