@@ -152,6 +152,20 @@ function formula.paired_rows(module, input)
   return { a:size(1) }, a, b
 end
 
+---The ONNX converter of such a module.
+---@param by_rows fun(module: any, graph: onnx.Graph, a: string, b: string): string gives a vector
+---@return onnx.Converter
+function formula.export_paired(by_rows)
+  return function(module, call)
+    local graph, rows = call.graph, {}
+    for i = 1, 2 do
+      local x = torch.isTensor(call.input) and graph:select(call.x, 2, 0, i) or call.x[i]
+      rows[i] = call.input[i]:dim() == 1 and graph:unsqueeze(x, 0) or x
+    end
+    return by_rows(module, graph, rows[1], rows[2])
+  end
+end
+
 ---Repeats one number for each row of `matrix` along that row, without copying.
 ---@param column torch.Tensor
 ---@param matrix torch.Tensor

@@ -1,10 +1,8 @@
 ---Converts the nodes of a model's graph, as the shape pass evaluates it.
----
----A file must hold for any size in place of "N". So the model is lowered at several sizes, and each
----node must convert to the same operators at all of them.
 local Graph = require("nn.lowering.Graph")
 local elementwise = require("onnx.elementwise")
 local overrides = require("nn.overrides")
+local torch = require("torch")
 local traits = require("nn.traits")
 local tree = require("torch.support.tree")
 
@@ -19,15 +17,14 @@ local convert = {}
 ---@field output any
 ---@field reshape fun(x: string): string gives a value with as many elements the output's sizes
 ---@field reduce fun(op: string, axes: integer[]): string applies a reduction to the input
+---@field is_fixed fun(dim: integer): boolean whether that size of the input depends on no free one
+---@field inner fun(x: any): any, any converts the module that this one ran, for an input of these
+---names; it gives the names of that module's output, and its meta tensors
 
 ---@alias onnx.Converter fun(module: any, call: onnx.Call): any
 
----The model at one size.
----@class onnx.Probe
----@field pass nn.ShapePass
----@field graph onnx.Graph
----@field names table<integer, string> by value
----@field results torch.Tensor[] the outputs
+---A number, -1 for what the others leave, or a size of a value of the lowered graph.
+---@alias onnx.Size integer|{ value: integer, dim: integer }
 
 ---The converters that follow from other traits than `__onnx`.
 ---@type table<string, onnx.Converter>
@@ -93,102 +90,187 @@ function convert.refuse(node, reason)
   error(("cannot convert %s (model%s): %s"):format(node.module.__typename, path, reason), 0)
 end
 
----The sizes of a tensor, with `free` in place of each that differs between the probes.
----@param tensors torch.Tensor[] one for each probe
----@param free any
+---The sizes that lists have in common. `free` gives what stands for each of the others. It can ask
+---whether a function gives that size in every list.
+---@param lists integer[][] one for each probe
+---@param free fun(d: integer, is_size: fun(size_in: fun(i: integer): integer?): boolean): any
 ---@return any[]
-function convert.sizes(tensors, free)
-  local sizes = tensors[1]:size():totable()
-  for _, tensor in ipairs(tensors) do
-    if tensor:dim() ~= #sizes then error("its number of dimensions depends on N", 0) end
-    for d = 1, #sizes do
-      if sizes[d] ~= tensor:size(d) then sizes[d] = free end
+function convert.common_sizes(lists, free)
+  local sizes = {}
+  for d, size in ipairs(lists[1]) do
+    local function is_size(size_in)
+      for i, list in ipairs(lists) do
+        if #list ~= #lists[1] then error("its number of dimensions depends on a free size", 0) end
+        if list[d] ~= size_in(i) then return false end
+      end
+      return true
     end
+    local is_fixed = is_size(function()
+      return size
+    end)
+    sizes[d] = is_fixed and size or free(d, is_size)
   end
   return sizes
 end
 
----The shape for a Reshape. That infers one size, given -1, and copies others, given 0.
----@param calls onnx.Call[] one for each probe
+---The sizes of the first tensor in a value.
+---@param probe onnx.Probe
+---@param value nn.GraphValue
 ---@return integer[]
-local function shape_of_output(calls)
-  local outputs, unknown = {}, 0
-  for i, call in ipairs(calls) do
-    outputs[i] = call.output
+local function sizes_of(probe, value)
+  local data = probe.pass.graph:data(tree.leaves(value)[1])
+  return torch.isTensor(data) and data:size():totable() or {}
+end
+
+---@param all onnx.Probe[]
+---@param index integer of a node among the graph's calls
+---@param side "input"|"output"
+---@return integer[][] lists one for each probe
+local function sizes_at(all, index, side)
+  local lists = {}
+  for i, probe in ipairs(all) do
+    lists[i] = sizes_of(probe, probe.pass.graph.calls[index][side])
   end
-  local sizes = convert.sizes(outputs, -1)
-  for d, size in ipairs(sizes) do
-    local is_copied = size == -1
-    for _, call in ipairs(calls) do
-      local input = call.input
-      is_copied = is_copied and type(input) ~= "table" and d <= input:dim()
-      is_copied = is_copied and input:size(d) == call.output:size(d)
+  return lists
+end
+
+---The shape for a Reshape to a node's output. One free size may be left to infer, as -1. Any other
+---must be a size of the node's input, or of the input of a container around it.
+---@param all onnx.Probe[]
+---@param index integer
+---@return onnx.Size[]
+local function shape_of_output(all, index)
+  local unknown = 0
+  local shape = convert.common_sizes(sizes_at(all, index, "output"), function(_, is_size)
+    local call = all[1].pass.graph.calls[index]
+    while call do
+      for _, value in ipairs(tree.leaves(call.input)) do
+        for dim = 1, #sizes_of(all[1], value) do
+          local matches = is_size(function(i)
+            return sizes_of(all[i], value)[dim]
+          end)
+          if matches then return { value = value, dim = dim } end
+        end
+      end
+      call = call.parent
     end
-    sizes[d], unknown = is_copied and 0 or size, unknown + (size == -1 and not is_copied and 1 or 0)
+    unknown = unknown + 1
+    return -1
+  end)
+  if unknown > 1 then error("several sizes of its output are free, and none is its input's", 0) end
+  for d = #shape, 1, -1 do
+    if unknown == 0 and type(shape[d]) == "table" and shape[d].dim ~= d then
+      shape[d], unknown = -1, 1
+    end
   end
-  if unknown > 1 then error("several sizes of its output depend on N", 0) end
-  return sizes
+  return shape
 end
 
----@param call onnx.Call
----@param op string
----@param axes integer[]
+---@param probe onnx.Probe
+---@param x string
+---@param shape onnx.Size[]
 ---@return string
-local function reduce(call, op, axes)
-  local keeps = call.output:dim() == call.input:dim()
-  local arguments = { call.x, keepdims = keeps and 1 or 0 }
-  arguments[op == "ReduceSum" and 2 or "axes"] = axes
-  local reduced = call.graph:add(op, arguments)
-  return not keeps and #axes == call.input:dim() and call.reshape(reduced) or reduced
+local function reshape(probe, x, shape)
+  local parts, numbers = {}, nil
+  for d, size in ipairs(shape) do
+    local source = type(size) == "table" and probe.names[size.value]
+    if source and not (source == x and size.dim == d) then
+      parts[#parts + 1], numbers = probe.graph:sizes(source, size.dim - 1), nil
+    else
+      if not numbers then
+        numbers = {}
+        table.insert(parts, numbers)
+      end
+      table.insert(numbers, source and 0 or size) -- ONNX copies a size that is given as 0.
+    end
+  end
+  return probe.graph:reshape(x, unpack(parts))
 end
 
----@param probes onnx.Probe[]
----@param index integer of the node among the graph's calls
-local function convert_node(probes, index)
-  local calls, first = {}, nil
-  for i, probe in ipairs(probes) do
-    local lowered = probe.pass.graph
-    local node = lowered.calls[index]
-    calls[i] = {
-      graph = probe.graph,
-      x = tree.map(function(value)
-        return probe.names[value]
-      end, node.input),
-      input = lowered:data(node.input),
-      output = lowered:data(node.output),
-      reshape = function(x)
-        node.onnx_shape = shape_of_output(calls)
-        return probe.graph:add("Reshape", { x, node.onnx_shape })
-      end,
-      reduce = function(op, axes)
-        return reduce(calls[i], op, axes)
-      end,
-    }
+---@param probe onnx.Probe
+---@param values nn.GraphValue
+---@param names any nested like them
+local function bind(probe, values, names)
+  tree.map(function(value, name)
+    probe.names[value] = name
+  end, values, names)
+end
+
+---@param probe onnx.Probe
+---@param values nn.GraphValue
+---@return any names
+local function names_of(probe, values)
+  return tree.map(function(value)
+    return probe.names[value]
+  end, values)
+end
+
+---Adds a call to the ONNX graph of one probe: a node, or all those within a container.
+---@param all onnx.Probe[]
+---@param probe onnx.Probe
+---@param node nn.lowering.Call
+local function convert_call(all, probe, node)
+  local graph, lowered = probe.graph, probe.pass.graph
+  if not node.is_node then
+    for _, inner in ipairs(node.calls) do
+      convert_call(all, probe, inner)
+    end
+    return
   end
-  for i, probe in ipairs(probes) do
-    local node, mark = probe.pass.graph.calls[index], probe.graph:mark()
-    local converter = node.layer and (node.original.__onnx or DERIVED.__only_reshapes)
-      or assert(converter_of(node.original))
-    tree.map(function(value, name)
-      probe.names[value] = name
-    end, node.output, converter(node.original, calls[i]))
+  local call = { graph = graph, x = names_of(probe, node.input) }
+  call.input, call.output = lowered:data(node.input), lowered:data(node.output)
+  function call.reshape(x)
+    node.onnx_shape = shape_of_output(all, node.onnx_index)
+    return reshape(probe, x, node.onnx_shape)
+  end
+  function call.reduce(op, axes)
+    local keeps = call.output:dim() == call.input:dim()
+    local reduced = graph:reduce(op, call.x, axes, keeps)
+    return not keeps and #axes == call.input:dim() and call.reshape(reduced) or reduced
+  end
+  function call.is_fixed(dim)
+    return convert.common_sizes(sizes_at(all, node.onnx_index, "input"), function() end)[dim] ~= nil
+  end
+  function call.inner(x)
+    local inner = node.calls[1]
+    bind(probe, inner.input, x)
+    convert_call(all, probe, inner)
+    return names_of(probe, inner.output), lowered:data(inner.output)
+  end
+  local converter = node.layer and (node.original.__onnx or DERIVED.__only_reshapes)
+    or assert(converter_of(node.original))
+  bind(probe, node.output, converter(node.original, call))
+end
+
+---@param all onnx.Probe[]
+---@param index integer of a node among the graph's calls
+local function convert_in_each(all, index)
+  local first
+  for _, probe in ipairs(all) do
+    local mark = probe.graph:mark()
+    convert_call(all, probe, probe.pass.graph.calls[index])
     first = first or probe.graph:since(mark)
-    if probe.graph:since(mark) ~= first then error("it does not hold for every N", 0) end
+    if probe.graph:since(mark) ~= first then error("it does not hold for every size", 0) end
   end
 end
 
 ---Adds each node to the ONNX graph of each probe.
----@param probes onnx.Probe[]
-function convert.nodes(probes)
-  for index, call in ipairs(probes[1].pass.graph.calls) do
-    for _, probe in ipairs(probes) do
+---@param all onnx.Probe[]
+function convert.nodes(all)
+  local calls, is_inner = all[1].pass.graph.calls, {}
+  for index, call in ipairs(calls) do
+    for _, probe in ipairs(all) do
       local other = probe.pass.graph.calls[index]
       if #other.calls ~= #call.calls then
-        convert.refuse(call, "the number of its steps depends on N")
+        convert.refuse(call, "the number of its steps depends on a free size")
       end
+      other.onnx_index = index
     end
-    if call.is_node then
-      local ok, reason = pcall(convert_node, probes, index)
+  end
+  for index, call in ipairs(calls) do
+    is_inner[call] = call.parent and (call.parent.is_node or is_inner[call.parent])
+    if call.is_node and not is_inner[call] then
+      local ok, reason = pcall(convert_in_each, all, index)
       if not ok then convert.refuse(call, tostring(reason)) end
     end
   end

@@ -5,7 +5,7 @@ local torch = require("torch")
 
 local USAGE = [[
 usage: th -m onnx MODEL.t7 MODEL.onnx SHAPE...
-Converts a saved model. Give a shape such as Nx3x224x224 for each input; N is a batch of any size.
+Converts a saved model. Give a shape such as Nx3x224x224 for each input; a capital is a free size.
 ]]
 
 ---@param word string
@@ -13,7 +13,7 @@ Converts a saved model. Give a shape such as Nx3x224x224 for each input; N is a 
 local function parse_shape(word)
   local shape = {}
   for size in (word .. "x"):gmatch("(.-)x") do
-    shape[#shape + 1] = size == "N" and size
+    shape[#shape + 1] = size:match("^%u%w*$")
       or tonumber(size:match("^[1-9]%d*$"))
       or error(("%q is not a shape such as Nx3x224x224"):format(word), 0)
   end

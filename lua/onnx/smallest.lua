@@ -1,4 +1,4 @@
----Checks that a file agrees with its model for the smallest N that the model takes.
+---Checks that a file agrees with its model for the smallest value N that a free size can take.
 ---
 ---A dimension that depends on N may then have size 1, and some layers drop it: nn.Squeeze, or
 ---nn.View for a batch of one. An ONNX value has a fixed rank, so the file keeps that dimension.
@@ -18,7 +18,7 @@ local TOLERANCE = 1e-3
 local function ranks_of(value)
   local ranks = {}
   for i, tensor in ipairs(tree.leaves(value)) do
-    ranks[i] = tensor:dim()
+    ranks[i] = torch.isTensor(tensor) and tensor:dim() or 0
   end
   return table.concat(ranks, " ")
 end
@@ -46,9 +46,9 @@ local function run_like_file(model, usual, input)
     local output = values.copy(nil, node.module:updateOutput(values.copy(nil, x)))
     local shape = usual.calls[#graph.calls].onnx_shape
     if not shape then return output end
-    local sizes = torch.LongStorage(shape)
+    local sizes = torch.LongStorage(#shape)
     for d, size in ipairs(shape) do
-      if size == 0 then sizes[d] = x:size(d) end
+      sizes[d] = type(size) == "table" and graph:data(size.value):size(size.dim) or size
     end
     return output:view(sizes)
   end
@@ -69,21 +69,24 @@ end
 ---@param b torch.Tensor
 ---@return boolean
 local function agree(a, b)
+  if not torch.isTensor(a) then return a == b end
   if squeezed_sizes(a) ~= squeezed_sizes(b) then return false end
   return not (a - b):abs():gt(TOLERANCE * torch.abs(a):max()):any()
 end
 
 ---@param model table in float and in evaluation; it is run
 ---@param usual nn.Graph its graph for a large N, once that has been converted
----@param small nn.ShapePass for the smallest N
+---@param small nn.Graph for the smallest N
+---@param runnable fun(): nn.ShapePass? for that N, with the other free sizes small too
 ---@return nn.lowering.Call? node the one that drops a dimension, if that changes the results
-return function(model, usual, small)
-  local node = first_change_of_rank(usual, small.graph)
-  if not node then return nil end
+return function(model, usual, small, runnable)
+  local node = first_change_of_rank(usual, small)
+  local pass = node and runnable()
+  if not pass then return node end
   local generator = torch.Generator()
   torch.manualSeed(generator, 1)
   -- These numbers are positive, and valid as indices.
-  local input = values.map_tensors(small.input, function(tensor)
+  local input = values.map_tensors(pass.input, function(tensor)
     return torch.FloatTensor(tensor:size()):uniform(generator, 1, 2)
   end)
   local ran, agrees = pcall(function()

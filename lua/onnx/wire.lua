@@ -1,13 +1,21 @@
 ---The messages of onnx.proto that an export needs, with their names and numbers there.
 local protobuf = require("rekindle.protobuf")
+local replace = require("torch.file.replace")
 local sorted_keys = require("torch.support.sorted_keys")
 
 local message = protobuf.message
 
-local IR_VERSION, OPSET = 7, 13
+---A file has the oldest opset from 13 on that has all its operators.
+local OPSET, NEWER_OPERATORS = 13, { LayerNormalization = 17, ScatterElements = 16 }
+local EXTERNAL = 1 -- a value of data_location
+
+---External data starts at multiples of a page, so that runtimes can map it. Small constants stay in
+---the file, since shape inference reads them.
+local PAGE, LEAST_EXTERNAL = 4096, 1024
+
 local ATTRIBUTE_TYPES = { f = 1, i = 2, s = 3, ints = 7 }
 
-local wire = { FLOAT = 1, INT64 = 7 }
+local wire = { FLOAT = 1, INT32 = 6, INT64 = 7, BOOL = 9 }
 
 local Attribute = message("AttributeProto", {
   name = { 1, "string" },
@@ -25,11 +33,15 @@ local Node = message("NodeProto", {
   attribute = { 5, Attribute, repeated = true },
 })
 
+local Entry = message("StringStringEntryProto", { key = { 1, "string" }, value = { 2, "string" } })
+
 local Tensor = message("TensorProto", {
   dims = { 1, "int", repeated = true },
   data_type = { 2, "int" },
   name = { 8, "string" },
   raw_data = { 9, "bytes" },
+  external_data = { 13, Entry, repeated = true },
+  data_location = { 14, "int" },
 })
 
 local Dimension = message("Dimension", { dim_value = { 1, "int" }, dim_param = { 2, "string" } })
@@ -70,12 +82,12 @@ end
 
 ---@param op string
 ---@param inputs string[]
----@param output string
+---@param outputs string[]
 ---@param attributes table<string, any>
 ---@return table node
 ---@return string bytes by which nodes are compared
-function wire.node(op, inputs, output, attributes)
-  local node = { input = inputs, output = { output }, op_type = op, attribute = {} }
+function wire.node(op, inputs, outputs, attributes)
+  local node = { input = inputs, output = outputs, op_type = op, attribute = {} }
   for i, name in ipairs(sorted_keys(attributes)) do
     node.attribute[i] = attribute(name, attributes[name])
   end
@@ -101,19 +113,22 @@ end
 ---@param outputs table[]
 ---@return table
 function wire.model(graph, inputs, outputs)
-  local constants = {}
+  local constants, opset = {}, OPSET
+  for _, node in ipairs(graph.nodes) do
+    opset = math.max(opset, NEWER_OPERATORS[node.op_type] or OPSET)
+  end
   for i, constant in ipairs(graph.constants) do
     constants[i] = {
       name = constant.name,
       dims = constant.sizes,
       data_type = constant.tensor:type() == "torch.LongTensor" and wire.INT64 or wire.FLOAT,
-      raw_data = constant.tensor:contiguous(),
+      raw_data = constant.tensor,
     }
   end
   return {
-    ir_version = IR_VERSION,
+    ir_version = opset < 15 and 7 or 8,
     producer_name = "Rekindle",
-    opset_import = { { version = OPSET } },
+    opset_import = { { version = opset } },
     graph = {
       name = "model",
       node = graph.nodes,
@@ -124,9 +139,42 @@ function wire.model(graph, inputs, outputs)
   }
 end
 
+---Moves the large weights to a file of their own.
+---@param constants table[]
+---@param path string
+local function save_external(constants, path)
+  replace(path, function(file)
+    local offset = 0
+    for _, constant in ipairs(constants) do
+      local length = 4 * constant.raw_data:nElement()
+      if constant.data_type == wire.FLOAT and length >= LEAST_EXTERNAL then
+        local gap = -offset % PAGE
+        file:writeString(("\0"):rep(gap))
+        file:binary():writeFloat(constant.raw_data:clone():storage())
+        constant.raw_data, constant.data_location = nil, EXTERNAL
+        constant.external_data = {
+          { key = "location", value = path:match("[^/]*$") },
+          { key = "offset", value = ("%d"):format(offset + gap) },
+          { key = "length", value = ("%d"):format(length) },
+        }
+        offset = offset + gap + length
+      end
+    end
+  end)
+end
+
 ---@param path string
 ---@param model table what `wire.model` gives
-function wire.save(path, model)
+---@param external_above number the most bytes of weights that the file itself may hold
+function wire.save(path, model, external_above)
+  local constants, bytes = model.graph.initializer, 0
+  for _, constant in ipairs(constants) do
+    bytes = bytes + constant.raw_data:nElement() * constant.raw_data:elementSize()
+  end
+  if bytes > external_above then save_external(constants, path .. ".data") end
+  for _, constant in ipairs(constants) do
+    constant.raw_data = constant.raw_data and constant.raw_data:contiguous()
+  end
   protobuf.save(Model, model, path)
 end
 

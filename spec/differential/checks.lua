@@ -133,7 +133,6 @@ table.insert(checks, { "outputShape", static_shapes })
 
 -- Exports for batches of any size, if the model takes them.
 local function through_onnx(case)
-  if case.input:find("padded") then return end -- ONNX has no value like a padded batch.
   -- Some layers treat a batch apart if its size is 1 or that of another dimension. 7 is neither.
   local batch = case.takes_any_batch and 7 or case.steps[1].batch
   local step = { seed = case.seed, batch = batch, forward_only = true }
@@ -141,16 +140,16 @@ local function through_onnx(case)
   if not cases.can_take(alone, 1) then return end
   local want, model = steps.run(alone, { plain = true })
   local input = steps.input(case, step)
-  local shapes = sizes_of(input)
+  local shapes = exported.shapes(input)
   if case.takes_any_batch then
     local larger = steps.input(case, { seed = 1, batch = step.batch + 1 })
     shapes = tree.map(function(size, other)
       return size == other and size or "N"
-    end, shapes, sizes_of(larger))
+    end, shapes, exported.shapes(larger))
   end
   local outputs = exported.run(model, shapes, input)
   if not outputs then return end
-  local gap = trees.gap(outputs, trees.tensors(want[1].output))
+  local gap = trees.gap(outputs, exported.tensors(want[1].output))
   if gap > 1e-3 and not is_rounding(alone, true, 1, "output", gap) then
     error(("output is off by %.3g"):format(gap), 0)
   end

@@ -4,7 +4,7 @@ local files = require("spec.support.files")
 local onnx = require("onnx")
 local quote = require("pl.utils").quote_arg
 local torch = require("torch")
-local trees = require("spec.differential.trees")
+local tree = require("torch.support.tree")
 
 local exported = {}
 
@@ -24,6 +24,19 @@ function exported.stop()
   files.remove_folder(folder)
 end
 
+-- The tensors of a value as a file has them, in which a layout is its lengths.
+function exported.tensors(value)
+  return tree.map(function(leaf)
+    return torch.isTensor(leaf) and leaf or leaf:lengthTensor()
+  end, tree.leaves(value))
+end
+
+function exported.shapes(value)
+  return tree.map(function(leaf)
+    return torch.isTensor(leaf) and leaf:size():totable() or "lengths"
+  end, value)
+end
+
 -- The list of outputs that onnxruntime gives, or nil if the model has a layer that ONNX lacks.
 function exported.run(model, shapes, input)
   if not folder then start() end
@@ -31,9 +44,9 @@ function exported.run(model, shapes, input)
   local is_written, refusal = pcall(onnx.export, model, shapes, question[1])
   if not is_written and refusal:find("cannot convert") then return nil end
   assert(is_written, refusal)
-  trees.each(input, function(tensor)
+  for _, tensor in ipairs(exported.tensors(input)) do
     table.insert(question, tensor:totable())
-  end)
+  end
   questions:write(cjson.encode(question), "\n")
   questions:flush()
   local answer = cjson.decode((assert(answers:read(), "ONNX_PYTHON has ended")))

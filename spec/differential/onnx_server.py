@@ -5,6 +5,7 @@ import json
 import sys
 
 import numpy
+import onnx
 import onnxruntime
 
 options = onnxruntime.SessionOptions()
@@ -15,9 +16,12 @@ options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABL
 for line in sys.stdin:
     path, *inputs = json.loads(line)
     try:
+        onnx.checker.check_model(path, full_check=True)
         session = onnxruntime.InferenceSession(path, options)
-        names = [entry.name for entry in session.get_inputs()]
-        feed = {name: numpy.array(values, numpy.float32) for name, values in zip(names, inputs)}
+        feed = {
+            entry.name: numpy.array(values, "int64" if "int64" in entry.type else "float32")
+            for entry, values in zip(session.get_inputs(), inputs)
+        }
         answer = [output.tolist() for output in session.run(None, feed)]
     except Exception as problem:
         answer = str(problem)

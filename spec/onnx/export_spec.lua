@@ -179,7 +179,7 @@ describe("ONNX export", function()
   end)
 
   it("refuses a layer that would hold for only some sizes", function()
-    for _, layer in ipairs({ nn.SplitTable(1), nn.SpatialAdaptiveMaxPooling(1, 1) }) do
+    for _, layer in ipairs({ nn.SplitTable(1), nn.GatedLinearUnit(1) }) do
       assert.error_matches(function()
         onnx.export(chain(nn.Tanh(), layer), { "N", "N", 2 }, path)
       end, "cannot convert " .. torch.type(layer) .. " (model.modules[2])", 1, true)
@@ -212,11 +212,11 @@ describe("ONNX export", function()
   it("names each layer that it cannot convert, and its place", function()
     local patched = nn.Tanh()
     patched.updateOutput = nn.Sigmoid.updateOutput
-    local model = chain(nn.Linear(2, 2), chain(nn.Euclidean(2, 2)), patched)
+    local model = chain(nn.Linear(2, 2), chain(nn.MaskedSelect()), patched)
 
     assert.has_error(function()
       onnx.export(model, { 1, 2 }, path)
-    end, "cannot convert nn.Euclidean (model.modules[2].modules[1]), nn.Tanh (model.modules[3])")
+    end, "cannot convert nn.MaskedSelect (model.modules[2].modules[1]), nn.Tanh (model.modules[3])")
     assert.is_nil(io.open(path))
   end)
 end)

@@ -9,6 +9,8 @@ import onnxruntime
 
 onnx.checker.check_model(sys.argv[1], full_check=True)
 session = onnxruntime.InferenceSession(sys.argv[1])
-inputs = [numpy.array(values, dtype=numpy.float32) for values in json.load(sys.stdin)]
-feed = {entry.name: values for entry, values in zip(session.get_inputs(), inputs)}
+feed = {
+    entry.name: numpy.array(values, "int64" if "int64" in entry.type else "float32")
+    for entry, values in zip(session.get_inputs(), json.load(sys.stdin))
+}
 print(json.dumps([output.tolist() for output in session.run(None, feed)]))

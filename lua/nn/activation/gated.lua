@@ -44,3 +44,11 @@ function GatedLinearUnit:__functional(F, x)
   local halves = x:chunk(2, dim)
   return F.ops.cmul(halves[1], F.ops.sigmoid(halves[2]))
 end
+
+---@type onnx.Converter
+function GatedLinearUnit:__onnx(call)
+  local graph, axis = call.graph, (self.dim or call.input:dim()) - 1
+  local half = call.output:size(axis + 1)
+  local gate = graph:add("Sigmoid", { graph:slice(call.x, axis, half + 1, -1) })
+  return graph:add("Mul", { graph:slice(call.x, axis, 1, half), gate })
+end

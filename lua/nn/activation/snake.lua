@@ -18,3 +18,14 @@ end
 function Snake:reset()
   self.weight:fill(1)
 end
+
+---@type onnx.Converter
+function Snake:__onnx(call)
+  local graph, alpha = call.graph, self.weight
+  for dim = 1, call.input:dim() - 2 do
+    alpha = alpha:unfold(dim, 1, 1)
+  end
+  local sine = graph:add("Sin", { graph:add("Mul", { call.x, alpha }) })
+  local term = graph:add("Div", { graph:add("Mul", { sine, sine }), alpha + 1e-9 })
+  return graph:add("Add", { call.x, term })
+end

@@ -103,7 +103,7 @@ local function define_attention(name, sources, is_ordered)
     close = inputs.close,
     forward = is_ordered and run_with_cache or nil,
   })
-  class.__compile = inputs.compile
+  class.__compile, class.__onnx = inputs.compile, require("nn.attention.export")
   return class
 end
 

@@ -1,5 +1,6 @@
 local check = require("nn.check")
 local define = require("nn.define")
+local export = require("nn.convolution.export")
 local filters = require("nn.convolution.filters")
 local torch = require("torch")
 local values = require("nn.values")
@@ -112,6 +113,16 @@ function Local:accGradParameters(input, gradOutput, scale)
   self.gradWeight:add(scale or 1, torch.bmm(gradients:transpose(2, 3), patches(self, input)))
   if self.bias then self.gradBias:add(scale or 1, gradients:sum(2):transpose(1, 3)) end
 end
+
+Local.__onnx = export.batched(function(self, call, x)
+  local graph, places = call.graph, self.oH * self.oW
+  x = graph:add("Pad", { x, { 0, 0, self.padH, self.padW, 0, 0, self.padH, self.padW } })
+  x = graph:windows(graph:windows(x, 3, self.kW, self.dW), 2, self.kH, self.dH)
+  local rows = graph:reshape(graph:permute(x, { 1, 3, 5, 2, 4, 6 }), { 0, places, 1, -1 })
+  local y = graph:add("MatMul", { rows, filters_by_place(self):transpose(2, 3) })
+  y = graph:permute(graph:reshape(y, { 0, self.oH, self.oW, -1 }), { 1, 4, 2, 3 })
+  return graph:affine(y, nil, self.bias and self.bias:view(-1, self.oH, self.oW))
+end)
 
 ---@return string
 function Local:__tostring__()

@@ -46,6 +46,14 @@ return function(class, tie)
     return self.output:resizeAs(output):copy(output)
   end
 
+  ---@type onnx.Converter
+  function class:__onnx(call)
+    local inner, input = convolution_of(self), transpose(self, call.input)
+    local order = input == call.input and {} or input:dim() == 2 and { 2, 1 } or { 1, 3, 2 }
+    local given = { x = call.graph:permute(call.x, order), input = input }
+    return call.graph:permute(inner:__onnx(setmetatable(given, { __index = call })), order)
+  end
+
   function class:updateGradInput(input, gradOutput)
     if not self.gradInput then return nil end
     local gradient =

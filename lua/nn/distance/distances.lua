@@ -51,6 +51,27 @@ function PairwiseDistance:__init(p)
   self.norm = check.that(self, check.number(self, "p", p or 2) > 0, "a number above 0 as p", p or 2)
 end
 
+PairwiseDistance.__onnx = formula.export_paired(function(self, graph, a, b)
+  local p, gaps = self.norm, graph:add("Abs", { graph:add("Sub", { a, b }) })
+  if p == math.huge then return graph:reduce("ReduceMax", gaps, { 1 }) end
+  return graph:add(
+    "Pow",
+    { graph:reduce("ReduceSum", graph:add("Pow", { gaps, p }), { 1 }), 1 / p }
+  )
+end)
+
+---The directions that `polar` gives, in ONNX.
+---@param graph onnx.Graph
+---@param rows string
+---@return string
+local function export_directions(graph, rows)
+  local lengths = graph:reduce("ReduceL2", rows, { -1 }, true)
+  return graph:add(
+    "Div",
+    { rows, graph:add("Where", { graph:add("Equal", { lengths, 0 }), 1, lengths }) }
+  )
+end
+
 ---The cosine of the angle between two vectors, or between each pair of rows of two matrices.
 ---Shapes: `{N x D, N x D}` -> `N`, or `{D, D}` -> `1`
 ---@class nn.CosineDistance: nn.Module
@@ -68,6 +89,11 @@ local CosineDistance = formula.define("nn.CosineDistance", {
 })
 
 CosineDistance.__init = formula.init_pair
+
+CosineDistance.__onnx = formula.export_paired(function(_, graph, a, b)
+  local terms = graph:add("Mul", { export_directions(graph, a), export_directions(graph, b) })
+  return graph:reduce("ReduceSum", terms, { 1 })
+end)
 
 ---The cosine of the angle between the input and each row of the weight.
 ---Shapes: `[N x] inputSize` -> `[N x] outputSize`
@@ -104,6 +130,11 @@ function Cosine:__init(inputSize, outputSize)
 end
 
 Cosine.reset = draw_weight
+
+---@type onnx.Converter
+function Cosine:__onnx(call)
+  return call.graph:linear(export_directions(call.graph, call.x), (polar(self.weight)))
+end
 
 ---@param matrix torch.Tensor features x centres
 ---@param count integer
@@ -175,11 +206,19 @@ end
 
 Euclidean.reset = draw_weight
 
+---@type onnx.Converter
+function Euclidean:__onnx(call)
+  local graph = call.graph
+  local gaps = graph:add("Sub", { graph:unsqueeze(call.x, -1), self.weight })
+  return graph:reduce("ReduceL2", graph:affine(gaps, self.diagCov), { call.input:dim() - 1 })
+end
+
 ---The distance from the input to each column of the weight, with the axes of each column
 ---stretched by the learned `diagCov`.
 ---Shapes: `[N x] inputSize` -> `[N x] outputSize`
 ---@class nn.WeightedEuclidean: nn.Module
 local WeightedEuclidean = formula.define("nn.WeightedEuclidean", to_centres)
+WeightedEuclidean.__onnx = Euclidean.__onnx
 
 ---@param inputSize integer
 ---@param outputSize integer

@@ -79,6 +79,14 @@ function Kmeans:updateOutput(input)
   return self.output:resize(input:size(1)):copy(indices)
 end
 
+---@type onnx.Converter
+function Kmeans:__onnx(call)
+  local graph = call.graph
+  local gaps = graph:add("Sub", { graph:unsqueeze(call.x, 1), self.weight })
+  local squares = graph:reduce("ReduceSumSquare", gaps, { 2 })
+  return graph:to_indices(graph:add("ArgMin", { squares, axis = 1, keepdims = 0 }))
+end
+
 ---@param input torch.Tensor
 ---@return torch.Tensor?
 function Kmeans:updateGradInput(input)

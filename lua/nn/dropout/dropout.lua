@@ -106,6 +106,11 @@ function WhiteNoise:updateGradInput(_, gradOutput)
   return self.gradInput
 end
 
+---@type onnx.Converter
+function WhiteNoise:__onnx(call)
+  return call.graph:add("Add", { call.x, self.mean })
+end
+
 ---@return boolean
 function WhiteNoise:__is_repeatable()
   return self.train == false

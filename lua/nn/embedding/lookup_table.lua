@@ -122,8 +122,7 @@ end
 function LookupTable:__onnx(call)
   local graph, weight = call.graph, self.weight
   if self.maxNorm then weight = torch.renorm(weight, self.normType or 2, 1, self.maxNorm) end
-  local indices = graph:as_indices(call.x, weight:size(1))
-  return graph:add("Gather", { weight, graph:add("Sub", { indices, { 1 } }) })
+  return graph:add("Gather", { weight, graph:from_indices(call.x, weight:size(1)) })
 end
 
 -- Several ranks

@@ -118,6 +118,15 @@ end
 
 Constant.updateGradInput = ZeroGrad.updateGradInput
 
+---@type onnx.Converter
+function Constant:__onnx(call)
+  local graph = call.graph
+  if call.output:dim() == self.value:dim() then return graph:add("Identity", { self.value }) end
+  local shape =
+    graph:add("Concat", { graph:sizes(call.x, 0), self.value:size():totable(), axis = 0 })
+  return graph:add("Expand", { self.value, shape })
+end
+
 ---Like Identity, but prints the size of each input and gradOutput.
 ---@class nn.PrintSize: nn.Module
 local PrintSize = define("nn.PrintSize", "nn.Module")

@@ -45,6 +45,13 @@ function Index:updateGradInput(input, gradOutput)
   return self.gradInput
 end
 
+---@type onnx.Converter
+function Index:__onnx(call)
+  local graph, dim = call.graph, check.dimension(self, call.input[1], self.dimension)
+  local indices = graph:from_indices(call.x[2], call.input[1]:size(dim))
+  return graph:add("Gather", { call.x[1], graph:reshape(indices, { -1 }), axis = dim - 1 })
+end
+
 ---From `{x, mask}` makes the vector of the elements of `x` where the mask is set.
 ---Shapes: `{*, the same}` -> a vector
 ---@class nn.MaskedSelect: nn.Module
@@ -108,4 +115,10 @@ function OneHot:updateGradInput(input)
   if type(input) == "number" then return 0 end
   self.gradInput = values.zeros(self.gradInput, input, torch.type(self.output))
   return self.gradInput
+end
+
+---@type onnx.Converter
+function OneHot:__onnx(call)
+  local indices = call.graph:from_indices(call.x, self.outputSize)
+  return call.graph:add("OneHot", { indices, { self.outputSize }, torch.Tensor({ 0, 1 }) })
 end

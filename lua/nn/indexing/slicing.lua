@@ -4,6 +4,7 @@ local check = require("nn.check")
 local common = require("nn.reshaping.common")
 local nn = require("nn.package")
 local padded = require("nn.sequences.padded")
+local sequences = require("nn.sequences.export")
 local torch = require("torch")
 
 local Module = nn.Module
@@ -136,11 +137,11 @@ local function plan_moves(self, choose, layout)
   end
   times = times:t():contiguous()
   local to = times:view(-1):nonzero():view(-1)
-  local sequences = torch.LongTensor():range(1, count):view(1, count):expandAs(times)
+  local columns = torch.LongTensor():range(1, count):view(1, count):expandAs(times)
   return {
     layout = moved,
     to = to,
-    from = times:add(-1):mul(count):add(sequences):view(-1):index(1, to),
+    from = times:add(-1):mul(count):add(columns):view(-1):index(1, to),
   }
 end
 
@@ -167,6 +168,71 @@ local function return_frames(self, moves, x, dy)
   local frames = common.buffer(self, "frames", dy):index(padded.rows(dy), 1, moves.to)
   padded.rows(dx):indexAdd(1, moves.from, frames)
   return dx
+end
+
+-- In ONNX
+
+---How a layer converts. `whole` is for an axis of one tensor. Along the time of a padded batch,
+---`length` gives the new lengths from the old, and `source` the step that each new one comes from,
+---all as integers that count from 0. A source that is out of range means the layer's `value`.
+---@class nn.PickingInOnnx
+---@field whole fun(self: table, graph: onnx.Graph, x: string, dims: integer, axis: integer): string
+---@field length fun(self: table, graph: onnx.Graph, sizes: string): string
+---@field source fun(self: table, graph: onnx.Graph, sizes: string, steps: string): string
+
+---@param rules nn.PickingInOnnx
+---@return onnx.Converter
+local function export_picks(rules)
+  return function(self, call)
+    local graph, input = call.graph, padded.data(call.input)
+    local x, sizes = sequences.split(call.x, call.input)
+    local dims, axis = input:dim(), check.dimension(self, input, self.dim) - 1
+    if not sizes or axis > 0 then
+      return sequences.result(call, rules.whole(self, graph, x, dims, axis), sizes)
+    end
+    local lengths = self.keeps_layout and sizes or rules.length(self, graph, sizes)
+    local count = self.keeps_layout and graph:sizes(x, 0)
+      or graph:reduce("ReduceMax", lengths, { 0 }, true)
+    local steps = rules.source(self, graph, sizes, graph:unsqueeze(graph:range(count), 1))
+    local inside =
+      graph:add("Min", { graph:add("Max", { steps, { 0 } }), graph:add("Sub", { sizes, { 1 } }) })
+    local batch = graph:sizes(x, 1)
+    local rows = graph:add("Add", { graph:add("Mul", { inside, batch }), graph:range(batch) })
+    local y = graph:add("Gather", { sequences.rows(graph, x, dims), rows })
+    if self.mode == "constant" then
+      local is_inside = graph:unsqueeze(graph:add("Equal", { steps, inside }), 2, dims - 2)
+      y = graph:add("Where", { is_inside, y, self.value })
+    end
+    return sequences.result(call, y, lengths)
+  end
+end
+
+---The converter of a layer that takes evenly spaced slices.
+---@param bounds fun(self: table): integer, integer, integer the first, the last and the step
+---@return onnx.Converter
+local function export_run(bounds)
+  local function from_zero(graph, sizes, index)
+    return index < 0 and graph:add("Add", { sizes, { index } })
+      or graph:add("Expand", { { index - 1 }, graph:sizes(sizes, 0) })
+  end
+  return export_picks({
+    whole = function(self, graph, x, _, axis)
+      return graph:slice(x, axis, bounds(self))
+    end,
+    length = function(self, graph, sizes)
+      local first, last, step = bounds(self)
+      local span =
+        graph:add("Sub", { from_zero(graph, sizes, last), from_zero(graph, sizes, first) })
+      return graph:add("Add", { graph:add("Div", { span, { step } }), { 1 } })
+    end,
+    source = function(self, graph, sizes, steps)
+      local first, _, step = bounds(self)
+      return graph:add(
+        "Add",
+        { graph:add("Mul", { steps, { step } }), from_zero(graph, sizes, first) }
+      )
+    end,
+  })
 end
 
 -- The layers
@@ -235,6 +301,10 @@ picks(Slice, function(self, size)
   return { { first, self.step, count } }
 end)
 
+Slice.__onnx = export_run(function(self)
+  return self.first, self.last, self.step
+end)
+
 ---Every `factor`th slice, as a view.
 ---Shapes: `*` -> the same, shorter along `dim`
 ---@class nn.Downsample: nn.Module
@@ -255,6 +325,10 @@ picks(Downsample, function(self, size)
   return { { self.phase, self.factor, math.floor((size - self.phase) / self.factor) + 1 } }
 end)
 
+Downsample.__onnx = export_run(function(self)
+  return self.phase, -1, self.factor
+end)
+
 ---`nn.Reverse(dim)` puts the slices in the opposite order.
 ---Shapes: `*` -> the same
 ---@class nn.Reverse: nn.Module
@@ -264,6 +338,10 @@ Reverse.__init, Reverse.keeps_layout = initialize, true
 
 picks(Reverse, function(_, size)
   return { { size, -1, size } }
+end)
+
+Reverse.__onnx = export_run(function()
+  return -1, 1, -1
 end)
 
 ---Tiles the input along a dimension: a, b becomes a, b, a, b.
@@ -285,6 +363,20 @@ picks(Repeat, function(self, size)
   end
   return runs
 end)
+
+Repeat.__onnx = export_picks({
+  whole = function(self, graph, x, dims, axis)
+    local counts = torch.ones(dims):totable()
+    counts[axis + 1] = self.n
+    return graph:add("Tile", { x, counts })
+  end,
+  length = function(self, graph, sizes)
+    return graph:add("Mul", { sizes, { self.n } })
+  end,
+  source = function(_, graph, sizes, steps)
+    return graph:add("Mod", { steps, sizes })
+  end,
+})
 
 ---Adds slices at both ends of a dimension.
 ---Shapes: `*` -> the same, longer along `dim`
@@ -316,3 +408,24 @@ picks(Pad, function(self, size)
   check.that(self, size > most, ("a size above %d to reflect"):format(most), size)
   return { { before + 1, -1, before }, whole, { size - 1, -1, after } }
 end)
+
+Pad.__onnx = export_picks({
+  whole = function(self, graph, x, dims, axis)
+    return graph:pad(
+      x,
+      dims,
+      axis,
+      { self.before, self.after, mode = self.mode, value = self.value }
+    )
+  end,
+  length = function(self, graph, sizes)
+    return graph:add("Add", { sizes, { self.before + self.after } })
+  end,
+  source = function(self, graph, sizes, steps)
+    steps = graph:add("Sub", { steps, { self.before } })
+    if self.mode ~= "reflect" then return steps end
+    local last = graph:add("Sub", { sizes, { 1 } })
+    local from_last = graph:add("Sub", { last, graph:add("Abs", { steps }) })
+    return graph:add("Sub", { last, graph:add("Abs", { from_last }) })
+  end,
+})

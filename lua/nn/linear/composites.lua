@@ -71,6 +71,12 @@ function PartialLinear:updateOutput(input)
   return self.output:add(self.bias:index(2, self.partition:long()):expandAs(self.output))
 end
 
+---@type onnx.Converter
+function PartialLinear:__onnx(call)
+  local rows, weight = self.partition:long(), self.network:get(1):get(2).weight
+  return call.graph:linear(call.x, weight:index(1, rows), self.bias and self.bias:index(2, rows))
+end
+
 ---@param input torch.Tensor
 ---@param gradOutput torch.Tensor
 ---@return torch.Tensor?

@@ -79,8 +79,7 @@ function Linear:__onnx(call)
   if call.input:dim() == 2 then
     return graph:add("Gemm", { call.x, self.weight, self.bias, transB = 1 })
   end
-  local product = graph:add("MatMul", { call.x, self.weight:t() })
-  return self.bias and graph:add("Add", { product, self.bias }) or product
+  return graph:linear(call.x, self.weight, self.bias)
 end
 
 ---A parameter pairs up with the whole input by its count. Or else it does so with each sample,

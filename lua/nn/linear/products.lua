@@ -24,6 +24,10 @@ local DotProduct = formula.define("nn.DotProduct", {
 
 DotProduct.__init = formula.init_pair
 
+DotProduct.__onnx = formula.export_paired(function(_, graph, a, b)
+  return graph:reduce("ReduceSum", graph:add("Mul", { a, b }), { 1 })
+end)
+
 ---@param matrices torch.Tensor one matrix or a batch
 ---@param transposed? boolean
 ---@return torch.Tensor
@@ -133,6 +137,14 @@ function MV:__init(trans)
   self.trans = check.flag(self, "trans", trans)
 end
 
+---@type onnx.Converter
+function MV:__onnx(call)
+  local graph, matrix = call.graph, call.x[1]
+  local vector = graph:unsqueeze(call.x[2], self.trans and -2 or -1)
+  local product = graph:add("MatMul", self.trans and { vector, matrix } or { matrix, vector })
+  return graph:add("Squeeze", { product, { self.trans and -2 or -1 } })
+end
+
 ---Calls `visit` with each output's index, and the rows of `a` scaled by that output's gradient.
 ---@param grad torch.Tensor
 ---@param a torch.Tensor
@@ -200,6 +212,17 @@ function Bilinear:reset(stdv)
   draw(self.weight, stdv, self.weight:size(2))
   if self.bias then draw(self.bias, stdv, self.weight:size(2)) end
   return self
+end
+
+---@type onnx.Converter
+function Bilinear:__onnx(call)
+  local graph = call.graph
+  local terms = graph:add("Mul", { graph:add("MatMul", { call.x[1], self.weight }), call.x[2] })
+  return graph:affine(
+    graph:permute(graph:reduce("ReduceSum", terms, { 2 }), { 2, 1 }),
+    nil,
+    self.bias
+  )
 end
 
 Bilinear.sharedAccUpdateGradParameters = Module.defaultAccUpdateGradParameters

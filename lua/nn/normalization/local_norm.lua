@@ -92,12 +92,15 @@ function CrossMap:clearState()
 end
 
 CrossMap.__onnx = export.batched(function(self, call, x)
-  if self.size % 2 == 0 then error("runtimes take only an odd size", 0) end
-  if math.min(self.alpha, self.beta) <= 0 then
-    error("runtimes take only a positive alpha and beta", 0)
+  local graph, size = call.graph, self.size
+  if size % 2 == 1 and math.min(self.alpha, self.beta) > 0 then -- Runtimes take no other LRN.
+    local alpha, beta, bias = { real = self.alpha }, { real = self.beta }, { real = self.k }
+    return graph:add("LRN", { x, size = size, alpha = alpha, beta = beta, bias = bias })
   end
-  local alpha, beta, bias = { real = self.alpha }, { real = self.beta }, { real = self.k }
-  return call.graph:add("LRN", { x, size = self.size, alpha = alpha, beta = beta, bias = bias })
+  local border = { math.floor((size - 1) / 2), math.floor(size / 2) }
+  local squares = graph:windows(graph:pad(graph:add("Mul", { x, x }), 4, 1, border), 1, size, 1)
+  local base = graph:affine(graph:reduce("ReduceMean", squares, { 2 }), self.alpha, self.k)
+  return graph:add("Div", { x, graph:add("Pow", { base, self.beta }) })
 end)
 
 ---@param self table
@@ -111,6 +114,13 @@ local function set_up(self, planes, kernel)
   self.kernel = kernel / (kernel:sum() * self.nInputPlane)
 end
 
+---@param self table
+---@return torch.Tensor weight 1 x planes x height x width
+local function filter_of(self)
+  local kernel = self.kernel:dim() == 1 and torch.ger(self.kernel, self.kernel) or self.kernel
+  return kernel:expand(1, self.nInputPlane, kernel:size(1), kernel:size(2))
+end
+
 ---A convolution that takes the kernel's weighted sum around each pixel, over all planes.
 ---@param self table
 ---@param input torch.Tensor
@@ -118,10 +128,10 @@ end
 ---@return torch.Tensor coverage its result on an image of ones, which is less near the border
 local function neighbourhood(self, input)
   window.check_input(self, input, 3, self.nInputPlane)
-  local kernel = (self.kernel:dim() == 1 and torch.ger(self.kernel, self.kernel) or self.kernel)
-  local height, width = kernel:size(1), kernel:size(2)
+  local filter = filter_of(self)
+  local height, width = filter:size(3), filter:size(4)
   local convolution = torch.setmetatable({
-    weight = kernel:typeAs(input):expand(1, self.nInputPlane, height, width):contiguous(),
+    weight = filter:typeAs(input):contiguous(),
     kH = height,
     kW = width,
     padH = (height - 1) / 2,
@@ -130,6 +140,21 @@ local function neighbourhood(self, input)
     gradInput = input.new(),
   }, "nn.SpatialConvolution")
   return convolution, convolution:updateOutput(input:clone():fill(1)):clone()
+end
+
+---The same in ONNX.
+---@param self table
+---@param graph onnx.Graph
+---@param x string
+---@return string sums
+---@return string coverage
+local function export_neighbourhood(self, graph, x)
+  local filter = filter_of(self)
+  local pads = { (filter:size(3) - 1) / 2, (filter:size(4) - 1) / 2 }
+  local ones = graph:add("Expand", { 1, graph:sizes(x, 0, -1) })
+  pads = export.joined(pads, pads)
+  return graph:add("Conv", { x, filter, pads = pads }),
+    graph:add("Conv", { ones, filter, pads = pads })
 end
 
 ---@param terms torch.Tensor
@@ -162,6 +187,11 @@ function Subtractive:updateGradInput(input, gradOutput)
   local through_mean = blur:updateGradInput(input, over_planes(gradOutput):cdiv(coverage))
   return self.gradInput:add(gradOutput, -1, through_mean)
 end
+
+Subtractive.__onnx = export.batched(function(self, call, x)
+  local graph = call.graph
+  return graph:add("Sub", { x, graph:add("Div", { export_neighbourhood(self, graph, x) }) })
+end)
 
 ---`nn.SpatialDivisiveNormalization([nInputPlane = 1, kernel = torch.ones(9, 9), threshold = 1e-4,
 ---thresval = threshold])` divides by the root mean square around each pixel, or by `thresval` where
@@ -214,6 +244,14 @@ function Divisive:updateGradInput(input, gradOutput)
   return self.gradInput:addcmul(-1, input, through_divisor)
 end
 
+Divisive.__onnx = export.batched(function(self, call, x)
+  local graph = call.graph
+  local sums, coverage = export_neighbourhood(self, graph, graph:add("Mul", { x, x }))
+  local deviation = graph:add("Div", { graph:add("Sqrt", { sums }), coverage })
+  local is_small = graph:add("LessOrEqual", { deviation, self.threshold })
+  return graph:add("Div", { x, graph:add("Where", { is_small, self.thresval, deviation }) })
+end)
+
 ---`nn.SpatialContrastiveNormalization([nInputPlane = 1, kernel = torch.ones(9, 9), threshold =
 ---1e-4, thresval = threshold])` is subtractive and then divisive normalisation.
 ---Shapes: `[N x] C x H x W` -> the same
@@ -244,6 +282,11 @@ end
 function Contrastive:updateGradInput(input, gradOutput)
   self.gradInput = self.normalizer:backward(input, gradOutput)
   return self.gradInput
+end
+
+---@type onnx.Converter
+function Contrastive.__onnx(_, call)
+  return (call.inner(call.x))
 end
 
 ---@return table self

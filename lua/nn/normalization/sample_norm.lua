@@ -3,6 +3,7 @@ local check = require("nn.check")
 local define = require("nn.define")
 local frames = require("nn.recurrent.frames")
 local nn = require("nn.package")
+local sequences = require("nn.sequences.export")
 local torch = require("torch")
 
 ---@param self table
@@ -60,12 +61,27 @@ end
 local LayerNorm = define("nn.LayerNorm", "nn.Module", "LayerNorm")
 normalizes_last_sizes(LayerNorm, true)
 
+LayerNorm.__onnx = sequences.framewise(function(self, call)
+  local scale, epsilon = self.weight or torch.ones(self.size), { real = self.eps }
+  return call.graph:add(
+    "LayerNormalization",
+    { call.x, scale, self.bias, axis = -#self.size, epsilon = epsilon }
+  )
+end)
+
 ---`nn.RMSNorm(size, [eps, affine])` divides the last dimensions of a tensor or a padded batch by
 ---their root mean square, then scales each of their elements.
 ---Shapes: `* x size` -> the same
 ---@class nn.RMSNorm: nn.Module
 local RMSNorm = define("nn.RMSNorm", "nn.Module", "RMSNorm")
 normalizes_last_sizes(RMSNorm, false)
+
+RMSNorm.__onnx = sequences.framewise(function(self, call)
+  local graph, axes = call.graph, torch.range(-#self.size, -1):totable()
+  local squares = graph:reduce("ReduceMean", graph:add("Pow", { call.x, 2 }), axes, true)
+  local root = graph:add("Sqrt", { graph:add("Add", { squares, self.eps }) })
+  return graph:affine(graph:add("Div", { call.x, root }), self.weight)
+end)
 
 ---Brings each group of channels in each sample of `batch x channels x ...` to mean 0 and variance
 ---1, then scales and shifts each channel.
@@ -83,6 +99,17 @@ function GroupNorm:__init(groups, channels, eps, affine)
   local divides = check.number(self, "groups", groups) >= 1 and channels % groups == 0
   self.groups = check.that(self, divides, ("groups that divide %d"):format(channels), groups)
   self.channels = channels
+end
+
+---@type onnx.Converter
+function GroupNorm:__onnx(call)
+  local graph, groups = call.graph, self.groups
+  local grouped = graph:reshape(call.x, { 0, groups, -1 })
+  local arguments =
+    { grouped, torch.ones(groups), torch.zeros(groups), epsilon = { real = self.eps } }
+  local y = graph:reshape(graph:add("InstanceNormalization", arguments), { 0, self.channels, -1 })
+  y = graph:affine(y, self.weight and self.weight:view(-1, 1), self.bias and self.bias:view(-1, 1))
+  return call.reshape(y)
 end
 
 ---@return string

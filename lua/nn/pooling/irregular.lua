@@ -63,6 +63,14 @@ selects(KMax, function(self, input)
   return numbered:gather(time, (frames:long():sort(time)))
 end)
 
+---@type onnx.Converter
+function KMax.__onnx(_, call)
+  local graph, k = call.graph, { call.output:size(call.output:dim() - 1) }
+  local _, frames = graph:add_with_indices("TopK", { call.x, k, axis = -2 })
+  local ordered = graph:add_with_indices("TopK", { frames, k, axis = -2, largest = 0 })
+  return graph:add("GatherElements", { call.x, ordered, axis = -2 })
+end
+
 ---For each plane, where its windows start along one axis, from 0: evenly spaced but for a random
 ---phase, with the last one at the end.
 ---@param phases torch.Tensor planes x 1, in [0, 1)
@@ -223,4 +231,12 @@ function FeatureLPPooling:__init(width, stride, power, batch_mode)
   check.that(self, width >= 2 and width <= 16, "a width from 2 to 16", width)
   check.that(self, stride >= 1 and stride <= 4, "a stride from 1 to 4", stride)
   self.power, self.batch_mode = check.number(self, "power", power), batch_mode
+end
+
+---@type onnx.Converter
+function FeatureLPPooling:__onnx(call)
+  local graph, axis = call.graph, self.batch_mode and 1 or 0
+  local terms =
+    graph:windows(graph:add("Pow", { call.x, self.power }), axis, self.width, self.stride)
+  return graph:add("Pow", { graph:reduce("ReduceSum", terms, { axis + 1 }), 1 / self.power })
 end

@@ -38,9 +38,16 @@ local function onnx_arguments(self, call, x, padded)
   local before, after = {}, {}
   for a, dilation in ipairs(setting(self, "dilation", 1)) do
     local dim = call.input:dim() - #sizes + a - (self.kH and 0 or 1)
-    local reach = (call.output:size(dim) - 1) * steps[a] + (sizes[a] - 1) * dilation + 1
+    local span = (sizes[a] - 1) * dilation + 1
+    local room, count = call.input:size(dim) + 2 * pads[a] - span, call.output:size(dim)
     before[a] = padded and 0 or pads[a]
-    local overhang = self.ceil_mode and reach - call.input:size(dim) - 2 * pads[a] or 0
+    local overhang = self.ceil_mode and (count - 1) * steps[a] - room or 0
+    if self.ceil_mode and not call.is_fixed(dim) then
+      -- This holds for any size: the last window may hang over by less than a step, but must start
+      -- before the padding.
+      local most = math.min(steps[a], span - pads[a]) - 1
+      if math.floor((room + most) / steps[a]) + 1 == count then overhang = most end
+    end
     after[a] = before[a] + math.max(overhang, 0)
   end
   return { x, kernel_shape = sizes, strides = steps, pads = joined(before, after) }
@@ -55,6 +62,7 @@ local export_max = export.batched(function(self, call, x)
     local all = joined({ 0, 0, unpack(pads, 1, axes) }, { 0, 0, unpack(pads, axes + 1) })
     arguments[1], arguments.pads = call.graph:add("Pad", { x, all, -math.huge }), nil
   end
+  call.graph.notes[self] = arguments[1] == x and arguments or nil -- for unpooling
   return call.graph:add("MaxPool", arguments)
 end)
 
@@ -70,14 +78,38 @@ local export_average = export.batched(function(self, call, x)
   return graph:add("Mul", { x, torch.Tensor(setting(self, "k")):prod() })
 end)
 
+---Reduces each of `count` cells along an axis, whatever its size.
+---@param graph onnx.Graph
 ---@param op string
+---@param x string
+---@param axis integer
+---@param count integer
+---@return string
+local function reduce_cells(graph, op, x, axis, count)
+  local size, cells = graph:sizes(x, axis), { axis = axis }
+  local function bound(i, rounding)
+    local scaled = graph:add("Add", { graph:add("Mul", { size, { i } }), { rounding } })
+    return graph:add("Div", { scaled, { count } })
+  end
+  for i = 1, count do
+    local cell = graph:add("Slice", { x, bound(i - 1, 0), bound(i, count - 1), { axis } })
+    cells[i] = graph:reduce(op, cell, { axis }, true)
+  end
+  return graph:add("Concat", cells)
+end
+
+---@param op string
+---@param reduction string
 ---@return onnx.Converter
-local function export_adaptive(op)
+local function export_adaptive(op, reduction)
   return export.batched(function(self, call, x)
-    local input = call.input
-    local cell = { input:size(input:dim() - 1) / self.H, input:size(input:dim()) / self.W }
-    if cell[1] % 1 + cell[2] % 1 > 0 then error("its cells differ in size", 0) end
-    return call.graph:add(op, { x, kernel_shape = cell, strides = cell })
+    local graph, last = call.graph, call.input:dim()
+    if self.H * self.W == 1 then return graph:add("Global" .. op, { x }) end
+    local cell = { call.input:size(last - 1) / self.H, call.input:size(last) / self.W }
+    if call.is_fixed(last - 1) and call.is_fixed(last) and cell[1] % 1 + cell[2] % 1 == 0 then
+      return graph:add(op, { x, kernel_shape = cell, strides = cell })
+    end
+    return reduce_cells(graph, reduction, reduce_cells(graph, reduction, x, 2, self.H), 3, self.W)
   end)
 end
 
@@ -205,7 +237,8 @@ averages(VolumetricAverage, VOLUMETRIC, PLAIN)
 ---Shapes: `[N x] C x height x width` -> `[N x] C x H x W`
 ---@class nn.SpatialAdaptiveMaxPooling: nn.Module
 local AdaptiveMax = define("nn.SpatialAdaptiveMaxPooling", "nn.Module", "SpatialAdaptiveMaxPooling")
-AdaptiveMax.__functional, AdaptiveMax.__onnx = functional_max(2), export_adaptive("MaxPool")
+AdaptiveMax.__functional, AdaptiveMax.__onnx =
+  functional_max(2), export_adaptive("MaxPool", "ReduceMax")
 
 ---`nn.SpatialAdaptiveAveragePooling(W, H)` averages each cell in a `W` by `H` grid over an image of
 ---any size.
@@ -213,7 +246,7 @@ AdaptiveMax.__functional, AdaptiveMax.__onnx = functional_max(2), export_adaptiv
 ---@class nn.SpatialAdaptiveAveragePooling: nn.Module
 local AdaptiveAverage =
   define("nn.SpatialAdaptiveAveragePooling", "nn.Module", "SpatialAdaptiveAveragePooling")
-AdaptiveAverage.__onnx = export_adaptive("AveragePool")
+AdaptiveAverage.__onnx = export_adaptive("AveragePool", "ReduceMean")
 AdaptiveAverage.__is_linear = true
 
 for _, class in ipairs({ AdaptiveMax, AdaptiveAverage }) do

@@ -48,6 +48,17 @@ local function reverses(class, pooling_class, size_fields)
     return torch.isTensor(x) and F.linear(F.unpooling(self, F.plain(x)), x) or nil
   end
 
+  ---The pooling is repeated for its indices, which count through the whole batch.
+  ---@type onnx.Converter
+  function class:__onnx(call)
+    local graph = call.graph
+    local pooling = graph.notes[self.pooling] or error("ONNX has no indices for its pooling", 0)
+    local indices = graph:reshape(select(2, graph:add_with_indices("MaxPool", pooling)), { -1 })
+    local zeros = graph:reshape(graph:add("Expand", { 0, graph:sizes(pooling[1], 0, -1) }), { -1 })
+    local y = graph:add("ScatterElements", { zeros, indices, graph:reshape(call.x, { -1 }) })
+    return graph:reshape(y, graph:sizes(pooling[1], -call.output:dim(), -1))
+  end
+
   function class:empty()
     self:clearState()
   end

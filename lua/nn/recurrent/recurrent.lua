@@ -184,6 +184,7 @@ local function recurs(class)
   frames.adapt(class, hooks)
   memory.give(class)
   class.resetStates, class.__compile = class.forget, compile
+  class.__onnx = require("nn.recurrent.export")
   local clear = class.clearState
 
   ---Draws the weight from a normal distribution, and sets the forget gate's bias to 1.

@@ -5,6 +5,7 @@ local common = require("nn.reshaping.common")
 local define = require("nn.define")
 local lowering = require("nn.sequences.lowering")
 local padded = require("nn.sequences.padded")
+local sequences = require("nn.sequences.export")
 local torch = require("torch")
 
 local Module = torch.getmetatable("nn.Module")
@@ -113,10 +114,10 @@ local OPERATIONS = {
   mean = { by = "sum", neutral = 0, onnx = "ReduceMean" },
   max = { by = "max", neutral = -math.huge, onnx = "ReduceMax" },
   min = { by = "min", neutral = math.huge, onnx = "ReduceMin" },
-  argmax = { by = "max", neutral = -math.huge, gives_index = true },
-  argmin = { by = "min", neutral = math.huge, gives_index = true },
-  any = { by = "max", neutral = 0, tests = true },
-  all = { by = "min", neutral = 1, tests = true },
+  argmax = { by = "max", neutral = -math.huge, gives_index = true, onnx = "ArgMax" },
+  argmin = { by = "min", neutral = math.huge, gives_index = true, onnx = "ArgMin" },
+  any = { by = "max", neutral = 0, tests = true, onnx = "ReduceMax" },
+  all = { by = "min", neutral = 1, tests = true, onnx = "ReduceMin" },
 }
 
 ---A reduction over some dimensions. The first of equals wins, and takes the gradient. Indices and
@@ -179,14 +180,39 @@ function Reduce:__compile(to, input)
   return graph:layer("SumFrames", settings, sources)
 end
 
+---In ONNX, gives the input the dimensions that remain, and then one for all the others.
+---@param graph onnx.Graph
+---@param x string
+---@param lines nn.Lines
+---@return string
+local function export_rows(graph, x, lines)
+  local shape = torch.zeros(#lines.sizes + 1):totable()
+  shape[#shape], x = -1, graph:permute(x, lines.order)
+  return #shape == #lines.order and x or graph:reshape(x, shape)
+end
+
 ---@type onnx.Converter
 function Reduce:__onnx(call)
-  local axes, op =
-    {}, OPERATIONS[self.operation].onnx or error("it takes the " .. self.operation, 0)
-  for i, dim in ipairs(self.dims) do
-    axes[i] = check.dimension(self, call.input, dim) - 1
+  local graph, operation, lines = call.graph, OPERATIONS[self.operation], lines_of(self, call.input)
+  local x, lengths = sequences.split(call.x, call.input)
+  local dims, axes = lines.x:dim(), {}
+  for i = #lines.sizes + 1, dims do
+    table.insert(axes, lines.order[i] - 1)
   end
-  return call.reduce(op, axes)
+  local y = sequences.fill(graph, x, dims, lengths, operation.neutral)
+  if operation.tests then y = graph:add("Where", { graph:add("Equal", { y, 0 }), 0, 1 }) end
+  if operation.gives_index then
+    y = graph:to_indices(graph:add(operation.onnx, { export_rows(graph, y, lines), axis = -1 }))
+  else
+    y = graph:reduce(operation.onnx, y, axes, self.keepDims)
+  end
+  if lengths and self.operation == "mean" and not lines.remains then
+    local frames =
+      graph:unsqueeze(graph:cast(sequences.mask(graph, x, lengths), "FLOAT"), 2, dims - 2)
+    y = graph:add("Div", { y, graph:reduce("ReduceMean", frames, axes, self.keepDims) })
+  end
+  if operation.gives_index or #axes == dims then y = call.reshape(y) end
+  return sequences.result(call, y, lines.remains and lengths)
 end
 
 ---Gives `{values, indices}` of the `k` largest elements over some dimensions, in order. They lie
@@ -264,6 +290,21 @@ function TopK:updateGradInput(input, gradOutput)
     lines,
     scattered(self, lines, self.buffers.indices, dy:permute(unpack(inverse)))
   )
+end
+
+---@type onnx.Converter
+function TopK:__onnx(call)
+  local graph, lines = call.graph, lines_of(self, call.input)
+  local x, lengths = sequences.split(call.x, call.input)
+  x = sequences.fill(graph, x, lines.x:dim(), lengths, self.smallest and math.huge or -math.huge)
+  local arguments = { export_rows(graph, x, lines), { self.k }, largest = self.smallest and 0 or 1 }
+  local best, indices = graph:add_with_indices("TopK", arguments)
+  local results, remains = { best, graph:to_indices(indices) }, lines.remains and lengths
+  for i, y in ipairs(results) do
+    y = sequences.fill(graph, graph:permute(y, placing(lines)), #lines.sizes + 1, remains)
+    results[i] = sequences.join(y, remains)
+  end
+  return results
 end
 
 -- Along one dimension, which given `nInputDims` counts within one sample of that many dimensions

@@ -95,10 +95,11 @@ end
 ---@param self nn.Convert
 ---@param tensor torch.Tensor shaped like the input
 ---@return torch.Tensor
----@return integer[]
+---@return integer[] sizes
+---@return integer[] order
 local function arranged(self, tensor)
   local from, to = self.inputShape, self.outputShape
-  if from == "b*" then return tensor, tensor:size():totable() end
+  if from == "b*" then return tensor, tensor:size():totable(), {} end
   if tensor:dim() == #from - 1 then
     from, to = from:gsub("b", ""), to:gsub("b", "")
   end
@@ -110,15 +111,15 @@ local function arranged(self, tensor)
     order[i] = from:find(letters:sub(i, i), 1, true)
   end
   local view = tensor:permute(unpack(order))
-  if reorders then return view, view:size():totable() end
+  if reorders then return view, view:size():totable(), order end
 
   local batch = from:find("b") and view:size(1)
   local features = view:nElement() / (batch or 1)
-  if self.outputShape == "b" and features == 1 then return view, { batch or 1 } end
+  if self.outputShape == "b" and features == 1 then return view, { batch or 1 }, order end
   if self.outputShape ~= "bf" and self.outputShape ~= "bt" then
     check.fail(self, "cannot convert the layout %s to %s", self.inputShape, self.outputShape)
   end
-  return view, batch and { batch, features } or { features }
+  return view, batch and { batch, features } or { features }, order
 end
 
 ---@param input torch.Tensor
@@ -138,4 +139,9 @@ function Convert:updateGradInput(input, gradOutput)
   local view, sizes = arranged(self, self.gradInput)
   view:copy(check.gradient(self, gradOutput, sizes))
   return self.gradInput
+end
+
+---@type onnx.Converter
+function Convert:__onnx(call)
+  return call.reshape(call.graph:permute(call.x, select(3, arranged(self, call.input))))
 end

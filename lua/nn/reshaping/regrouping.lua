@@ -5,6 +5,7 @@ local check = require("nn.check")
 local common = require("nn.reshaping.common")
 local describe = require("nn.describe")
 local padded = require("nn.sequences.padded")
+local sequences = require("nn.sequences.export")
 local torch = require("torch")
 
 local Module = torch.getmetatable("nn.Module")
@@ -130,10 +131,9 @@ end, function(self, x, dy)
   return reshaped(self, "gradInput", dy, first, first + #self.sizes - 1, sizes)
 end)
 
----@type onnx.Converter
-function Reshape.__onnx(_, call)
+Reshape.__onnx = sequences.framewise(function(_, call)
   return call.reshape(call.x)
-end
+end)
 
 ---Merges neighbouring dimensions into one.
 ---Shapes: `* x A x B x *` -> `* x (A * B) x *`
@@ -187,14 +187,9 @@ end, function(self, x, dy)
   return dy:permute(unpack(inverse))
 end)
 
----@type onnx.Converter
-function Permute:__onnx(call)
-  local order = {}
-  for i, dim in ipairs(self.order) do
-    order[i] = check.dimension(self, call.input, dim) - 1
-  end
-  return call.graph:add("Transpose", { call.x, perm = order })
-end
+Permute.__onnx = sequences.framewise(function(self, call)
+  return call.graph:permute(call.x, (common.resolve(self, call.input, self.order)))
+end)
 
 ---Every window along a dimension, which then counts the windows. A new last dimension runs through
 ---each. The output is a copy if the windows overlap.
@@ -229,4 +224,11 @@ end, function(self, x, dy)
     windows:narrow(dy:dim(), first, width):add(dy:narrow(dy:dim(), first, width))
   end
   return dx
+end)
+
+Unfold.__onnx = sequences.framewise(function(self, call)
+  local dim, order =
+    check.dimension(self, call.input, self.dim), torch.range(1, call.output:dim()):totable()
+  table.insert(order, (table.remove(order, dim + 1)))
+  return call.graph:permute(call.graph:windows(call.x, dim - 1, self.size, self.step), order)
 end)

@@ -223,3 +223,11 @@ function Replicate:__init(nFeature, dim, ndim)
   self.nfeatures, self.dim, self.ndim = nFeature, dim or 1, ndim
   check.that(self, self.dim >= 1, "a positive dimension", dim)
 end
+
+---@type onnx.Converter
+function Replicate:__onnx(call)
+  local dims, counts = call.input:dim(), call.output:size():fill(1):totable()
+  local dim = self.dim + (self.ndim and self.ndim > 0 and dims > self.ndim and 1 or 0)
+  counts[dim] = self.nfeatures
+  return call.graph:add("Expand", { call.graph:unsqueeze(call.x, dim - 1), counts })
+end

@@ -12,12 +12,13 @@ local values = require("nn.values")
 local function export_resize(mode)
   return export.batched(function(self, call, x)
     local graph, sizes, how = call.graph, call.output:size():totable(), mode or self.mode
-    local lead = graph:slice(graph:add("Shape", { x }), 0, 1, 2)
+    local target, scale = { unpack(sizes, math.min(3, #sizes - 1)) }, self.scale_factor
+    local shape = scale and graph:add("Mul", { graph:sizes(x, 2, -1), { scale } }) or target
     return graph:add("Resize", {
       x,
       "",
       "",
-      graph:add("Concat", { lead, { unpack(sizes, math.min(3, #sizes - 1)) }, axis = 0 }),
+      graph:add("Concat", { graph:sizes(x, 0, 1), shape, axis = 0 }),
       mode = how,
       nearest_mode = "floor",
       coordinate_transformation_mode = how == "linear" and "align_corners" or "asymmetric",

@@ -3,6 +3,7 @@ local check = require("nn.check")
 local common = require("nn.reshaping.common")
 local nn = require("nn.package")
 local padded = require("nn.sequences.padded")
+local sequences = require("nn.sequences.export")
 local values = require("nn.values")
 
 local Module = nn.Module
@@ -85,6 +86,19 @@ function Stack:updateGradInput(input, gradOutput)
   return self.gradInput
 end
 
+---@type onnx.Converter
+function Stack:__onnx(call)
+  local graph, k = call.graph, self.k
+  local x, lengths = sequences.split(call.x, call.input)
+  local groups = lengths and graph:add("Div", { graph:add("Add", { lengths, { k - 1 } }), { k } })
+  if lengths then
+    graph.notes[groups] = { lengths = lengths, steps = graph:sizes(x, 0) }
+    x = graph:pad(sequences.fill(graph, x, 3, lengths), 3, 0, { 0, k - 1 })
+  end
+  local y = graph:permute(graph:windows(x, 0, k, k), { 1, 3, 2, 4 })
+  return sequences.join(graph:reshape(y, { 0, 0, -1 }), groups)
+end
+
 ---`nn.UnstackFrames(k)` turns T x S x kD into kT x S x D. After StackFrames(k) it restores the
 ---lengths, whether or not they were multiples of `k`.
 ---Shapes: `T x N x (k * D)` -> `(k * T) x N x D`
@@ -112,6 +126,19 @@ function Unstack:updateGradInput(input, gradOutput)
   local dx = stack(self, "gradInput", dy, padded.layout(self.output), x:size(1))
   self.gradInput = padded.join(dx, layout)
   return self.gradInput
+end
+
+---@type onnx.Converter
+function Unstack:__onnx(call)
+  local graph, k = call.graph, self.k
+  local x, lengths = sequences.split(call.x, call.input)
+  local parts = graph:permute(graph:reshape(x, { 0, 0, k, -1 }), { 1, 3, 2, 4 })
+  local y, origin = sequences.rows(graph, parts, 4), lengths and call.input[2].origin
+  if origin and origin.k == k then
+    local before = graph.notes[lengths]
+    return sequences.result(call, graph:add("Slice", { y, { 0 }, before.steps }), before.lengths)
+  end
+  return sequences.result(call, y, lengths and graph:add("Mul", { lengths, { k } }))
 end
 
 ---From `{a, b}` gives the data of `a` with the layout of `b`. It fails if `a` has another layout,
@@ -148,4 +175,10 @@ function Reconcile:updateGradInput(input, gradOutput)
   local dx = padded.data(self.gradInput[1]):copy(dy)
   if layout then layout:clearPadding(dx) end
   return self.gradInput
+end
+
+---@type onnx.Converter
+function Reconcile.__onnx(_, call)
+  local _, lengths = sequences.split(call.x[2], call.input[2])
+  return sequences.result(call, (sequences.split(call.x[1], call.input[1])), lengths)
 end

@@ -8,6 +8,7 @@ local nn = require("nn.package")
 local padded = require("nn.sequences.padded")
 local parameters = require("nn.parameters")
 local passes = require("nn.passes")
+local sequences = require("nn.sequences.export")
 local sorted_keys = require("torch.support.sorted_keys")
 local torch = require("torch")
 local tree = require("torch.support.tree")
@@ -145,6 +146,31 @@ function Framewise:lower(graph, input)
     local data = graph:layer("ScatterFrames", {}, { result, mask, rows })
     return { lowering.mark_cleared(graph, data, layout), layout }
   end)
+end
+
+---@type onnx.Converter
+function Framewise.__onnx(_, call)
+  local graph, first, lengths, mask = call.graph, nil, nil, nil
+  local rows = padded.tree.map(function(value, names)
+    local x, own = sequences.split(names, value)
+    first, lengths = first or x, lengths or own
+    return sequences.rows(graph, x, padded.data(value):dim())
+  end, call.input, call.x)
+  if lengths then
+    mask = graph:reshape(sequences.mask(graph, first, lengths), { -1 })
+    rows = tree.map(function(x)
+      return graph:add("Compress", { x, mask, axis = 0 })
+    end, rows)
+  end
+  local leading = graph:sizes(first, 0, 1)
+  -- Each place in the batch takes the last frame up to it.
+  local counts = mask and graph:add("CumSum", { graph:cast(mask, "INT64"), { int = 0 } })
+  local places = counts and graph:reshape(graph:add("Sub", { counts, { 1 } }), leading)
+  return tree.map(function(y, value)
+    y = places and graph:add("Gather", { y, places })
+      or graph:reshape(y, leading, value:dim() > 1 and graph:sizes(y, 1, -1) or nil)
+    return sequences.join(sequences.fill(graph, y, value:dim() + 1, lengths), lengths)
+  end, call.inner(rows))
 end
 
 ---Calls a backward method of the module.

@@ -4,6 +4,7 @@ local common = require("nn.reshaping.common")
 local describe = require("nn.describe")
 local nn = require("nn.package")
 local padded = require("nn.sequences.padded")
+local sequences = require("nn.sequences.export")
 local values = require("nn.values")
 
 ---@param self table
@@ -62,6 +63,21 @@ function Pack:updateGradInput(_, gradOutput)
   return self.gradInput
 end
 
+---@type onnx.Converter
+function Pack.__onnx(_, call)
+  local graph, sizes, columns = call.graph, { axis = 0 }, { axis = 1 }
+  for s, x in ipairs(call.x) do
+    sizes[s] = graph:sizes(x, 0)
+  end
+  local lengths = graph:add("Concat", sizes)
+  local steps = graph:range(graph:reduce("ReduceMax", lengths, { 0 }, true))
+  for s, x in ipairs(call.x) do
+    local longer = graph:add("Gather", { x, graph:add("Mod", { steps, sizes[s] }) })
+    columns[s] = graph:unsqueeze(longer, 1)
+  end
+  return sequences.result(call, graph:add("Concat", columns), lengths)
+end
+
 ---Makes a list of sequences from a padded batch.
 ---Shapes: `{T x N x *, layout}` -> N tensors of `Ti x *`
 ---@class nn.UnpackSequences: nn.Module
@@ -89,11 +105,23 @@ function Unpack:updateGradInput(input, gradOutput)
   return self.gradInput
 end
 
+---@type onnx.Converter
+function Unpack.__onnx(_, call)
+  local graph, list = call.graph, {}
+  local x, lengths = sequences.split(call.x, call.input)
+  for s = 1, #call.output do
+    local column = graph:select(x, 2, 1, s)
+    list[s] = lengths and graph:add("Slice", { column, { 0 }, graph:slice(lengths, 0, s, s) })
+      or column
+  end
+  return list
+end
+
 ---Makes the padded batch `{data, layout}` from a list of tensors of time x features.
----@param sequences torch.Tensor[]
+---@param list torch.Tensor[]
 ---@return table batch
-function nn.packSequences(sequences)
-  return nn.PackSequences():forward(sequences)
+function nn.packSequences(list)
+  return nn.PackSequences():forward(list)
 end
 
 ---Copies the sequences of a padded batch into a list.

@@ -196,6 +196,19 @@ function CAddTensorTable:updateGradInput(input, gradOutput)
   return gradients
 end
 
+---@type onnx.Converter
+function CAddTensorTable.__onnx(_, call)
+  local graph, sums = call.graph, {}
+  for i, x in ipairs(call.x[2]) do
+    local is_alike = call.input[1]:isSameSizeAs(call.input[2][i])
+    sums[i] = graph:add(
+      "Add",
+      { x, is_alike and call.x[1] or graph:reshape(call.x[1], graph:sizes(x, 0, -1)) }
+    )
+  end
+  return sums
+end
+
 ---A mixture of experts: takes `{gater, experts}` and sums the experts, each weighted by its entry
 ---in the gater. The experts are a table of tensors, or the slices of one.
 ---Shapes: `{[N x] K, K tensors of [N x] *}` -> `[N x] *`
@@ -275,4 +288,18 @@ function MixtureTable:updateGradInput(input, gradOutput)
     grad_experts[i]:copy(scratch:cmul(grad, gates:narrow(2, i, 1):expandAs(grad)))
   end
   return self.gradInput
+end
+
+---@type onnx.Converter
+function MixtureTable:__onnx(call)
+  local graph, gater, experts = call.graph, call.input[1], call.input[2]
+  local last, dims, sum = gater:dim() - 1, call.output:dim(), nil
+  for i = 1, gater:size(last + 1) do
+    local dim = torch.isTensor(experts) and check.dimension(self, experts, self.dim or last + 1)
+    local expert = dim and graph:select(call.x[2], experts:dim(), dim - 1, i) or call.x[2][i]
+    local gate = graph:unsqueeze(graph:select(call.x[1], last + 1, last, i), 1, dims - 1)
+    local term = graph:add("Mul", { expert, gate })
+    sum = sum and graph:add("Add", { sum, term }) or term
+  end
+  return sum
 end

@@ -78,6 +78,15 @@ function Stack:updateGradInput(input, gradOutput)
   return self.gradInput
 end
 
+---@type onnx.Converter
+function Stack:__onnx(call)
+  local parts = { axis = new_dimension(self, call.input) - 1 }
+  for i, x in ipairs(call.x) do
+    parts[i] = call.graph:unsqueeze(x, parts.axis)
+  end
+  return call.graph:add("Concat", parts)
+end
+
 ---`nn.Gather(dim)` makes `x:gather(dim, indices)` from `{x, indices}`: one element for each
 ---index. nn.Index picks whole slices.
 ---Shapes: `{x, indices}` -> that of the indices
@@ -110,6 +119,13 @@ function Gather:updateGradInput(input, gradOutput)
     common.gradient(self, gradOutput)
   )
   return self.gradInput
+end
+
+---@type onnx.Converter
+function Gather:__onnx(call)
+  local dim = check.dimension(self, call.input[1], self.dim)
+  local indices = call.graph:from_indices(call.x[2], call.input[1]:size(dim))
+  return call.graph:add("GatherElements", { call.x[1], indices, axis = dim - 1 })
 end
 
 ---From `{condition, a, b}` takes each element from `a` where the condition is not 0, and from `b`
@@ -164,4 +180,12 @@ function Where:updateGradInput(input, gradOutput)
     self.gradInput[i]:copy(sum)
   end
   return self.gradInput
+end
+
+---@type onnx.Converter
+function Where.__onnx(_, call)
+  return call.graph:add(
+    "Where",
+    { call.graph:add("Equal", { call.x[1], 0 }), call.x[3], call.x[2] }
+  )
 end

@@ -1,0 +1,155 @@
+---Runs the shape pass at several values of the free sizes. A file must hold for any of them, so
+---each node must convert to the same operators in all these probes.
+local Graph = require("onnx.Graph")
+local convert = require("onnx.convert")
+local differs_when_smallest = require("onnx.smallest")
+local nn = require("nn")
+local shape_pass = require("nn.shapes.pass")
+local tree = require("torch.support.tree")
+
+local probes = {}
+
+---@class onnx.Probe
+---@field pass nn.ShapePass
+---@field graph onnx.Graph
+---@field sizes table<string, integer> of each free size
+---@field names table<integer, string> of the values of the pass, in the ONNX graph
+
+---The first free size of a probe, and how much larger each next one is. Many numbers divide those
+---of the first two rows, and the others leave remainders.
+local USUAL = { { 720, 1440 }, { 1440, 2160 }, { 1441, 722 }, { 1447, 1451 } }
+
+---For a model that takes fewer than two of those: multiples of 128, and then small sizes.
+local SPARE = { { 5760, 11520 }, { 11520, 17280 }, { 24, 48 }, { 48, 72 }, { 49, 26 } }
+
+---In place of a shape, this stands for the layout of a padded batch.
+probes.LENGTHS = "lengths"
+
+---Trees whose leaves are lists of sizes, or LENGTHS.
+probes.shapes = tree.with({
+  is_branch = function(value)
+    if value == probes.LENGTHS then return false end
+    if type(value) ~= "table" then error("expected a list of sizes, got " .. tostring(value), 0) end
+    return type(value[1]) ~= "number" and type(value[1]) ~= "string"
+  end,
+})
+
+---@param shapes table
+---@return string[] names of the free sizes
+---@return boolean is_padded
+local function free_sizes(shapes)
+  local names, seen, is_padded = {}, {}, false
+  for _, shape in ipairs(probes.shapes.leaves(shapes)) do
+    is_padded = is_padded or shape == probes.LENGTHS
+    for _, size in ipairs(shape == probes.LENGTHS and {} or shape) do
+      if type(size) == "string" and not seen[size] then
+        names[#names + 1], seen[size] = size, true
+      end
+    end
+  end
+  return names, is_padded
+end
+
+---The shapes of one probe.
+---@param shapes table
+---@param sizes table<string, integer>
+---@param padding integer how many steps of each sequence are padding
+---@return table
+local function with_sizes(shapes, sizes, padding)
+  local last
+  return probes.shapes.map(function(shape)
+    if shape ~= probes.LENGTHS then
+      last = {}
+      for d, size in ipairs(shape) do
+        last[d] = sizes[size] or size
+      end
+      return last
+    end
+    if not (last and last[2]) then
+      error('"lengths" must follow a shape of time x batch x ...', 0)
+    end
+    local lengths = {}
+    for s = 1, last[2] do
+      lengths[s] = math.max(last[1] - padding, 1)
+    end
+    return nn.SequenceLayout(lengths, last[1])
+  end, shapes)
+end
+
+---@param model table
+---@param shapes table
+---@return onnx.Probe[]
+function probes.make(model, shapes)
+  local found, failure, refusal = {}, nil, nil
+  local names, is_padded = free_sizes(shapes)
+  local function accept(module)
+    refusal = convert.refusal(model, module)
+    if refusal then error(refusal, 0) end
+  end
+  local function try(row)
+    local sizes, words = {}, {}
+    for k, name in ipairs(names) do
+      sizes[name] = row[1] + (k - 1) * row[2]
+      words[k] = ("%s = %d"):format(name, sizes[name])
+    end
+    local caller = words[1] and "cannot convert the model for " .. table.concat(words, ", ")
+    local given = with_sizes(shapes, sizes, #found % 2)
+    local ok, pass = pcall(shape_pass, caller or "onnx.export", model, given, { accept = accept })
+    if refusal then error(refusal, 0) end
+    failure = failure or not ok and pass
+    found[#found + 1] = ok and { pass = pass, graph = Graph.new(), sizes = sizes, names = {} }
+      or nil
+  end
+  for i = 1, names[1] and #USUAL or is_padded and 2 or 1 do
+    try(USUAL[i])
+  end
+  for _, row in ipairs(names[1] and not found[2] and SPARE or {}) do
+    try(row)
+  end
+  return found[names[1] and 2 or 1] and found or error(failure, 0)
+end
+
+---The pass for the smallest size that the model takes, from `least` to `most`.
+---@param model table
+---@param shapes table
+---@param sizes_for fun(size: integer): table<string, integer>
+---@param least integer
+---@param most integer
+---@return nn.ShapePass?
+---@return integer? size
+local function smallest_pass(model, shapes, sizes_for, least, most)
+  for size = least, most do
+    local ok, pass = pcall(shape_pass, "onnx.export", model, with_sizes(shapes, sizes_for(size), 0))
+    if ok then return pass, size end
+  end
+end
+
+---Refuses a model whose file would be wrong when one of its free sizes is as small as it can be.
+---@param model table
+---@param shapes table
+---@param usual onnx.Probe which has been converted
+function probes.check_smallest(model, shapes, usual)
+  for _, name in ipairs((free_sizes(shapes))) do
+    local small, least = smallest_pass(model, shapes, function(size)
+      return setmetatable({ [name] = size }, { __index = usual.sizes })
+    end, 1, usual.sizes[name])
+    -- To run the model, the other sizes must be small too.
+    local function runnable()
+      return smallest_pass(model, shapes, function(size)
+        local sizes = {}
+        for other in pairs(usual.sizes) do
+          sizes[other] = other == name and least or size
+        end
+        return sizes
+      end, 3, USUAL[1][1])
+    end
+    local node = small and differs_when_smallest(model, usual.pass.graph, small.graph, runnable)
+    if node then
+      local reason = "for %s = %d it drops a dimension, which changes the result; use a fixed size "
+        .. "in place of %s, or call setNumInputDims"
+      convert.refuse(node, reason:format(name, least, name))
+    end
+  end
+end
+
+return probes
