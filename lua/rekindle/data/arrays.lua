@@ -3,6 +3,7 @@ local File = require("rekindle.data.file")
 local dataset = require("rekindle.data.dataset")
 local elements = require("rekindle.data.elements")
 local options = require("rekindle.options")
+local torch = require("torch")
 
 local arrays = {}
 
