@@ -1,14 +1,13 @@
----Times inference at batch 1 with the pretrained examples, on their real weights.
+---Times inference at batch 1 with pretrained models.
 ---usage: th pretrained.lua [--compile] [--seconds S] [resnet18 | gpt2-prompt | gpt2-token ...]
 ---Prints `workload<TAB>mode<TAB>milliseconds`. gpt2-prompt is the time to the first token after a
 ---prompt of 32, and gpt2-token that of each further one, from the cache.
 local nn = require("nn")
 local paths = require("paths")
+local pretrained = require("rekindle.pretrained")
 local torch = require("torch")
 
-local gpt2 = paths.dofile("../examples/pretrained/gpt2.lua")
 local milliseconds = paths.dofile("timing.lua")
-local resnet = paths.dofile("../examples/pretrained/resnet.lua")
 
 torch.setdefaulttensortype("torch.FloatTensor")
 
@@ -29,21 +28,31 @@ local function prepared(net)
   return mode == "compile" and nn.compile(net) or net
 end
 
-local PROMPT, LONGEST = torch.range(1000, 1031):totable(), 256
+local PROMPT, LONGEST = torch.LongTensor():range(1001, 1032):view(1, -1), 256
 local language_model
+
+---DistilGPT2, with the logits of only the last token.
+---@return nn.Module
+local function load_gpt2()
+  local model = pretrained.load("distilbert/distilgpt2").model
+  model:insert(nn.Select(2, -1), "transformer.ln_f", "lm_head")
+  return prepared(model:remember("eval", LONGEST))
+end
 
 ---@param is_cached boolean
 ---@return function
 local function gpt2_step(is_cached)
-  language_model = language_model or prepared((gpt2.load("distilbert/distilgpt2")))
+  language_model = language_model or load_gpt2()
+  local prompt = { ids = PROMPT, mask = PROMPT:gt(0) }
+  local token = { ids = PROMPT:narrow(2, 1, 1), mask = torch.ByteTensor({ { 1 } }) }
   local seen = LONGEST
   return function()
     if is_cached and seen < LONGEST then
-      gpt2.feed(language_model, { 1000 }, seen)
+      language_model:forward(token)
       seen = seen + 1
     else
-      gpt2.feed(language_model:forget(), PROMPT, 0)
-      seen = #PROMPT
+      language_model:forget():forward(prompt)
+      seen = PROMPT:size(2)
     end
   end
 end
@@ -53,7 +62,8 @@ end
 local function make_step(name)
   if name == "gpt2-prompt" or name == "gpt2-token" then return gpt2_step(name == "gpt2-token") end
   assert(name == "resnet18", "no such workload: " .. name)
-  local net, x = prepared((resnet.load("timm/resnet18.a1_in1k"))), torch.randn(1, 3, 224, 224)
+  local net, x =
+    prepared(pretrained.load("timm/resnet18.a1_in1k").model), torch.randn(1, 3, 224, 224)
   return function()
     net:forward(x)
   end

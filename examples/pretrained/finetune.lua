@@ -1,12 +1,10 @@
----Teaches a pretrained ResNet new classes, and saves it in a folder for classify.lua's --model.
+---Teaches a pretrained image model new classes, and saves it for classify.lua's --model.
 local data = require("rekindle.data")
 local nn = require("nn")
 local optim = require("optim")
-local paths = require("paths")
+local pretrained = require("rekindle.pretrained")
 local torch = require("torch")
 local trainer = require("rekindle.trainer")
-
-local resnet = paths.dofile("resnet.lua")
 
 local cmd = torch.CmdLine()
 cmd:argument("folder", "holds a folder of images for each class")
@@ -27,13 +25,13 @@ torch.manualSeed(1)
 
 local images = data.images(options.folder)
 local validation, train = images:split(options.holdout)
-local net, config = resnet.load(options.model, images.classes)
+local classifier = pretrained.load(options.model, { labels = images.classes })
 
 local history = trainer.fit({
-  model = net:type(TYPE),
+  model = classifier.model:type(TYPE),
   criterion = nn.CrossEntropyCriterion():type(TYPE),
-  train = train:map(unpack(resnet.transforms(config, true))),
-  validation = validation:map(unpack(resnet.transforms(config))),
+  train = train:map(classifier:transform({ augment = true })),
+  validation = validation:map(classifier:transform()),
   metrics = { accuracy = trainer.accuracy },
   epochs = options.epochs,
   batchSize = options.batch,
@@ -46,6 +44,6 @@ local history = trainer.fit({
   resume = options.resume,
 })
 
-resnet.save(options.out, net, config)
+classifier:save(options.out)
 print(("validation accuracy %.1f%%"):format(100 * history[#history].accuracy))
 print(("wrote %s/model.safetensors and config.json"):format(options.out))

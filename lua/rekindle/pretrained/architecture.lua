@@ -15,6 +15,7 @@ local sorted_keys = require("torch.support.sorted_keys")
 ---@field settings pretrained.Rules
 ---@field build fun(net: pretrained.Builder, c: table): pretrained.Body
 ---@field heads table<string, pretrained.Head> by the rest of the class's name
+---@field generates? string the head, named lm_head, that predicts the next token
 ---@field processor? string the image processor, where preprocessor_config.json names none
 ---@field renamed? table<string, string> arguments of gsub, from a path to the checkpoint's name
 ---@field transposed? string[] patterns of the matrices that a checkpoint holds as inputs x outputs
@@ -83,7 +84,8 @@ end
 ---@return string head "Model" for none
 local function head_of(family, c)
   if family.name == "timm" then return c.num_classes > 0 and "ForImageClassification" or "Model" end
-  local class = c.architectures and c.architectures[1] or family.name .. "Model"
+  local class = c.architectures and c.architectures[1]
+    or family.name .. (family.generates or "Model")
   local known = { family.name .. "Model" }
   if class == known[1] then return "Model" end
   for _, head in ipairs(sorted_keys(family.heads)) do

@@ -231,7 +231,7 @@ end
 ---@param given? table options
 ---@return string
 function Checkpoint:generate(prompt, given)
-  if self._head ~= "ForCausalLM" and self._head ~= "LMHeadModel" then
+  if self._head ~= architecture.family_of(self.config).generates then
     options.fail("generate", "%s is not a causal language model", tostring(self))
   end
   local parts = {

@@ -1,8 +1,10 @@
 -- The scripts on small models in local folders, which need no download.
+local checkpoints = require("spec.support.checkpoints")
 local cjson = require("cjson")
 local files = require("spec.support.files")
 local image = require("image")
 local paths = require("paths")
+local pretrained = require("rekindle.pretrained")
 local safetensors = require("safetensors")
 local shell = require("spec.support.shell")
 local torch = require("torch")
@@ -39,16 +41,14 @@ describe("the pretrained examples", function()
   end)
 
   it("fine-tune a ResNet on a folder, and classify with the result", function()
-    local resnet = dofile(EXAMPLES .. "resnet.lua")
-    local sizes = { input_size = { 3, 16, 16 }, crop_pct = 0.8, mean = 0.5, std = 0.25 }
-    local config = { architecture = "resnet18", num_classes = 5, pretrained_cfg = sizes }
     torch.manualSeed(1)
-    local net = resnet.build(config)
-    net:apply(function(module)
+    local start = pretrained.load(checkpoints.write("resnet-classes", folder))
+    start.model:training()
+    start.model:apply(function(module)
       module.momentum = 1 -- A pretrained network has statistics that suit its weights.
     end)
-    net:forward(torch.randn(16, 3, 1, 1):float():expand(16, 3, 16, 16))
-    resnet.save(folder .. "/start", net, config)
+    start.model:forward(torch.randn(16, 3, 1, 1):float():expand(16, 3, 16, 16))
+    start:save(folder .. "/start")
     for channel, class in ipairs({ "red", "green" }) do
       paths.mkdir(folder .. "/set/" .. class)
       for i = 1, 10 do
@@ -57,7 +57,8 @@ describe("the pretrained examples", function()
         image.save(("%s/set/%s/%d.png"):format(folder, class, i), picture)
       end
     end
-    local said = run("finetune.lua", "set --model start --out tuned --epochs 6 --rate 0.0001")
+    local said =
+      run("finetune.lua", "set --model start --out tuned --epochs 20 --rate 0.01 --batch 8")
     assert.matches("validation accuracy 100.0%", said, 1, true)
     assert.matches(
       "^[ %d.]+%%  red\n.*green\n$",

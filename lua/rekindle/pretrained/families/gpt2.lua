@@ -3,7 +3,7 @@ local Builder = require("rekindle.pretrained.builder")
 local config = require("rekindle.pretrained.config")
 local nn = require("nn")
 
-local gpt2 = { name = "GPT2", prefix = "transformer", heads = {} }
+local gpt2 = { name = "GPT2", prefix = "transformer", generates = "LMHeadModel", heads = {} }
 
 -- `reorder_and_upcast_attn` asks for attention in float, as it always is here.
 gpt2.settings = {
@@ -41,6 +41,7 @@ end
 ---@param depth integer from 1
 ---@return nn.Module
 local function layer(net, c, x, mask, depth)
+  config.expect_divides(c, "n_head", "n_embd")
   local size, inner, inputs = c.n_embd, c.n_inner or 4 * c.n_embd, {}
   local joined = net:chain(x, norm(net, c, "ln_1"), net:linear("attn.c_attn", size, 3 * size))
   for i = 1, 3 do
@@ -61,7 +62,6 @@ end
 ---@param c table
 ---@return pretrained.Body
 function gpt2.build(net, c)
-  config.expect_divides(c, "n_head", "n_embd")
   local mask, words = net:input("mask"), net:named("wte", nn.LookupTable(c.vocab_size, c.n_embd))
   local positions = net:named("wpe", nn.PositionTable(c.n_positions, c.n_embd))
   local x = net:sum(net:chain(net:input("ids"), words), net:chain(mask, positions))

@@ -7,7 +7,7 @@ local tablex = require("pl.tablex")
 
 local MOST_FEATURES = 4096 -- of a head, whose frequencies are listed before any size is checked
 
-local llama = { name = "Llama", prefix = "model", heads = {} }
+local llama = { name = "Llama", prefix = "model", generates = "ForCausalLM", heads = {} }
 
 llama.settings = {
   vocab_size = config.size(32000),
