@@ -206,6 +206,16 @@ local function slot_finder(model)
   end
 end
 
+---Whether a tensor of the file has no effect. With `bias = "all"`, PEFT also writes the biases of
+---both copies of each module in `modules_to_save`.
+---@param key string
+---@return boolean
+local function is_redundant(key)
+  local holder = key:match("%.(modules_to_save)%.") or key:match("%.(original_module)%.")
+  if holder then return key:find("bias$") ~= nil end
+  return key:find("num_batches_tracked$") ~= nil
+end
+
 ---@param key string
 ---@param tensor torch.Tensor
 ---@param sizes string
@@ -281,7 +291,7 @@ function peft.load(given, source, hub_options)
         describe.value(is_transposed(slot) and slot.tensor:t() or slot.tensor)
       )
       values[slot] = is_transposed(slot) and tensors[name]:t() or tensors[name]
-    elseif not key:find("num_batches_tracked$") then
+    elseif not is_redundant(key) then
       options.fail(WEIGHTS, "the model has no place for %s", key)
     end
   end

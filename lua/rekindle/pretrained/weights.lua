@@ -204,6 +204,7 @@ function weights.load(model, reader, loading)
   end
   for _, slot in ipairs(unloaded) do
     if slot.field == "weight" then slot.module:reset() end
+    slot.module._isUntrained = true -- so that lora.add does not freeze it
   end
   local kept = {}
   for _, key in pairs(loading.new_head and {} or unused) do

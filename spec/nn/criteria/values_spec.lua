@@ -61,7 +61,7 @@ describe("a refusal", function()
     { nn.ClassNLLCriterion(), X, T({ 1, 4 }), "4.*3" },
     { nn.ClassNLLCriterion(torch.ones(4)), X, T({ 1, 1 }), "4 weights for 3 classes" },
     { nn.CrossEntropyCriterion(), X, 1, "each of 2 samples" },
-    { nn.CrossEntropyCriterion(), torch.zeros(2, 3, 3), X, "got 2x3x3" },
+    { nn.CrossEntropyCriterion(), torch.zeros(2, 3, 3), X:t(), "got 2x3x3" },
     { nn.SpatialClassNLLCriterion(), torch.zeros(1, 4, 2, 3), torch.ones(1, 3, 2), "1x2x3" },
     { nn.MultiMarginCriterion(), X, T({ 0, 1 }), "the target is 0, but the classes are 1 to 3" },
     { nn.MultiLabelMarginCriterion(), X, X + 4, "the target is 4" },
