@@ -257,7 +257,7 @@ end
 ---Adds each node to the ONNX graph of each probe.
 ---@param all onnx.Probe[]
 function convert.nodes(all)
-  local calls, is_inner = all[1].pass.graph.calls, {}
+  local calls = all[1].pass.graph.calls
   for index, call in ipairs(calls) do
     for _, probe in ipairs(all) do
       local other = probe.pass.graph.calls[index]
@@ -268,8 +268,8 @@ function convert.nodes(all)
     end
   end
   for index, call in ipairs(calls) do
-    is_inner[call] = call.parent and (call.parent.is_node or is_inner[call.parent])
-    if call.is_node and not is_inner[call] then
+    call.is_inner = call.parent and (call.parent.is_node or call.parent.is_inner) -- see call.inner
+    if call.is_node and not call.is_inner then
       local ok, reason = pcall(convert_in_each, all, index)
       if not ok then convert.refuse(call, tostring(reason)) end
     end

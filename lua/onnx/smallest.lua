@@ -41,17 +41,27 @@ end
 ---@param input nn.Value
 ---@return nn.Value
 local function run_like_file(model, usual, input)
-  local graph
+  local graph, outer, data = nil, {}, {}
+  for _, call in ipairs(usual.calls) do
+    if not call.is_inner then table.insert(outer, call) end
+  end
+  local function note(value, tensor)
+    data[value] = tensor
+  end
   local function evaluate(node, x)
     local output = values.copy(nil, node.module:updateOutput(values.copy(nil, x)))
-    local shape = usual.calls[#graph.calls].onnx_shape
-    if not shape then return output end
-    local sizes = torch.LongStorage(#shape)
-    for d, size in ipairs(shape) do
-      sizes[d] = type(size) == "table" and graph:data(size.value):size(size.dim) or size
+    local call = outer[#graph.calls]
+    if call.onnx_shape and torch.isTensor(output) then
+      local sizes = torch.LongStorage(#call.onnx_shape)
+      for d, size in ipairs(call.onnx_shape) do
+        sizes[d] = type(size) == "table" and data[size.value]:size(size.dim) or size
+      end
+      output = output:view(sizes)
     end
-    return output:view(sizes)
+    tree.map(note, call.output, output)
+    return output
   end
+  tree.map(note, outer[1].input, input)
   local function lowering(call)
     return Graph.lowering_of(call.module, overrides.FORWARD)
   end
@@ -81,7 +91,7 @@ end
 ---@return nn.lowering.Call? node the one that drops a dimension, if that changes the results
 return function(model, usual, small, runnable)
   local node = first_change_of_rank(usual, small)
-  local pass = node and runnable()
+  local pass = node and not node.is_inner and runnable()
   if not pass then return node end
   local generator = torch.Generator()
   torch.manualSeed(generator, 1)

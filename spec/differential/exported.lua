@@ -22,6 +22,7 @@ function exported.stop()
   if not folder then return end
   questions:close()
   files.remove_folder(folder)
+  folder = nil
 end
 
 -- The tensors of a value as a file has them, in which a layout is its lengths.
@@ -37,13 +38,10 @@ function exported.shapes(value)
   end, value)
 end
 
--- The list of outputs that onnxruntime gives, or nil if the model has a layer that ONNX lacks.
-function exported.run(model, shapes, input)
+-- Checks a file, and gives the list of its outputs in onnxruntime, and what it declares by name.
+function exported.run_file(path, input, optimizes)
   if not folder then start() end
-  local question = { folder .. "/model.onnx" }
-  local is_written, refusal = pcall(onnx.export, model, shapes, question[1])
-  if not is_written and refusal:find("cannot convert") then return nil end
-  assert(is_written, refusal)
+  local question = { path, optimizes or false }
   for _, tensor in ipairs(exported.tensors(input)) do
     table.insert(question, tensor:totable())
   end
@@ -51,7 +49,17 @@ function exported.run(model, shapes, input)
   questions:flush()
   local answer = cjson.decode((assert(answers:read(), "ONNX_PYTHON has ended")))
   assert(type(answer) == "table", answer)
-  return require("pl.tablex").imap(torch.Tensor, answer)
+  return require("pl.tablex").imap(torch.Tensor, answer.outputs), answer.declared
+end
+
+-- The same for a model, or nil if it has a layer that ONNX lacks.
+function exported.run(model, shapes, input)
+  if not folder then start() end
+  local path = folder .. "/model.onnx"
+  local is_written, refusal = pcall(onnx.export, model, shapes, path)
+  if not is_written and refusal:find("cannot convert") then return nil end
+  assert(is_written, refusal)
+  return (exported.run_file(path, input))
 end
 
 return exported

@@ -1,14 +1,136 @@
-local cjson = require("cjson")
+local checkpoints = require("spec.support.checkpoints")
+local exported = require("spec.differential.exported")
 local files = require("spec.support.files")
 local modules = require("spec.support.modules")
 local nn = require("nn")
 local onnx = require("onnx")
+local pretrained = require("rekindle.pretrained")
 local torch = require("torch")
 require("nngraph")
 
 local chain, side_by_side = modules.chain, modules.fill
 
+local BOTH_WAYS, AFTER = { bidirectional = true }, { resetAfter = true, bidirectional = true }
+
+-- What the free sizes are when a file runs.
+local SIZES = { { N = 5, T = 7, S = 9, H = 11, W = 8 }, { N = 4, T = 6, S = 6, H = 6, W = 13 } }
+
+local function input_of(shapes, sizes, words)
+  local function sized(size)
+    return sizes[size] or size
+  end
+  if type(shapes[1]) ~= "table" then
+    local x = torch.randn(unpack(require("pl.tablex").imap(sized, shapes)))
+    return words and x:random(words) or x
+  end
+  local input = {}
+  for i, shape in ipairs(shapes) do
+    input[i] = shape ~= "lengths" and input_of(shape, sizes, words)
+      or nn.SequenceLayout(
+        torch.LongTensor(sizes.N):random(3, input[1]:size(1) - 1),
+        input[1]:size(1)
+      )
+  end
+  return input
+end
+
+local function all_of(...)
+  local all = side_by_side(nn.ConcatTable(), ...)
+  for _, weight in ipairs(all:parameters() or {}) do
+    weight:uniform(-0.7, 0.7)
+  end
+  return all
+end
+
+local PADDED = { { "T", "N", 8 }, "lengths" }
+
 local models = {}
+
+function models.images_of_any_size()
+  local pooling = nn.SpatialMaxPooling(2, 2)
+  return all_of(
+    nn.SpatialMaxPooling(3, 3, 2, 2):ceil(),
+    nn.SpatialMaxPooling(2, 2, 3, 3, 1, 1):ceil(),
+    nn.SpatialAveragePooling(3, 3, 2, 2, 1, 1):ceil(),
+    nn.SpatialAveragePooling(3, 2, 2, 2):ceil():setCountExcludePad(),
+    nn.SpatialAdaptiveAveragePooling(1, 1),
+    nn.SpatialAdaptiveAveragePooling(3, 4),
+    nn.SpatialAdaptiveMaxPooling(5, 2),
+    chain(pooling, nn.SpatialMaxUnpooling(pooling)),
+    nn.SpatialUpSamplingNearest(3),
+    nn.SpatialUpSamplingBilinear(2),
+    nn.SpatialCrossMapLRN(2, 0.5),
+    nn.SpatialContrastiveNormalization(4, torch.ones(3)),
+    nn.SpatialDepthWiseConvolution(4, 2, 3, 2),
+    nn.GroupNorm(2, 4),
+    nn.Unfold(3, 3, 2),
+    nn.Padding(3, -2, 3, 0.5, 3),
+    nn.Reduce("argmax", { 3, 4 }),
+    nn.TopK(3, { 2, 4 }),
+    nn.FlattenDimensions(3, 2),
+    chain(nn.Permute(1, 3, 4, 2), nn.Bottle(nn.Linear(4, 2)))
+  ),
+    { { "N", 4, "H", "W" } }
+end
+
+function models.a_padded_batch()
+  return all_of(
+    nn.LayerNorm(8),
+    nn.RMSNorm(8),
+    nn.SeqLSTM(8, 3, BOTH_WAYS),
+    nn.SeqGRU(8, 3),
+    nn.SeqGRU(8, 3, AFTER),
+    nn.MultiHeadAttention(8, 2, { rotary = {} }),
+    nn.Framewise(chain(nn.Linear(8, 4), nn.View(-1, 2, 2), nn.SoftMax(1))),
+    chain(nn.StackFrames(2), nn.UnstackFrames(2)),
+    nn.Reverse(1),
+    nn.Slice(1, -1, 2, -2),
+    nn.Downsample(1, 2, 2),
+    nn.Repeat(1, 2),
+    nn.Pad(1, 2, 1, "reflect"),
+    nn.Pad(1, 1, 2, "constant", 3),
+    nn.SplitDimension(3, 2),
+    nn.Reduce("mean", 1),
+    nn.Reduce("mean", { 1, 2 }, true),
+    nn.Reduce("min", 3),
+    nn.TopK(2, 1)
+  ),
+    PADDED
+end
+
+function models.self_attention()
+  local dynamic = { type = "dynamic", factor = 2, original_max_position_embeddings = 6 }
+  local yarn = { type = "yarn", factor = 4, original_max_position_embeddings = 16 }
+  return all_of(
+    nn.MultiHeadAttention(8, 4, { kvHeads = 2, causal = true, window = 3, batchfirst = true }),
+    nn.MultiHeadAttention(8, 2, { headSize = 6, rotary = { size = 4, interleaved = true } }),
+    nn.MultiHeadAttention(8, 2, { rotary = { scaling = dynamic }, batchfirst = true }),
+    nn.MultiHeadAttention(8, 2, { rotary = { size = 2, scaling = yarn }, bias = false, scale = 2 }),
+    chain(nn.Select(1, 1), nn.MultiHeadAttention(8, 1, { causal = true }))
+  ),
+    { { "N", "T", 8 } }
+end
+
+function models.attention_to_a_padded_memory()
+  return nn.CrossAttention(8, 2), { { "S", "N", 8 }, PADDED }
+end
+
+function models.attention_with_masks_that_hide_every_key_of_some_queries()
+  local options = { causal = true, rotary = { size = 2 }, extra = { "keyMask", "mask", "bias" } }
+  local inputs = nn.ParallelTable()
+  for i = 1, 6 do
+    inputs:add((i == 4 or i == 5) and nn.ReLU() or nn.Identity())
+  end
+  local keys = { "T", "N", 4 }
+  return chain(inputs, nn.Attention(2, options)),
+    { { 4, "N", 4 }, keys, keys, { "T", "N" }, { 4, "T" }, { 2, 1, "T" } }
+end
+
+function models.a_recurrent_layer_from_given_states()
+  local layer, state = nn.SeqLSTM(3, 2, BOTH_WAYS), { 2, "N", 2 }
+  layer.batchfirst = true
+  return layer, { state, state, { "N", "T", 3 } }
+end
 
 function models.a_border_of_cropped_pixels()
   return nn.SpatialReplicationPadding(-1, 2, 0, 0), { { "N", 1, 2, 1 } }
@@ -136,32 +258,82 @@ describe("ONNX export", function()
   end)
 
   -- ONNX_PYTHON names a Python that has onnx and onnxruntime.
-  local python = os.getenv("ONNX_PYTHON")
-  for name, make in pairs(models) do
-    (python and it or pending)("of " .. name .. " agrees with onnxruntime #onnxruntime", function()
-      local model, shapes, words = make()
-      onnx.export(model, #shapes == 1 and shapes[1] or shapes, path)
-      local inputs, values = {}, {}
-      for i, shape in ipairs(shapes) do
-        inputs[i] = torch.randn(5, unpack(shape, 2))
-        values[i] = (words and inputs[i]:random(words) or inputs[i]):totable()
-      end
-      files.write(folder .. "/inputs", cjson.encode(values))
-      local text =
-        files.shell("%s spec/onnx/run_model.py %s < %s", python, path, folder .. "/inputs")
-      assert.matches("^%[%[", text)
+  local in_runtime = os.getenv("ONNX_PYTHON") and it or pending
+  lazy_teardown(exported.stop)
 
-      model:evaluate()
-      local expected = model:forward(#inputs == 1 and inputs[1] or inputs)
-      expected = torch.isTensor(expected) and { expected } or expected
-      local outputs = cjson.decode(text)
-      assert.equal(#expected, #outputs)
-      for i, output in ipairs(outputs) do
-        assert.same(expected[i]:size():totable(), torch.Tensor(output):size():totable())
-        assert.near(0, (expected[i] - torch.Tensor(output)):abs():max(), 1e-4)
+  -- Compares the file at `path` with a model, and returns what the file declares.
+  local function compare(model, input)
+    local outputs, declared = exported.run_file(path, input, true)
+    model:evaluate()
+    local expected = exported.tensors(model:forward(input))
+    assert.equal(#expected, #outputs)
+    for i, output in ipairs(outputs) do
+      assert.same(expected[i]:size():totable(), output:size():totable())
+      assert.near(0, (expected[i]:double() - output):abs():max(), 1e-4)
+    end
+    return declared
+  end
+
+  for name, make in pairs(models) do
+    in_runtime("of " .. name .. " agrees with onnxruntime #onnxruntime", function()
+      local model, shapes, words = make()
+      shapes = #shapes == 1 and shapes[1] or shapes
+      onnx.export(model, shapes, path)
+      for _, sizes in ipairs(SIZES) do
+        compare(model, input_of(shapes, sizes, words))
       end
     end)
   end
+
+  for _, name in ipairs({ "bert", "llama", "gpt2", "bert-classes" }) do
+    in_runtime("of a pretrained " .. name .. " takes any batch of texts #onnxruntime", function()
+      local loaded = pretrained.load(checkpoints.write(name, folder))
+      local batch, input, shapes = loaded.tokenizer:encodeBatch(checkpoints.shared.texts), {}, {}
+      for _, key in ipairs({ "ids", "mask", name:find("bert") and "typeIds" or nil }) do
+        input[key], shapes[key] = batch[key], { "N", "T" }
+      end
+      onnx.export(loaded.model, shapes, path)
+      local declared = compare(loaded.model, input)
+      assert.same({ "int64", "N", "T" }, declared.input_ids)
+      assert.same({ "int64", "N", "T" }, declared.input_mask)
+      assert.equal("N", declared.output[2])
+    end)
+  end
+
+  in_runtime("takes word indices as integers, or as floats on request #onnxruntime", function()
+    local model, words =
+      chain(nn.Narrow(2, 2, -1), nn.LookupTable(9, 3)), torch.Tensor({ { 4, 1, 9 } })
+    onnx.export(model, { "N", "T" }, path)
+    assert.same({ "int64", "N", "T" }, compare(model, words).input)
+    onnx.export(model, { "N", "T" }, path, { floatIndices = true })
+    assert.same({ "float", "N", "T" }, compare(model, words).input)
+  end)
+
+  in_runtime("keeps an input in floats if only a column holds indices #onnxruntime", function()
+    local words = chain(nn.Select(2, 1), nn.LookupTable(9, 3))
+    local model = side_by_side(nn.Concat(2), words, nn.Narrow(2, 2, 1))
+    onnx.export(model, { "N", 2 }, path)
+    assert.same({ "float", "N", 2 }, compare(model, torch.Tensor({ { 9, 0.5 } })).input)
+  end)
+
+  in_runtime("separates sequences by frames of zeros #onnxruntime", function()
+    local x = torch.randn(6, 2, 3)
+    x[3][1], x[5][2] = 0, 0
+    for _, layer in ipairs({ nn.SeqLSTM(3, 2), nn.SeqGRU(3, 2), nn.SeqGRU(3, 2, AFTER) }) do
+      layer:maskZero().bias:normal()
+      onnx.export(layer, { "T", "N", 3 }, path)
+      compare(layer, x)
+    end
+  end)
+
+  in_runtime("writes large weights beside the file, and tied ones once #onnxruntime", function()
+    local shared = nn.Linear(32, 32)
+    local model = chain(shared, nn.Tanh(), shared, nn.Linear(32, 9))
+    onnx.export(model, { "N", "T", 32 }, path, { externalAbove = 1000 })
+    compare(model, torch.randn(2, 3, 32))
+    assert.equal(4 * (32 * 32 + 32 * 9), #files.read(path .. ".data"))
+    assert.is_true(#files.read(path) < 1000)
+  end)
 
   it("loads before nn does", function()
     assert.equal("[0]", files.run("require('onnx')"))

@@ -4,6 +4,7 @@ local define = require("nn.define")
 local lower_wrapper = require("nn.lowering.Graph").lower_wrapper
 local parameters = require("nn.parameters")
 local passes = require("nn.passes")
+local tensor_classes = require("torch.tensor.classes")
 local torch = require("torch")
 local values = require("nn.values")
 
@@ -200,6 +201,17 @@ function DontCast:updateOutput(input)
   local output = Decorator.updateOutput(self, self.castin and self._input or input)
   if self.castout then self.output = values.copy(buffer, output, self._type) end
   return self.output
+end
+
+---@type onnx.Converter
+function DontCast:__onnx(call)
+  if
+    self.castin
+    and not tensor_classes.type_of(torch.getmetatable(self.moduleType).new()).dtype.is_floating
+  then
+    error("it converts to integers", 0)
+  end
+  return (call.inner(call.x))
 end
 
 ---@param input nn.Value

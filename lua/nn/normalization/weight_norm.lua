@@ -132,6 +132,8 @@ function LinearWeightNorm:accGradParameters(...)
   distribute(self, grad, self.norm)
 end
 
+LinearWeightNorm.__onnx = Linear.__onnx -- An export calls `evaluate` first.
+
 function LinearWeightNorm:evaluate()
   self:updateWeightMatrix()
   Linear.evaluate(self)
@@ -221,6 +223,11 @@ end
 function WeightNorm:evaluate()
   self:updateWeight()
   Decorator.evaluate(self)
+end
+
+---@type onnx.Converter
+function WeightNorm.__onnx(_, call)
+  return (call.inner(call.x))
 end
 
 ---Torch7 saves the module without its weight. Such a file loads to the state that it has in
