@@ -54,6 +54,18 @@ local function add_constant(self, tensor, sizes, logged)
   return name
 end
 
+---Where a tensor's elements lie, as text. It tells that two weights are tied.
+---@param tensor torch.Tensor
+---@return string
+local function place_of(tensor)
+  return ("%s+%d %s %s"):format(
+    tostring(torch.pointer(tensor:storage())),
+    tensor:storageOffset(),
+    table.concat(tensor:size():totable(), "x"),
+    table.concat(tensor:stride():totable(), ",")
+  )
+end
+
 ---@param value onnx.Operand
 ---@return string name
 function Graph:value(value)
@@ -64,14 +76,8 @@ function Graph:value(value)
     local list = value.int and { value.int } or value
     return add_constant(self, torch.LongTensor(list), value.int and {} or { #list }, list)
   end
-  -- Tied weights are stored once.
   local tensor, sizes = value:float(), value:size():totable()
-  local place = ("%s+%d %s %s"):format(
-    tostring(torch.pointer(tensor:storage())),
-    tensor:storageOffset(),
-    table.concat(sizes, "x"),
-    table.concat(tensor:stride():totable(), ",")
-  )
+  local place = place_of(tensor)
   self.weights[place] = self.weights[place] or add_constant(self, tensor, sizes, sizes)
   return self.weights[place]
 end
@@ -246,12 +252,14 @@ end
 ---@param bias? torch.Tensor
 ---@return string
 function Graph:linear(x, weight, bias)
-  return self:affine(self:add("MatMul", { x, weight:t() }), nil, bias)
+  local stored = self.weights[place_of(weight)] -- as by an embedding that is tied to it
+  local transposed = stored and self:permute(stored, { 2, 1 }) or weight:t()
+  return self:affine(self:add("MatMul", { x, transposed }), nil, bias)
 end
 
 ---@param x string
----@param scale? torch.Tensor
----@param shift? torch.Tensor
+---@param scale? onnx.Operand
+---@param shift? onnx.Operand
 ---@return string
 function Graph:affine(x, scale, shift)
   x = scale and self:add("Mul", { x, scale }) or x

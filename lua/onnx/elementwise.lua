@@ -5,9 +5,14 @@ local VALUES = require("nn.native").op_values()
 ---The operators of ONNX that equal an op, or a function that a value may call.
 local OPERATORS = {
   abs = "Abs",
+  acos = "Acos",
+  asin = "Asin",
+  atan = "Atan",
+  ceil = "Ceil",
   cmax = "Max",
   cmin = "Min",
   cos = "Cos",
+  cosh = "Cosh",
   erf = "Erf",
   exp = "Exp",
   floor = "Floor",
@@ -17,8 +22,10 @@ local OPERATORS = {
   sigmoid = "Sigmoid",
   sign = "Sign",
   sin = "Sin",
+  sinh = "Sinh",
   soft_sign = "Softsign",
   sqrt = "Sqrt",
+  tan = "Tan",
   tanh = "Tanh",
 }
 
@@ -106,6 +113,10 @@ end
 
 function functions.log1p(x)
   return functions.log(x + 1)
+end
+
+function functions.trunc(x)
+  return functions.sign(x) * functions.floor(functions.abs(x))
 end
 
 function functions.expm1(x)

@@ -54,10 +54,10 @@ end
 
 ---@type onnx.Converter
 function PositionTable:__onnx(call)
-  local graph, padding, INT64 = call.graph, self.paddingValue, 7
-  local is_padding = graph:add("Equal", { graph:add("Cast", { call.x, to = INT64 }), { padding } })
-  local is_token = graph:add("Cast", { graph:add("Not", { is_padding }), to = INT64 })
-  local counts = graph:add("Mul", { graph:add("CumSum", { is_token, { -1 } }), is_token })
+  local graph, padding = call.graph, self.paddingValue
+  local is_padding = graph:add("Equal", { graph:cast(call.x, "INT64"), { padding } })
+  local is_token = graph:cast(graph:add("Not", { is_padding }), "INT64")
+  local counts = graph:add("Mul", { graph:add("CumSum", { is_token, { int = -1 } }), is_token })
   local rows = graph:add("Max", { graph:add("Add", { counts, { padding - 1 } }), { 0 } })
   return graph:add("Gather", { self.weight, rows })
 end

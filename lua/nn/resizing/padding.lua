@@ -97,7 +97,7 @@ end
 ---@type onnx.Converter
 function Padding:__onnx(call)
   local graph, dims, is_before = call.graph, call.input:dim(), self.pad < 0
-  local is_batch = (self.nInputDim or 0) > 0 and self.nInputDim ~= dims
+  local is_batch = (self.nInputDim or 0) > 0 and self.nInputDim ~= dims and dims > 1
   local axis = check.dimension(self, call.input, self.dim, is_batch and dims - 1 or nil) - 1
   local border = { math.max(-self.pad, 0), math.max(self.pad, 0), value = self.value }
   local outer = (self.index or 1) - 1

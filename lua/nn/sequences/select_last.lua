@@ -45,3 +45,15 @@ function SelectLast:updateGradInput(input, gradOutput)
   self.gradInput[1]:scatter(2, indices, frames)
   return self.gradInput
 end
+
+---@type onnx.Converter
+function SelectLast.__onnx(_, call)
+  local graph = call.graph
+  local is_token = graph:cast(graph:cast(call.x[2], "BOOL"), "FLOAT")
+  local last = graph:add("ArgMax", { graph:add("CumSum", { is_token, { int = 1 } }), axis = 1 })
+  local indices = graph:add("Expand", { graph:unsqueeze(last, 2), { 1, 1, call.output:size(2) } })
+  return graph:add(
+    "Squeeze",
+    { graph:add("GatherElements", { call.x[1], indices, axis = 1 }), { 1 } }
+  )
+end
