@@ -15,6 +15,7 @@ local PRINTS = {
 -- Options that make a command brief, by the script that it runs.
 local BRIEF = {
   ["char_model.lua"] = "--steps 2 --sample 5",
+  ["chat_lora.lua"] = "--epochs 1",
   ["fashion_mnist.lua"] = "--data . --epochs 1",
   ["finetune.lua"] = "--epochs 1",
 }

@@ -92,7 +92,23 @@ end
 
 lua.data = lua.training
 
-local sh = {}
+local function write_texts()
+  local turns = '{"role": "user", "content": "the cat"}, {"role": "assistant", "content": "sat"}'
+  utils.writefile("chats.jsonl", '{"messages": [' .. turns .. "]}")
+  utils.writefile("reviews.csv", "text,label\n" .. ("the cat,good\nthe dog,bad\n"):rep(3))
+end
+
+lua["fine-tuning"] = function()
+  write_texts()
+  package.path = paths.thisfile("../..") .. "/?.lua;" .. package.path
+  assert(os.rename(require("spec.support.checkpoints").write("llama", "."), "my-model"))
+  utils.writefile(
+    "my-model/chat_template.jinja",
+    "{% for m in messages %}{{ m.content }} {% endfor %}"
+  )
+end
+
+local sh = { ["fine-tuning"] = write_texts }
 
 function sh.compatibility()
   torch.save("model.t7", require("nn").SpatialConvolution(3, 2, 3, 3))

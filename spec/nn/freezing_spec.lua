@@ -155,6 +155,10 @@ describe("freeze", function()
     assert.equal("", frozen_names(model:unfreeze()))
   end)
 
+  it("passes the gradient check", function()
+    assert.is_true((nn.checkGradients(chain():freeze("high", "head.bias"), torch.randn(2, 3))))
+  end)
+
   it("treats tied weights as one, and ties their gradients again", function()
     local words = nn.LookupTable(7, 3, 1):setName("words")
     local model = nn.Sequential(words, nn.Linear(3, 7):tie(words):setName("head"))

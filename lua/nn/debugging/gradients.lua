@@ -7,6 +7,7 @@
 local names = require("nn.names")
 local options = require("rekindle.options")
 local random = require("rekindle.data.random")
+local rates = require("nn.rates")
 local step = require("nn.debugging.step")
 local torch = require("torch")
 local tree = require("torch.support.tree")
@@ -218,8 +219,8 @@ end
 ---@param subjects nn.GradientSubject[] to add to
 local function add_parameter_subjects(module, subjects)
   local function listed()
-    local weights, gradients = module:parameters()
-    return tree.flatten(weights or {}), (tree.flatten(gradients or {}))
+    local weights, gradients = rates.unfrozen_parameters(module)
+    return tree.flatten(weights), (tree.flatten(gradients))
   end
   local weights, gradients = listed()
   if not weights[1] or #weights ~= #gradients or not values.any(weights, is_double) then return end

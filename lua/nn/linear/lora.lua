@@ -59,6 +59,12 @@ function LoRA:merge()
   return linear
 end
 
+---Starts the change anew, and leaves the Linear layer as it is.
+function LoRA:reset()
+  self.modules[A]:reset()
+  self.modules[B].weight:zero()
+end
+
 ---@return string
 function LoRA:__tostring__()
   return ("%s(rank %d) @ %s"):format(torch.type(self), self.rank, tostring(self.modules[BASE]))
