@@ -6,186 +6,12 @@
  * The weight stacks four projections, each laid out like Linear's: those for the queries, the keys,
  * the values and the output. With `carries`, the keys and values of earlier calls stay before the
  * new ones, and take no gradient. */
-#include "attention/heads.h"
 #include "attention/rotary.h"
+#include "attention/sizes.h"
 #include "ops/random.h"
 #include "ops/reduce.h"
-#include "recurrent/frames.h"
 
 #include <inttypes.h>
-
-/* A layer's variant is the number of its sources. */
-enum { SELF = 1, CROSS, UNPROJECTED };
-enum { WEIGHT, BIAS };
-enum { KEY_MASK_INPUT, MASK_INPUT, BIAS_INPUT, EXTRAS }; /* the first settings */
-enum { HEADS = EXTRAS, KV_HEADS, SCALE, CAUSAL, WINDOW, DROPOUT, TRAIN, CARRIES, CAPACITY };
-enum { INTERLEAVED = CAPACITY + 1, GAIN, STRETCH, STRETCH_AFTER, HEAD_SIZE, SIZE, HAS_BIAS };
-enum { MIXED = RK_ROLES, KEY_MASK, SEED, FREQUENCIES }; /* after a buffer for each role */
-enum { OUTPUT = RK_ROLES, PROJECTIONS };
-
-/* ---- Inputs and sizes ---- */
-
-static bool projects(const rk_call *call) {
-    return call->layer->variant != UNPROJECTED;
-}
-
-static int source_of(const rk_call *call, int role) {
-    return (int)rk_min(role, call->layer->variant - 1);
-}
-
-static const rk_tensor *source(const rk_call *call, int role) {
-    return call->inputs[source_of(call, role)];
-}
-
-static const rk_tensor *extra(const rk_call *call, int setting) {
-    const int64_t place = call->setting[setting].integer;
-    return place > 0 ? call->inputs[place - 1] : NULL;
-}
-
-static int declared_inputs(const rk_call *call) {
-    int count = call->layer->variant;
-    for (int i = 0; i < EXTRAS; i++) count += call->setting[i].integer > 0;
-    return count;
-}
-
-static const rk_tensor *padding_mask(const rk_call *call) {
-    return call->input_count > declared_inputs(call) ? call->inputs[call->input_count - 1] : NULL;
-}
-
-static int64_t features_of(const rk_tensor *x) {
-    return x->size[x->ndim - 1];
-}
-
-static int64_t heads_of(const rk_call *call, int role) {
-    const int64_t shared = call->setting[KV_HEADS].integer;
-    return role == RK_QUERY || shared == 0 ? call->setting[HEADS].integer : shared;
-}
-
-/* The features of all of a role's heads, for a projecting layer of `size` features. */
-static int64_t projected_width(const rk_call *call, int role, int64_t size) {
-    const int64_t given = call->setting[HEAD_SIZE].integer;
-    return heads_of(call, role) * (given > 0 ? given : size / heads_of(call, RK_QUERY));
-}
-
-static int64_t width_of(const rk_call *call, int role) {
-    const int64_t features = features_of(source(call, role));
-    return projects(call) ? projected_width(call, role, features) : features;
-}
-
-static int64_t head_size(const rk_call *call, int role) {
-    return width_of(call, role) / heads_of(call, role);
-}
-
-static rk_shape role_shape(const rk_call *call, int role, int64_t steps) {
-    return *RK_SHAPE(steps, rk_batch_of(call->input), width_of(call, role));
-}
-
-static rk_shape mixed_shape(const rk_call *call) {
-    return *RK_SHAPE(call->input->size[0], rk_batch_of(call->input),
-                     heads_of(call, RK_QUERY) * head_size(call, RK_VALUE));
-}
-
-/* The rows of the weight that hold the first three projections. */
-static int64_t inward_rows(const rk_call *call, int64_t size) {
-    return projected_width(call, RK_QUERY, size) + 2 * projected_width(call, RK_KEY, size);
-}
-
-static rk_shape param_shape(const rk_call *call, int param, int64_t size) {
-    const int64_t inward = inward_rows(call, size);
-    if (param == BIAS) return *RK_SHAPE(inward + size);
-    return *RK_SHAPE(inward + projected_width(call, RK_QUERY, size), size);
-}
-
-/* ---- The shape rule ---- */
-
-static rk_status check_divides(int64_t heads, int64_t features) {
-    if (features % heads == 0) return RK_OK;
-    return rk_fail(RK_ERROR_SHAPE, "%" PRId64 " heads do not divide %" PRId64 " features", heads,
-                   features);
-}
-
-static rk_status check_settings(const rk_call *call) {
-    const rk_setting_value *setting = call->setting;
-    const int declared = declared_inputs(call);
-    if (call->input_count != declared && call->input_count != declared + 1)
-        return rk_fail(RK_ERROR_ARGUMENT, "expected %d inputs, got %d", declared,
-                       call->input_count);
-    for (int i = 0; i < EXTRAS; i++) {
-        const int64_t place = setting[i].integer;
-        if (place > 0 && (place <= call->layer->variant || place > declared))
-            return rk_fail(RK_ERROR_ARGUMENT, "%s must lie between %d and %d, but is %" PRId64,
-                           call->layer->settings[i].field, call->layer->variant + 1, declared,
-                           place);
-    }
-    if (heads_of(call, RK_QUERY) % heads_of(call, RK_KEY) != 0)
-        return rk_fail(RK_ERROR_ARGUMENT, "kvHeads, %" PRId64 ", must divide heads, %" PRId64,
-                       heads_of(call, RK_KEY), heads_of(call, RK_QUERY));
-    if (setting[DROPOUT].number < 0 || setting[DROPOUT].number >= 1)
-        return rk_fail(RK_ERROR_ARGUMENT, "dropout must be from 0 to below 1, but is %g",
-                       setting[DROPOUT].number);
-    if (setting[WINDOW].integer > 0 && (!setting[CAUSAL].flag || call->layer->variant == CROSS))
-        return rk_fail(RK_ERROR_ARGUMENT, "only causal attention can have a window");
-    return RK_OK;
-}
-
-static rk_status check_projections(const rk_call *call) {
-    const rk_tensor *weight = call->param[WEIGHT], *bias = call->param[BIAS];
-    const int64_t size = features_of(weight);
-    if (call->setting[HEAD_SIZE].integer == 0)
-        RK_TRY(check_divides(heads_of(call, RK_QUERY), size));
-    const rk_shape weights = param_shape(call, WEIGHT, size),
-                   biases = param_shape(call, BIAS, size);
-    if (!rk_shape_equal(&weight->shape, &weights) ||
-        (bias && !rk_shape_equal(&bias->shape, &biases)))
-        return rk_fail(RK_ERROR_SHAPE, "weight must be %s, and bias %s, but they are %s and %s",
-                       RK_SIZES(&weights), RK_SIZES(&biases), RK_SIZES(weight),
-                       bias ? RK_SIZES(bias) : "absent");
-    RK_TRY(rk_check_frames(call->input, size, "an input"));
-    RK_TRY(rk_check_frames(source(call, RK_KEY), size, "a memory"));
-    if (rk_batch_of(source(call, RK_KEY)) == rk_batch_of(call->input)) return RK_OK;
-    return rk_fail(RK_ERROR_SHAPE, "an input of %s and a memory of %s differ in batch size",
-                   RK_SIZES(call->input), RK_SIZES(source(call, RK_KEY)));
-}
-
-static rk_status check_unprojected(const rk_call *call) {
-    static const char *const names[] = {"queries", "keys", "values"};
-    const rk_tensor *q = call->input, *k = source(call, RK_KEY), *v = source(call, RK_VALUE);
-    for (int role = 0; role < RK_ROLES; role++) {
-        RK_TRY(rk_check_frames(source(call, role), width_of(call, role), names[role]));
-        RK_TRY(check_divides(heads_of(call, role), width_of(call, role)));
-    }
-    if (rk_batch_of(k) == rk_batch_of(q) && rk_batch_of(v) == rk_batch_of(q) &&
-        k->size[0] == v->size[0] && head_size(call, RK_KEY) == head_size(call, RK_QUERY))
-        return RK_OK;
-    return rk_fail(RK_ERROR_SHAPE,
-                   "with time first, queries of %s in %" PRId64 " heads do not go with keys of %s "
-                   "and values of %s in %" PRId64,
-                   RK_SIZES(q), heads_of(call, RK_QUERY), RK_SIZES(k), RK_SIZES(v),
-                   heads_of(call, RK_KEY));
-}
-
-/* A vector serves for one sequence. */
-static rk_status check_key_mask(const rk_tensor *mask, const rk_tensor *x) {
-    const bool is_vector = mask && mask->ndim == 1 && rk_batch_of(x) == 1;
-    return is_vector && mask->size[0] == x->size[0] ? RK_OK : rk_check_mask(mask, x);
-}
-
-static rk_status infer_shape(const rk_call *call, rk_shape *output) {
-    RK_TRY(check_settings(call));
-    RK_TRY(projects(call) ? check_projections(call) : check_unprojected(call));
-    RK_TRY(check_key_mask(extra(call, KEY_MASK_INPUT), source(call, RK_KEY)));
-    RK_TRY(check_key_mask(padding_mask(call), source(call, RK_KEY)));
-    const rk_tensor *frequencies = call->buffer[FREQUENCIES];
-    if (frequencies &&
-        (frequencies->ndim != 1 || 2 * rk_count(frequencies) > head_size(call, RK_KEY)))
-        return rk_fail(RK_ERROR_SHAPE,
-                       "rotary frequencies of %s are not a vector of at most one for every two of "
-                       "a head's %" PRId64 " features",
-                       RK_SIZES(frequencies), head_size(call, RK_KEY));
-    *output = call->input->shape;
-    if (!projects(call)) output->size[output->ndim - 1] = mixed_shape(call).size[2];
-    return RK_OK;
-}
 
 /* The runner leaves the inputs' types to us, since a mask may have any. */
 static rk_status check_types(const rk_call *call) {
@@ -496,6 +322,7 @@ static rk_status backward(const rk_call *call, double scale) {
 }
 
 static rk_status initialize(const rk_call *call) {
+    RK_TRY(rk_attention_check_heads(call));
     const int64_t size = call->setting[SIZE].integer;
     const rk_shape weight = param_shape(call, WEIGHT, size), bias = param_shape(call, BIAS, size);
     RK_TRY(rk_initialize_uniform(call, WEIGHT, &weight, size));
@@ -531,7 +358,7 @@ static rk_status initialize(const rk_call *call) {
                 [SEED] = {"seed", RK_BUFFER_WORK, RK_LONG},                                        \
                 [FREQUENCIES] = {"frequencies", RK_BUFFER_OPTIONAL, RK_DOUBLE}},                   \
     .input_types = RK_INPUT_INDICES, .takes_list = true, .backward_reads = RK_READS_INPUT,         \
-    .draws = drops, .infer_shape = infer_shape, .update_output = update_output,                    \
+    .draws = drops, .infer_shape = rk_attention_shape, .update_output = update_output,             \
     .backward = backward
 
 #define PROJECTING                                                                                 \

@@ -6,7 +6,7 @@
 
 #include <rekindle/module.h>
 
-enum { MOST_DIMS = 5, MOST_INPUTS = 2, ROUNDS = 300 };
+enum { MOST_DIMS = 5, MOST_INPUTS = 3, ROUNDS = 300 };
 
 /* Every size is 2, and so is every setting that has no default, unless it is 1. */
 typedef struct config {
@@ -109,14 +109,20 @@ static bool works(scene *s) {
     return worked;
 }
 
-static bool find_config(scene *s) {
-    const int count = s->layer->takes_list ? MOST_INPUTS : 1;
+static bool find_config_of(scene *s, int count) {
     for (int number = 2; number >= 1; number--)
         for (int ndim = MOST_DIMS; ndim >= 1; ndim--)
             for (int fewer = 0; fewer <= s->layer->is_criterion && fewer < ndim; fewer++) {
                 s->config = (config){ndim, count, ndim - fewer, number};
                 if (works(s)) return true;
             }
+    return false;
+}
+
+static bool find_config(scene *s) {
+    if (s->layer->takes_list && (find_config_of(s, 2) || find_config_of(s, MOST_INPUTS)))
+        return true;
+    if (find_config_of(s, 1)) return true;
     printf("no config suits %s\n", s->layer->name);
     return false;
 }

@@ -19,6 +19,8 @@ local INPUTS = {
   "{ { real(S), real(S) }, { real(S), real(S) } }", "{ real(S), positions(T) }",
   "{ real(S), mask(S) }", "{ mask(S), real(S), real(T) }", "padded(4, N, 4)",
   "{ padded(4, N, 2), padded(4, N, 2) }", "{ positions(4), real(4) }",
+  "{ padded(4, N, 4), padded(4, N, 4), padded(4, N, 2) }", "{ real(4, N, 4), real(4, 4) }",
+  "{ real(S), real(S), real(S), mask(R) }",
 }
 local TARGETS =
   { "real(S)", "positive(S)", "signs(S)", "signs(C)", "signs(1)", "classes(S)", "classes(C)" }
@@ -71,7 +73,10 @@ local ARGUMENTS = {
   { "^eps$ ^lower$ ^upper$ ^factor$ ^p$ ^alpha$ ^beta$ val lambda margin constant",
     { "0.1", "0.3", "0.5", "1", "2", "3", "-0.4", "nil" } },
   { "^momentum$", { "0.1", "0.5", "1" } },
-  { "^options$", { "{ causal = true }", "{ bidirectional = true }", "{ bias = false }" } },
+  { "^options$", { "{ causal = true }", "{ bidirectional = true }", "{ bias = false }",
+    "{ kvHeads = 1, headSize = 3 }", "{ causal = true, window = 2, rotary = { size = 2 } }",
+    "{ dropout = 0.3, scale = 0.5 }", '{ extra = { "keyMask" } }', '{ extra = { "bias" } }' } },
+  { "^labelSmoothing$", { "0.2", "nil" } },
   { "^operation$", { '"sum"', '"mean"', '"max"', '"min"', '"argmax"', '"any"' } },
   { "^dims$ ^sizes$", { "1", "2", "-1", "{ 2, -1 }", "{ 1, 2 }" } },
   { "^by$ ^approximate$", { '"norm"', '"tanh"' } },

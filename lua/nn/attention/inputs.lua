@@ -125,7 +125,8 @@ function inputs.compile(self, to, input)
   local graph, sources, count = to.graph, #self.__sources, inputs.count(self)
   local parts = count == 1 and { input }
     or (graph:length(input) or count) == count and graph:items(input, count)
-  local layouts = parts and key_layouts(self, graph, parts)
+  if not parts then return nil end
+  local layouts = key_layouts(self, graph, parts)
   if not (layouts and frames.can_compile(self, to, parts, sources)) then return nil end
   local list = table.move(parts, 1, count, 1, {})
   for i = 1, sources do

@@ -133,7 +133,8 @@ function Framewise:lower(graph, input)
   if not graph.reader.refute then return nil end
   local layouts, all_tensors = {}, true
   map_lowered(graph, input, function(data, layout)
-    layouts[#layouts + 1], all_tensors = layout, all_tensors and graph.values[data].is_tensor
+    layouts[#layouts + 1] = layout
+    if not graph.values[data].is_tensor then all_tensors = false end
   end)
   local layout, call = layouts[1], graph.scope
   if not (layout and all_tensors) then return nil end

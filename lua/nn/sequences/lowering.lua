@@ -38,7 +38,7 @@ end
 ---@param layouts integer[]
 ---@return integer
 function lowering.common_mask(graph, layouts)
-  local module, others = graph.scope.module, {}
+  local module, others = assert(graph.scope.module), {}
   for _, layout in ipairs(layouts) do
     if layout ~= layouts[1] then table.insert(others, layout) end
   end

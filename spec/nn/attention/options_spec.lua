@@ -122,6 +122,26 @@ describe("nn.Attention", function()
     end)
   end
 
+  it("scales rotary positions as transformers 4.57.6 does", function()
+    local original = "original_max_position_embeddings"
+    local recorded = {
+      [{ type = "linear" }] = { 0.004369, -0.003506, 0.002574 },
+      [{ rope_type = "dynamic", [original] = 32 }] = { 0.002186, -0.001679, 0.001138 },
+      [{ rope_type = "yarn", [original] = 32 }] = { 0.00513, -0.004614, 0.004005 },
+      [{ rope_type = "llama3", [original] = 32, low_freq_factor = 0.25, high_freq_factor = 4 }] = {
+        0.004242,
+        -0.004154,
+        0.003984,
+      },
+    }
+    local input = { sequences.wave(1, 50, 8), sequences.wave(2, 50, 8), sequences.wave(3, 50, 8) }
+    for scaling, expected in pairs(recorded) do
+      scaling.factor = 4
+      local layer = nn.Attention(1, { rotary = { size = 8, base = 100, scaling = scaling } })
+      close(expected, layer:forward(input)[-1]:sub(1, 3), 3e-6)
+    end
+  end)
+
   it("drops each weight independently, and scales the rest", function()
     local layer, zeros = nn.Attention(4, { kvHeads = 2, dropout = 0.25 }), torch.zeros(100, 2, 4)
     local values = torch.eye(100):view(100, 1, 100):repeatTensor(1, 2, 2)
@@ -227,6 +247,17 @@ describe("nn.MultiHeadAttention", function()
   end)
 end)
 
+describe("nn.Linear", function()
+  it("takes any leading dimensions, and any strides", function()
+    local layer, x = nn.Linear(4, 3), torch.randn(2, 5, 3, 4):transpose(1, 3)
+    local bottled, dy = nn.Bottle(layer:clone()), torch.randn(3, 2, 5, 3):transpose(2, 3)
+    assert.same({ 3, 5, 2, 3 }, layer:forward(x):size():totable())
+    close(bottled:forward(x:contiguous()), layer.output)
+    close(bottled:backward(x:contiguous(), dy:contiguous()), layer:backward(x, dy))
+    close(select(2, bottled:getParameters()), select(2, layer:getParameters()))
+  end)
+end)
+
 describe("nn.GatedFeedForward", function()
   it("is down(silu(gate(x)) * up(x))", function()
     local block, x = nn.GatedFeedForward(3, 5), torch.randn(2, 4, 3)
@@ -234,5 +265,6 @@ describe("nn.GatedFeedForward", function()
     local hidden = gate:cmul(block:get("up").weight * x[2][3])
     close(block:get("down").weight * hidden, block:forward(x)[2][3])
     assert.near(0, nn.Jacobian.testJacobian(block, x), 1e-6)
+    assert.equal(block:get("gate").weight, block:stateDict()["gate.weight"])
   end)
 end)
