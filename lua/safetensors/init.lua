@@ -13,6 +13,7 @@ local write = require("safetensors.write")
 local safetensors = {}
 
 local LOAD_OPTIONS = { keepTypes = { options.boolean, false } }
+local SAVE_OPTIONS = { scalars = { options.table, {} } }
 local MAX_INDEX_BYTES = 100e6
 ---What a folder's model may be called, the likeliest first.
 local MODEL_NAMES = {
@@ -203,9 +204,11 @@ end
 ---@param path string
 ---@param tensors table<string, torch.Tensor>
 ---@param metadata? table<string, string>
-function safetensors.save(path, tensors, metadata)
+---@param settings? { scalars?: string[] } the tensors of one element to write without dimensions
+function safetensors.save(path, tensors, metadata, settings)
+  local scalars = options.read("safetensors.save", settings, SAVE_OPTIONS).scalars
   replace(path, function(file)
-    write(file, tensors, metadata or {})
+    write(file, tensors, metadata or {}, require("pl.tablex").makeset(scalars))
   end)
 end
 

@@ -46,7 +46,7 @@ local function metadata_member(metadata)
 end
 
 ---@param tensors any
----@return { key: string, tensor: torch.Tensor, dtype: string }[]
+---@return { name: string, key: string, tensor: torch.Tensor, dtype: string }[]
 local function in_order(tensors)
   check_table(tensors, "tensors")
   local entries = {}
@@ -58,7 +58,7 @@ local function in_order(tensors)
     end
     local code = tensor_classes.type_of(tensor).dtype.code
     code = dtypes[code] and code or "F32" -- the format has no quantised types
-    table.insert(entries, { key = key, tensor = tensor, dtype = code })
+    table.insert(entries, { name = name, key = key, tensor = tensor, dtype = code })
   end
   table.sort(entries, function(a, b)
     local wider = dtypes[a.dtype].bytes - dtypes[b.dtype].bytes
@@ -79,11 +79,17 @@ end
 ---@param file torch.DiskFile
 ---@param tensors table<string, torch.Tensor>
 ---@param metadata table<string, string>
-return function(file, tensors, metadata)
+---@param scalars table<string, true> by name
+return function(file, tensors, metadata, scalars)
   local entries, members, first = in_order(tensors), { metadata_member(metadata) }, 0
+  for name in pairs(scalars) do
+    local count = tensors[name] and tensors[name]:nElement()
+    if count ~= 1 then refuse("the scalar '%s' must be a tensor of one element", name) end
+  end
   for _, entry in ipairs(entries) do
     local tensor = entry.tensor
     local shape = tensor:dim() > 0 and table.concat(tensor:size():totable(), ",") or "0"
+    if scalars[entry.name] then shape = "" end
     local stop = first + tensor:nElement() * dtypes[entry.dtype].bytes
     local member = '%s:{"dtype":"%s","shape":[%s],"data_offsets":[%.0f,%.0f]}'
     table.insert(members, member:format(entry.key, entry.dtype, shape, first, stop))

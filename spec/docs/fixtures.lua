@@ -57,8 +57,25 @@ function lua.files()
 end
 
 function lua.pretrained()
-  paths.mkdir("my-model")
-  utils.writefile("my-model/config.json", '{"model_type": "bert"}')
+  package.path = paths.thisfile("../..") .. "/?.lua;" .. package.path
+  local checkpoints = require("spec.support.checkpoints")
+  os.rename(checkpoints.write("bert", "."), "my-model")
+  os.rename(checkpoints.write("llama", "."), "my-chat-model")
+  utils.writefile("my-chat-model/chat_template.jinja", "{{ messages[0].content }}")
+  os.rename(checkpoints.write("resnet-classes", "."), "my-image-model")
+  write_picture("cat.jpg")
+
+  local tensors = { ["words.weight"] = torch.randn(1000, 64) }
+  for layer = 0, 1 do
+    tensors[("layers.%d.dense.weight"):format(layer)] = torch.randn(64, 64)
+    tensors[("layers.%d.dense.bias"):format(layer)] = torch.randn(64)
+  end
+  paths.mkdir("my-plain-model")
+  require("safetensors").save("my-plain-model/model.safetensors", tensors)
+  utils.writefile(
+    "my-plain-model/config.json",
+    '{"model_type": "plain", "architectures": ["PlainModel"]}'
+  )
 end
 
 function lua.tokenizers()
@@ -135,7 +152,7 @@ function sh.th()
   utils.writefile("train.lua", "assert(arg[1] == '-epochs')")
 end
 
-function sh.weights()
+function sh.pretrained()
   write_picture("cat.jpg")
   write_photos()
   utils.writefile("imagenet.txt", ("a thing\n"):rep(1000))

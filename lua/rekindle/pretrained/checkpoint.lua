@@ -5,7 +5,6 @@ local generation = require("rekindle.pretrained.generation")
 local options = require("rekindle.options")
 local paths = require("paths")
 local replace = require("torch.file.replace")
-local safetensors = require("safetensors")
 local sentences = require("rekindle.pretrained.sentences")
 local sorted_keys = require("torch.support.sorted_keys")
 local tablex = require("pl.tablex")
@@ -35,6 +34,10 @@ local TOKENS_AT_ONCE, IMAGES_AT_ONCE = 1024, 8
 
 local BATCHING = { batchSize = { options.count } }
 
+---The checkpoints that are within a call, whose cache a second call would spoil.
+---@type table<pretrained.Checkpoint, true?>
+local running = setmetatable({}, { __mode = "k" })
+
 ---@return string
 function Checkpoint:__tostring__()
   local class = (self.config.architectures or {})[1] or self.config.architecture
@@ -46,13 +49,16 @@ end
 ---@param action fun(): any
 ---@return any
 local function evaluating(self, action)
+  if running[self] then error("a model cannot be used from within its own onToken", 0) end
   local modules, modes, memories = self.model:listModules(), {}, {}
   for i, module in ipairs(modules) do
     modes[i], memories[i] = module.train, module._remember
   end
   self.model:evaluate()
   self.model:remember("neither")
+  running[self] = true
   local ok, result = pcall(action)
+  running[self] = nil
   self.model:forget()
   for i, module in ipairs(modules) do
     module.train, module._remember = modes[i], memories[i]
@@ -261,9 +267,10 @@ function Checkpoint:save(folder)
     settings[key] = settings[key] and "float32"
   end
   files["config.json"] = config.encode(settings, files["config.json"])
-  local generation_text = files["generation_config.json"]
-  files["generation_config.json"] = generation_text
-    and config.encode(self.generationConfig, generation_text)
+  if self._head == outline.family.generates then
+    local name = "generation_config.json"
+    files[name] = config.encode(self.generationConfig, files[name] or "{}")
+  end
 
   for name in pairs(files) do
     if name:find("^/") or ("/" .. name):find("/../", 1, true) then
@@ -271,11 +278,7 @@ function Checkpoint:save(folder)
     end
     assert(paths.mkdir(paths.dirname(folder .. "/" .. name)))
   end
-  safetensors.save(
-    folder .. "/model.safetensors",
-    tablex.union(self._unused, tensors),
-    { format = "pt" }
-  )
+  weights.save(folder .. "/model.safetensors", tablex.union(self._unused, tensors))
   for _, name in ipairs(sorted_keys(files)) do
     replace(folder .. "/" .. name, files[name])
   end

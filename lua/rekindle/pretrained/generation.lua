@@ -63,6 +63,17 @@ do
   DEFAULTS[key] = config.absent
 end
 
+---The settings of generation in a config.json, for a model without a file for them.
+---@param given table
+---@return table
+function generation.settings_in(given)
+  local settings = {}
+  for key in pairs(DEFAULTS) do
+    settings[key] = given[key]
+  end
+  return settings
+end
+
 ---The options, with the checkpoint's defaults for those that are left out.
 ---@param given? table
 ---@param defaults table

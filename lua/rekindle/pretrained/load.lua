@@ -3,6 +3,7 @@ local Checkpoint = require("rekindle.pretrained.checkpoint")
 local Tokenizer = require("rekindle.pretrained.tokenizer")
 local architecture = require("rekindle.pretrained.architecture")
 local config = require("rekindle.pretrained.config")
+local generation = require("rekindle.pretrained.generation")
 local images = require("rekindle.pretrained.images")
 local names = require("nn.names")
 local older = require("rekindle.pretrained.tokenizer.older")
@@ -60,7 +61,8 @@ local function read_companions(self, files, outline)
     self._images = given and images.from_transformers(given, outline.family.processor or "ViT")
   else
     self.tokenizer = has_tokenizer(files) and Tokenizer.load(files) or nil
-    self.generationConfig = optional_json("generation_config.json") or tablex.copy(self.config)
+    self.generationConfig = optional_json("generation_config.json")
+      or generation.settings_in(self.config)
     self._sentences = sentences.read(files, keep)
   end
 end
@@ -89,6 +91,9 @@ local function assemble(files, reader, given, chosen)
 
   local loading = { family = outline.family, format = chosen.weights, fresh = {} }
   if chosen.labels then
+    -- transformers finds the last token of a text by the padding that follows it.
+    local ids = self.tokenizer and outline.family.generates and self.tokenizer.specialIds or {}
+    given.pad_token_id = (ids.pad or ids.eos) and (ids.pad or ids.eos) - 1 or given.pad_token_id
     loading.new_head = tablex.makeset(outline.head_modules)
     loading.fresh[outline.head_modules[#outline.head_modules]] = true
   end
@@ -103,7 +108,12 @@ end
 return function(files, chosen)
   local given = config.without_nulls(files:json("config.json"))
   if chosen.labels then set_labels(given, tablex.copy(chosen.labels)) end
-  architecture.read(given) -- A wrong setting is found before the weights are downloaded.
+  -- A wrong setting is found here, before the weights are downloaded.
+  local _, family, head = architecture.read(given)
+  -- sentence-transformers drops this head's weights, but may leave its name.
+  if head == "ForMaskedLM" and files:find("modules.json") then
+    given.architectures = { family.name .. "Model" }
+  end
   local reader = weights.open(files)
   local ok, result = pcall(assemble, files, reader, given, chosen)
   reader:close()

@@ -37,7 +37,17 @@ local POOLINGS = {
   { "lasttoken", function(x) return x[x:size(1)] end },
 }
 
-local POOLING_RULES = { include_prompt = config.flag(true), pooling_mode = config.absent }
+local POOLING_RULES = { include_prompt = config.flag(true) }
+---One pooling may also be named by `pooling_mode`.
+local BY_NAME = {
+  cls = "cls_token",
+  max = "max_tokens",
+  mean = "mean_tokens",
+  mean_sqrt_len_tokens = "mean_sqrt_len_tokens",
+  weightedmean = "weightedmean_tokens",
+  lasttoken = "lasttoken",
+}
+POOLING_RULES.pooling_mode = { config.key_of(BY_NAME)[1] }
 for _, pooling in ipairs(POOLINGS) do
   POOLING_RULES["pooling_mode_" .. pooling[1]] = config.flag(pooling[1] == "mean_tokens")
 end
@@ -59,9 +69,12 @@ local MODULES = {}
 
 function MODULES.Pooling(steps, folder, read)
   local given = read(folder .. "/config.json", POOLING_RULES)
+  steps.modes = {}
   for _, pooling in ipairs(POOLINGS) do
     if given["pooling_mode_" .. pooling[1]] then table.insert(steps.modes, pooling[1]) end
   end
+  steps.modes = given.pooling_mode and { BY_NAME[given.pooling_mode] } or steps.modes
+  if not steps.modes[1] then options.fail(folder .. "/config.json", "it names no pooling") end
   if not given.include_prompt and steps.prompt ~= "" then
     options.fail(
       folder .. "/config.json",
@@ -90,11 +103,9 @@ end
 ---@param keep fun(name: string): string notes a file for saving, and gives its path
 ---@return pretrained.SentenceSteps
 function sentences.read(files, keep)
-  local steps = { modes = {}, after = nn.Sequential():add(nn.Identity()), prompt = "" }
-  if not files:find("modules.json") then
-    steps.modes[1] = "mean_tokens"
-    return steps
-  end
+  local steps =
+    { modes = { "mean_tokens" }, after = nn.Sequential():add(nn.Identity()), prompt = "" }
+  if not files:find("modules.json") then return steps end
   local function read(name, rules, is_optional)
     if is_optional and not files:find(name) then return config.read(name, {}, rules) end
     keep(name)
@@ -125,7 +136,6 @@ function sentences.read(files, keep)
     end
     if kind then MODULES[kind](steps, module.path, read, keep) end
   end
-  if not steps.modes[1] then options.fail("modules.json", "it names no pooling") end
   return steps
 end
 

@@ -16,8 +16,12 @@ local QINT8_BLOCK = require("torch.tensor.classes").type_of(torch.QInt8Tensor())
 local STATE_FIELDS = { "weight", "bias", "running_mean", "running_var" }
 local MOST_FAULTS_SHOWN = 12
 
----Tensors that PyTorch saves, but that follow from the configuration or have no use.
-local DERIVED = { "position_ids$", "num_batches_tracked$", "%.inv_freq$" }
+---Tensors that PyTorch saves, but that follow from the configuration.
+local DERIVED = { "position_ids$", "%.inv_freq$" }
+
+---Tensors of a base model that nothing here reads, but that PyTorch expects to find again.
+local COUNTER = "%.num_batches_tracked$"
+local SPARE = { COUNTER, "^embeddings%.mask_token$" }
 
 ---@param name string
 ---@param patterns? string[]
@@ -162,7 +166,8 @@ local function match(slots, reader, loading)
     end
   end
   for _, name in ipairs(sorted_keys(unused)) do
-    if not matches_any(name, family.optional) then note("unexpected: %s", unused[name]) end
+    local is_known = matches_any(name, family.optional) or matches_any(name, SPARE)
+    if not is_known then note("unexpected: %s", unused[name]) end
   end
   refuse_any("its tensors do not fit config.json", faults)
   return sources, unused
@@ -173,7 +178,7 @@ end
 ---@param model nn.Module
 ---@param reader safetensors.Reader
 ---@param loading pretrained.Loading
----@return nn.StateDict unused the tensors of heads that the model lacks, such as BERT's pooler
+---@return nn.StateDict unused the tensors that the model lacks, such as BERT's pooler
 function weights.load(model, reader, loading)
   local slots, real, unloaded = slots_of(model, loading.family), {}, {}
   local sources, unused = match(slots, reader, loading)
@@ -207,8 +212,13 @@ function weights.load(model, reader, loading)
     slot.module._isUntrained = true -- so that lora.add does not freeze it
   end
   local kept = {}
-  for _, key in pairs(loading.new_head and {} or unused) do
-    kept[key] = reader:read(key, FLOAT)
+  for name, key in pairs(unused) do
+    if not loading.new_head then
+      kept[key] = reader:read(key)
+    elseif matches_any(name, SPARE) then
+      kept[(loading.family.prefix and loading.family.prefix .. "." or "") .. name] =
+        reader:read(key)
+    end
   end
   return kept
 end
@@ -247,6 +257,16 @@ function weights.export(model, outline, family)
   end
   refuse_any("the model is no longer the one that its config describes", faults)
   return tensors
+end
+
+---@param path string
+---@param tensors nn.StateDict
+function weights.save(path, tensors)
+  local scalars = {}
+  for name, tensor in pairs(tensors) do
+    scalars[#scalars + 1] = name:find(COUNTER) and tensor:nElement() == 1 and name or nil
+  end
+  safetensors.save(path, tensors, { format = "pt" }, { scalars = scalars })
 end
 
 return weights

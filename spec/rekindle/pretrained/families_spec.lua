@@ -1,6 +1,7 @@
 -- A tiny checkpoint of each family and head, against what transformers and timm recorded.
 local checkpoints = require("spec.support.checkpoints")
 local files = require("spec.support.files")
+local gpu = require("spec.support.gpu")
 local image = require("image")
 local nn = require("nn")
 local pretrained = require("rekindle.pretrained")
@@ -61,7 +62,7 @@ for _, name in ipairs(sorted_keys(checkpoints.cases)) do
       loaded:save(root .. "/saved")
       local before, after = safetensors.load(folder), safetensors.load(root .. "/saved")
       for key, tensor in pairs(before) do
-        assert.is_true(key:find("num_batches_tracked") ~= nil or tensor:equal(after[key]), key)
+        assert.is_true(tensor:equal(after[key]), key)
         after[key] = nil
       end
       assert.same({}, after)
@@ -98,3 +99,20 @@ for _, name in ipairs(sorted_keys(checkpoints.cases)) do
     end)
   end)
 end
+
+gpu.describe("a pretrained model", function()
+  it("gives the recorded results", function()
+    local root = files.new_folder()
+    for name, case in pairs(checkpoints.cases) do
+      local loaded = pretrained.load(checkpoints.write(name, root))
+      local items = case.pixels and checkpoints.picture() or shared.texts
+      loaded.model:cuda()
+      agree(case.embed, loaded:embed(items), 1e-2)
+      if name:find("classes") then agree(case.forward, loaded:classify(items), 1e-2) end
+      if case.greedy then
+        assert.equal(case.greedy, loaded:generate(shared.prompt, { maxTokens = 12 }))
+      end
+    end
+    files.remove_folder(root)
+  end)
+end)

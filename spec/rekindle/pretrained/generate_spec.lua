@@ -25,7 +25,7 @@ describe("Checkpoint:generate", function()
     local texts = tokenizers.files(tokenizers.gpt2(), {
       ["config.json"] = config,
       ["generation_config.json"] = defaults,
-      ["chat_template.jinja"] = "{{ messages[0].content }}{% if add_generation_prompt %}b{% endif %}",
+      ["chat_template.jinja"] = "{{ messages[0].content }}{{ 'b' if add_generation_prompt }}",
     })
     for name, text in pairs(texts) do
       files.write(folder .. "/" .. name, text)
@@ -135,6 +135,13 @@ describe("Checkpoint:generate", function()
     local batch = model.tokenizer:encodeBatch({ "dog" })
     local before = model.model:forward(batch):clone()
     assert.is_false(pcall(model.generate, model, checkpoints.shared.prompt, { onToken = error }))
+    assert.error_matches(function()
+      model:generate(checkpoints.shared.prompt, {
+        onToken = function(text)
+          model:embed(text)
+        end,
+      })
+    end, "from within its own onToken")
     assert.is_true(before:equal(model.model:forward(batch)))
     assert.equal(case.greedy, model:generate(checkpoints.shared.prompt, { maxTokens = 12 }))
   end)

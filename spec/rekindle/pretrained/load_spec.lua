@@ -87,6 +87,12 @@ describe("pretrained.load", function()
     agree(cases.bert.embed, pretrained.load(folder):embed(TEXTS))
   end)
 
+  it("reads a sentence model that is named after a head that it lacks", function()
+    local folder = checkpoints.write("sentences", root)
+    checkpoints.edit(folder .. "/config.json", { architectures = { "BertForMaskedLM" } })
+    agree(cases.sentences.embed, pretrained.load(folder):embed(TEXTS))
+  end)
+
   it("reads shards", function()
     local folder, index = checkpoints.write("llama", root), {}
     for name, tensor in pairs(safetensors.load(folder)) do
@@ -225,6 +231,15 @@ describe("pretrained.load", function()
       fails("the list is empty", loaded.embed, loaded, {})
       loaded.model:replace("encoder.layer.0.output.dense", nn.Linear(24, 32, false))
       fails("missing: encoder.layer.0.output.dense.bias", loaded.save, loaded, root .. "/saved")
+    end)
+
+    it("saves batch normalisation's counters as PyTorch's scalars", function()
+      pretrained
+        .load(checkpoints.write("resnet", root), { labels = { "a" } })
+        :save(root .. "/saved")
+      local reader = safetensors.open(root .. "/saved")
+      assert.same({}, reader:shape("resnet.embedder.embedder.normalization.num_batches_tracked"))
+      reader:close()
     end)
 
     it("keeps the text of the settings that it does not change", function()

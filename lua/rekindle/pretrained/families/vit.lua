@@ -24,7 +24,7 @@ vit.renamed = {
   ["embeddings%.weight$"] = "embeddings.position_embeddings",
   ["embeddings%.bias$"] = "embeddings.cls_token",
 }
-vit.optional = { "^pooler%.", "^classifier%.", "^embeddings%.mask_token$" }
+vit.optional = { "^pooler%.", "^classifier%." }
 
 ---@param net pretrained.Builder
 ---@param c table

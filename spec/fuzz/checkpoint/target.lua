@@ -1,0 +1,38 @@
+-- What must hold for any text in one JSON file of a checkpoint: it is refused with a message of the
+-- loader's own, or it gives a model that runs and can be saved.
+
+-- nn's C module works only with the ordinary build of torch's, not with the fuzzer's copy.
+package.preload["torch.native"] = nil
+
+local checkpoints = require("spec.support.checkpoints")
+local files = require("spec.support.files")
+local pretrained = require("rekindle.pretrained")
+
+local LUA_ERRORS = { "attempt to", "bad argument", "assertion failed", "not enough memory" }
+
+local function expect_own(ok, result)
+  for _, words in ipairs(LUA_ERRORS) do
+    if not ok and result:find(words) then error(result, 0) end
+  end
+  return ok and result
+end
+
+local function use(loaded, folder)
+  if loaded.tokenizer then
+    expect_own(pcall(loaded.embed, loaded, checkpoints.shared.texts))
+    expect_own(pcall(loaded.generate, loaded, "the", { maxTokens = 2 }))
+  end
+  loaded:save(folder)
+end
+
+return function(bytes)
+  local name, file, text = bytes:match("^(%S+) (%S+)\n(.*)$")
+  local case = name ~= "timm" and checkpoints.cases[name]
+  if not (case and type(case.files[file]) == "string") then return end
+  local root = files.new_folder()
+  local folder = checkpoints.write(name, root)
+  files.write(folder .. "/" .. file, text)
+  local loaded = expect_own(pcall(pretrained.load, folder))
+  if loaded then use(loaded, root .. "/saved") end
+  files.remove_folder(root)
+end
