@@ -232,7 +232,7 @@ function rates.set_frozen(module, flags)
   if not (module._frozen or is_idle(module)) then
     module._accumulate = intercept.own(rawget(module, "accGradParameters"))
   end
-  local accumulate, update = skip, skip
+  local accumulate, update = skip, skip ---@type function?, function?
   if count == 0 then
     accumulate, update, module._accumulate = module._accumulate, nil, nil
   elseif count < #flags then

@@ -60,7 +60,7 @@ local function find_parts(call, list)
   for i, group in ipairs(list) do
     chosen[i] = selection.of("optim." .. call.name, model, group)
   end
-  for _, weight in ipairs(model:parameters()) do
+  for _, weight in ipairs(model:parameters() or {}) do
     local is_inside = weight:dim() > 0
       and torch.pointer(weight:storage()) == torch.pointer(x:storage())
     local first, members = weight:storageOffset() - x:storageOffset() + 1, {}
@@ -96,7 +96,7 @@ local function states_for(call, parts)
     state.groupStates[i] = state.groupStates[i] or { first = part.first }
     fits = fits and state.groupStates[i].first == part.first
   end
-  return fits and state.groupStates
+  return fits and assert(state.groupStates)
     or call:fail("the state is of other parameterGroups: start a new one")
 end
 

@@ -41,7 +41,7 @@ local function mark_wanted(partition, wants_gradient)
   graph_values[Partition.INPUT].is_wanted = wants_gradient
   for _, stage in ipairs(partition.stages) do
     for _, operation in ipairs(stage.operations or { stage }) do
-      local node = operation.node
+      local node = assert(operation.node)
       local learns = operation.learns
         or node.is_opaque and (rates.learns(node.module) or next(node.module:parameters() or {}))
       graph_values[operation.value].is_wanted = learns and true

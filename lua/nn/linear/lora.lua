@@ -11,7 +11,7 @@ require("nn.graph.DAG")
 ---at zero, so the output starts as the layer's. It takes the layer's name, and its parts have
 ---PEFT's: `base_layer`, `lora_A` and `lora_B`. `rekindle.lora` adds these to a whole model.
 ---@class nn.LoRA: nn.DAG
----@field rank integer
+---@field rank integer as the constructor was given it, like the next two
 ---@field alpha number
 ---@field dropout number
 local LoRA, DAG = define("nn.LoRA", "nn.DAG")

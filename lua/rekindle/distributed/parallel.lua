@@ -9,6 +9,7 @@ local options = require("rekindle.options")
 local overrides = require("nn.overrides")
 local rates = require("nn.rates")
 local sorted_keys = require("torch.support.sorted_keys")
+local tablex = require("pl.tablex")
 local torch = require("torch")
 local traits = require("nn.traits")
 local whole_batch = require("rekindle.distributed.whole_batch")
@@ -84,10 +85,9 @@ function Parallel.new(model, settings)
   end
   register_writers(self, model, length)
   world.broadcast(self.weights)
-  for _, weight in ipairs(rates.has_frozen(model) and model:parameters() or {}) do
-    if torch.pointer(weight:storage()) ~= torch.pointer(self.weights:storage()) then
-      world.broadcast(weight)
-    end
+  local is_in_vector = tablex.makeset((rates.unfrozen_parameters(model)))
+  for _, weight in ipairs(model:parameters() or {}) do
+    if not is_in_vector[weight] then world.broadcast(weight) end
   end
   self:shareBuffers()
   return self
@@ -248,7 +248,7 @@ function Parallel:accumulateGradients(criterion, parts)
   end
   local whole = meter.over_ranks(sums)
   if is_estimated and terms[1].divisor and whole[1].divisor ~= 0 then
-    local factor = assumed[1].divisor / whole[1].divisor
+    local factor = assert(assumed)[1].divisor / whole[1].divisor
     if factor ~= 1 then gradients:mul(factor) end
   end
   if world.size > 1 then world.all_reduce(gradients) end

@@ -13,6 +13,7 @@ examples.arguments = {
 examples.modules = {
   ["nn.DAG"] = { "branching()", "matrix()" },
   ["nn.Gather"] = { "nn.Gather(2)", "{ matrix(), matrix():fill(2):long() }" },
+  ["nn.LoRA"] = { "nn.LoRA(nn.Linear(4, 3), 2, 4)", "fractions(2, 4)" },
   ["nn.PackSequences"] = {
     "chain(nn.PackSequences(), nn.UnpackSequences())", "{ matrix(), fractions(2, 3) }",
   },
