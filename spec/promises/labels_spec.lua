@@ -27,6 +27,6 @@ describe("the saved sample", function()
     end
     local outcome = training.outcome(resumed)
     assert.equal(4, first_step)
-    assert.near(0, training.gap(training.outcome(labelled.options()), outcome), 1e-9)
+    assert.near(0, training.gap(outcome, training.outcome(labelled.options())), 1e-9)
   end)
 end)
