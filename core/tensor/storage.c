@@ -40,7 +40,6 @@ static void leave_to_owner(rk_storage *storage) {
 /* An empty storage, followed by `inline_bytes` bytes. */
 static rk_status make_empty(rk_storage **storage, rk_device *device, rk_dtype dtype,
                             size_t inline_bytes) {
-    if (rk_dtype_is_quantized(dtype) && !device->is_host) return rk_dtype_refuse_quantized(dtype);
     RK_TRY(rk_pool_take((void **)storage, HEADER + inline_bytes));
     **storage = (rk_storage){
         .dtype = dtype,
@@ -164,6 +163,8 @@ static rk_status move(rk_storage *storage, int64_t size, int64_t spare, bool kee
     size_t bytes = 0;
     RK_TRY(byte_count(&bytes, storage->dtype, size + spare));
     rk_device *device = storage->data ? storage->allocator : rk_device_current(storage->allocator);
+    if (rk_dtype_is_quantized(storage->dtype) && !device->is_host)
+        return rk_dtype_refuse_quantized(storage->dtype);
     const size_t common = (size_t)rk_dtype_bytes(storage->dtype, rk_min(size, storage->size));
     void *data = NULL;
     RK_TRY(rk_device_allocate(device, &data, bytes));

@@ -141,7 +141,8 @@ static rk_status linear_stored(const rk_task *task) {
 }
 
 RK_AT_LOAD void register_kernels(void) {
-    if (ELEMENT_TYPE != RK_FLOAT) return;
+    const rk_dtype type = ELEMENT_TYPE;
+    if (type != RK_FLOAT) return;
     rk_cpu_register(rk_kernel_convert_blocks, RK_FLOAT, RK_ISA, convert_blocks);
     rk_cpu_register(rk_kernel_linear_stored, RK_FLOAT, RK_ISA, linear_stored);
 }

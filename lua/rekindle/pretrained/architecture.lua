@@ -69,7 +69,8 @@ function architecture.family_of(given)
     local cause = shown and "the model_type " .. shown .. " is not supported" or "no model_type"
     options.fail("config.json", "%s; there are %s, and timm's ResNets", cause, known)
   end
-  return type(family) == "string" and require(family) or family
+  if type(family) == "string" then return require(family) end
+  return family
 end
 
 ---@param family pretrained.Family

@@ -64,12 +64,12 @@ function Builder:input(name)
   return self.inputs[name]
 end
 
----@generic T: nn.Module
+---@generic T
 ---@param name string
 ---@param module T
 ---@return T
 function Builder:named(name, module)
-  return module:setName(self.prefix .. name)
+  return nn.Module.setName(module, self.prefix .. name)
 end
 
 ---@param name string
@@ -163,7 +163,7 @@ end
 ---Makes an output layer use the weight of the embedding.
 ---@param _ pretrained.Builder
 ---@param linear nn.Linear
----@param embedding nn.Module|false false leaves it its own
+---@param embedding? nn.Module|false false leaves it its own
 ---@return nn.Linear
 function Builder.tied(_, linear, embedding)
   if embedding then

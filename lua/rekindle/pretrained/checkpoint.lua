@@ -86,12 +86,14 @@ function Checkpoint:transform(given)
   if not (steps and channels) then
     options.fail("transform", "%s has no preprocessor_config.json for images", self.source)
   end
+  ---@cast steps -nil
+  ---@cast channels -nil
   return function(picture, target)
     return require("rekindle.pretrained.images").prepare(steps, picture, channels, augments), target
   end
 end
 
----@alias pretrained.Batches fun(): any, integer[] an input, and the places of its items
+---@alias pretrained.Batches fun(): any, any an input, and the places of its items
 
 ---Runs of images that have one size.
 ---@param self pretrained.Checkpoint

@@ -128,7 +128,7 @@ end
 ---@param text string
 ---@return table<string, string>
 local function member_texts(text)
-  local members, depth, key, start = {}, 0, nil, nil
+  local members, depth, key, start = {}, 0, nil, 0
   local at = text:find("{", 1, true)
   while at do
     local mark = text:sub(at, at)
@@ -139,12 +139,12 @@ local function member_texts(text)
       until text:sub(at, at) == '"'
       key = key or json.decode(text:sub(opening, at))
     elseif mark == ":" then
-      start = start or at + 1
+      start = depth == 1 and at + 1 or start
     elseif mark == "{" or mark == "[" then
       depth = depth + 1
     else
       if depth == 1 and key then
-        members[key], key, start = text:sub(start, at - 1):match("%S.*"):match(".*%S"), nil, nil
+        members[key], key = text:sub(start, at - 1):match("%S.*"):match(".*%S"), nil
       end
       depth = mark == "," and depth or depth - 1
     end

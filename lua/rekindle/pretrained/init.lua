@@ -31,6 +31,7 @@ function pretrained.load(source, given)
   local files = hub.open(source, { revision = chosen.revision })
   local ok, result = pcall(load_checkpoint, files, chosen)
   if ok then return result end
+  ---@cast result any
   error(
     result:find("^cannot download") and result
       or ("cannot load %s: %s"):format(files.source, result),

@@ -1,5 +1,4 @@
 ---Reads a model's files into a Checkpoint.
-local Checkpoint = require("rekindle.pretrained.checkpoint")
 local Tokenizer = require("rekindle.pretrained.tokenizer")
 local architecture = require("rekindle.pretrained.architecture")
 local config = require("rekindle.pretrained.config")
@@ -12,6 +11,7 @@ local tablex = require("pl.tablex")
 local torch = require("torch")
 local utils = require("pl.utils")
 local weights = require("rekindle.pretrained.weights")
+require("rekindle.pretrained.checkpoint")
 
 ---Makes the configuration describe a classifier with these labels.
 ---@param given table config.json
@@ -85,7 +85,7 @@ local function assemble(files, reader, given, chosen)
     _channels = outline.body.channels,
     _whole_prompt = outline.body.whole_prompt,
     _files = {},
-  }, Checkpoint.__typename)
+  }, "rekindle.pretrained.Checkpoint")
   read_companions(self, files, outline)
   collectgarbage() -- The weights can then reuse the memory that parsing the tokenizer took.
 

@@ -42,7 +42,7 @@ end
 ---@return nn.Module
 local function layer(net, c, x, mask, depth)
   config.expect_divides(c, "n_head", "n_embd")
-  local size, inner, inputs = c.n_embd, c.n_inner or 4 * c.n_embd, {}
+  local size, inner, inputs = c.n_embd, c.n_inner or (4 * c.n_embd), {}
   local joined = net:chain(x, norm(net, c, "ln_1"), net:linear("attn.c_attn", size, 3 * size))
   for i = 1, 3 do
     inputs[i] = net:chain(joined, nn.Narrow(3, (i - 1) * size + 1, size))

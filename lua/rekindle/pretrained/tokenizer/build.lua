@@ -133,7 +133,7 @@ end
 
 ---The layout that `add_bos_token` and `add_eos_token` ask for, in the classes that have them.
 ---@param config table
----@param ids table<string, integer> of the special tokens by role
+---@param ids table<string, integer?> of the special tokens by role
 ---@param has_template boolean?
 ---@return pretrained.Layout?
 local function asked_layout(config, ids, has_template)

@@ -19,7 +19,7 @@ local flag = fields.flag
 ---@field paddingSide "left"|"right"
 ---@field truncationSide "left"|"right"
 ---@field chatTemplate? string|table[]
----@field _texts table<string, string>
+---@field _texts table<string, string?>
 ---@field _pipeline rekindle.Pipeline
 ---@field _layout pretrained.Layout
 ---@field _decode fun(pieces: string[]): string

@@ -222,7 +222,7 @@ end
 
 ---@param files pretrained.TokenizerFiles
 ---@param config table tokenizer_config.json
----@param special table<string, string> tokens by role, to which the class's usual ones are added
+---@param special table<string, any> tokens by role, to which the class's usual ones are added
 ---@return table definition
 function older.definition(files, config, special)
   local name = class_name(files, config)
