@@ -23,6 +23,7 @@ local overrides = require("nn.overrides")
 ---@field __passes_input boolean its output is its input
 ---@field __output_layout "same"|"changed"|"new" of the padded batch that it makes from one, or
 ---if "new" from any input
+---@field __is_source boolean it needs no input, so in a DAG it needs no predecessor
 ---@field __is_wrapper boolean own: it only changes how its one module runs, and adds to no name
 ---@field __is_reuse boolean a wrapper whose module has its first place, and its name, elsewhere
 ---@field __runs_copies boolean a container that runs copies of its module, which edits would miss

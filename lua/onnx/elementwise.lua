@@ -47,6 +47,13 @@ function SHORT_FORMS.leaky_relu(graph, x, a)
   return graph:add("LeakyRelu", { x, alpha = { real = a } })
 end
 
+function SHORT_FORMS.trunc(graph, x)
+  return graph:add(
+    "Mul",
+    { graph:add("Sign", { x }), graph:add("Floor", { graph:add("Abs", { x }) }) }
+  )
+end
+
 function SHORT_FORMS.elu(graph, x, a)
   return graph:add("Elu", { x, alpha = { real = a } })
 end

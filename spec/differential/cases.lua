@@ -34,7 +34,12 @@ end
 function cases.can_take(case, number)
   return nil
     ~= models.usable_output(function()
-      return cases.within(case, forward, number)
+      local output, model = cases.within(case, forward, number)
+      -- A constant hides a NaN before it from the output, but not from the gradients.
+      for _, module in ipairs(model:listModules()) do
+        assert(not (torch.isTensor(module.output) and module.output:ne(module.output):any()))
+      end
+      return output
     end)
 end
 

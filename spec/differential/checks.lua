@@ -114,6 +114,7 @@ table.insert(checks, { "finite differences", finite_differences })
 
 local NO_SHAPE = {
   MaskedSelect = "the size of its output depends on the mask",
+  NonZero = "the size of its output depends on the values",
   CriterionTable = "its output is a number",
   patched = "a replaced method needs a rule",
 }

@@ -184,7 +184,7 @@ local function wire(self)
     local sources = { parts[position] }
     if parts[position] and predecessors[1] then
       refuse("%s is an input, but follows %s", name(self, position), name(self, predecessors[1]))
-    elseif not parts[position] and not predecessors[1] then
+    elseif not (parts[position] or predecessors[1] or self.modules[position].__is_source) then
       refuse("%s has no predecessor, and is not an input", name(self, position))
     end
     for i, predecessor in ipairs(predecessors) do

@@ -167,7 +167,7 @@ function Flattening:add(module, input)
     for i, item in ipairs(input) do
       sources[i] = self:node_of(item)
     end
-  elseif input then
+  elseif input and not (module.__is_source and type(input) == "table" and not next(input)) then
     sources[1] = self:node_of(input)
   end
   local position = structure.enrol(self.dag, module)

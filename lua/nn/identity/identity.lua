@@ -93,7 +93,7 @@ end
 ---Shapes: `[N x] *` -> `[N x] (size of the value)`
 ---@class nn.Constant: nn.Module
 local Constant = define("nn.Constant", "nn.Module")
-Constant.__arguments = { kinds = { value = "any" } }
+Constant.__arguments, Constant.__is_source = { kinds = { value = "any" } }, true
 
 ---@param value number|torch.Tensor
 ---@param nInputDim? integer the dimensions of one sample

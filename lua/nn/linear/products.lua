@@ -49,7 +49,11 @@ end
 ---@return integer[]
 local function product_sizes(module, a, b)
   local sizes, last = a:size():totable(), a:dim()
-  if sizes[last] ~= b:size(last - 1) or last == 3 and sizes[1] ~= b:size(1) then
+  local fits = sizes[last] == b:size(last - 1)
+  for dim = 1, last - 2 do
+    fits = fits and sizes[dim] == b:size(dim)
+  end
+  if not fits then
     local other = describe.value(b)
     check.fail(module, "cannot multiply %s by %s", table.concat(sizes, "x"), other)
   end
@@ -70,21 +74,31 @@ local function product_gradients(trans_a, trans_b, grad, grad_a, a, grad_b, b)
   multiply(flip(grad_b, trans_b), flip(a, not trans_a), grad)
 end
 
+---@param matrices torch.Tensor
+---@return torch.Tensor batch with one leading dimension at most
+local function one_batch(matrices)
+  local last = matrices:dim()
+  if last <= 3 then return matrices end
+  return matrices:contiguous():view(-1, matrices:size(last - 1), matrices:size(last))
+end
+
 ---The product of two matrices, or of each pair from two batches of them.
----Shapes: `{[N x] A x B, [N x] B x C}` -> `[N x] A x C`
+---Shapes: `{* x A x B, * x B x C}` -> `* x A x C`
 ---@class nn.MM: nn.Module
 local MM = formula.define("nn.MM", {
   operands = function(self, input)
     local a, b = formula.pair(self, input)
-    local dims = formula.tensor(self, a, 2, 3, "the first input"):dim()
+    local dims = formula.tensor(self, a, 2, formula.MOST_DIMS, "the first input"):dim()
     formula.tensor(self, b, dims, dims, "the second input")
-    return product_sizes(self, flip(a, self.transA), flip(b, self.transB)), a, b
+    return product_sizes(self, flip(a, self.transA), flip(b, self.transB)),
+      one_batch(a),
+      one_batch(b)
   end,
   forward = function(self, output, a, b)
-    multiply(output, flip(a, self.transA), flip(b, self.transB))
+    multiply(one_batch(output), flip(a, self.transA), flip(b, self.transB))
   end,
-  backward = function(self, ...)
-    product_gradients(self.transA, self.transB, ...)
+  backward = function(self, grad, ...)
+    product_gradients(self.transA, self.transB, one_batch(grad), ...)
   end,
 })
 
@@ -97,7 +111,11 @@ end
 
 ---@type onnx.Converter
 function MM:__onnx(call)
-  local factors, order = {}, call.output:dim() == 2 and { 1, 0 } or { 0, 2, 1 }
+  local factors, order, last = {}, {}, call.output:dim()
+  for dim = 1, last do
+    order[dim] = dim - 1
+  end
+  order[last - 1], order[last] = order[last], order[last - 1]
   for i, flag in ipairs({ "transA", "transB" }) do
     local x = call.x[i]
     factors[i] = self[flag] and call.graph:add("Transpose", { x, perm = order }) or x

@@ -1,5 +1,6 @@
 ---Layers that take tables apart and put them together. Their outputs hold the input's own tensors.
 local check = require("nn.check")
+local classes = require("torch.tensor.classes")
 local define = require("nn.define")
 local nn = require("nn.package")
 local stored = require("nn.stored")
@@ -121,7 +122,11 @@ end
 function SelectTable:updateGradInput(input, gradOutput)
   local key = selected_key(self, input)
   self.gradInput = values.zeros(values.apart(self.gradInput, gradOutput), input)
-  self.gradInput[key] = values.copy(self.gradInput[key], gradOutput)
+  -- The gradient of indices stays in their type, so that it can be summed with another reader's.
+  local is_indices = torch.isTensor(input[key])
+    and not classes.type_of(input[key]).dtype.is_floating
+  self.gradInput[key] =
+    values.copy(self.gradInput[key], gradOutput, is_indices and input[key]:type() or nil)
   return self.gradInput
 end
 

@@ -11,6 +11,9 @@ examples.arguments = {
 
 -- A module, its input, and any target.
 examples.modules = {
+  ["nn.CPowTable"] = { "nn.CPowTable()", "{ matrix(), fractions(3, 3) }" },
+  ["nn.CheckShape"] = { "nn.CheckShape({ 'N', 3 })", "matrix()" },
+  ["nn.Compare"] = { "nn.Compare('lt')", "{ matrix(), fractions(3, 3) }" },
   ["nn.DAG"] = { "branching()", "matrix()" },
   ["nn.Gather"] = { "nn.Gather(2)", "{ matrix(), matrix():fill(2):long() }" },
   ["nn.LoRA"] = { "nn.LoRA(nn.Linear(4, 3), 2, 4)", "fractions(2, 4)" },
@@ -18,10 +21,21 @@ examples.modules = {
     "chain(nn.PackSequences(), nn.UnpackSequences())", "{ matrix(), fractions(2, 3) }",
   },
   ["nn.Parallel"] = { "nn.Parallel(1, 1):add(nn.Tanh()):add(nn.Abs())", "fractions(2, 3)" },
+  ["nn.Parameter"] = { "nn.Parameter(fractions(2, 3))", "matrix()" },
   ["nn.PatchTokens"] = { "nn.PatchTokens(3, 2, 2)", "fractions(2, 3, 2, 3)" },
   ["nn.Reduce"] = { "nn.Reduce('max', { 1, 3 })", "fractions(3, 3, 3)" },
   ["nn.ReshapeDimension"] = { "nn.ReshapeDimension(1, { 2, 2 })", "fractions(4, 3)" },
+  ["nn.Scan"] = {
+    "nn.Scan(chain(nn.CAddTable(), nn.Linear(3, 3), nn.Tanh()))",
+    "{ fractions(4, 3, 3), matrix() }",
+  },
+  ["nn.Scatter"] = {
+    "nn.Scatter(2)", "{ matrix(), torch.LongTensor({ { 1 }, { 3 }, { 2 } }), fractions(3, 1) }",
+  },
   ["nn.SelectLast"] = { "nn.SelectLast()", "{ fractions(3, 3, 2), matrix():byte():fill(1) }" },
+  ["nn.SizedBy"] = {
+    "nn.SizedBy(nn.Slice(2, 1), { last = { 'size', 2, 1 } })", "{ matrix(), fractions(2, 4) }",
+  },
   ["nn.SparseLinear"] = { "nn.SparseLinear(3, 2)", "torch.Tensor({ { 1, 0.5 }, { 3, 2 } })" },
   ["nn.SpatialClassNLLCriterion"] = {
     "nn.SpatialClassNLLCriterion()", "fractions(3, 3, 3, 3)", "fractions(3, 3, 3):fill(2)",
