@@ -1,9 +1,10 @@
----The messages of onnx.proto that an export needs, with their names and numbers there.
+---Makes the messages of an export.
 local protobuf = require("rekindle.protobuf")
 local replace = require("torch.file.replace")
+local schemas = require("onnx.schemas")
 local sorted_keys = require("torch.support.sorted_keys")
 
-local message = protobuf.message
+local Model, Node = schemas.Model, schemas.Node
 
 ---A file has the oldest opset from 13 on that has all its operators.
 local OPSET, NEWER_OPERATORS = 13, { LayerNormalization = 17, ScatterElements = 16 }
@@ -16,54 +17,6 @@ local PAGE, LEAST_EXTERNAL = 4096, 1024
 local ATTRIBUTE_TYPES = { f = 1, i = 2, s = 3, ints = 7 }
 
 local wire = { FLOAT = 1, INT32 = 6, INT64 = 7, BOOL = 9 }
-
-local Attribute = message("AttributeProto", {
-  name = { 1, "string" },
-  f = { 2, "float" },
-  i = { 3, "int" },
-  s = { 4, "string" },
-  ints = { 8, "int", repeated = true },
-  type = { 20, "int" },
-})
-
-local Node = message("NodeProto", {
-  input = { 1, "string", repeated = true },
-  output = { 2, "string", repeated = true },
-  op_type = { 4, "string" },
-  attribute = { 5, Attribute, repeated = true },
-})
-
-local Entry = message("StringStringEntryProto", { key = { 1, "string" }, value = { 2, "string" } })
-
-local Tensor = message("TensorProto", {
-  dims = { 1, "int", repeated = true },
-  data_type = { 2, "int" },
-  name = { 8, "string" },
-  raw_data = { 9, "bytes" },
-  external_data = { 13, Entry, repeated = true },
-  data_location = { 14, "int" },
-})
-
-local Dimension = message("Dimension", { dim_value = { 1, "int" }, dim_param = { 2, "string" } })
-local Shape = message("TensorShapeProto", { dim = { 1, Dimension, repeated = true } })
-local TensorType = message("TypeProto.Tensor", { elem_type = { 1, "int" }, shape = { 2, Shape } })
-local Type = message("TypeProto", { tensor_type = { 1, TensorType } })
-local ValueInfo = message("ValueInfoProto", { name = { 1, "string" }, type = { 2, Type } })
-
-local Graph = message("GraphProto", {
-  node = { 1, Node, repeated = true },
-  name = { 2, "string" },
-  initializer = { 5, Tensor, repeated = true },
-  input = { 11, ValueInfo, repeated = true },
-  output = { 12, ValueInfo, repeated = true },
-})
-
-local Model = message("ModelProto", {
-  ir_version = { 1, "int" },
-  producer_name = { 2, "string" },
-  graph = { 7, Graph },
-  opset_import = { 8, message("OperatorSetIdProto", { version = { 2, "int" } }), repeated = true },
-})
 
 ---@param name string
 ---@param value any a whole number, a list of them, a string, or { real = number }

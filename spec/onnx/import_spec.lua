@@ -1,0 +1,193 @@
+local cases = require("spec.onnx.cases")
+local files = require("spec.support.files")
+local nn = require("nn")
+local onnx = require("onnx")
+local rules = require("onnx.import.rules")
+local sorted_keys = require("torch.support.sorted_keys")
+local torch = require("torch")
+local values = require("nn.values")
+
+-- ONNX_PYTHON names a Python that has onnx and onnxruntime.
+local PYTHON = os.getenv("ONNX_PYTHON")
+local with_python = PYTHON and describe or pending
+
+-- Runs write_cases.py before the specs of a block, and gives a function that returns its cases.
+local function written(arguments)
+  local folder, list
+  lazy_setup(function()
+    folder = files.new_folder()
+    local printed = files.shell("%s spec/onnx/write_cases.py %s " .. arguments, PYTHON, folder)
+    assert.not_matches("Traceback", printed)
+    list = cases.read(folder)
+  end)
+  lazy_teardown(function()
+    files.remove_folder(folder)
+  end)
+  return function()
+    return list
+  end
+end
+
+with_python("onnx.load", function()
+  local all = written("graphs spec/onnx/graphs.txt")
+
+  local function case_named(name)
+    for _, case in ipairs(all()) do
+      if case.name == name then return case end
+    end
+  end
+
+  local function classes_of(name)
+    local classes = {}
+    for i, module in ipairs(onnx.load(case_named(name).path).modules) do
+      classes[i] = torch.type(module):sub(4)
+    end
+    return table.concat(classes, " ")
+  end
+
+  -- The sum of the sines of the outputs, and its gradient.
+  local function loss_of(output)
+    local loss = 0
+    local gradient = values.map_tensors(output, function(tensor)
+      loss = loss + torch.sin(tensor):sum()
+      return torch.cos(tensor)
+    end)
+    return loss, gradient
+  end
+
+  for name in files.read("spec/onnx/graphs.txt"):gmatch("\n([%w_]+) %(") do
+    it(name .. " agrees with onnxruntime at two sizes, also compiled, saved or flat", function()
+      local case = case_named(name)
+      assert.is_nil(cases.run(case))
+      assert.is_nil(cases.run(case, nn.compile))
+      assert.is_nil(cases.run(case, nn.Module.toDAG))
+      assert.is_nil(cases.run(case, function(model)
+        return torch.deserialize(torch.serialize(model))
+      end))
+    end)
+
+    it(name .. " has the gradients of finite differences", function()
+      local case = case_named(name)
+      local model, description = onnx.load(case.path)
+      local input = cases.input(model:double(), description, case.trials[2])
+      local weights, gradients = model:getParameters()
+      local gradInput = model:backward(input, select(2, loss_of(model:forward(input))))
+      local pairs_to_check = { weights:dim() > 0 and { weights, gradients } or nil }
+      for _, port in ipairs(description.inputs) do
+        local pair = description.inputs[2] and { input[port.name], gradInput[port.name] }
+        if port.type == "float" then table.insert(pairs_to_check, pair or { input, gradInput }) end
+      end
+      for _, pair in ipairs(pairs_to_check) do
+        local step = torch.DoubleTensor(pair[1]:size()):uniform(-1e-6, 1e-6)
+        pair[1]:add(step)
+        local above = loss_of(model:forward(input))
+        pair[1]:add(-2, step)
+        local below = loss_of(model:forward(input))
+        pair[1]:add(step)
+        assert.near((above - below) / 2, pair[2]:dot(step), 1e-9)
+      end
+    end)
+  end
+
+  it("recognises attention, layer normalisation and GELU, and folds the reshapes", function()
+    assert.matches(
+      "LookupTable Linear Linear .* Attention LayerNorm GELU$",
+      classes_of("transformer")
+    )
+    assert.not_matches("Permute", classes_of("transformer"))
+    assert.matches("SpatialConvolution SiLU", classes_of("convolutions"))
+    assert.matches("SeqLSTM", classes_of("lstm"))
+    assert.matches("SeqGRU", classes_of("gru"))
+  end)
+
+  it("keeps the names of nodes, by which a model is cut and given a new head", function()
+    local model = onnx.load(case_named("convolutions").path)
+    assert.same(
+      { "a.bias", "a.weight", "c.weight", "y.bias", "y.weight" },
+      sorted_keys(model:stateDict())
+    )
+    assert.same({ 2, 4, 5, 5 }, model:cut(nil, "b"):outputShape({ 2, 2, 5, 5 }))
+
+    model:replace("y", nn.Linear(4, 7):float())
+
+    assert.equal(7, model:forward(torch.FloatTensor(2, 2, 5, 5):fill(1)):size(2))
+  end)
+
+  it("keeps a weight tied that two nodes use, one of them transposed", function()
+    assert.equal(5 * 3, onnx.load(case_named("tied").path):getParameters():nElement())
+  end)
+
+  it("checks the sizes that the file declares", function()
+    local model = onnx.load(case_named("transformer").path)
+    local input = { ids = torch.LongTensor(2, 3):zero(), mask = torch.LongTensor(2, 4):zero() }
+
+    files.refuses("expected N=2 x T=3 as mask, got 2x4", model.forward, model, input)
+  end)
+
+  it("refuses an index that is out of range, or that a float would round", function()
+    local model = onnx.load(case_named("tied").path)
+
+    files.refuses("nn.LookupTable", model.forward, model, torch.LongTensor({ 5 }))
+    files.refuses("nn.LookupTable", model.forward, model, torch.LongTensor({ -6 }))
+    files.refuses("with double()", model.forward, model, torch.LongTensor({ 2 ^ 24 + 1 }))
+  end)
+
+  it("takes other shapes, and a choice of what learns", function()
+    local path = case_named("free_sizes").path
+    local fixed = onnx.load(path, { shapes = { x = { 2, 3, 4, 4 } }, learns = { w = false } })
+
+    assert.same({}, (fixed:findModules("nn.SizedBy")))
+    assert.equal(0, fixed:getParameters():nElement())
+    assert.equal(3, onnx.load(path):getParameters():nElement())
+    files.refuses('it has no input "z"', onnx.load, path, { shapes = { z = { 1 } } })
+  end)
+
+  it("leaves the default type and the random numbers alone", function()
+    local state = torch.getRNGState()
+
+    onnx.load(case_named("convolutions").path)
+
+    assert.equal("torch.DoubleTensor", torch.getdefaulttensortype())
+    assert.is_true(state:equal(torch.getRNGState()))
+  end)
+end)
+
+with_python("the onnx package's node tests", function()
+  local all = written("nodes " .. table.concat(sorted_keys(rules), " "))
+
+  it("pass or are refused, and some pass for every operator", function()
+    local passed, wrong, untested = {}, {}, {}
+    for _, case in ipairs(all()) do
+      local ran, difference = pcall(cases.run, case)
+      -- These expect NumPy's random numbers.
+      if ran and difference and not case.name:find("training_dropout") then
+        table.insert(wrong, ("%s, %s: %s"):format(case.name, case.variant, difference))
+      end
+      if ran and not difference and case.variant ~= "constants" then passed[case.name] = case end
+    end
+    -- The tests of these have conditions that depend on the input. graphs.txt has others.
+    local proved = { If = true, Loop = true }
+    for _, case in pairs(passed) do
+      for _, op in ipairs(case.operators) do
+        proved[op] = true
+      end
+    end
+    for _, op in ipairs(sorted_keys(rules)) do
+      untested[#untested + 1] = not (proved[op] or op:find("^Random") or op:find("Sequence")) and op
+        or nil
+    end
+    assert.same({}, wrong)
+    assert.same({}, untested)
+    assert.is_true(#sorted_keys(passed) >= 800, #sorted_keys(passed) .. " pass")
+  end)
+end)
+
+describe("the manual", function()
+  it("lists the operators that have rules", function()
+    local listed = {}
+    for op in files.read("docs/onnx.md"):match("### Operators(.-)\n##"):gmatch("[|,] `(%u%w*)`") do
+      listed[op] = true
+    end
+    assert.same(sorted_keys(rules), sorted_keys(listed))
+  end)
+end)
