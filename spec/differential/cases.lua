@@ -31,15 +31,19 @@ local function forward(case, number)
   return steps.take(model, step, input, routes.plain).output, model
 end
 
+-- A constant hides a NaN before it from the output, but not from the gradients.
+local function output_without_nan(case, number)
+  local output, model = forward(case, number)
+  for _, module in ipairs(model:listModules()) do
+    assert(not (torch.isTensor(module.output) and module.output:ne(module.output):any()))
+  end
+  return output
+end
+
 function cases.can_take(case, number)
   return nil
     ~= models.usable_output(function()
-      local output, model = cases.within(case, forward, number)
-      -- A constant hides a NaN before it from the output, but not from the gradients.
-      for _, module in ipairs(model:listModules()) do
-        assert(not (torch.isTensor(module.output) and module.output:ne(module.output):any()))
-      end
-      return output
+      return cases.within(case, output_without_nan, number)
     end)
 end
 
