@@ -41,6 +41,7 @@ require("nn.devices")
 require("nn.compile")
 require("nn.debugging")
 
+require("nn.passes").track_roots(nn)
 require("nn.overrides").seal_package(nn)
 
 return nn

@@ -7,12 +7,15 @@
 ---
 ---The records lie outside the modules and refer to none, so they are neither saved nor cloned.
 local check = require("nn.check")
+local classes = require("torch.class")
 local graph_native = require("graph.native")
+local intercept = require("nn.intercept")
 local native = require("nn.native")
 local overrides = require("nn.overrides")
 local replicas = require("nn.replicas")
 local torch = require("torch")
 local tree = require("torch.support.tree")
+local values = require("nn.values")
 
 local stamp = graph_native.stamp
 
@@ -27,6 +30,10 @@ local passes = {}
 ---@field version? number
 ---@field is_read? boolean whether backward reads the input's elements
 ---@field overwrote? boolean whether a layer worked in place on the input
+---@field suspects? table<table, true> its modules that may be unrepeatable, in some mode
+---@field works_in_place? boolean whether any unrepeatable pass overwrote its input; nil before one
+---@field before? nn.Value a snapshot of the input before such a pass, if that overwrote it
+---@field after? nn.Value one after it, if it overwrote the input or backward reads that
 ---@field intruder? nn.Pass a later pass of another root, which has run some of these modules
 ---@field by_hand? boolean whether that root is itself one of these modules
 ---@field replicated? table<table, integer> how many replicas have run, for each module with any
@@ -69,6 +76,7 @@ local function join(module, pass)
     if earlier and earlier.serial == claimed_in[module] and not earlier.running then
       earlier.intruder, earlier.by_hand = pass, pass == own_pass[module]
     end
+    if not earlier then pass.suspects = nil end
     claimed_by[module] = pass
   end
   claimed_in[module] = pass.serial
@@ -86,6 +94,55 @@ local function open(module)
   return pass
 end
 
+---Whether a second forward pass of a module gives the same results.
+---@param module table
+---@return boolean
+local function is_repeatable(module)
+  return overrides.is_built_in(module.updateOutput) and module:__is_repeatable()
+end
+
+---@param module any
+---@param suspects table<table, true>
+---@return table<table, true> suspects
+local function find_suspects(module, suspects)
+  if type(module) ~= "table" or not module.__is_repeatable then return suspects end
+  if
+    module.__is_repeatable ~= classes.find("nn.Module").__is_repeatable
+    or not is_repeatable(module)
+  then
+    suspects[module] = true
+  end
+  for _, inner in ipairs(type(module.modules) == "table" and module.modules or {}) do
+    find_suspects(inner, suspects)
+  end
+  return suspects
+end
+
+---Backward cannot settle a doubt about the input of an unrepeatable pass by running it again. Such
+---a pass therefore keeps snapshots, with which backward compares what it is given.
+---@param root table
+---@param pass nn.Pass
+---@return boolean
+local function needs_snapshots(root, pass)
+  -- A script's own root pairs its calls by itself.
+  pass.suspects = pass.suspects
+    or overrides.is_built_in(root.updateOutput) and find_suspects(root, setmetatable({}, WEAK_KEYS))
+    or {}
+  for module in pairs(pass.suspects) do
+    if not is_repeatable(module) then return true end
+  end
+  return false
+end
+
+---A copy of an input, or nil if it has a cycle or there is no memory for it.
+---@param buffer nn.Value
+---@param input nn.Value
+---@return nn.Value?
+local function snapshot(buffer, input)
+  local ok, copy = pcall(values.copy, buffer, input)
+  return ok and copy or nil
+end
+
 ---Runs a module's forward method as the root of a pass.
 ---@param module table
 ---@param method fun(module: table, input: nn.Value): nn.Value
@@ -94,14 +151,21 @@ end
 function passes.forward(module, method, input)
   local pass = open(module)
   if module.__stateless then return method(module, input) end
-  local _, before = stamp(input)
+  -- An object may refer to the model, which the record would then keep alive.
+  local is_recorded = type(input) ~= "table" or not getmetatable(input)
+  local may_overwrite = pass.works_in_place ~= false and is_recorded
+  local before = may_overwrite and needs_snapshots(module, pass) and snapshot(pass.before, input)
+  local _, version = stamp(input)
   pass.running = true
   local output = method(module, input)
   pass.running, ran_in[module] = false, claimed_in[module]
   pass.place, pass.version, pass.is_read = stamp(input)
-  pass.overwrote = pass.version ~= before
-  -- An object may refer to the model, which the record would then keep alive.
-  if type(input) ~= "table" or not getmetatable(input) then pass.input = input end
+  pass.overwrote = pass.version ~= version
+  if not is_recorded then return output end
+  if before or pass.overwrote then pass.works_in_place = pass.works_in_place or pass.overwrote end
+  local matters = pass.overwrote or pass.is_read and not module.__reuses_input
+  pass.input, pass.before = input, pass.overwrote and before or nil
+  pass.after = matters and needs_snapshots(module, pass) and snapshot(pass.after, input) or nil
   return output
 end
 
@@ -183,7 +247,7 @@ end
 function passes.clear(module)
   local pass = own_pass[module]
   if pass then
-    pass.input, pass.intruder = nil, nil
+    pass.input, pass.intruder, pass.suspects, pass.before, pass.after = nil, nil, nil, nil, nil
   end
   substituted[module] = nil
   replicas.drop(module)
@@ -220,6 +284,21 @@ local function differ_in_elements(a, b)
   return a:ne(b):cmul(a:eq(a):add(b:eq(b))):sum() > 0
 end
 
+---Whether a model begins with a layer whose backward pass needs only the sizes of its input. The
+---mark that the input is still to be read may then stem from the module that computed it.
+---@param root table
+---@param input nn.Value
+---@return boolean
+local function ignores_elements(root, input)
+  while overrides.is_built_in(root.updateOutput) do
+    if torch.type(root) ~= "nn.Sequential" or not root.modules[1] then
+      return root.__reads_input == false and not values.share_memory(root.output, input)
+    end
+    root = root.modules[1]
+  end
+  return false
+end
+
 ---Whether the modules of a pass hold the results for this input.
 ---@param root table
 ---@param pass nn.Pass
@@ -237,12 +316,17 @@ local function holds_results(root, pass, input)
   local at_best = tree.any(differ_in_value, pass.input, input) and "perhaps" or "yes"
   if is_same then return at_best end
   -- Programs that unroll a gModule reuse the memory of its input on purpose.
-  local changed = root.__reuses_input and "yes" or "perhaps"
-  if place == pass.place then return pass.is_read and changed or at_best end
   local place_now, version_now = stamp(pass.input)
-  if place_now ~= pass.place or version_now ~= pass.version then return changed end
-  if not tree.any(differ_in_elements, pass.input, input) then return at_best end
-  return pass.overwrote and "perhaps" or "no"
+  local is_intact = place_now == pass.place and version_now == pass.version
+  if root.__reuses_input and not is_intact then return "yes" end
+  if place == pass.place and (not pass.is_read or ignores_elements(root, input)) then
+    return at_best
+  end
+  local seen = is_intact and pass.input or pass.after
+  if not seen then return "perhaps" end
+  if not tree.any(differ_in_elements, seen, input) then return at_best end
+  if not pass.overwrote then return "no" end
+  return pass.before and tree.any(differ_in_elements, pass.before, input) and "no" or "perhaps"
 end
 
 ---Repeats a forward pass. The running statistics stay as they are, and so do the tensors that the
@@ -269,9 +353,7 @@ end
 ---@return table?
 local function first_unrepeatable(root)
   for _, module in ipairs(root:listModules()) do
-    if not (overrides.is_built_in(module.updateOutput) and module:__is_repeatable()) then
-      return module
-    end
+    if not is_repeatable(module) then return module end
   end
 end
 
@@ -310,6 +392,7 @@ function passes.prepare_backward(module, input)
   if answer == "yes" or pairs_itself(module) then return end
   local obstacle = first_unrepeatable(module)
   if not obstacle then return repeat_forward(module, input) end
+  if not (pass.suspects and pass.suspects[obstacle]) then pass.suspects = nil end -- It is new.
   if answer == "perhaps" then return end
   check.fail(
     module,
@@ -317,7 +400,7 @@ function passes.prepare_backward(module, input)
       .. "since %s may give other results: run forward and backward in turn, or use a clone "
       .. "that shares the parameters",
     pass.intruder and "another model has since run some of the same modules"
-      or "the last forward had another",
+      or "the last forward had another, or its elements have changed since",
     torch.type(obstacle)
   )
 end
@@ -348,6 +431,62 @@ function passes.track(class)
       passes.prepare_backward(self, input)
       return update_grad_input(self, input, gradOutput)
     end
+end
+
+---The method inside each wrapper that `track_roots` has made.
+---@type table<function, function?>
+local wrapped = {}
+
+---Whether a call of a module's method comes from a script that has run the module as a root, and
+---not from a container or from the method of a subclass.
+---@param module table
+---@param name string
+---@param method function
+---@return boolean
+local function is_root_call(module, name, method)
+  local pass = pass_rooted_at(module)
+  return pass ~= nil and not pass.running and intercept.unwrap(module[name]) == method
+end
+
+---@param class table
+local function track_root(class)
+  local update_output = rawget(class, "updateOutput")
+  local update_grad_input = rawget(class, "updateGradInput")
+  local function forward(self, input, ...)
+    if own_pass[self] and is_root_call(self, "updateOutput", forward) then
+      return passes.forward(self, update_output, input)
+    end
+    return update_output(self, input, ...)
+  end
+  local function backward(self, input, ...)
+    if own_pass[self] and is_root_call(self, "updateGradInput", backward) then
+      passes.prepare_backward(self, input)
+    end
+    return update_grad_input(self, input, ...)
+  end
+  wrapped[forward] = update_output
+  class.updateOutput = update_output and forward
+  class.updateGradInput = update_grad_input and backward
+end
+
+---For the modules of a package that `track` has left: once a script has called the `forward` of
+---one, its `updateOutput` and `updateGradInput` are paired too.
+---@param package table
+function passes.track_roots(package)
+  for name, constructor in pairs(package) do
+    local class = type(constructor) == "table" and classes.find(constructor.__typename)
+    local is_module = class and class.__is_repeatable and class.accGradParameters
+    if is_module and name ~= "Module" and not (class.__stateless or rawget(class, "__claims")) then
+      track_root(class)
+    end
+  end
+end
+
+---A forward method as its class defined it.
+---@param method function
+---@return function
+function passes.unwrap(method)
+  return wrapped[method] or method
 end
 
 return passes

@@ -10,6 +10,7 @@ local overrides = require("nn.overrides")
 ---@field __layer string its name
 ---@field __takes_list boolean of tensors, and not one tensor
 ---@field __stateless boolean backward reads nothing that forward left in the module
+---@field __reads_input boolean backward reads the elements of the input
 ---@field __makes_views boolean its results may be views of what it is given
 ---@field __only_reshapes boolean the output has the input's elements, in their order
 ---@field __formula fun(self: any): string, number, number the unary op that it is, and its settings

@@ -95,9 +95,8 @@ function cases.draw(class, seed)
     end
     last.twist = math.random() < 0.6 and pick(TWISTS) or nil
     if is_sound(case) then
-      -- Backward cannot tell the two inputs apart if they were overwritten, or are equal.
-      local is_alike = last.in_place or case.input:find("^positions")
-      local is_blind = is_alike and not cases.is_repeatable(case)
+      -- Backward cannot tell the two inputs apart if they are equal.
+      local is_blind = case.input:find("^positions") and not cases.is_repeatable(case)
       if is_blind and last.twist == "another forward" then last.twist = nil end
       return case
     end

@@ -67,11 +67,6 @@ local function calling(method, ...)
   end
 end
 
--- The updateGradInput of a bare layer follows its last forward pass, whatever input it is given.
-local function contained(model)
-  return model.modules and model or nn.Sequential():add(model)
-end
-
 local function flattened(model)
   model:getParameters()
 end
@@ -109,7 +104,7 @@ local MIDWAY = "a shared weight moves before its second use"
 
 local routes = {
   { "backward" },
-  { "two calls on strided tensors", prepare = contained, backward = in_two_calls, strided = true },
+  { "two calls on strided tensors", backward = in_two_calls, strided = true },
   {
     "backwardUpdate",
     backward = by_updating,

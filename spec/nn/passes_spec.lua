@@ -219,6 +219,54 @@ describe("backward", function()
     assert.equal(1, tanh:backward(zero, torch.ones(1))[1])
   end)
 
+  it("is matched by updateGradInput, also in a single layer or a decorator", function()
+    local a, b, g = torch.randn(4, 3), torch.randn(4, 3), torch.randn(4, 3)
+    for _, model in ipairs({ nn.Tanh(), nn.Normalize(2), nn.SoftMin(), nn.Bottle(nn.Tanh(), 1) }) do
+      local expected = step(model, a, g)[1]
+      for _, method in ipairs({ "forward", "updateOutput" }) do
+        model[method](model, b)
+        assert_near(expected, model:updateGradInput(a, g))
+      end
+    end
+  end)
+
+  it("follows an updateOutput that came after the last forward", function()
+    local layer, ones = nn.Dropout(), torch.ones(20)
+    layer:forward(torch.zeros(20))
+    assert_near(layer:updateOutput(ones):clone(), layer:backward(ones, ones))
+  end)
+
+  it("refuses another input after dropout, also if the first layer works in place", function()
+    local model, a, b = chain(nn.ReLU(true), nn.Dropout()), torch.randn(20), torch.randn(20)
+    for _ = 1, 2 do
+      model:forward(a:clone())
+      local output = model:forward(b:clone()):clone()
+      refuses(function()
+        model:backward(a, torch.ones(20))
+      end, "cannot be repeated")
+      assert_near(output, model:backward(b, b:clone()))
+    end
+  end)
+
+  it("refuses a buffer that got other values after dropout, and takes the same ones", function()
+    local model, a, g = chain(nn.Linear(3, 3)), torch.randn(4, 3), torch.randn(4, 3)
+    local buffer = a:clone()
+    model:forward(buffer)
+    model:add(nn.Dropout()):forward(buffer)
+    local expected = model:backward(buffer, g):clone()
+    refuses(function()
+      model:backward(buffer:add(1), g)
+    end, "cannot be repeated")
+    assert_near(expected, model:backward(buffer:copy(a), g))
+  end)
+
+  it("takes a buffer with other values if it does not read them", function()
+    local encoder, head, ones = nn.Tanh(), chain(nn.Dropout(), nn.Square()), torch.ones(20)
+    head:forward(encoder:forward(ones))
+    local expected = head:backward(encoder.output, ones):clone()
+    assert_near(expected, head:backward(encoder:forward(ones * 2), ones))
+  end)
+
   it("sees a buffer that was filled again since forward", function()
     local model, a, g = chain(layers()), torch.randn(4, 3), torch.randn(4, 3)
     local expected, buffer = step(model, a, g), torch.randn(4, 3)

@@ -194,12 +194,15 @@ static int region_of(const rk_plan *plan, const rk_plan_node *node) {
 }
 
 /* Whether a node can be recomputed during backward. It must not use random numbers. If it has
- * running statistics it needs a `momentum` setting, which we set to 0 so they are updated once. */
+ * running statistics it needs a `momentum` setting, which we set to 0 so they are updated once.
+ * With one value a channel it reads them instead, and a later use may have moved them. */
 static bool can_recompute(rk_plan_node *node) {
     const rk_layer *layer = node->call.layer;
     RK_EACH_SLOT(i, layer->buffers) {
-        if (!rk_buffer_is_transient(&layer->buffers[i]) &&
-            !rk_setting_named(&node->call, "momentum"))
+        if (rk_buffer_is_transient(&layer->buffers[i])) continue;
+        const rk_tensor *state = node->call.buffer[i];
+        if (!rk_setting_named(&node->call, "momentum") ||
+            (state && rk_count(state) == rk_shape_count(&node->call.output_shape)))
             return false;
     }
     return !layer->draws && node->form != RK_FORM_ABSORBED;

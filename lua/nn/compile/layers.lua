@@ -1,6 +1,7 @@
 ---Turns the nodes whose layers are written in C into operations of a program.
 local native = require("nn.native")
 local overrides = require("nn.overrides")
+local passes = require("nn.passes")
 local rates = require("nn.rates")
 local traits = require("nn.traits")
 
@@ -61,7 +62,7 @@ function layers.rule_for(module)
   local methods = is_frozen and module.__layer and PROPAGATING or overrides.PASSES
   local rule = traits.find(module, "__compile", methods)
   if rule or not traits.find(module, "__layer", methods) then return rule end
-  return debug.getinfo(module.updateOutput, "S").what == "C" and layers.emit or nil
+  return debug.getinfo(passes.unwrap(module.updateOutput), "S").what == "C" and layers.emit or nil
 end
 
 ---@param to nn.compile.Partition

@@ -156,6 +156,21 @@ function MapTable:add(module)
   return self
 end
 
+---Ties the parameters that `share` misses, since they are not a module's `weight` or `bias`.
+---@param clone nn.Module
+---@param module nn.Module
+local function tie_others(clone, module)
+  local is_named = {}
+  for _, part in ipairs(module:listModules()) do
+    for _, field in ipairs({ "weight", "bias", "gradWeight", "gradBias" }) do
+      if part[field] then is_named[part[field]] = true end
+    end
+  end
+  tree.each(function(own, original)
+    if torch.isTensor(own) and original and not is_named[original] then own:set(original) end
+  end, { clone:parameters() }, { module:parameters() })
+end
+
 ---@param self nn.MapTable
 ---@param count integer
 ---@return integer count
@@ -166,6 +181,7 @@ local function grow(self, count)
   local fields = self.shared and self.sharedparams or {}
   for i = #self.modules + 1, count do
     self.modules[i] = self.module:clone(unpack(fields))
+    if self.shared then tie_others(self.modules[i], self.module) end
   end
   return count
 end

@@ -117,6 +117,7 @@ static int methods(lua_State *L) {
     lua_pushvalue(L, 1);
     lua_setfield(L, -2, "__layer");
     set_flag(L, "__stateless", !saves);
+    set_flag(L, "__reads_input", layer->backward_reads & RK_READS_INPUT);
     set_flag(L, "__takes_list", layer->takes_list);
     set_flag(L, "__makes_views", layer->lends_output || layer->lends_grad_input);
     set_flag(L, "__only_reshapes", layer->traits.only_reshapes);

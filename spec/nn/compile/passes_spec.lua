@@ -95,6 +95,17 @@ describe("a plan", function()
     assert.is_true(bytes >= 20 * VALUE and bytes <= 25 * VALUE)
   end)
 
+  it("does not recompute a normalisation from statistics that have moved since", function()
+    local norm = nn.SpatialBatchNormalization(3)
+    local pooled = chain(nn.SpatialMaxPooling(8, 8), norm, nn.Square())
+    local model = chain(fill(nn.ConcatTable(), pooled, chain(norm, nn.Square())), nn.FlattenTable())
+    check(model, { torch.randn(1, 3, 8, 8) }, {
+      options = function(copy)
+        return { recompute = { copy } }
+      end,
+    })
+  end)
+
   it("keeps only the ends of the parts that it recomputes", function()
     local compiled = check(tower(10), { torch.randn(ROWS, 64), torch.randn(ROWS, 64) }, {
       options = function(model)

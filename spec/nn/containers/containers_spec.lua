@@ -9,7 +9,7 @@ describe("nn.MapTable's clearState", function()
     local kept = {
       [nn.Linear(2, 2)] = 1,
       [nn.BatchNormalization(2)] = 2,
-      [nn.WeightedEuclidean(2, 2)] = 2,
+      [nn.WeightedEuclidean(2, 2)] = 1,
     }
     for module, count in pairs(kept) do
       local map = nn.MapTable(module)
@@ -118,6 +118,19 @@ describe("nn.MapTable", function()
     net:updateParameters(1)
     assert.equal(1 - 5, net:get(1).weight[1][1])
     assert.equal(1, #net:forward({ input[1] }))
+  end)
+
+  it("shares the parameters that are not called weight or bias", function()
+    local layer, x, g = nn.WeightedEuclidean(2, 2), T({ 1, 2 }), T({ 1, 1 })
+    local net, alone = nn.MapTable(layer), layer:clone()
+    for model, call in pairs({ [net] = { { x, x }, { g, g } }, [alone] = { x, g * 2 } }) do
+      model:zeroGradParameters()
+      model:forward(call[1])
+      model:backward(call[1], call[2])
+      model:updateParameters(0.1)
+    end
+    assert.near(0, net:forward({ x, x })[2]:dist(alone:forward(x)), 1e-12)
+    assert.equal(alone:getParameters():nElement(), net:getParameters():nElement())
   end)
 end)
 
