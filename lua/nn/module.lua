@@ -1,5 +1,6 @@
 local define = require("nn.define")
 local native = require("nn.native")
+local overrides = require("nn.overrides")
 local parameters = require("nn.parameters")
 local passes = require("nn.passes")
 local rates = require("nn.rates")
@@ -46,6 +47,7 @@ end
 ---@param _gradOutput nn.Value
 ---@param _scale? number
 function Module:accGradParameters(_input, _gradOutput, _scale) end
+local accumulates_nothing = Module.accGradParameters
 
 ---The output for `input`. The next call overwrites it.
 ---@param input nn.Value
@@ -62,6 +64,11 @@ end
 ---@return nn.Value
 function Module:backward(input, gradOutput, scale)
   passes.prepare_backward(self, input)
+  if
+    self.accGradParameters == accumulates_nothing and overrides.is_built_in(self.updateGradInput)
+  then
+    return self:updateGradInput(input, gradOutput) -- A tail call is quicker.
+  end
   self:updateGradInput(input, gradOutput)
   self:accGradParameters(input, gradOutput, scale or 1)
   return self.gradInput

@@ -24,6 +24,7 @@ local passes = {}
 ---The latest forward pass of a root.
 ---@class nn.Pass
 ---@field serial integer no two runs of any roots have the same
+---@field previous integer the serial of this root's run before
 ---@field running boolean stays true after an error
 ---@field input? nn.Value nil if backward is not to be checked
 ---@field place? number the input's stamp after the pass
@@ -88,7 +89,7 @@ end
 local function open(module)
   local pass = own_pass[module] or {}
   own_pass[module], last_serial = pass, last_serial + 1
-  pass.serial, pass.running = last_serial, false
+  pass.previous, pass.serial, pass.running = pass.serial or 0, last_serial, false
   pass.input, pass.intruder, pass.replicated = nil, nil, nil
   join(module, pass)
   return pass
@@ -174,7 +175,11 @@ end
 ---@param pass nn.Pass
 ---@return table
 local function enlist(module, pass)
-  if claimed_in[module] == pass.serial then
+  local serial = claimed_in[module]
+  if serial == pass.previous then -- The usual case: nothing else has run it since.
+    claimed_in[module] = pass.serial
+    return module
+  elseif serial == pass.serial then
     local counts = pass.replicated or setmetatable({}, WEAK_KEYS)
     pass.replicated, counts[module] = counts, (counts[module] or 0) + 1
     module = replicas.get(module, counts[module])
@@ -209,6 +214,12 @@ end
 ---@return table module the one to run
 function passes.claim_another(container, module)
   return enlist(module, assert(claimed_by[container]))
+end
+
+---How many passes have begun, of any root.
+---@return integer
+function passes.count()
+  return last_serial
 end
 
 ---The modules that a container ran in its last forward pass.
@@ -452,17 +463,17 @@ end
 local function track_root(class)
   local update_output = rawget(class, "updateOutput")
   local update_grad_input = rawget(class, "updateGradInput")
-  local function forward(self, input, ...)
+  local function forward(self, input)
     if own_pass[self] and is_root_call(self, "updateOutput", forward) then
       return passes.forward(self, update_output, input)
     end
-    return update_output(self, input, ...)
+    return update_output(self, input)
   end
-  local function backward(self, input, ...)
+  local function backward(self, input, gradOutput)
     if own_pass[self] and is_root_call(self, "updateGradInput", backward) then
       passes.prepare_backward(self, input)
     end
-    return update_grad_input(self, input, ...)
+    return update_grad_input(self, input, gradOutput)
   end
   wrapped[forward] = update_output
   class.updateOutput = update_output and forward

@@ -32,6 +32,8 @@ gModule.__runs_each_once = true
 
 local plans = Plan.cache()
 
+local ACCUMULATES_NOTHING = parent.accGradParameters
+
 ---@param self nn.gModule
 local function list_modules(self)
   self.modules = {}
@@ -173,7 +175,7 @@ end
 ---@param data nngraph.Data
 ---@param input any
 local function note_input(data, input)
-  if data.mapindex[2] or not data.mapindex[1] then
+  if type(input) ~= "userdata" and (data.mapindex[2] or not data.mapindex[1]) then
     data.input = input
   else
     note(data, "input", input)
@@ -190,30 +192,22 @@ end
 ---@type table<nn.gModule, nngraph.Node[]?>
 local substituted = setmetatable({}, { __mode = "k" })
 
----A list that each claim fills anew, so that a warm pass allocates nothing.
-local listed, listed_count = setmetatable({}, { __mode = "v" }), 0
+local NO_MODULES = {}
 
 ---Claims the modules of the nodes, which scripts replace at any time.
 ---@param self nn.gModule
 local function claim(self)
-  local count = 0
-  for _, node in ipairs(self.forwardnodes) do
-    if node.data.module then
-      count = count + 1
-      listed[count] = node.data.module
-    end
-  end
-  for i = count + 1, listed_count do
-    listed[i] = nil
-  end
-  listed_count = count
-  local chosen, nodes = passes.claim(self, listed), nil
-  if chosen ~= listed then
-    nodes, count = {}, 0
-    for number, node in ipairs(self.forwardnodes) do
-      count = count + (node.data.module and 1 or 0)
-      local data = { module = node.data.module and chosen[count] }
-      setmetatable(data, { __index = node.data, __newindex = node.data })
+  local nodes
+  passes.claim(self, NO_MODULES)
+  for number, node in ipairs(self.forwardnodes) do
+    local module = node.data.module
+    local chosen = module and passes.claim_another(self, module)
+    if not rawequal(chosen, module) then
+      local data = setmetatable(
+        { module = chosen },
+        { __index = node.data, __newindex = node.data }
+      )
+      nodes = nodes or table.move(self.forwardnodes, 1, #self.forwardnodes, 1, {})
       nodes[number] = setmetatable({ data = data }, { __index = node })
     end
   end
@@ -319,7 +313,14 @@ local function both(node, input, gradient, scale)
   -- Torch7 never calls a node's `backward`. That of a C layer equals the two calls, and is faster.
   if module.weight and module.__layer and overrides.is_built_in(module.backward) then
     note(node.data, "gradOutput", gradient)
-    return module:backward(input, gradient, scale) or module.gradInput
+    return module:backward(input, gradient, scale)
+  end
+  if
+    module.accGradParameters == ACCUMULATES_NOTHING
+    and overrides.is_built_in(module.updateGradInput)
+  then
+    note(node.data, "gradOutput", gradient)
+    return module:updateGradInput(input, gradient) -- A tail call is quicker.
   end
   local result = update_grad_input(node, input, gradient)
   acc_grad_parameters(node, input, gradient, scale)

@@ -11,6 +11,7 @@ require("nngraph.adapters")
 require("nngraph.gModule")
 require("nngraph.inspect")
 
+require("nn.passes").track_roots({ nn.ModuleFromCriterion })
 require("nn.overrides").seal_package({ nn.gModule, nn.ModuleFromCriterion })
 require("nn.overrides").seal_package(nngraph)
 

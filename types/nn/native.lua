@@ -17,7 +17,9 @@ function native.mark_as_view(tensor) end
 
 ---Declares that the tensors in `value` will be read again, so that no layer overwrites them.
 ---@param value any
-function native.keep(value) end
+---@param other? any
+---@return boolean is_apart whether `other` is a tensor that has the storage of none of them
+function native.keep(value, other) end
 
 ---Makes `to` a contiguous copy of `from`, which may have another type.
 ---@param to torch.Tensor

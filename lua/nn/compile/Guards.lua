@@ -20,6 +20,7 @@ local LEVELS = 4
 
 ---@class nn.compile.Guards
 ---@field watches table<table, nn.compile.Watch> by object
+---@field order nn.compile.Watch[] as first read, which is about the order of the objects in memory
 ---@field tests (fun(): boolean)[] for what no generated loop checks
 ---@field groups? { holds: (fun(values: any[]): boolean), values: any[] }[] made on the first check
 local Guards = {}
@@ -27,7 +28,7 @@ Guards.__index = Guards
 
 ---@return nn.compile.Guards
 function Guards.new()
-  return setmetatable({ watches = {}, tests = {} }, Guards)
+  return setmetatable({ watches = {}, order = {}, tests = {} }, Guards)
 end
 
 ---@param self nn.compile.Guards
@@ -35,8 +36,11 @@ end
 ---@param expression string
 ---@param value any
 local function watch(self, object, expression, value)
-  local entry = self.watches[object] or { conditions = {}, values = { object }, has = {} }
-  self.watches[object] = entry
+  local entry = self.watches[object]
+  if not entry then
+    entry = { conditions = {}, values = { object }, has = {} }
+    self.watches[object], self.order[#self.order + 1] = entry, entry
+  end
   if entry.has[expression] then return end
   entry.has[expression], entry.values[#entry.values + 1] = true, value
   table.insert(
@@ -154,7 +158,9 @@ end
 ---@param ... any
 ---@return any
 function Guards:record(object, method, ...)
-  local keys, seen = { "lower" }, {}
+  local keys, seen = {}, {}
+  -- A `lower` that an object is given later only describes its passes again, and those are watched.
+  self:read(rawget(object, "lower") and object or debug.getmetatable(object), "lower")
   local function index(_, key)
     if not seen[key] then
       keys[#keys + 1], seen[key] = key, true
@@ -197,11 +203,11 @@ local function loop_for(entry)
   return loops[name]
 end
 
----@param watches table<table, nn.compile.Watch>
+---@param watches nn.compile.Watch[]
 ---@return table[] groups each with the values of its objects in one flat list
 local function grouped(watches)
   local groups, by_loop = {}, {}
-  for _, entry in pairs(watches) do
+  for _, entry in ipairs(watches) do
     local holds = loop_for(entry)
     if not by_loop[holds] then
       by_loop[holds] = {}
@@ -215,7 +221,7 @@ end
 ---Whether every field is unchanged. Nothing more may be read once this has been called.
 ---@return boolean
 function Guards:hold()
-  self.groups = self.groups or grouped(self.watches)
+  self.groups = self.groups or grouped(self.order)
   for _, group in ipairs(self.groups) do
     if not group.holds(group.values) then return false end
   end

@@ -36,6 +36,8 @@ local tree = require("torch.support.tree")
 ---@field graph nn.Graph
 ---@field guards nn.compile.Guards on every field that was read; each forward pass checks them
 ---@field backward_guards nn.compile.Guards on the backward methods, which may change after forward
+---@field update_guards nn.compile.Guards on accUpdateGradParameters, which few scripts call
+---@field is_updated? boolean whether one has, so that each forward pass checks those too
 ---@field mode_guards nn.compile.Guards on each module's `train`, to tell if forward can be repeated
 ---@field stages nn.compile.Stage[]
 ---@field input nn.GraphValue
@@ -53,7 +55,7 @@ Partition.__index = Partition
 
 ---The backward methods that matter in a module without parameters, and in one with.
 local PROPAGATING = { "updateGradInput", "backward" }
-local LEARNING = { "updateGradInput", "backward", "accGradParameters", "accUpdateGradParameters" }
+local LEARNING = { "updateGradInput", "backward", "accGradParameters" }
 
 ---@param list any[]
 ---@return table<any, boolean>
@@ -197,7 +199,8 @@ local function watch_modules(self)
   for _, call in ipairs(self.graph.calls) do
     if not call.layer then
       for _, name in ipairs(overrides.PASSES) do
-        self.guards:read(call.module, name)
+        local guards = name == "accUpdateGradParameters" and self.update_guards or self.guards
+        guards:read(call.module, name)
       end
       self.mode_guards:read(call.module, "train")
       if not call.is_opaque then absorb(self, call) end
@@ -214,6 +217,7 @@ function Partition.new(compiled, input, refuted)
   local self = setmetatable({
     guards = Guards.new(),
     backward_guards = Guards.new(),
+    update_guards = Guards.new(),
     mode_guards = Guards.new(),
     stages = {},
     pinned = find_pinned(model, compiled.opaque or {}),
@@ -267,7 +271,9 @@ end
 ---@param input any
 ---@return boolean
 function Partition:applies(input)
-  return plain_tables.alike(is_like, self.input, input, self.graph) and self.guards:hold()
+  return plain_tables.alike(is_like, self.input, input, self.graph)
+    and self.guards:hold()
+    and (not self.is_updated or self.update_guards:hold())
 end
 
 return Partition

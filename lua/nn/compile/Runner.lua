@@ -18,6 +18,7 @@ local values = require("nn.values")
 ---@field gradients any[]
 ---@field sums any[]
 ---@field zeros any[]
+---@field pass_count? integer passes.count() after its last forward pass
 local Runner = {}
 Runner.__index = Runner
 
@@ -256,7 +257,10 @@ function Runner:forward(compiled, input, finished)
     if refuted then return refuted, i end
   end
   self.output = self:get(self.partition.output)
-  if native.any_output(self.partition.innermost) then
+  -- Looking at every module is slow, and only another pass in between can have given them outputs.
+  local follows_itself = passes.count() - 1 == self.pass_count
+  self.pass_count = passes.count()
+  if not follows_itself and native.any_output(self.partition.innermost) then
     drop_results(compiled, self.partition.absorbed)
   end
 end

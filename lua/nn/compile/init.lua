@@ -168,12 +168,17 @@ end
 ---The runner for a backward pass. If a script has changed a layer's backward methods since the
 ---forward pass, the programs are out of date, and forward is repeated.
 ---@param self nn.Compiled
+---@param updates? boolean whether the pass calls accUpdateGradParameters
 ---@return nn.compile.Runner
-local function backward_runner(self)
+local function backward_runner(self, updates)
   local runner = latest_runner(self, "backward")
-  if runner.partition.backward_guards:hold() then return runner end
+  local partition = runner.partition
+  partition.is_updated = partition.is_updated or updates
+  if partition.backward_guards:hold() and (not updates or partition.update_guards:hold()) then
+    return runner
+  end
   local input = runner.data[Partition.INPUT]
-  if not (runner.partition.mode_guards:hold() and passes.try_repeat(self, input)) then
+  if not (partition.mode_guards:hold() and passes.try_repeat(self, input)) then
     check.fail(self, "a module's methods have changed since the forward pass: run that again")
   end
   return latest_runner(self, "backward")
@@ -203,9 +208,10 @@ end
 ---The latest runner, once it holds the gradients that follow from `gradOutput`.
 ---@param self nn.Compiled
 ---@param gradOutput nn.Value
+---@param updates? boolean
 ---@return nn.compile.Runner
-local function propagated(self, gradOutput)
-  local runner = backward_runner(self)
+local function propagated(self, gradOutput, updates)
+  local runner = backward_runner(self, updates)
   if not (gradOutput and rawequal(state_of(self).propagated, gradOutput)) then
     propagate(self, nil, gradOutput)
   end
@@ -225,7 +231,7 @@ one_pass(Compiled, propagate)
 ---@param gradOutput nn.Value
 ---@param lr number
 function Compiled:accUpdateGradParameters(_, gradOutput, lr)
-  local runner, layers, held = propagated(self, gradOutput), nn.Container(), {}
+  local runner, layers, held = propagated(self, gradOutput, true), nn.Container(), {}
   for _, stage in ipairs(runner.partition.stages) do
     for _, operation in ipairs(stage.operations or {}) do
       if not operation.node.layer then table.insert(layers.modules, operation.fields) end

@@ -1,5 +1,6 @@
 ---What the containers whose modules run side by side have in common.
 local classes = require("torch.class")
+local intercept = require("nn.intercept")
 local names = require("nn.names")
 local native = require("nn.native")
 local overrides = require("nn.overrides")
@@ -28,6 +29,14 @@ local function is_shortcut(module)
   )
 end
 
+---Whether a module's forward only hands its input on, unobserved, so that the call can be saved.
+---@param module table
+---@return boolean
+function branches.is_identity(module)
+  local class = classes.find("nn.Identity") --[[@as table]]
+  return not (overrides.one(module, "updateOutput", class) or intercept.is_observed(module))
+end
+
 ---Gives a class that has its `updateOutput` the backward methods.
 ---@param class table
 ---@param routing nn.Routing
@@ -43,14 +52,20 @@ function branches.define_backward(class, routing)
   ---@return nn.Value
   local function run(self, method, returns, input, gradOutput, factor)
     local modules, merge = passes.claimed(self), values.copy
-    if returns and not collect then self.gradInput = values.apart(self.gradInput, gradOutput) end
+    local sums = returns and not collect
+    local is_apart = native.keep(gradOutput, self.gradInput) -- Its parts may share memory.
+    if sums and not is_apart then self.gradInput = values.apart(self.gradInput, gradOutput) end
     local count = prepare(self, input, gradOutput) or #modules
-    native.keep(gradOutput) -- its parts may share memory
-    local is_residual = returns and not collect and count == 2 and is_shortcut(modules[2])
+    local is_residual = sums and count == 2 and is_shortcut(modules[2])
     local first
     for i = 1, count do
       local source, part = operands(self, i, input, gradOutput)
-      local gradient = self:rethrowErrors(modules[i], i, method, source, part, factor)
+      local gradient = part
+      if is_residual and i == 2 and not intercept.is_observed(modules[i]) then
+        modules[i].gradInput = part
+      else
+        gradient = self:rethrowErrors(modules[i], i, method, source, part, factor)
+      end
       if returns and collect then
         collect(self, i, gradient, input)
       elseif is_residual and i == 1 then

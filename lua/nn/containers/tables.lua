@@ -19,9 +19,13 @@ local function run_forward(self, count, input, splits)
   local output = self.output ~= input and values.trim(self.output, count) or {}
   native.keep(input)
   for i = 1, count do
-    local source = input
+    local module, source = modules[i], input
     if splits then source = input[i] end
-    output[i] = self:rethrowErrors(modules[i], i, "updateOutput", source)
+    if branches.is_identity(module) then
+      module.output, output[i] = source, source
+    else
+      output[i] = self:rethrowErrors(module, i, "updateOutput", source)
+    end
   end
   self.output = output
   return output

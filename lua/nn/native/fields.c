@@ -105,13 +105,41 @@ static void read_settings(lua_State *L, frame *state, purpose use) {
 
 /* ---- Tensors ---- */
 
-static rk_tensor *read_tensor(lua_State *L, int name) {
-    rkl_push_field(L, name);
-    rk_tensor *tensor = rkl_to_tensor(L, -1);
-    if (!tensor && lua_toboolean(L, -1))
+/* Pushes the fields that hold tensors. In a deep model their handles and structs have left the
+ * cache since the last pass, so all are prefetched at once, and not waited for in turn. */
+RK_INLINE void push_tensor_fields(lua_State *L, frame *state, purpose use) {
+    const rk_layer *layer = state->call.layer;
+    int names[UPVALUES], count = 0;
+    if (use != FOR_PLAN) names[count++] = layer->is_criterion ? LOSS : OUTPUT;
+    if (use == FOR_BACKWARD) names[count++] = GRAD_INPUT;
+    RK_EACH_SLOT(i, layer->params) {
+        names[count++] = PARAMS + i;
+        if (use != FOR_FORWARD) names[count++] = GRAD_PARAMS + i;
+    }
+    RK_EACH_SLOT(i, layer->buffers) names[count++] = BUFFERS + i;
+
+    const int first = lua_gettop(L) + 1;
+    for (int i = 0; i < count; i++) {
+        rkl_push_field(L, names[i]);
+        __builtin_prefetch(lua_touserdata(L, -1));
+    }
+    for (int i = 0; i < count; i++) {
+        rk_tensor *tensor = rkl_to(L, first + i, &rkl_tensor);
+        state->fields[names[i]] = (pushed_field){first + i, tensor};
+        if (!tensor) continue;
+        __builtin_prefetch(tensor->size);
+        __builtin_prefetch(tensor->stride);
+        __builtin_prefetch(&tensor->link);
+    }
+}
+
+RK_INLINE rk_tensor *read_tensor(lua_State *L, const frame *state, int name) {
+    const pushed_field *found = &state->fields[name];
+    if (!found->tensor && lua_toboolean(L, found->index))
         RKL_MODULE_FAIL(L, "%s must be a tensor, but is %s",
-                        lua_tostring(L, lua_upvalueindex(name)), RKL_VALUE(L, lua_gettop(L)));
-    return tensor;
+                        lua_tostring(L, lua_upvalueindex(name)), RKL_VALUE(L, found->index));
+    if (rk_tensor_refresh(found->tensor)) __builtin_prefetch(found->tensor->storage);
+    return found->tensor;
 }
 
 /* Room for one pointer an input. */
@@ -156,11 +184,12 @@ static rk_tensor *renew(lua_State *L, const rk_tensor *model, rk_dtype dtype) {
 
 /* A field that the layer fills. It is replaced if it is missing, of another type (as it is in many
  * saved models), or about to be `written` although it is the very tensor that came in. */
-static rk_tensor *read_result(lua_State *L, int name, const rk_call *call, rk_dtype dtype,
+static rk_tensor *read_result(lua_State *L, const frame *state, int name, rk_dtype dtype,
                               bool written) {
+    const rk_call *call = &state->call;
     const rk_tensor *model = rk_output_model(call);
-    rkl_push_field(L, name);
-    rk_tensor *result = rkl_to_tensor(L, -1);
+    lua_pushvalue(L, state->fields[name].index);
+    rk_tensor *result = rk_tensor_refresh(state->fields[name].tensor);
     bool usable = is_of_type(result, model, dtype);
     for (int i = 0; written && i < call->input_count; i++) usable &= result != call->inputs[i];
     if (usable) return result;
@@ -192,51 +221,55 @@ void rkl_read_module(lua_State *L, frame *state, bool forward) {
     luaL_checkstack(L, UPVALUES + LUA_MINSTACK, layer->name);
     rkl_enter(L);
 
-    read_settings(L, state, forward ? FOR_FORWARD : FOR_BACKWARD);
-    RK_EACH_SLOT(i, layer->params) {
-        call->param[i] = read_tensor(L, PARAMS + i);
-    }
+    const purpose use = forward ? FOR_FORWARD : FOR_BACKWARD;
+    __builtin_prefetch(lua_touserdata(L, INPUT));
+    push_tensor_fields(L, state, use);
+    read_settings(L, state, use);
     read_inputs(L, state);
+    RK_EACH_SLOT(i, layer->params) {
+        call->param[i] = read_tensor(L, state, PARAMS + i);
+    }
     const rk_dtype dtype = rk_output_dtype(call);
     RK_EACH_SLOT(i, layer->buffers) {
         const rk_buffer *slot = &layer->buffers[i];
         call->buffer[i] =
             rk_buffer_is_transient(slot)
-                ? read_result(L, BUFFERS + i, call, rk_buffer_dtype(slot, dtype), true)
-                : read_tensor(L, BUFFERS + i);
+                ? read_result(L, state, BUFFERS + i, rk_buffer_dtype(slot, dtype), true)
+                : read_tensor(L, state, BUFFERS + i);
     }
     call->target = layer->is_criterion ? read_target(L, state) : NULL;
     call->generator = layer->draws ? rkl_state_of(L)->generator : NULL;
     call->grad_output = NULL;
     call->grad_inputs = NULL;
-    call->output = read_result(L, layer->is_criterion ? LOSS : OUTPUT, call, dtype, forward);
+    call->output = read_result(L, state, layer->is_criterion ? LOSS : OUTPUT, dtype, forward);
 }
 
 void rkl_read_state(lua_State *L, frame *state) {
     rk_call *call = &state->call;
     const rk_layer *layer = call->layer = lua_touserdata(L, lua_upvalueindex(LAYER));
     luaL_checkstack(L, UPVALUES + LUA_MINSTACK, layer->name);
+    push_tensor_fields(L, state, FOR_PLAN);
     read_settings(L, state, FOR_PLAN);
     RK_EACH_SLOT(i, layer->params) {
-        call->param[i] = read_tensor(L, PARAMS + i);
+        call->param[i] = read_tensor(L, state, PARAMS + i);
     }
     RK_EACH_SLOT(i, layer->buffers) {
         if (!rk_buffer_is_transient(&layer->buffers[i]))
-            call->buffer[i] = read_tensor(L, BUFFERS + i);
+            call->buffer[i] = read_tensor(L, state, BUFFERS + i);
     }
-    rkl_read_grad_params(L, call);
+    rkl_read_grad_params(L, state);
 }
 
-void rkl_read_grad_params(lua_State *L, rk_call *call) {
+void rkl_read_grad_params(lua_State *L, frame *state) {
+    rk_call *call = &state->call;
     RK_EACH_SLOT(i, call->layer->params) {
-        call->grad_param[i] = read_tensor(L, GRAD_PARAMS + i);
+        call->grad_param[i] = read_tensor(L, state, GRAD_PARAMS + i);
     }
 }
 
-/* The gradient of input `i`, from the value on top of the stack; NULL if that will not do. */
-static rk_tensor *usable_gradient(lua_State *L, const rk_call *call, int i) {
+/* `gradient` if it can hold the gradient of input `i`, or else NULL. */
+static rk_tensor *usable_gradient(rk_tensor *gradient, const rk_call *call, int i) {
     const rk_tensor *input = call->inputs[i];
-    rk_tensor *gradient = rkl_to_tensor(L, -1);
     const bool usable = is_of_type(gradient, input, input->dtype) && gradient != input &&
                         gradient != call->grad_output;
     return usable ? gradient : NULL;
@@ -245,7 +278,7 @@ static rk_tensor *usable_gradient(lua_State *L, const rk_call *call, int i) {
 static void fill_gradient_list(lua_State *L, const rk_call *call, rk_tensor **gradients) {
     for (int i = 0; i < call->input_count; i++) {
         lua_rawgeti(L, -1, i + 1);
-        gradients[i] = usable_gradient(L, call, i);
+        gradients[i] = usable_gradient(rkl_to_tensor(L, -1), call, i);
         if (!gradients[i]) gradients[i] = renew(L, call->inputs[i], call->inputs[i]->dtype);
         lua_rawseti(L, -2, i + 1);
     }
@@ -258,8 +291,9 @@ static void fill_gradient_list(lua_State *L, const rk_call *call, rk_tensor **gr
 void rkl_push_grad_input(lua_State *L, frame *state) {
     rk_call *call = &state->call;
     rk_tensor **gradients = list_memory(L, (void *)state->grad_inputs, call->input_count);
-    rkl_push_field(L, GRAD_INPUT);
-    if (!lua_toboolean(L, -1) && call->layer->params[0].field) return;
+    rk_tensor *held = rk_tensor_refresh(state->fields[GRAD_INPUT].tensor);
+    lua_pushvalue(L, state->fields[GRAD_INPUT].index);
+    if (!held && !lua_toboolean(L, -1) && call->layer->params[0].field) return;
     call->grad_inputs = gradients;
     if (call->layer->takes_list) {
         if (!lua_istable(L, -1) || lua_rawequal(L, -1, INPUT)) {
@@ -267,7 +301,7 @@ void rkl_push_grad_input(lua_State *L, frame *state) {
             rkl_set_field(L, GRAD_INPUT);
         }
         fill_gradient_list(L, call, gradients);
-    } else if (!(gradients[0] = usable_gradient(L, call, 0))) {
+    } else if (!(gradients[0] = usable_gradient(held, call, 0))) {
         gradients[0] = renew(L, call->inputs[0], call->inputs[0]->dtype);
         rkl_set_field(L, GRAD_INPUT);
     }

@@ -27,9 +27,16 @@ enum {
 
 enum { SHORT_LIST = 8 };
 
+/* A field that has been pushed. */
+typedef struct pushed_field {
+    int index;         /* on the stack */
+    rk_tensor *tensor; /* NULL if it holds anything else */
+} pushed_field;
+
 /* A call, and the memory that it points into. */
 typedef struct frame {
     rk_call call;
+    pushed_field fields[UPVALUES + 1]; /* by their names */
     const rk_tensor *inputs[SHORT_LIST];
     rk_tensor *grad_inputs[SHORT_LIST];
     rk_shape sizes[RK_MAX_SIZES_SETTINGS];
@@ -47,7 +54,7 @@ void rkl_read_module(lua_State *L, frame *state, bool forward);
 /* Reads only the settings, the parameters, their gradients and the state. */
 void rkl_read_state(lua_State *L, frame *state);
 
-void rkl_read_grad_params(lua_State *L, rk_call *call);
+void rkl_read_grad_params(lua_State *L, frame *state);
 
 /* Pushes gradInput, made to suit the input. If it is nil in a layer with parameters, it stays so
  * and the call gets no `grad_inputs`. */

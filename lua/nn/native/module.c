@@ -50,7 +50,7 @@ static int run_backward(lua_State *L, bool propagate, bool accumulate) {
     if (!call->layer->is_criterion && !(call->grad_output = rkl_to_tensor(L, THIRD)))
         RKL_MODULE_FAIL(L, "expected a tensor as gradOutput, got %s", RKL_VALUE(L, THIRD));
     const double scale = accumulate ? read_scale(L) : 1;
-    if (accumulate) rkl_read_grad_params(L, call);
+    if (accumulate) rkl_read_grad_params(L, &state);
     if (propagate) rkl_push_grad_input(L, &state);
     rk_status status = rk_run_backward(call, accumulate, scale);
     /* A second attempt at accumulating could add a gradient twice. */
@@ -151,16 +151,20 @@ static int loss_method(lua_State *L) {
     return 1;
 }
 
+/* `context` holds a tensor that is forgotten if it shares the storage of a kept one. */
 static void keep_tensor(lua_State *L, const rk_tensor *tensor, void *context) {
     (void)L;
-    (void)context;
+    const rk_tensor **apart = context;
+    if (*apart && (*apart)->storage == tensor->storage) *apart = NULL;
     rk_tensor_keep(tensor);
 }
 
 static int keep(lua_State *L) {
-    if (rkl_each_tensor(L, 1, keep_tensor, NULL)) return 0;
-    return luaL_error(L, "nn: tables may be nested %d deep, and not in a cycle",
-                      RKL_MAX_TREE_DEPTH);
+    const rk_tensor *apart = rkl_to_tensor(L, 2);
+    if (!rkl_each_tensor(L, 1, keep_tensor, (void *)&apart))
+        luaL_error(L, "nn: tables may be nested %d deep, and not in a cycle", RKL_MAX_TREE_DEPTH);
+    lua_pushboolean(L, apart != NULL);
+    return 1;
 }
 
 static int mark_as_view(lua_State *L) {

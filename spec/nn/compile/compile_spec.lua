@@ -218,6 +218,20 @@ describe("nn.compile", function()
     assert.near(-math.log(3), compiled:forward(torch.FloatTensor(4):fill(1))[1], 1e-6)
   end)
 
+  it("calls an accUpdateGradParameters that a layer was given after the first pass", function()
+    local layer, x, calls = nn.Linear(2, 2), torch.ones(2), 0
+    local compiled = nn.compile(nn.Sequential():add(layer))
+    compiled:forward(x)
+    function layer.accUpdateGradParameters()
+      calls = calls + 1
+    end
+    for step = 1, 2 do
+      compiled:forward(x)
+      compiled:backwardUpdate(x, x, 0.1)
+      assert.equal(step, calls)
+    end
+  end)
+
   it("is cloned and saved like any module", function()
     local model, x = mlp(), torch.randn(2, 4)
     local compiled = nn.compile(model, { recompute = { model } })
