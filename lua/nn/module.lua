@@ -306,6 +306,7 @@ function Module:replace(callback)
   local replacement = callback(self)
   for i, module in ipairs(self.modules or {}) do
     self.modules[i] = module:replace(callback)
+    if not rawequal(self.modules[i], module) then passes.note_edit(self) end
   end
   return replacement
 end

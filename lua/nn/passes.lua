@@ -35,6 +35,7 @@ local passes = {}
 ---@field works_in_place? boolean whether any unrepeatable pass overwrote its input; nil before one
 ---@field before? nn.Value a snapshot of the input before such a pass, if that overwrote it
 ---@field after? nn.Value one after it, if it overwrote the input or backward reads that
+---@field is_edited? boolean whether one of its containers has other modules by now
 ---@field intruder? nn.Pass a later pass of another root, which has run some of these modules
 ---@field by_hand? boolean whether that root is itself one of these modules
 ---@field replicated? table<table, integer> how many replicas have run, for each module with any
@@ -90,7 +91,7 @@ local function open(module)
   local pass = own_pass[module] or {}
   own_pass[module], last_serial = pass, last_serial + 1
   pass.previous, pass.serial, pass.running = pass.serial or 0, last_serial, false
-  pass.input, pass.intruder, pass.replicated = nil, nil, nil
+  pass.input, pass.intruder, pass.replicated, pass.is_edited = nil, nil, nil, nil
   join(module, pass)
   return pass
 end
@@ -253,6 +254,15 @@ function passes.last_input(module)
   return pass and pass.input
 end
 
+---Notes that a container's modules have changed, so that the results of its last pass are void.
+---@param container table
+---@param drops_last? boolean whether only the last has gone, which leaves those of a root whole
+function passes.note_edit(container, drops_last)
+  local pass = claimed_by[container]
+  if not pass or pass.running or pass.serial ~= claimed_in[container] then return end
+  if not (drops_last and pass == own_pass[container]) then pass.is_edited = true end
+end
+
 ---Lets go of a module's last input, and of its replicas.
 ---@param module table
 function passes.clear(module)
@@ -316,6 +326,7 @@ end
 ---@param input nn.Value
 ---@return "yes"|"no"|"perhaps"
 local function holds_results(root, pass, input)
+  if pass.is_edited and not tree.any(differ_in_kind, pass.input, input) then return "no" end
   local place, version = stamp(input)
   local is_same, intruder = place == pass.place and version == pass.version, pass.intruder
   if intruder and pass.by_hand then return is_same and "perhaps" or "yes" end
@@ -410,7 +421,8 @@ function passes.prepare_backward(module, input)
     "backward needs a forward on the same input, but %s. That forward cannot be repeated here, "
       .. "since %s may give other results: run forward and backward in turn, or use a clone "
       .. "that shares the parameters",
-    pass.intruder and "another model has since run some of the same modules"
+    pass.is_edited and "the model has been edited since the last"
+      or pass.intruder and "another model has since run some of the same modules"
       or "the last forward had another, or its elements have changed since",
     torch.type(obstacle)
   )

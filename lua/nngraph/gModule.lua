@@ -419,7 +419,9 @@ function gModule:replace(callback, new)
   ---@cast callback fun(module: table): table
   local replacement = callback(self)
   for _, node in ipairs(self.forwardnodes) do
-    node.data.module = node.data.module and node.data.module:replace(callback)
+    local module = node.data.module
+    node.data.module = module and module:replace(callback)
+    if not rawequal(node.data.module, module) then passes.note_edit(self) end
   end
   list_modules(self)
   return replacement

@@ -149,6 +149,19 @@ for name, build in pairs(CONTAINERS) do
       assert.equal(0, scale.gradWeight:norm())
     end)
 
+    it("backward is right after a module was replaced", function()
+      local model = build(nn.Linear(3, 3), nn.Tanh(), nn.Square())
+      model:forward(a)
+      model:replace(function(module)
+        return torch.type(module) == "nn.Tanh" and nn.MulConstant(2) or module
+      end)
+      model:zeroGradParameters()
+      local ok, gradInput = pcall(model.backward, model, a, g)
+      if name == "DAG" and not ok then return assert.matches("forward", gradInput) end
+      local got = gradients(model, gradInput)
+      assert_near(step(model, a, g), got)
+    end)
+
     it("backward keeps the mode of its forward", function()
       local model = build(nn.BatchNormalization(3), nn.Dropout(), nn.RReLU())
       for _, modes in ipairs({ { "training", "evaluate" }, { "evaluate", "training" } }) do
@@ -265,6 +278,28 @@ describe("backward", function()
     head:forward(encoder:forward(ones))
     local expected = head:backward(encoder.output, ones):clone()
     assert_near(expected, head:backward(encoder:forward(ones * 2), ones))
+  end)
+
+  it("follows edits of a Sequential since forward", function()
+    local x, one = torch.Tensor({ 3 }), torch.ones(1)
+    local inner = chain(nn.Square())
+    local model = chain(inner, nn.Square())
+    model:forward(x)
+    inner:insert(nn.MulConstant(2), 1)
+    assert.equal(4 * 16 * 3 ^ 3, model:backward(x, one)[1])
+    inner:remove()
+    assert.equal(2 * 4 * 3, model:backward(x, one)[1])
+    inner:add(nn.Dropout())
+    refuses(function()
+      model:backward(x, one)
+    end, "has been edited")
+  end)
+
+  it("needs no new forward after the last module of a model was removed", function()
+    local model, ones = chain(nn.Dropout(), nn.SoftMax()), torch.ones(20)
+    model:forward(ones)
+    model:remove()
+    assert_near(model.output, model:backward(ones, ones))
   end)
 
   it("sees a buffer that was filled again since forward", function()

@@ -3,6 +3,7 @@ local define = require("nn.define")
 local names = require("nn.names")
 local overrides = require("nn.overrides")
 local parameters = require("nn.parameters")
+local passes = require("nn.passes")
 local protect = require("nn.containers.protect")
 local tree = require("torch.support.tree")
 
@@ -24,6 +25,7 @@ end
 function Container:add(module)
   if module == nil then return self end
   table.insert(self.modules, check.module(self, module))
+  passes.note_edit(self)
   return self
 end
 

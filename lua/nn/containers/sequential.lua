@@ -62,6 +62,7 @@ function Sequential:insert(module, index)
     check.fail(self, "index %d is out of range: expected 1 to %d", index, length)
   end
   table.insert(self.modules, index, check.module(self, module))
+  passes.note_edit(self)
   set_length(self, length)
   return refresh(self)
 end
@@ -85,6 +86,7 @@ function Sequential:remove(index)
     check.fail(self, "index %d is out of range for %d modules", index, length)
   end
   table.remove(self.modules, index)
+  passes.note_edit(self, index == length)
   set_length(self, length - 1)
   refresh(self)
 end
