@@ -98,8 +98,9 @@ end
 ---@param listed torch.Tensor[] the module's parameters that `params` stand for; kept up to date
 ---@param params any
 ---@param input any
+---@param cache autograd.GraphCache
 ---@return any output
-local function call_module(module, listed, params, input)
+local function call_module(module, listed, params, input, cache)
   if not nest.is_branch(params) then
     local message = "%s: expected a list of parameters and then the input, got %s"
     box.refuse(message, torch.type(module), box.describe(params))
@@ -122,7 +123,7 @@ local function call_module(module, listed, params, input)
     end
     listed[i], given[own] = own, box.apply(parameter, { params[i] }, gradients and gradients[place])
   end
-  return evaluate(module, input, setmetatable(given, UNLISTED))
+  return evaluate(module, input, setmetatable(given, UNLISTED), cache)
 end
 
 ---@param layer table
@@ -177,16 +178,16 @@ function nnwrapper.functionalize(layer)
     local message = "functionalize: expected a module, a criterion or a package's name, got %s"
     box.refuse(message, box.describe(layer))
   end
-  local params = layer:parameters()
+  local params, cache = layer:parameters(), { misses = 0 }
   if params and params[1] then
     local listed = table.move(params, 1, #params, 1, {})
     return callable(layer, function(given, input)
-      return call_module(layer, listed, given, input)
+      return call_module(layer, listed, given, input, cache)
     end),
       params
   end
   return callable(layer, function(input)
-    return call_module(layer, {}, {}, input)
+    return call_module(layer, {}, {}, input, cache)
   end)
 end
 

@@ -294,3 +294,52 @@ describe("a module that autograd runs as a whole", function()
     assert.matches("gained parameters in its forward pass", message)
   end)
 end)
+
+describe("a functionalized container that is called again", function()
+  local x = torch.Tensor({ 3 })
+
+  it("follows edits, settings and replaced methods", function()
+    local inner = sequence(nn.MulConstant(2))
+    local model = sequence(modules.fill(nn.ConcatTable(), inner, nn.Identity()), nn.SelectTable(1))
+    local f = autograd.functionalize(model)
+    local function expect(value)
+      assert.same({ value, value }, { f(x)[1], f(x)[1] })
+    end
+    expect(6)
+    inner:add(nn.Square())
+    expect(36)
+    function inner.updateOutput(_, input)
+      return input * 5
+    end
+    expect(15)
+    model:get(2).index = 2
+    expect(3)
+  end)
+
+  it("runs each layer once when a layer's output has another nesting", function()
+    local split, calls = nn.SplitTable(1), 0
+    function split:updateOutput(input)
+      calls = calls + 1
+      return nn.SplitTable.updateOutput(self, input)
+    end
+    local f = autograd.functionalize(sequence(split, nn.MapTable(nn.Square()), nn.CAddTable()))
+    for _, rows in ipairs({ 2, 2, 3, 2 }) do
+      assert.equal(rows * 9, f(x:view(1, 1):repeatTensor(rows, 1))[1])
+    end
+    assert.equal(4, calls)
+  end)
+
+  it("lowers anew what depends on the input's sizes", function()
+    local softmax = autograd.functionalize(nn.Bottle(nn.SoftMax()))
+    assert.near(2, softmax(torch.ones(2, 2)):sum(), 1e-12)
+    assert.near(6, softmax(torch.ones(2, 3, 4)):sum(), 1e-12)
+  end)
+
+  it("says where an error is", function()
+    local f, params = autograd.functionalize(sequence(nn.Tanh(), nn.Linear(1, 1)))
+    f(params, x)
+    modules.refuses(function()
+      f(params, torch.ones(2))
+    end, "In 2 module of nn.Sequential")
+  end)
+end)

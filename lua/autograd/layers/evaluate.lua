@@ -1,6 +1,7 @@
 ---Runs a module on boxes, by evaluating its graph. A layer whose traits say what it computes is
 ---written in differentiable operations. Any other, or one with a method replaced, is opaque.
 local Graph = require("nn.lowering.Graph")
+local Guards = require("nn.compile.Guards")
 local box = require("autograd.core.box")
 local buffers = require("autograd.core.buffers")
 local elementwise = require("autograd.rules.elementwise")
@@ -110,24 +111,88 @@ local function lowering(call)
   return not derived_rule(module) and lower or nil
 end
 
+---The graph of a model, kept from one call to the next for as long as its guards hold.
+---@class autograd.GraphCache
+---@field graph? nn.Graph
+---@field misses integer
+
+---After so many misses a model is taken to change at every call, and guards would only add work.
+local MOST_MISSES = 8
+
+---@param node nn.lowering.Call
+---@param x any
+---@param given table<torch.Tensor, autograd.Value>
+---@return any output
+local function run_node(node, x, given)
+  local module = assert(node.module)
+  if not node.layer then return run_layer(module, x, given) end
+  return module.__functional and module:__functional(F, x) or opaque.linear(module, x)
+end
+
+---Lowers a model, and evaluates the nodes for which `results` has no output yet.
 ---@param model nn.Module
 ---@param input any
 ---@param given table<torch.Tensor, autograd.Value>
+---@param results { n: integer }
+---@param guards? nn.compile.Guards
+---@return nn.Graph
+local function lower(model, input, given, results, guards)
+  local count, reader = 0, { lowering = lowering, guards = guards }
+  function reader.evaluate(node, x)
+    count = count + 1
+    if count <= results.n then return results[count] end
+    return run_node(node, x, given)
+  end
+  local graph = Graph.new(reader)
+  graph:run(model, graph:bind(graph:add_value({}), input))
+  for _, call in ipairs(guards and graph.calls or {}) do
+    for _, name in ipairs(not call.is_node and overrides.PASSES or {}) do
+      assert(guards):read(call.module, name)
+    end
+  end
+  return graph
+end
+
+---Keeps a graph, without the values of the call, which would keep its tape alive.
+---@param cache autograd.GraphCache
+---@param graph nn.Graph
+local function keep(cache, graph)
+  for _, value in ipairs(graph.values) do
+    value.data = false
+  end
+  cache.graph, graph.reader.evaluate = graph, nil
+end
+
+---@param model nn.Module
+---@param input any
+---@param given table<torch.Tensor, autograd.Value>
+---@param cache? autograd.GraphCache
 ---@return any output
-function F.run(model, input, given)
+function F.run(model, input, given, cache)
   if model.forward ~= nn.Module.forward then
     return run_opaque(model, input, given, model.forward)
   end
-  if not lowering({ module = model }) then return run_layer(model, input, given) end
-  local graph = Graph.new({
-    lowering = lowering,
-    evaluate = function(node, x)
-      local module = assert(node.module)
-      if not node.layer then return run_layer(module, x, given) end
-      return module.__functional and module:__functional(F, x) or opaque.linear(module, x)
-    end,
-  })
-  return graph:data(graph:run(model, graph:bind(graph:add_value({}), input)))
+  cache = cache or { misses = MOST_MISSES }
+  local graph, results = cache.graph, { n = 0 }
+  cache.graph = nil -- A layer may call this model again.
+  if graph and graph.reader.guards:hold() then
+    function graph.reader.evaluate(node, x)
+      return run_node(node, x, given)
+    end
+    if not graph:replay(input, results) then graph = nil end
+  elseif lowering({ module = model }) then
+    graph = nil
+  else
+    return run_layer(model, input, given)
+  end
+  if not graph then
+    cache.misses = cache.misses + 1
+    graph = lower(model, input, given, results, cache.misses <= MOST_MISSES and Guards.new() or nil)
+    if graph.has_read_data then cache.misses = MOST_MISSES end
+  end
+  local output = graph:data(graph.calls[1].output)
+  if graph.reader.guards and not graph.has_read_data then keep(cache, graph) end
+  return output
 end
 
 return F.run

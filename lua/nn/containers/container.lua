@@ -143,8 +143,10 @@ function Container:parameters()
   local weights, gradients = {}, {}
   for _, module in ipairs(self.modules) do
     local own, own_gradients = module:parameters()
-    lists.leaves(own, weights)
-    lists.leaves(own and own_gradients, gradients)
+    if own then
+      lists.leaves(own, weights)
+      lists.leaves(own_gradients, gradients)
+    end
   end
   return weights, gradients
 end

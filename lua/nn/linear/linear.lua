@@ -63,12 +63,13 @@ end
 ---@type autograd.LayerRule
 function Linear:__functional(F, x, given)
   local weight, rank = given[self.weight], F.plain(x):dim()
-  local sizes, inputs = F.plain(x):size(), F.plain(weight):size(2)
-  if rank < 1 or sizes[rank] ~= inputs then return nil end
+  local inputs = F.plain(weight):size(2)
+  if rank < 1 or F.plain(x):size(rank) ~= inputs then return nil end
   local rows = rank > 2 and x:contiguous():view(-1, inputs) or x
   local y = rank == 1 and F.mv(weight, x) or F.mm(rows, weight, false, true)
   y = self.bias and F.add(y, given[self.bias]) or y
   if rank <= 2 then return y end
+  local sizes = F.plain(x):size()
   sizes[rank] = F.plain(weight):size(1)
   return y:view(sizes)
 end

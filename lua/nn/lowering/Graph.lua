@@ -67,6 +67,7 @@ local tree = require("torch.support.tree")
 ---@field calls nn.lowering.Call[] in the order in which they began
 ---@field scope nn.lowering.Call the one that is open; it is nil outside `run`
 ---@field has_guessed? boolean
+---@field has_read_data? boolean whether a `lower` has, so that the graph may not suit other data
 local Graph = {}
 Graph.__index = Graph
 
@@ -169,6 +170,7 @@ end
 ---@param value nn.GraphValue
 ---@return any
 function Graph:data(value)
+  if self.scope and not self.scope.is_node then self.has_read_data = true end
   if type(value) == "number" then return self.values[value].data end
   return data_of_items(self, value) -- LuaJIT compiles no function that makes a closure.
 end
@@ -304,7 +306,7 @@ function Graph:call(module, input, call)
   elseif parent and not is_value(self, input) then
     self:fail("graph:call expected a value of the graph, got %s", torch.type(input))
   end
-  -- autograd lowers a model at every call, so the table is sized once and gets no key for a nil.
+  -- autograd may lower a model at every call, so the table is sized once and gets no key for a nil.
   call = call or new_table(0, 8)
   call.module, call.input, call.parent, call.calls = module, input, parent, {}
   local name = not call.label and names.of(module)
@@ -396,13 +398,15 @@ function Graph.path(call)
   return place and (outer == "" and "" or outer .. ".") .. place or outer
 end
 
----Lowers a whole model. An error comes back with the places that lead to it in front.
----@param model table
----@param input nn.GraphValue
----@return nn.GraphValue
-function Graph:run(model, input)
+---Calls `work`. An error comes back with the places that lead to the open call in front.
+---@param self nn.Graph
+---@param work fun(self: nn.Graph, a: any, b: any): any
+---@param a any
+---@param b any
+---@return any
+local function with_places(self, work, a, b)
   local outer = self.scope
-  local ok, result = pcall(self.call, self, model, input)
+  local ok, result = pcall(work, self, a, b)
   if ok then return result end
   local call = self.scope
   while type(result) == "string" and call ~= outer and call.parent ~= outer do
@@ -417,6 +421,62 @@ function Graph:run(model, input)
   end
   self.scope = outer
   error(result, 0)
+end
+
+---Lowers a whole model.
+---@param model table
+---@param input nn.GraphValue
+---@return nn.GraphValue
+function Graph:run(model, input)
+  return with_places(self, self.call, model, input)
+end
+
+-- Evaluating again
+
+---Gives values new data, if that has the nesting of what they were bound to.
+---@param self nn.Graph
+---@param value nn.GraphValue
+---@param data any
+---@return boolean
+local function rebind(self, value, data)
+  if type(value) == "number" then
+    self.values[value].data = data
+    return self.values[value].is_tensor == torch.isTensor(data) and not Graph.is_table(data)
+  end
+  if not Graph.is_table(data) then return false end
+  for key, item in pairs(data) do
+    if not (value[key] and rebind(self, value[key], item)) then return false end
+  end
+  for key in pairs(value) do
+    if data[key] == nil then return false end
+  end
+  return true
+end
+
+---@param self nn.Graph
+---@param input any
+---@param results any[]
+---@return boolean
+local function replay(self, input, results)
+  if not rebind(self, self.calls[1].input, input) then return false end
+  for _, call in ipairs(self.calls) do
+    if call.is_node then
+      self.scope = call
+      local data = self.reader.evaluate(call, self:data(call.input))
+      self.scope, results.n, results[results.n + 1] = nil, results.n + 1, data
+      if not rebind(self, call.output, data) then return false end
+    end
+  end
+  return true
+end
+
+---Evaluates the nodes of a finished graph on another input. It stops if that, or the output of a
+---node, has another nesting than before.
+---@param input any
+---@param results { n: integer } gets the outputs of the nodes that have run
+---@return boolean finished
+function Graph:replay(input, results)
+  return with_places(self, replay, input, results)
 end
 
 return Graph
