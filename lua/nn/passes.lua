@@ -344,6 +344,8 @@ local function holds_results(root, pass, input)
   if place == pass.place and (not pass.is_read or ignores_elements(root, input)) then
     return at_best
   end
+  -- A script may have changed the output, of which the input is then another name.
+  if place == pass.place and values.share_memory(root.output, input) then return "perhaps" end
   local seen = is_intact and pass.input or pass.after
   if not seen then return "perhaps" end
   if not tree.any(differ_in_elements, seen, input) then return at_best end

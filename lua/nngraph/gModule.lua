@@ -311,16 +311,14 @@ end
 local function both(node, input, gradient, scale)
   local module = assert(node.data.module)
   -- Torch7 never calls a node's `backward`. That of a C layer equals the two calls, and is faster.
-  if module.weight and module.__layer and overrides.is_built_in(module.backward) then
+  -- So is a tail call. A script's own updateGradInput may return something other than its field.
+  if overrides.is_built_in(module.updateGradInput) then
     note(node.data, "gradOutput", gradient)
-    return module:backward(input, gradient, scale)
-  end
-  if
-    module.accGradParameters == ACCUMULATES_NOTHING
-    and overrides.is_built_in(module.updateGradInput)
-  then
-    note(node.data, "gradOutput", gradient)
-    return module:updateGradInput(input, gradient) -- A tail call is quicker.
+    if module.accGradParameters == ACCUMULATES_NOTHING then
+      return module:updateGradInput(input, gradient)
+    elseif module.weight and module.__layer and overrides.is_built_in(module.backward) then
+      return module:backward(input, gradient, scale)
+    end
   end
   local result = update_grad_input(node, input, gradient)
   acc_grad_parameters(node, input, gradient, scale)

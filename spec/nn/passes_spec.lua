@@ -302,6 +302,20 @@ describe("backward", function()
     assert_near(model.output, model:backward(ones, ones))
   end)
 
+  it("lets a script change an output that was computed in place", function()
+    local layer, x = nn.RReLU(0.5, 0.5, true), -torch.ones(4)
+    layer:forward(x):sign()
+    assert.equal(2, layer:backward(x, torch.ones(4)):sum())
+  end)
+
+  it("of a gModule takes the gradient that a script's updateGradInput returns", function()
+    local layer, one = nn.Linear(1, 1), torch.ones(1)
+    function layer.updateGradInput()
+      return one * 7
+    end
+    assert.equal(7, step(CONTAINERS.gModule(layer), one, one)[1][1])
+  end)
+
   it("sees a buffer that was filled again since forward", function()
     local model, a, g = chain(layers()), torch.randn(4, 3), torch.randn(4, 3)
     local expected, buffer = step(model, a, g), torch.randn(4, 3)

@@ -14,6 +14,9 @@ examples.modules = {
   ["nn.CPowTable"] = { "nn.CPowTable()", "{ matrix(), fractions(3, 3) }" },
   ["nn.CheckShape"] = { "nn.CheckShape({ 'N', 3 })", "matrix()" },
   ["nn.Compare"] = { "nn.Compare('lt')", "{ matrix(), fractions(3, 3) }" },
+  ["nn.ContainerLayer"] = {
+    "nn.ContainerLayer('Slices', { dimension = 1, total = 2 })", "fractions(2, 3)",
+  },
   ["nn.DAG"] = { "branching()", "matrix()" },
   ["nn.Gather"] = { "nn.Gather(2)", "{ matrix(), matrix():fill(2):long() }" },
   ["nn.LoRA"] = { "nn.LoRA(nn.Linear(4, 3), 2, 4)", "fractions(2, 4)" },
