@@ -128,7 +128,11 @@ return function(words)
   end
   local ok, message = pcall(run, words)
   if not ok then
-    io.stderr:write("onnx: ", (tostring(message):gsub("\nstack traceback:.*", "")), "\n")
+    io.stderr:write(
+      "onnx: ",
+      (tostring(message):gsub("\nstack traceback:.*", ""):gsub("[^%C\n]", "?")),
+      "\n"
+    )
   end
   return ok and 0 or 1
 end

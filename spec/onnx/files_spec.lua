@@ -198,7 +198,7 @@ describe("th -m onnx", function()
   it("lists the inputs, the outputs and the layers", function()
     local printed = shell.run("-m onnx m.onnx", given)
 
-    assert.matches("input   x: float, N x 2\noutput  y: float, ? x 3", printed, 1, true)
+    assert.matches("input   x: float, N x 2\noutput  y: float, N x 3", printed, 1, true)
     assert.matches("1 nn.Linear.*6 parameters", printed)
     assert.matches("5x3", (shell.run("-m onnx m.onnx 5x2", given)))
   end)

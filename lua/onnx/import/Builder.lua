@@ -30,6 +30,7 @@ local tree = require("torch.support.tree")
 ---@field name string
 ---@field is_shared? boolean whether several layers may use it
 ---@field is_blank? boolean whether all its elements are equal, as an untrained bias's are
+---@field is_taken? boolean
 ---@field gradient? torch.Tensor
 
 ---@alias onnx.Vertex { module: nn.Module, inputs: onnx.Vertex[], label: string? }
@@ -125,9 +126,11 @@ end
 
 ---The elements of a small value, if they follow from constants and sizes.
 ---@param value onnx.Value
+---@param takes_learned? boolean whether what looks like a parameter counts as a constant
 ---@return onnx.Size[]?
-function Builder.symbols(value)
-  if value.symbols or not value.tensor or value.is_learned then return value.symbols end
+function Builder.symbols(value, takes_learned)
+  local is_constant = value.tensor and (takes_learned or not value.is_learned)
+  if value.symbols or not is_constant then return value.symbols end
   return count_of(value.shape) <= MOST_SYMBOLS and value.tensor:contiguous():view(-1):totable()
     or nil
 end
@@ -177,7 +180,11 @@ function Builder:learn(module, field, value)
     module.shared = true
   elseif value then
     self:spend("elements", value.tensor:nElement())
-    local is_whole = value.initializer and value.tensor:storage():size() == value.tensor:nElement()
+    -- The first layer to take a whole initialiser gets its memory.
+    local source = value.initializer or { is_taken = true }
+    local is_whole = not source.is_taken
+      and value.tensor:storage():size() == value.tensor:nElement()
+    source.is_taken = true
     weight = is_whole and value.tensor:contiguous() or value.tensor:clone()
     weight, gradient = weight.new(weight), weight.new(weight:size()):zero()
   end
@@ -222,9 +229,10 @@ function Builder:vertex_of(value)
     value.vertex.label = value.initializer.name
   else
     local tensor = value.tensor --[[@as torch.Tensor]]
+    self:spend("elements", tensor:nElement())
     local is_rounded = not value.type.is_float and not tensor:float():double():equal(tensor)
     if is_rounded and not self.is_double then refuse("it computes with integers above 2^24") end
-    value.vertex = self:add_vertex(nn.Constant(tensor:contiguous()), {})
+    value.vertex = self:add_vertex(nn.Constant(tensor:clone()), {})
   end
   return value.vertex
 end

@@ -23,6 +23,8 @@ local function reader(name, field, code, zero)
     self.unread[key] = nil
     if not attribute then return default end
     local value = attribute.type == code and (attribute[field] or zero)
+    local is_long = type(value) == "table" or type(value) == "string"
+    self.scope.import.builder:spend("steps", is_long and #value / 16 or 0)
     return value or refuse("its attribute %q is not %s", key, name)
   end
 end

@@ -96,6 +96,7 @@ function Scope:count_readers(nodes, outputs)
   end
   while waiting[1] do
     local graph = table.remove(waiting)
+    self.import.builder:spend("steps", #graph.output / 8)
     for _, output in ipairs(graph.output) do
       read(output.name or "")
     end
@@ -157,6 +158,8 @@ end
 function Scope:inline(definition, node, name)
   local scope = Scope.new(self.import, self)
   scope.prefix, node.unread = name .. "/", {}
+  local count = #definition.attribute_proto + #definition.input + #definition.output
+  self.import.builder:spend("steps", 1 + count / 8)
   for _, attribute in ipairs(definition.attribute_proto) do
     scope.arguments[attribute.name or ""] = attribute
   end
@@ -224,6 +227,7 @@ function Scope:run_nodes(nodes, outputs)
   for _, message in ipairs(nodes) do
     local op = Scope.operator(message.domain, message.op_type, message.overload)
     local name = (message.name or "") ~= "" and message.name or message.output[1] or op
+    self.import.builder:spend("steps", (#op + #self.prefix + #name) / 1024)
     local ok, cause = pcall(self.run_node, self, message, op, self.prefix .. name)
     if not ok then
       -- A rule takes for granted that a node has the inputs and the ranks that ONNX requires.
@@ -252,6 +256,8 @@ function Scope:run(graph, inputs)
     if self.readers[message.name] then
       message.value = message.value or weights.read(self.import, message)
       self:define(message.name, message.value)
+      local initializer = self.depth > 0 and message.value.initializer
+      if initializer then initializer.is_shared = true end -- A loop may run this graph again.
     end
   end
   for name, value in pairs(inputs) do

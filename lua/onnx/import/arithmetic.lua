@@ -17,16 +17,19 @@ local equal = layout.equal
 ---@param action fun(...: onnx.Size): onnx.Size
 ---@return onnx.Value?
 function arithmetic.on_sizes(g, values, type, action)
-  local shape, has_sizes, lists = {}, false, {}
+  local shape, has_sizes, has_shape, lists = {}, false, false, {}
   for _, value in ipairs(values) do
-    if not Builder.symbols(value) then return nil end
     shape, has_sizes = layout.broadcast(shape, value.shape), has_sizes or value.symbols ~= nil
-  end
-  for i, value in ipairs(has_sizes and values or {}) do
-    lists[i] = Builder.symbols(layout.expand(g, value, shape))
-    if not lists[i] then return nil end
+    has_shape = has_shape or value.symbols ~= nil and #value.symbols > 1
   end
   if not has_sizes then return nil end
+  for i, value in ipairs(values) do
+    -- A vector that meets a shape holds scales or offsets, and is no parameter.
+    local symbols = Builder.symbols(value, has_shape)
+    local known = symbols and Builder.of_sizes(symbols, value.shape, value.type)
+    lists[i] = known and Builder.symbols(layout.expand(g, known, shape))
+    if not lists[i] then return nil end
+  end
   local results = {}
   for i = 1, #lists[1] do
     local result = action(lists[1][i], lists[2] and lists[2][i], lists[3] and lists[3][i])
@@ -145,10 +148,14 @@ local function simplified(g, name, a, b, type)
   local absorb = b.initializer and (a.readers or 0) <= 1 and a.absorbs and a.absorbs[name]
   local absorbed = absorb and absorb(b)
   if absorbed or b.fill and b.fill == operation.neutral then return absorbed or a end
-  if b.fill and name == "div" and type.is_float and b.fill ~= 0 then
-    name, operation, b = "mul", OPERATIONS.mul, { fill = 1 / b.fill }
-  end
-  if b.fill and operation.with_number then
+  if b.fill and name == "div" and type.is_float then
+    -- Only a power of 2 has an exact reciprocal. With another, 49 / 49 could fall below 1.
+    local is_exact = math.frexp(b.fill) == 0.5
+    local result = is_exact and g:map(nn.MulConstant(1 / b.fill), a)
+      or g:call(nn.CDivTable(), { a, b }, a.shape)
+    result.scaled, result.scale = a.scaled or a, (a.scale or 1) / b.fill
+    return result
+  elseif b.fill and operation.with_number then
     local result = g:call(operation.with_number(b.fill), { a }, a.shape, type)
     if name == "mul" then
       result.scaled, result.scale = a.scaled or a, (a.scale or 1) * b.fill
@@ -227,6 +234,7 @@ function arithmetic.cast(g, x, type)
   local narrows = not (type.is_float or x.type.is_float)
     and (type.most < x.type.most or type.least > x.type.least)
   if x.type.is_float and not type.is_float then x = arithmetic.round(g, "Trunc", x) end
+  g:spend("elements", x.tensor and x.tensor:nElement() or 0)
   x = x.tensor and not x.is_learned and Builder.constant(x.tensor, x.shape, type)
     or layout.alias(x, x.shape, type)
   return narrows and (not x.tensor or type.most < 2 ^ 31) and arithmetic.checked(g, x) or x

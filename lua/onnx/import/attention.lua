@@ -40,11 +40,15 @@ function attention.attend(g, inputs, options)
   local heads = q.shape[2]
   options.batchfirst, options.kvHeads = true, k.shape[2]
   local shape = { q.shape[1], q.shape[3], heads * v.shape[4] }
-  return attention.split_heads(g, g:call(nn.Attention(heads, options), merged, shape), heads)
+  return attention.split_heads(
+    g,
+    g:call(nn.Attention(heads, options), merged, shape, nil, { cost = math.huge }),
+    heads
+  )
 end
 
----Beside a score this low, any other counts for nothing in a softmax.
-local HIDDEN = -1e9
+---Adding a score to a number this low changes nothing, even in double precision.
+local HIDDEN = -1e30
 
 ---Takes scores apart into a product, perhaps scaled, and what is added to it.
 ---@param g onnx.Builder

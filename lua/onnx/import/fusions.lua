@@ -1,7 +1,9 @@
 ---Recognises the runs of nodes that exporters write for one layer. A pattern is an operator with
----the patterns of its inputs, a number, a name for any value, or `any` of several patterns.
+---the patterns of its inputs and perhaps a name `as` for its result, a number, a name for any
+---value, or `any` of several patterns.
 local Builder = require("onnx.import.Builder")
 local attention = require("onnx.import.attention")
+local layout = require("onnx.import.layout")
 local nn = require("nn")
 local norms = require("onnx.import.norms")
 local tablex = require("pl.tablex")
@@ -91,6 +93,22 @@ local function normalization(g, found)
   return norms.last_dimensions(g, "RMSNorm", found.x, first, eps)
 end
 
+---PyTorch writes GroupNorm as an InstanceNormalization of the groups, with a scale of 1.
+---@param g onnx.Builder
+---@param found table<string, onnx.Value>
+---@return onnx.Value?
+local function group_norm(g, found)
+  local grouped, scale, bias = unpack(found.norm.operands)
+  local shape, groups = found.result.shape, scale.shape[1]
+  local is_plain = scale.tensor
+    and bias.tensor
+    and scale.tensor:eq(1):all()
+    and bias.tensor:eq(0):all()
+  local channels = shape[1] == grouped.shape[1] and tonumber(shape[2])
+  if not (is_plain and channels and channels % groups == 0) then return nil end
+  return norms.groups(g, layout.reshape(g, grouped, shape), groups, channels, found.norm.epsilon)
+end
+
 local ERF_GATE =
   { "Add", { "Erf", any({ "Div", "x", math.sqrt(2) }, { "Mul", "x", math.sqrt(0.5) }) }, 1 }
 local CUBE = any({ "Pow", "x", 3 }, { "Mul", square("x"), "x" })
@@ -112,10 +130,11 @@ local FUSIONS = {
     any({ "Div", "x", ROOT }, { "Mul", "x", any({ "Div", 1, ROOT }, { "Reciprocal", ROOT }) }),
     normalization,
   },
+  { { "Reshape", { "InstanceNormalization", "x", as = "norm" }, as = "result" }, group_norm },
   { { "MatMul", "weights", "v" }, attention.recognise },
 }
 
-local LAST_OPERATORS = { Div = true, MatMul = true, Mul = true }
+local LAST_OPERATORS = { Div = true, MatMul = true, Mul = true, Reshape = true }
 
 ---A better form for the result of a node, if there is one.
 ---@param g onnx.Builder

@@ -143,12 +143,18 @@ local function convert(model, source, settings)
 
   local inputs, ports = add_inputs(builder, graph, settings.shapes)
   local results, outputs = Scope.new(state):run(graph, inputs), {}
+  local size_names = {}
+  for _, port in ipairs(ports) do
+    for dim, size in ipairs(inputs[port.name].shape) do
+      size_names[size] = port.shape[dim]
+    end
+  end
   local description = { opset = builder.opset, inputs = ports, outputs = {} }
   for i, value in ipairs(results) do
     local name, shape = graph.output[i].name, {}
     if not value.shape then refuse("its output %q is no tensor", name) end
     for dim, size in ipairs(value.shape) do
-      shape[dim] = tonumber(size) or "?"
+      shape[dim] = tonumber(size) or size_names[size] or "?"
     end
     outputs[results[2] and name or 1] = value
     description.outputs[i] = { name = name, type = value.type.name, shape = shape }

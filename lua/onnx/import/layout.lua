@@ -183,6 +183,8 @@ function layout.slice(g, x, dim, start, count, step)
     return layout.alias(x, shape, nil, x.tensor:narrow(dim, start + 1, count))
   end
   local settings = { first = start + 1, last = start + 1 + (count - 1) * step }
+  -- A slice that turns out empty must fail, and not count from the end.
+  if step > 1 then settings.last = sizes.max(settings.last, 0) end
   for field, index in pairs(settings) do -- One that counts from the end needs no formula.
     local from_end = not tonumber(index) and tonumber(index - size - 1)
     settings[field] = from_end and from_end < 0 and from_end or index

@@ -24,7 +24,6 @@ end
 function rules.Constant(g, node)
   local float, int = node:float("value_float"), node:int("value_int")
   local floats, ints = node:floats("value_floats"), node:ints("value_ints")
-  g:spend("elements", #(floats or ints or {}))
   return value_of(g, node)
     or (float or int) and Builder.scalar(float or int, float and tensors.FLOAT or tensors.INT64)
     or (floats or ints) and Builder.of_sizes(floats or ints, nil, floats and tensors.FLOAT)

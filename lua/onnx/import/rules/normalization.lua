@@ -60,7 +60,9 @@ local function by_groups(g, node, groups)
 end
 
 function rules.InstanceNormalization(g, node)
-  return by_groups(g, node)
+  local result = by_groups(g, node)
+  result.epsilon = epsilon(node)
+  return result
 end
 
 function rules.GroupNormalization(g, node)
@@ -75,6 +77,7 @@ local BATCH_NORMS = {
 
 function rules.BatchNormalization(g, node, x, scale, bias, mean, variance)
   local rank, channels = #x.shape, Builder.count(scale.shape)
+  if not node:flag("spatial", true) then refuse("spatial = 0 is not supported") end
   g.trains = node:flag("training_mode", #node.outputs > 1) or g.trains
   local module =
     nn[BATCH_NORMS[rank] or BATCH_NORMS[4]](1, epsilon(node), 1 - node:float("momentum", 0.9))
@@ -96,7 +99,13 @@ function rules.LRN(g, node, x)
   if #x.shape ~= 4 or size % 2 == 0 then refuse("only an odd size over images is supported") end
   local alpha, beta, bias =
     node:float("alpha", 1e-4), node:float("beta", 0.75), node:float("bias", 1)
-  return g:map(nn.SpatialCrossMapLRN(size, alpha, beta, bias), x)
+  return g:call(
+    nn.SpatialCrossMapLRN(size, alpha, beta, bias),
+    { x },
+    x.shape,
+    nil,
+    { cost = math.huge }
+  )
 end
 
 ---A vector of zeros stays one.

@@ -166,7 +166,9 @@ function rules.RotaryEmbedding(g, node, input, cos, sin, positions)
   local x = by_heads(g, input, node:int("num_heads"))
   local size, is_interleaved = node:int("rotary_embedding_dim", 0), node:flag("interleaved")
   size = size > 0 and size or x.shape[4]
-  local function angles(cache)
+  local function angles(cache) -- They are not learned.
+    g:spend("elements", cache.initializer and cache.tensor:nElement() or 0)
+    cache = cache.initializer and Builder.constant(cache.tensor, cache.shape, cache.type) or cache
     cache = positions and layout.gather(g, cache, 1, positions) or cache
     return reshape(g, cache, layout.spliced(cache.shape, 2, 1, { 1 }))
   end
