@@ -151,6 +151,17 @@ function Graph:select(x, dims, axis, index)
   return dims == 1 and slice or self:add("Squeeze", { slice, { axis } })
 end
 
+---Where an index that is known only when the file runs lies along an axis, from 0.
+---@param x string
+---@param axis integer
+---@param index integer|string from 1, or from -1 at the end
+---@return string
+function Graph:offset(x, axis, index)
+  index = self:value(self:vector({ index }))
+  local is_positive = self:cast(self:add("Greater", { index, { 0 } }), "INT64")
+  return self:add("Mod", { self:add("Sub", { index, is_positive }), self:sizes(x, axis) })
+end
+
 ---Inserts axes of size 1.
 ---@param x string
 ---@param first integer
@@ -179,12 +190,12 @@ end
 ---@param x string
 ---@param dims integer of `x`
 ---@param axis integer from 0
----@param border { [1]: integer, [2]: integer, mode: string?, value: number? } how many at each end
+---@param border { [1]: any, [2]: any, mode: string?, value: number? } how many at each end
 ---@return string
 function Graph:pad(x, dims, axis, border)
   local widths = torch.LongTensor(2 * dims):zero():totable()
   widths[axis + 1], widths[dims + axis + 1] = border[1], border[2]
-  return self:add("Pad", { x, widths, border.value, mode = border.mode })
+  return self:add("Pad", { x, self:vector(widths), border.value, mode = border.mode })
 end
 
 ---Like `unfold`, but the axis that runs through each window follows the one that counts them.
@@ -212,6 +223,23 @@ function Graph:sizes(x, first, last)
   last = last or first
   local shape = self:add("Shape", { x })
   return self:slice(shape, 0, first < 0 and first or first + 1, last < 0 and last or last + 1)
+end
+
+---One vector, from numbers and from vectors.
+---@param items (integer|string)[]
+---@return onnx.Operand
+function Graph:vector(items)
+  local parts = {}
+  for _, item in ipairs(items) do
+    if type(item) == "number" and type(parts[#parts]) == "table" then
+      table.insert(parts[#parts], item)
+    else
+      table.insert(parts, type(item) == "number" and { item } or item)
+    end
+  end
+  if not parts[2] then return parts[1] end
+  parts.axis = 0
+  return self:add("Concat", parts)
 end
 
 ---The integers from 0 to below a size.
@@ -269,7 +297,7 @@ end
 -- Types
 
 ---@param x string
----@param element "FLOAT"|"INT32"|"INT64"|"BOOL"
+---@param element "FLOAT"|"DOUBLE"|"INT32"|"INT64"|"BOOL"
 ---@return string
 function Graph:cast(x, element)
   return self:add("Cast", { x, to = wire[element] })

@@ -18,8 +18,10 @@ local convert = {}
 ---@field reshape fun(x: string): string gives a value with as many elements the output's sizes
 ---@field reduce fun(op: string, axes: integer[]): string applies a reduction to the input
 ---@field is_fixed fun(dim: integer): boolean whether that size of the input depends on no free one
----@field inner fun(x: any): any, any converts the module that this one ran, for an input of these
----names; it gives the names of that module's output, and its meta tensors
+---@field inner fun(x: any, sized?: table): any, any converts the module that this one ran, for an
+---input of these names; it gives the names of that module's output, and its meta tensors
+---@field sized table<string, any> the settings that an nn.SizedBy computes, as items or lists for
+---`graph:vector`. A rule that ignores them holds only for fixed sizes.
 
 ---@alias onnx.Converter fun(module: any, call: onnx.Call): any
 
@@ -171,20 +173,14 @@ end
 ---@param shape onnx.Size[]
 ---@return string
 local function reshape(probe, x, shape)
-  local parts, numbers = {}, nil
+  local graph, items = probe.graph, {}
   for d, size in ipairs(shape) do
     local source = type(size) == "table" and probe.names[size.value]
-    if source and not (source == x and size.dim == d) then
-      parts[#parts + 1], numbers = probe.graph:sizes(source, size.dim - 1), nil
-    else
-      if not numbers then
-        numbers = {}
-        table.insert(parts, numbers)
-      end
-      table.insert(numbers, source and 0 or size) -- ONNX copies a size that is given as 0.
-    end
+    -- ONNX copies a size that is given as 0.
+    items[d] = source and (source == x and size.dim == d and 0 or graph:sizes(source, size.dim - 1))
+      or size
   end
-  return probe.graph:reshape(x, unpack(parts))
+  return graph:reshape(x, graph:vector(items))
 end
 
 ---@param probe onnx.Probe
@@ -209,7 +205,8 @@ end
 ---@param all onnx.Probe[]
 ---@param probe onnx.Probe
 ---@param node nn.lowering.Call
-local function convert_call(all, probe, node)
+---@param sized? table
+local function convert_call(all, probe, node, sized)
   local graph, lowered = probe.graph, probe.pass.graph
   if not node.is_node then
     for _, inner in ipairs(node.calls) do
@@ -217,7 +214,7 @@ local function convert_call(all, probe, node)
     end
     return
   end
-  local call = { graph = graph, x = names_of(probe, node.input) }
+  local call = { graph = graph, x = names_of(probe, node.input), sized = sized or {} }
   call.input, call.output = lowered:data(node.input), lowered:data(node.output)
   function call.reshape(x)
     node.onnx_shape = shape_of_output(all, node.onnx_index)
@@ -231,10 +228,10 @@ local function convert_call(all, probe, node)
   function call.is_fixed(dim)
     return convert.common_sizes(sizes_at(all, node.onnx_index, "input"), function() end)[dim] ~= nil
   end
-  function call.inner(x)
+  function call.inner(x, settings)
     local inner = node.calls[1]
     bind(probe, inner.input, x)
-    convert_call(all, probe, inner)
+    convert_call(all, probe, inner, settings)
     return names_of(probe, inner.output), lowered:data(inner.output)
   end
   local converter = node.layer and (node.original.__onnx or DERIVED.__only_reshapes)

@@ -122,10 +122,6 @@ function functions.log1p(x)
   return functions.log(x + 1)
 end
 
-function functions.trunc(x)
-  return functions.sign(x) * functions.floor(functions.abs(x))
-end
-
 function functions.expm1(x)
   return functions.exp(x) - 1
 end

@@ -16,7 +16,7 @@ local PAGE, LEAST_EXTERNAL = 4096, 1024
 
 local ATTRIBUTE_TYPES = { f = 1, i = 2, s = 3, ints = 7 }
 
-local wire = { FLOAT = 1, INT32 = 6, INT64 = 7, BOOL = 9 }
+local wire = { FLOAT = 1, INT32 = 6, INT64 = 7, BOOL = 9, DOUBLE = 11 }
 
 ---@param name string
 ---@param value any a whole number, a list of them, a string, or { real = number }

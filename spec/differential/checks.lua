@@ -132,8 +132,14 @@ local function static_shapes(case, want)
 end
 table.insert(checks, { "outputShape", static_shapes })
 
+local NO_EXPORT = {
+  RandomLike = "each runtime has its own generator",
+  FromZeroBased = "it is drawn with inputs that are not indices",
+}
+
 -- Exports for batches of any size, if the model takes them.
 local function through_onnx(case)
+  if mentions(case, NO_EXPORT) then return end
   -- Some layers treat a batch apart if its size is 1 or that of another dimension. 7 is neither.
   local batch = case.takes_any_batch and 7 or case.steps[1].batch
   local step = { seed = case.seed, batch = batch, forward_only = true }
@@ -148,11 +154,14 @@ local function through_onnx(case)
       return size == other and size or "N"
     end, shapes, exported.shapes(larger))
   end
-  local outputs = exported.run(model, shapes, input)
-  if not outputs then return end
-  local gap = trees.gap(outputs, exported.tensors(want[1].output))
-  if gap > 1e-3 and not is_rounding(alone, true, 1, "output", gap) then
-    error(("output is off by %.3g"):format(gap), 0)
+  -- A class that is patched would change the imported model too.
+  local imports = not (case.patched or mentions(case, { unpooling = "it needs MaxPool's indices" }))
+  local in_runtime, imported = exported.run(model, shapes, input, imports)
+  for route, outputs in pairs({ onnxruntime = in_runtime, ["onnx.load"] = imported }) do
+    local gap = trees.gap(outputs, exported.tensors(want[1].output))
+    if gap > 1e-3 and not is_rounding(alone, true, 1, "output", gap) then
+      error(("output of %s is off by %.3g"):format(route, gap), 0)
+    end
   end
 end
 if (os.getenv("ONNX_PYTHON") or "") ~= "" then table.insert(checks, { "ONNX", through_onnx }) end

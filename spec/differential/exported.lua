@@ -52,14 +52,33 @@ function exported.run_file(path, input, optimizes)
   return require("pl.tablex").imap(torch.Tensor, answer.outputs), answer.declared
 end
 
--- The same for a model, or nil if it has a layer that ONNX lacks.
-function exported.run(model, shapes, input)
+-- The list of outputs of a file once it has been imported.
+function exported.run_imported(path, input)
+  local model, description = onnx.load(path)
+  local named, tensors = {}, exported.tensors(input)
+  for i, port in ipairs(description.inputs) do
+    named[port.name] = tensors[i]:float():clone()
+  end
+  local output, outputs = model:forward(tensors[2] and named or select(2, next(named))), {}
+  for i, port in ipairs(description.outputs) do
+    outputs[i] = torch.isTensor(output) and output or output[port.name]
+  end
+  return outputs
+end
+
+local function has_fractions(tensor)
+  return torch.isTensor(tensor) and tensor:double():ne(tensor:double():clone():floor()):any()
+end
+
+-- Both lists for a model, or nil if it has a layer that ONNX lacks.
+function exported.run(model, shapes, input, imports)
   if not folder then start() end
   local path = folder .. "/model.onnx"
-  local is_written, refusal = pcall(onnx.export, model, shapes, path)
+  local options = { floatIndices = tree.any(has_fractions, input) or nil }
+  local is_written, refusal = pcall(onnx.export, model, shapes, path, options)
   if not is_written and refusal:find("cannot convert") then return nil end
   assert(is_written, refusal)
-  return (exported.run_file(path, input))
+  return exported.run_file(path, input), imports and exported.run_imported(path, input) or nil
 end
 
 return exported

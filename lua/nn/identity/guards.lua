@@ -108,5 +108,5 @@ end
 
 ---@type onnx.Converter
 function Integers.__onnx(_, call)
-  return call.x
+  return call.graph:cast(call.x, "FLOAT") -- so that the file's input is integers
 end

@@ -71,6 +71,16 @@ function Range:updateOutput()
   return self.output:range(0, last):mul(self.step):add(self.first)
 end
 
+---@type onnx.Converter
+function Range:__onnx(call)
+  local graph, sized = call.graph, call.sized
+  local function number(field)
+    return type(sized[field]) == "string" and graph:cast(sized[field], "FLOAT") or self[field]
+  end
+  local steps = graph:range(graph:value(graph:vector({ sized.count or self.count })))
+  return graph:affine(graph:cast(steps, "FLOAT"), number("step"), number("first"))
+end
+
 ---Outputs random numbers, in training and in evaluation alike. The gradient is zero.
 ---Shapes: `*` -> the same
 ---@class nn.RandomLike: nn.Module
@@ -90,6 +100,12 @@ end
 function RandomLike:updateOutput(input)
   self.output = values.apart(self.output, input):resize(check.tensor(self, input):size())
   return self.output[self.distribution](self.output)
+end
+
+---@type onnx.Converter
+function RandomLike:__onnx(call)
+  local op = self.distribution == "normal" and "RandomNormalLike" or "RandomUniformLike"
+  return call.graph:add(op, { call.x })
 end
 
 ---@return boolean

@@ -44,6 +44,19 @@ function FromZeroBased:updateOutput(input)
   return self.output:maskedFill(is_outside, 0)
 end
 
+---@type onnx.Converter
+function FromZeroBased:__onnx(call)
+  local graph, sizes, flat = call.graph, call.sized.sizes or self.sizes, nil
+  for i, item in ipairs(sizes) do
+    local size = graph:value(graph:vector({ item }))
+    local given = graph:cast(sizes[2] and graph:slice(call.x, -1, i, i) or call.x, "INT64")
+    local is_negative = graph:add("Less", { given, { 0 } })
+    local index = graph:add("Where", { is_negative, graph:add("Add", { given, size }), given })
+    flat = flat and graph:add("Add", { graph:add("Mul", { flat, size }), index }) or index
+  end
+  return graph:to_indices(flat)
+end
+
 ---Lists the elements that are not 0, with a row of indices for each. There must be one at least.
 ---The result has the input's type, and a gradient of zero.
 ---Shapes: `*` -> `K x dimensions`
@@ -102,4 +115,15 @@ function Scatter:updateGradInput(input, gradOutput)
   if not self.adds then self.gradInput[1]:scatter(dim, input[2], 0) end
   self.gradInput[3]:gather(dy, dim, input[2])
   return self.gradInput
+end
+
+---@type onnx.Converter
+function Scatter:__onnx(call)
+  local graph, dim = call.graph, check.dimension(self, call.input[1], self.dim)
+  local indices, reduction =
+    graph:from_indices(call.x[2], call.input[1]:size(dim)), self.adds and "add" or nil
+  return graph:add(
+    "ScatterElements",
+    { call.x[1], indices, call.x[3], axis = dim - 1, reduction = reduction }
+  )
 end

@@ -188,7 +188,8 @@ local function export_picks(rules)
     local x, sizes = sequences.split(call.x, call.input)
     local dims, axis = input:dim(), check.dimension(self, input, self.dim) - 1
     if not sizes or axis > 0 then
-      return sequences.result(call, rules.whole(self, graph, x, dims, axis), sizes)
+      local settings = setmetatable(call.sized, { __index = self })
+      return sequences.result(call, rules.whole(settings, graph, x, dims, axis), sizes)
     end
     local lengths = self.keeps_layout and sizes or rules.length(self, graph, sizes)
     local count = self.keeps_layout and graph:sizes(x, 0)
@@ -217,7 +218,15 @@ local function export_run(bounds)
   end
   return export_picks({
     whole = function(self, graph, x, _, axis)
-      return graph:slice(x, axis, bounds(self))
+      local first, last, step = bounds(self)
+      if type(first) == "number" and type(last) == "number" then
+        return graph:slice(x, axis, first, last, step)
+      end
+      local start = graph:offset(x, axis, first)
+      local span = graph:add("Sub", { graph:offset(x, axis, last), start })
+      local steps = graph:range(graph:add("Add", { graph:add("Div", { span, { step } }), { 1 } }))
+      local indices = graph:add("Add", { graph:add("Mul", { steps, { step } }), start })
+      return graph:add("Gather", { x, indices, axis = axis })
     end,
     length = function(self, graph, sizes)
       local first, last, step = bounds(self)
@@ -368,7 +377,7 @@ Repeat.__onnx = export_picks({
   whole = function(self, graph, x, dims, axis)
     local counts = torch.ones(dims):totable()
     counts[axis + 1] = self.n
-    return graph:add("Tile", { x, counts })
+    return graph:add("Tile", { x, graph:vector(counts) })
   end,
   length = function(self, graph, sizes)
     return graph:add("Mul", { sizes, { self.n } })

@@ -75,7 +75,7 @@ end
 
 ---@type onnx.Converter
 function Expand:__onnx(call)
-  return call.graph:add("Expand", { call.x, self.sizes })
+  return call.graph:add("Expand", { call.x, call.graph:vector(call.sized.sizes or self.sizes) })
 end
 
 ---Expands a list of tensors to one size, without copying them. Before nn.CAddTable and its kin it
@@ -109,4 +109,18 @@ function Broadcast:updateGradInput(input, gradOutput)
     self.gradInput[i] = summed(self.gradInput[i], x, gradient)
   end
   return self.gradInput
+end
+
+---@type onnx.Converter
+function Broadcast.__onnx(_, call)
+  local graph, results = call.graph, {}
+  for i, x in ipairs(call.x) do
+    results[i] = x
+    for j, other in ipairs(call.x) do
+      if j ~= i then
+        results[i] = graph:add("Expand", { results[i], graph:add("Shape", { other }) })
+      end
+    end
+  end
+  return results
 end

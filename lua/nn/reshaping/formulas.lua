@@ -1,5 +1,6 @@
 ---Arithmetic on the sizes of tensors, as plain data that can be saved with a model.
 local ffi = require("ffi")
+local torch = require("torch")
 
 ---A number, or a list of an operation's name and its operands.
 ---@alias nn.SizeFormula number|table
@@ -55,6 +56,42 @@ function formulas.text(formula)
   end
   if name:find("%a") then return ("%s(%s)"):format(name, table.concat(operands, ", ")) end
   return ("(%s)"):format(table.concat(operands, " " .. name .. " "))
+end
+
+---The operators of ONNX for the operations that have one.
+-- stylua: ignore
+local OPERATORS = {
+  ["+"] = "Add", ["*"] = "Mul", ["/"] = "Div", ["^"] = "Pow", ["<"] = "Less", ["=="] = "Equal",
+  min = "Min", max = "Max", floor = "Floor", ceil = "Ceil",
+}
+
+---Adds a formula to an ONNX graph. It is computed in doubles, as it is here.
+---@param formula nn.SizeFormula
+---@param graph onnx.Graph
+---@param tensors string[]
+---@return string vector of one element
+function formulas.export(formula, graph, tensors)
+  if type(formula) == "number" then
+    return graph:cast(
+      graph:value(formula % 1 == 0 and { formula } or torch.FloatTensor({ formula })),
+      "DOUBLE"
+    )
+  end
+  local name, operands = formula[1], {}
+  if name == "size" then
+    return graph:cast(graph:sizes(tensors[formula[2]], formula[3] - 1), "DOUBLE")
+  end
+  for i = 2, #formula do
+    operands[i - 1] = formulas.export(formula[i], graph, tensors)
+  end
+  local a, b, c = unpack(operands)
+  if OPERATORS[name] then return graph:cast(graph:add(OPERATORS[name], operands), "DOUBLE") end
+  if name == "where" then return graph:add("Where", { graph:cast(a, "BOOL"), b, c }) end
+  if not b then
+    return graph:cast(graph:cast(a, name == "float" and "FLOAT" or "INT64"), "DOUBLE")
+  end
+  local quotient = graph:add("Floor", { graph:add("Div", operands) })
+  return name == "//" and quotient or graph:add("Sub", { a, graph:add("Mul", { quotient, b }) })
 end
 
 return formulas

@@ -131,8 +131,12 @@ end, function(self, x, dy)
   return reshaped(self, "gradInput", dy, first, first + #self.sizes - 1, sizes)
 end)
 
-Reshape.__onnx = sequences.framewise(function(_, call)
-  return call.reshape(call.x)
+Reshape.__onnx = sequences.framewise(function(self, call)
+  if not call.sized.sizes then return call.reshape(call.x) end
+  local graph, first, last = call.graph, range_of(self, call.input)
+  local items = spliced(torch.zeros(first):totable(), first, first, call.sized.sizes)
+  items[#items + 1] = last < call.input:dim() and graph:sizes(call.x, last, -1) or nil
+  return graph:reshape(call.x, graph:vector(items))
 end)
 
 ---Merges neighbouring dimensions into one.

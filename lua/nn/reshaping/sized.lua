@@ -27,19 +27,39 @@ local function is_list(setting)
   return type(setting) == "table" and type(setting[1]) ~= "string"
 end
 
+---@param self nn.SizedBy
+---@param fields table gets what `evaluate` gives for each formula
+---@param evaluate fun(formula: nn.SizeFormula, ...): any
+---@param ... any
+local function fill(self, fields, evaluate, ...)
+  for _, field in ipairs(sorted_keys(self.settings)) do
+    local setting, results = self.settings[field], {}
+    for i, formula in ipairs(is_list(setting) and setting or { setting }) do
+      results[i] = evaluate(formula, ...)
+    end
+    fields[field] = is_list(setting) and results or results[1]
+  end
+end
+
 ---@param input nn.Value
 ---@return torch.Tensor
 function SizedBy:updateOutput(input)
   local tensors = torch.isTensor(input) and { input } or check.list(self, input, nil, 1)
-  for field, setting in pairs(self.settings) do
-    local numbers = {}
-    for i, formula in ipairs(is_list(setting) and setting or { setting }) do
-      numbers[i] = formulas.evaluate(formula, tensors)
-    end
-    self.layer[field] = is_list(setting) and numbers or numbers[1]
-  end
+  fill(self, self.layer, formulas.evaluate, tensors)
   self.output = self.layer:updateOutput(tensors[1])
   return self.output
+end
+
+---@type onnx.Converter
+function SizedBy:__onnx(call)
+  local graph, is_one, sized = call.graph, torch.isTensor(call.input), {}
+  local names = is_one and { call.x } or call.x
+  fill(self, self.layer, formulas.evaluate, is_one and { call.input } or call.input)
+  fill(self, sized, function(formula)
+    return type(formula) == "number" and formula
+      or graph:cast(formulas.export(formula, graph, names), "INT64")
+  end)
+  return (call.inner(names[1], sized))
 end
 
 ---@param input nn.Value

@@ -206,7 +206,9 @@ end
 ---@type onnx.Converter
 function Select:__onnx(call)
   local axis = check.own_dimension(self, call.input) - 1
-  return call.graph:select(call.x, call.input:dim(), axis, self.index)
+  local graph, x, index = call.graph, call.x, call.sized.index
+  if index then x = graph:add("Gather", { x, graph:offset(x, axis, index), axis = axis }) end
+  return graph:select(x, call.input:dim(), axis, index and 1 or self.index)
 end
 
 ---Repeats the input along a new dimension, without copying it.

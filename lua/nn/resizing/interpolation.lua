@@ -160,3 +160,50 @@ function Interpolate:updateGradInput(input, gradOutput)
   self.gradInput = dx
   return dx
 end
+
+---ONNX's Resize, for any size. Runtimes resize only images, so the dimension becomes their height.
+---@param self nn.Interpolate
+---@param call onnx.Call
+---@param dim integer
+---@return string
+local function export_resize(self, call, dim)
+  local graph, x, dims = call.graph, call.x, call.input:dim()
+  local size, rest = call.sized.size or self.size, dim < dims and graph:sizes(x, dim, -1) or nil
+  local width = rest and graph:reduce("ReduceProd", rest, { 0 }, true) or 1
+  local images = graph:reshape(x, graph:vector({ -1, 1, graph:sizes(x, dim - 1), width }))
+  local resized = graph:add("Resize", {
+    images,
+    "",
+    self.scale and torch.Tensor({ 1, 1, self.scale, 1 }) or "",
+    not self.scale and graph:vector({ graph:sizes(images, 0, 1), size, width }) or nil,
+    mode = self.mode,
+    coordinate_transformation_mode = self.coordinates,
+    nearest_mode = self.rounding,
+    cubic_coeff_a = { real = self.cubicCoefficient },
+    exclude_outside = self.excludeOutside and self.mode == "cubic" and 1 or 0,
+  })
+  local shape = { size, rest }
+  if dim > 1 then table.insert(shape, 1, graph:sizes(x, 0, dim - 2)) end
+  return graph:reshape(resized, graph:vector(shape))
+end
+
+---@type onnx.Converter
+function Interpolate:__onnx(call)
+  local graph, dim = call.graph, check.dimension(self, call.input, self.dim)
+  local from = call.input:size(dim)
+  local is_free = call.sized.size or not call.is_fixed(dim)
+  local is_plain = not self.antialias and self.coordinates ~= "half_pixel_symmetric"
+  local follows_scale = not self.scale
+    or not call.sized.scale and self.size == math.floor(from * self.scale)
+  if is_free and is_plain and follows_scale then return export_resize(self, call, dim) end
+
+  local indices, weights = taps_of(self, from)
+  local along = call.output:size():fill(1)
+  along[dim] = self.size
+  local terms = {}
+  for tap = 1, indices:size(1) do
+    local slices = graph:add("Gather", { call.x, (indices[tap] - 1):totable(), axis = dim - 1 })
+    terms[tap] = graph:add("Mul", { slices, weights[tap]:view(along) })
+  end
+  return graph:add("Sum", terms)
+end

@@ -159,8 +159,9 @@ function Framewise.__onnx(_, call)
   end, call.input, call.x)
   if lengths then
     mask = graph:reshape(sequences.mask(graph, first, lengths), { -1 })
+    local frames = graph:reshape(graph:add("NonZero", { mask }), { -1 })
     rows = tree.map(function(x)
-      return graph:add("Compress", { x, mask, axis = 0 })
+      return graph:add("Gather", { x, frames })
     end, rows)
   end
   local leading = graph:sizes(first, 0, 1)

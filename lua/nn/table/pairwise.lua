@@ -20,7 +20,15 @@ local function operands(self, input)
   return a:size():totable(), a, b
 end
 
-local RELATIONS = { lt = true, le = true, gt = true, ge = true, eq = true, ne = true }
+---Each with its operator in ONNX, which "ne" negates.
+local RELATIONS = {
+  lt = "Less",
+  le = "LessOrEqual",
+  gt = "Greater",
+  ge = "GreaterOrEqual",
+  eq = "Equal",
+  ne = "Equal",
+}
 
 ---Gives 1 where a relation holds between two tensors, or a tensor and a constant, and 0 elsewhere.
 ---The result has the input's type, and a gradient of zero.
@@ -50,6 +58,14 @@ function Compare:updateOutput(input)
   return self.output
 end
 
+---@type onnx.Converter
+function Compare:__onnx(call)
+  local graph = call.graph
+  local holds =
+    graph:add(RELATIONS[self.relation], self.constant and { call.x, self.constant } or call.x)
+  return graph:cast(self.relation == "ne" and graph:add("Not", { holds }) or holds, "FLOAT")
+end
+
 ---The first of two tensors to the power of the second, element by element.
 ---Shapes: `{*, the same}` -> the same
 ---@class nn.CPowTable: nn.Module
@@ -65,6 +81,11 @@ local CPowTable = formula.define("nn.CPowTable", {
 })
 
 CPowTable.__init = formula.init_pair
+
+---@type onnx.Converter
+function CPowTable.__onnx(_, call)
+  return call.graph:add("Pow", call.x)
+end
 
 ---The remainder of the first of two tensors divided by the second, with the sign of the second.
 ---Shapes: `{*, the same}` -> the same
@@ -85,4 +106,14 @@ CModTable.__arguments = { kinds = { truncates = "boolean" } }
 function CModTable:__init(truncates)
   formula.init_pair(self)
   self.truncates = check.flag(self, "truncates", truncates)
+end
+
+---@type onnx.Converter
+function CModTable:__onnx(call)
+  local graph, a, b = call.graph, call.x[1], call.x[2]
+  local rest = graph:add("Mod", { a, b, fmod = 1 })
+  if self.truncates then return rest end
+  local has_other_sign =
+    graph:add("Less", { graph:add("Mul", { graph:add("Sign", { rest }), b }), 0 })
+  return graph:add("Where", { has_other_sign, graph:add("Add", { rest, b }), rest })
 end
