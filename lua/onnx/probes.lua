@@ -15,12 +15,19 @@ local probes = {}
 ---@field sizes table<string, integer> of each free size
 ---@field names table<integer, string> of the values of the pass, in the ONNX graph
 
----The first free size of a probe, and how much larger each next one is. Many numbers divide those
----of the first two rows, and the others leave remainders.
-local USUAL = { { 720, 1440 }, { 1440, 2160 }, { 1441, 722 }, { 1447, 1451 } }
+---Many numbers divide the first two of these, and the others leave remainders.
+local LARGE = { 720, 1440, 1441, 1447 }
 
----For a model that takes fewer than two of those: multiples of 128, and then small sizes.
-local SPARE = { { 5760, 11520 }, { 11520, 17280 }, { 24, 48 }, { 48, 72 }, { 49, 26 } }
+---A row gives the first free size, and how much larger each next one is. While one size is large
+---the others take turns from these rows, since the time for attention grows with their product.
+local MODERATE = { { 96, 96 }, { 288, 192 } }
+
+---For a model that takes too few of those: all sizes large, multiples of 896, and then small ones.
+local SPARE = {
+  { { 720, 1440 }, { 1440, 2160 }, { 1441, 722 }, { 1447, 1451 } },
+  { { 896, 1792 }, { 1792, 2688 } },
+  { { 24, 48 }, { 48, 72 }, { 49, 26 } },
+}
 
 ---In place of a shape, this stands for the layout of a padded batch.
 probes.LENGTHS = "lengths"
@@ -76,6 +83,20 @@ local function with_sizes(shapes, sizes, padding)
   end, shapes)
 end
 
+---@param found onnx.Probe[]
+---@param names string[]
+---@return boolean
+local function each_varies(found, names)
+  for _, name in ipairs(names) do
+    local varies = false
+    for _, probe in ipairs(found) do
+      varies = varies or probe.sizes[name] ~= found[1].sizes[name]
+    end
+    if not varies then return false end
+  end
+  return true
+end
+
 ---@param model table
 ---@param shapes table
 ---@return onnx.Probe[]
@@ -86,10 +107,10 @@ function probes.make(model, shapes)
     refusal = convert.refusal(model, module)
     if refusal then error(refusal, 0) end
   end
-  local function try(row)
+  local function try(row, large, size)
     local sizes, words = {}, {}
     for k, name in ipairs(names) do
-      sizes[name] = row[1] + (k - 1) * row[2]
+      sizes[name] = name == large and size or row[1] + (k - 1) * row[2]
       words[k] = ("%s = %d"):format(name, sizes[name])
     end
     local caller = words[1] and "cannot convert the model for " .. table.concat(words, ", ")
@@ -100,13 +121,20 @@ function probes.make(model, shapes)
     found[#found + 1] = ok and { pass = pass, graph = Graph.new(), sizes = sizes, names = {} }
       or nil
   end
-  for i = 1, names[1] and #USUAL or is_padded and 2 or 1 do
-    try(USUAL[i])
+  for _, name in ipairs(names) do
+    for i, size in ipairs(LARGE) do
+      try(MODERATE[1 + i % 2], name, size)
+    end
   end
-  for _, row in ipairs(names[1] and not found[2] and SPARE or {}) do
-    try(row)
+  for _ = 1, names[1] and 0 or is_padded and 2 or 1 do
+    try({})
   end
-  return found[names[1] and 2 or 1] and found or error(failure, 0)
+  for _, rows in ipairs(SPARE) do
+    for _, row in ipairs(each_varies(found, names) and {} or rows) do
+      try(row)
+    end
+  end
+  return found[1] and each_varies(found, names) and found or error(failure, 0)
 end
 
 ---The pass for the smallest size that the model takes, from `least` to `most`.
@@ -141,7 +169,7 @@ function probes.check_smallest(model, shapes, usual)
           sizes[other] = other == name and least or size
         end
         return sizes
-      end, 3, USUAL[1][1])
+      end, 3, LARGE[1])
     end
     local node = small and differs_when_smallest(model, usual.pass.graph, small.graph, runnable)
     if node then

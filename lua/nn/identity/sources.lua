@@ -75,7 +75,8 @@ end
 function Range:__onnx(call)
   local graph, sized = call.graph, call.sized
   local function number(field)
-    return type(sized[field]) == "string" and graph:cast(sized[field], "FLOAT") or self[field]
+    return type(sized[field]) == "string" and graph:cast(graph.notes[sized[field]], "FLOAT")
+      or self[field]
   end
   local steps = graph:range(graph:value(graph:vector({ sized.count or self.count })))
   return graph:affine(graph:cast(steps, "FLOAT"), number("step"), number("first"))

@@ -56,8 +56,11 @@ function SizedBy:__onnx(call)
   local names = is_one and { call.x } or call.x
   fill(self, self.layer, formulas.evaluate, is_one and { call.input } or call.input)
   fill(self, sized, function(formula)
-    return type(formula) == "number" and formula
-      or graph:cast(formulas.export(formula, graph, names), "INT64")
+    if type(formula) == "number" then return formula end
+    local exact = formulas.export(formula, graph, names)
+    local integer = graph:cast(exact, "INT64")
+    graph.notes[integer] = exact -- for a setting that may have a fraction
+    return integer
   end)
   return (call.inner(names[1], sized))
 end
