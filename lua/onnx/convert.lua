@@ -26,7 +26,7 @@ local convert = {}
 ---@alias onnx.Converter fun(module: any, call: onnx.Call): any
 
 ---A number, -1 for what the others leave, or a size of a value of the lowered graph.
----@alias onnx.Size integer|{ value: integer, dim: integer }
+---@alias onnx.OutputSize integer|{ value: integer, dim: integer }
 
 ---The converters that follow from other traits than `__onnx`.
 ---@type table<string, onnx.Converter>
@@ -140,7 +140,7 @@ end
 ---must be a size of the node's input, or of the input of a container around it.
 ---@param all onnx.Probe[]
 ---@param index integer
----@return onnx.Size[]
+---@return onnx.OutputSize[]
 local function shape_of_output(all, index)
   local unknown = 0
   local shape = convert.common_sizes(sizes_at(all, index, "output"), function(_, is_size)
@@ -170,7 +170,7 @@ end
 
 ---@param probe onnx.Probe
 ---@param x string
----@param shape onnx.Size[]
+---@param shape onnx.OutputSize[]
 ---@return string
 local function reshape(probe, x, shape)
   local graph, items = probe.graph, {}

@@ -61,7 +61,7 @@ end
 ---@param floats? boolean whether indices are floats wherever those can hold them
 ---@return table[] inputs
 local function declare_inputs(graph, shapes, floats)
-  local inputs, last = {}, nil
+  local inputs, last = {}, {}
   probes.shapes.map_with_path(function(path, shape)
     local name = name_of("input", path)
     local reached = graph:is_integer(name)

@@ -41,7 +41,8 @@ end
 ---@param input nn.Value
 ---@return nn.Value
 local function run_like_file(model, usual, input)
-  local graph, outer, data = nil, {}, {}
+  local graph ---@type nn.Graph
+  local outer, data = {}, {}
   for _, call in ipairs(usual.calls) do
     if not call.is_inner then table.insert(outer, call) end
   end

@@ -134,6 +134,7 @@ end)
 Reshape.__onnx = sequences.framewise(function(self, call)
   if not call.sized.sizes then return call.reshape(call.x) end
   local graph, first, last = call.graph, range_of(self, call.input)
+  ---@type (integer|string)[]
   local items = spliced(torch.zeros(first):totable(), first, first, call.sized.sizes)
   items[#items + 1] = last < call.input:dim() and graph:sizes(call.x, last, -1) or nil
   return graph:reshape(call.x, graph:vector(items))

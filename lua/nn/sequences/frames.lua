@@ -90,8 +90,9 @@ end
 function Stack:__onnx(call)
   local graph, k = call.graph, self.k
   local x, lengths = sequences.split(call.x, call.input)
-  local groups = lengths and graph:add("Div", { graph:add("Add", { lengths, { k - 1 } }), { k } })
+  local groups
   if lengths then
+    groups = graph:add("Div", { graph:add("Add", { lengths, { k - 1 } }), { k } })
     graph.notes[groups] = { lengths = lengths, steps = graph:sizes(x, 0) }
     x = graph:pad(sequences.fill(graph, x, 3, lengths), 3, 0, { 0, k - 1 })
   end

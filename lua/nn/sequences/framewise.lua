@@ -151,7 +151,8 @@ end
 
 ---@type onnx.Converter
 function Framewise.__onnx(_, call)
-  local graph, first, lengths, mask = call.graph, nil, nil, nil
+  local graph = call.graph
+  local first, lengths, mask ---@type string, string?, string?
   local rows = padded.tree.map(function(value, names)
     local x, own = sequences.split(names, value)
     first, lengths = first or x, lengths or own
