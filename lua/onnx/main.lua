@@ -70,7 +70,7 @@ end
 local function summarise(model, description, shape)
   say("opset   %d", description.opset)
   for _, kind in ipairs({ "input", "output" }) do
-    for _, port in ipairs(description[kind .. "s"]) do
+    for _, port in ipairs(kind == "input" and description.inputs or description.outputs) do
       local sizes = port.shape[1] and table.concat(port.shape, " x ") or "scalar"
       say("%-7s %s: %s, %s", kind, port.name, port.type, sizes)
     end

@@ -32,9 +32,8 @@ function FromZeroBased:updateOutput(input)
   check.that(self, fits, ("rows of %d coordinates"):format(count), input)
   local flat, is_outside
   for i, size in ipairs(self.sizes) do
-    local given = count == 1 and input or input:narrow(last, i, 1)
-    local outside, index =
-      given:ge(size):add(given:lt(-size)), torch.remainder(given:double(), size)
+    local given = torch.floor((count == 1 and input or input:narrow(last, i, 1)):double())
+    local outside, index = given:ge(size):add(given:lt(-size)), torch.remainder(given, size)
     flat = flat and flat:mul(size):add(index) or index
     is_outside, total = is_outside and is_outside:cmax(outside) or outside, total * size
   end

@@ -10,7 +10,7 @@ local formulas = {}
 local single = ffi.new("float[1]")
 
 ---A comparison gives 1 or 0. "//" and "%" round down, and "float" rounds to single precision.
----@type table<string, fun(a: number, b: number, c: number): number>
+---@type table<string, fun(...: number): number>
 -- stylua: ignore
 formulas.OPERATIONS = {
   ["+"] = function(a, b) return a + b end,

@@ -13,10 +13,10 @@ local tree = require("torch.support.tree")
 
 ---A tensor as ONNX sees it. One without dimensions is a vector of one element to Torch.
 ---@class onnx.Value
----@field shape onnx.Size[]
+---@field shape onnx.Extent[]
 ---@field type onnx.Type
 ---@field tensor? torch.Tensor its elements, if they are known; for a learned value, the first ones
----@field symbols? onnx.Size[] its elements, if they are sizes of which some are not known
+---@field symbols? onnx.Extent[] its elements, if they are sizes of which some are not known
 ---@field fill? number the one value of all its elements, if that is known and cannot be learned
 ---@field is_learned? boolean whether it is a parameter, or depends on parameters alone
 ---@field initializer? onnx.Initializer that `tensor` is a view of
@@ -42,7 +42,7 @@ local tree = require("torch.support.tree")
 ---@field opset integer
 ---@field budget onnx.Budget
 ---@field vertices onnx.Vertex[] each after its inputs
----@field holders table<onnx.Size, onnx.Value?> the last value of that size whose shape was taken
+---@field holders table<onnx.Extent, onnx.Value?> the last value of that size whose shape was taken
 ---@field is_double? boolean whether the model computes in double
 ---@field trains? boolean whether the file was exported in training mode
 local Builder = {}
@@ -66,10 +66,10 @@ end
 
 -- Values
 
----@param shape onnx.Size[]
+---@param shape onnx.Extent[]
 ---@return integer? count of its elements, if all its sizes are known
 function Builder.count(shape)
-  local count = 1
+  local count = 1 ---@type integer?
   for _, size in ipairs(shape) do
     if size == 0 then return 0 end
     count = count and type(size) == "number" and count * size or nil
@@ -79,7 +79,7 @@ end
 
 local count_of = Builder.count
 
----@param shape (onnx.Size|false)[]
+---@param shape (onnx.Extent|false)[]
 function Builder.check_shape(shape)
   if #shape > MOST_DIMS then refuse("a tensor has more than %d dimensions", MOST_DIMS) end
   for _, size in ipairs(shape) do
@@ -105,7 +105,7 @@ function Builder.constant(tensor, shape, type)
   return { shape = shape, type = type, tensor = tensor, fill = is_uniform and first or nil }
 end
 
----@param elements onnx.Size[]
+---@param elements onnx.Extent[]
 ---@param shape? integer[] a vector by default
 ---@param type? onnx.Type int64 by default
 ---@return onnx.Value
@@ -117,7 +117,7 @@ function Builder.of_sizes(elements, shape, type)
   return Builder.constant(torch.DoubleTensor(elements), shape, type)
 end
 
----@param number onnx.Size
+---@param number onnx.Extent
 ---@param type onnx.Type
 ---@return onnx.Value
 function Builder.scalar(number, type)
@@ -127,7 +127,7 @@ end
 ---The elements of a small value, if they follow from constants and sizes.
 ---@param value onnx.Value
 ---@param takes_learned? boolean whether what looks like a parameter counts as a constant
----@return onnx.Size[]?
+---@return onnx.Extent[]?
 function Builder.symbols(value, takes_learned)
   local is_constant = value.tensor and (takes_learned or not value.is_learned)
   if value.symbols or not is_constant then return value.symbols end
@@ -137,7 +137,7 @@ end
 
 ---The elements of an input that gives settings. Unknown ones are read as the model runs.
 ---@param value? onnx.Value
----@return onnx.Size[] list or nil without a value
+---@return onnx.Extent[] list or nil without a value
 function Builder:list(value)
   if not value then return nil end ---@diagnostic disable-line: return-type-mismatch
   local count = count_of(value.shape) or refuse("the length of its list of sizes is not fixed")
@@ -172,7 +172,7 @@ function Builder:learn(module, field, value)
   if value and (not value.tensor or value.symbols) then
     refuse("its %s must be constant, and not empty", field)
   elseif value and value.initializer and value.initializer.is_shared then
-    local source = value.initializer
+    local source = value.initializer --[[@as onnx.Initializer]]
     weight = value.tensor.new(value.tensor)
     source.gradient = source.gradient or weight.new(weight:storage():size()):zero()
     gradient =
@@ -240,7 +240,7 @@ end
 ---Gives a layer settings that may depend on sizes.
 ---@param module nn.Module
 ---@param inputs onnx.Value[] at most one
----@param settings table<string, onnx.Size|onnx.Size[]>
+---@param settings table<string, onnx.Extent|onnx.Extent[]>
 ---@return nn.Module module or an nn.SizedBy around it
 ---@return onnx.Value[] inputs followed by the values whose sizes it reads
 function Builder:configure(module, inputs, settings)
@@ -291,7 +291,7 @@ end
 ---@param module nn.Module
 ---@param inputs onnx.Value[]
 ---@param moved integer how many of the inputs give elements; the others give indices
----@return onnx.Size[]?
+---@return onnx.Extent[]?
 local function move_symbols(module, inputs, moved)
   local all, arguments = {}, {}
   for i, input in ipairs(inputs) do
@@ -332,7 +332,7 @@ function Builder:fold(module, inputs, result, how)
 end
 
 ---@class onnx.CallOptions
----@field settings? table<string, onnx.Size|onnx.Size[]> fields of the layer
+---@field settings? table<string, onnx.Extent|onnx.Extent[]> fields of the layer
 ---@field moves? integer it only moves the elements of its first so many inputs
 ---@field cost? number of running it, if that is more than its output's size
 ---@field takes? fun(): nn.Module a layer that the inputs pass through first
@@ -340,7 +340,7 @@ end
 ---Applies a layer.
 ---@param module nn.Module
 ---@param inputs onnx.Value[]
----@param shape (onnx.Size|false)[] of its output; false for a size that does not follow from others
+---@param shape (onnx.Extent|false)[] of its output; false for a size that follows from no other
 ---@param type? onnx.Type that of the first input by default
 ---@param how? onnx.CallOptions
 ---@return onnx.Value
@@ -357,7 +357,7 @@ function Builder:call(module, inputs, shape, type, how)
   end
   for _, input in ipairs(inputs) do
     if count_of(input.shape) == 0 then refuse("it needs a tensor without elements") end
-    is_learned = is_learned or input.is_learned
+    is_learned = is_learned or input.is_learned == true
   end
   result.fill = how.moves == 1 and inputs[1].fill or nil
   if how.settings then
@@ -369,7 +369,9 @@ function Builder:call(module, inputs, shape, type, how)
   if folded then -- A layer that needs a weight can take this one. For others it stays a function.
     result.tensor, result.is_learned = folded.tensor, true
   end
-  if how.takes then inputs = { { vertex = self:add_vertex(how.takes(), inputs) } } end
+  if how.takes then
+    inputs = { { shape = shape, type = type, vertex = self:add_vertex(how.takes(), inputs) } }
+  end
   result.vertex = self:add_vertex(module, inputs)
   return result
 end

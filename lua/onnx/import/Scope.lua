@@ -17,7 +17,7 @@ local weights = require("onnx.import.weights")
 
 ---@class onnx.Scope
 ---@field import onnx.Import
----@field values table<string, onnx.Value> by name, with those of the scopes around it
+---@field values table<string, onnx.Value|false> by name, with those of the scopes around it
 ---@field readers table<string, integer?> how often each name is read
 ---@field arguments table<string, table> the attributes of the function's call
 ---@field prefix string of its nodes' names

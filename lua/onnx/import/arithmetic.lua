@@ -14,7 +14,7 @@ local equal = layout.equal
 ---@param g onnx.Builder
 ---@param values onnx.Value[]
 ---@param type onnx.Type of the result
----@param action fun(...: onnx.Size): onnx.Size
+---@param action fun(...: onnx.Extent): onnx.Extent
 ---@return onnx.Value?
 function arithmetic.on_sizes(g, values, type, action)
   local shape, has_sizes, has_shape, lists = {}, false, false, {}
@@ -64,7 +64,7 @@ end
 
 ---@class onnx.Operation
 ---@field layer fun(): nn.Module of a list of two
----@field on_sizes fun(a: onnx.Size, b: onnx.Size): onnx.Size
+---@field on_sizes fun(a: onnx.Extent, b: onnx.Extent): onnx.Extent
 ---@field with_number? fun(number: number): nn.Module
 ---@field neutral? number the second operand that changes nothing
 ---@field mirror? string the operation that takes the operands the other way round
@@ -75,7 +75,7 @@ end
 
 ---@param relation string
 ---@param mirror string
----@param on_sizes fun(a: onnx.Size, b: onnx.Size): onnx.Size
+---@param on_sizes fun(a: onnx.Extent, b: onnx.Extent): onnx.Extent
 ---@return onnx.Operation
 local function comparison(relation, mirror, on_sizes)
   local function layer(number)
@@ -90,9 +90,9 @@ local function comparison(relation, mirror, on_sizes)
   }
 end
 
----@param a onnx.Size
----@param b onnx.Size
----@return onnx.Size
+---@param a onnx.Extent
+---@param b onnx.Extent
+---@return onnx.Extent
 local function ratio(a, b)
   return sizes.apply("/", { a, b }, math.min(sizes.least(a), sizes.least(b)) >= 0 and 0 or nil)
 end
@@ -129,7 +129,7 @@ local OPERATIONS = {
 
 ---Whether broadcasting `x` to a shape adds only leading sizes of 1.
 ---@param x onnx.Value
----@param shape onnx.Size[]
+---@param shape onnx.Extent[]
 ---@return boolean
 local function fills(x, shape)
   return equal(shape, layout.spliced(x.shape, 1, 0, tablex.new(#shape - #x.shape, 1)))
@@ -198,8 +198,8 @@ end
 
 for name, operation in pairs(OPERATIONS) do
   ---@param g onnx.Builder
-  ---@param a onnx.Value|number
-  ---@param b onnx.Value|number
+  ---@param a any a value or a number
+  ---@param b any the same
   ---@return onnx.Value
   arithmetic[name] = function(g, a, b)
     a = tonumber(a) and Builder.scalar(a, b.type) or a

@@ -58,7 +58,7 @@ local HIDDEN = -1e30
 ---@return number? scale
 ---@return onnx.Value? bias
 local function take_apart(g, scores, depth)
-  local product, operands = scores.scaled or scores, scores.operands
+  local product, operands = scores.scaled or scores, scores.operands or {}
   if product.op == "MatMul" then return product, scores.scale or 1 end
   local first = depth > 0 and (scores.op == "Add" and 1 or scores.op == "Where" and 2)
   for i = first or 1, first and first + 1 or 0 do

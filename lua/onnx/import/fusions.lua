@@ -72,11 +72,10 @@ end
 ---@return integer?
 local function first_reduced(mean, x)
   local dims = mean.reduced_dims
-  local first = dims and #x.shape - #dims + 1
-  return first
-    and math.min(unpack(dims)) == first
-    and Builder.count({ unpack(x.shape, first) })
-    and first
+  if not dims then return nil end
+  local first = #x.shape - #dims + 1
+  return math.min(unpack(dims)) == first and Builder.count({ unpack(x.shape, first) }) and first
+    or nil
 end
 
 ---LayerNorm is RMSNorm of what remains after the mean is subtracted.

@@ -58,7 +58,7 @@ end
 
 ---An input, with a string for each free size.
 ---@param info table a ValueInfoProto
----@param given? (integer|string)[]
+---@param given? any[] sizes in place of the file's
 ---@return onnx.Port
 ---@return onnx.Type
 local function port_of(info, given)
@@ -184,12 +184,11 @@ function import.decode(bytes, path, settings)
   end)
   torch.setdefaulttensortype(default)
   torch.setRNGState(random)
-  if ok then return dag, description end
-  return refuse(
-    "cannot import %s: %s",
-    path or "the model",
-    (tostring(dag):gsub("^%S+%.lua:%d+: ", ""))
-  )
+  if not ok then
+    local cause = tostring(dag):gsub("^%S+%.lua:%d+: ", "")
+    refuse("cannot import %s: %s", path or "the model", cause)
+  end
+  return dag, description
 end
 
 ---@param path string

@@ -32,8 +32,8 @@ local equal, spliced = layout.equal, layout.spliced
 
 ---@param x onnx.Value
 ---@param dim integer
----@param size? onnx.Size|false
----@return onnx.Size[] shape with another size for one dimension, or without it
+---@param size? onnx.Extent|false
+---@return onnx.Extent[] shape with another size for one dimension, or without it
 function layout.resized(x, dim, size)
   return spliced(x.shape, dim, dim, { size })
 end
@@ -63,7 +63,7 @@ end
 
 ---The same elements under another shape or type, with no layer between.
 ---@param x onnx.Value
----@param shape onnx.Size[]
+---@param shape onnx.Extent[]
 ---@param type? onnx.Type
 ---@param tensor? torch.Tensor a view of its own
 ---@return onnx.Value
@@ -75,8 +75,8 @@ function layout.alias(x, shape, type, tensor)
 end
 
 ---The layer for a reshape. It names only the dimensions that change, so that the others stay free.
----@param from onnx.Size[]
----@param to onnx.Size[]
+---@param from onnx.Extent[]
+---@param to onnx.Extent[]
 ---@return nn.Module
 ---@return table? settings
 local function reshaper(from, to)
@@ -101,21 +101,19 @@ end
 
 ---@param g onnx.Builder
 ---@param x onnx.Value
----@param shape onnx.Size[]
+---@param shape onnx.Extent[]
 ---@return onnx.Value
 function layout.reshape(g, x, shape)
   if equal(x.shape, shape) then return x end
   x = x.reshaped or x
   if equal(x.shape, shape) then return x end
-  local matrices = x.permuted and equal(x.order, { 1, 3, 2 }) and x.permuted.reshaped
-  local rank = matrices and #matrices.shape
-  if
-    rank
-    and rank > 3
-    and equal(spliced(matrices.shape, rank - 1, rank, { x.shape[2], x.shape[3] }), shape)
-  then
-    -- PyTorch transposes keys as one batch of matrices.
-    if matrices.shape[rank] == x.shape[2] then return layout.transpose(g, matrices) end
+  -- PyTorch merges the leading dimensions of keys to transpose them, and parts them again.
+  local keys = x.permuted and equal(x.order, { 1, 3, 2 }) and x.permuted.reshaped
+  if keys and #keys.shape == 4 and keys.shape[4] == x.shape[2] then
+    local transposed = { keys.shape[1], keys.shape[2], keys.shape[4], keys.shape[3] }
+    if keys.shape[3] == x.shape[3] and equal(transposed, shape) then
+      return layout.transpose(g, keys)
+    end
   end
   Builder.check_shape(shape)
   local count, wanted = Builder.count(x.shape), Builder.count(shape)
@@ -171,8 +169,8 @@ end
 ---@param g onnx.Builder
 ---@param x onnx.Value
 ---@param dim integer
----@param start onnx.Size from 0
----@param count onnx.Size
+---@param start onnx.Extent from 0
+---@param count onnx.Extent
 ---@param step? integer
 ---@return onnx.Value
 function layout.slice(g, x, dim, start, count, step)
@@ -196,7 +194,7 @@ end
 ---@param g onnx.Builder
 ---@param x onnx.Value
 ---@param dim integer
----@param index onnx.Size from 0
+---@param index onnx.Extent from 0
 ---@return onnx.Value
 function layout.select(g, x, dim, index)
   local shape = layout.resized(x, dim)
@@ -239,9 +237,9 @@ function layout.stack(g, values, dim)
 end
 
 ---The shape that two broadcast to.
----@param a onnx.Size[]
----@param b onnx.Size[]
----@return onnx.Size[]
+---@param a onnx.Extent[]
+---@param b onnx.Extent[]
+---@return onnx.Extent[]
 function layout.broadcast(a, b)
   local shape, rank = {}, math.max(#a, #b)
   for dim = 1, rank do
@@ -256,7 +254,7 @@ end
 
 ---@param g onnx.Builder
 ---@param x onnx.Value
----@param target onnx.Size[]
+---@param target onnx.Extent[]
 ---@return onnx.Value x broadcast with that shape
 function layout.expand(g, x, target)
   local shape, list = layout.broadcast(x.shape, target), {}
@@ -272,10 +270,10 @@ end
 ---@param g onnx.Builder
 ---@param x onnx.Value
 ---@param dim integer
----@param before onnx.Size a negative amount crops
----@param after onnx.Size
+---@param before onnx.Extent a negative amount crops
+---@param after onnx.Extent
 ---@param mode? string as for nn.Pad
----@param value? onnx.Size
+---@param value? onnx.Extent
 ---@return onnx.Value
 function layout.pad(g, x, dim, before, after, mode, value)
   local size = x.shape[dim] + before + after
@@ -289,9 +287,9 @@ function layout.pad(g, x, dim, before, after, mode, value)
 end
 
 ---@param g onnx.Builder
----@param first onnx.Size
----@param count onnx.Size
----@param step? onnx.Size
+---@param first onnx.Extent
+---@param count onnx.Extent
+---@param step? onnx.Extent
 ---@param type? onnx.Type
 ---@return onnx.Value
 function layout.range(g, first, count, step, type)
@@ -301,9 +299,9 @@ end
 
 -- Indices, which in ONNX count from 0, or from -1 at the end
 
----@param index onnx.Size
----@param size onnx.Size
----@return onnx.Size index from 0
+---@param index onnx.Extent
+---@param size onnx.Extent
+---@return onnx.Extent index from 0
 function layout.from_start(index, size)
   return sizes.where(sizes.less(index, 0), index + size, index)
 end
@@ -311,7 +309,7 @@ end
 ---Indices as Torch's layers take them.
 ---@param g onnx.Builder
 ---@param indices onnx.Value
----@param indexed onnx.Size[] one size, or as many as the last dimension has coordinates
+---@param indexed onnx.Extent[] one size, or as many as the last dimension has coordinates
 ---@return onnx.Value
 function layout.from_one(g, indices, indexed)
   local shape = indexed[2] and layout.resized(indices, #indices.shape, 1) or indices.shape

@@ -10,7 +10,7 @@ local sorted_keys = require("torch.support.sorted_keys")
 ---@class onnx.Atom
 ---@field id integer
 ---@field operation string one of nn.SizedBy's
----@field operands? onnx.Size[]
+---@field operands? onnx.Extent[]
 ---@field value? onnx.Value the tensor that a "size" or a "value" is read from
 ---@field index? integer its dimension or element
 ---@field least number a lower bound
@@ -19,26 +19,27 @@ local sorted_keys = require("torch.support.sorted_keys")
 ---A product of atoms, in the order of their ids.
 ---@alias onnx.Term { [integer]: onnx.Atom, factor: number }
 
----@alias onnx.Size any a number, or `{ terms: onnx.Term[], key: string, weight: integer }`
+---A size.
+---@alias onnx.Extent any a number, or `{ terms: onnx.Term[], key: string, weight: integer }`
 
 local sizes, Polynomial = {}, {}
 
 local LONGEST_FORMULA = 2000
 local known, last_id = setmetatable({}, { __mode = "v" }), 0
 
----@param size onnx.Size
+---@param size onnx.Extent
 ---@return onnx.Term[]
 local function terms_of(size)
   return type(size) == "number" and { { factor = size } } or size.terms
 end
 
----@param size onnx.Size
+---@param size onnx.Extent
 ---@return string
 local function key_of(size)
   return type(size) == "number" and ("%.17g"):format(size) or size.key
 end
 
----@param size onnx.Size
+---@param size onnx.Extent
 ---@return integer
 function sizes.weight(size)
   return type(size) == "number" and 1 or size.weight
@@ -52,7 +53,7 @@ local function by_id(a, b)
 end
 
 ---@param terms onnx.Term[]
----@return onnx.Size sum
+---@return onnx.Extent sum
 local function sum_of(terms)
   local merged = {}
   for _, term in ipairs(terms) do
@@ -84,7 +85,7 @@ local function sum_of(terms)
 end
 
 ---@param atom table without its id
----@return onnx.Size
+---@return onnx.Extent
 local function of_atom(atom)
   last_id = last_id + 1
   atom.id = atom.id or last_id
@@ -94,7 +95,7 @@ end
 ---A dimension of a tensor. Torch has no tensors with a size of 0, so it is at least 1.
 ---@param value onnx.Value
 ---@param dim integer
----@return onnx.Size
+---@return onnx.Extent
 function sizes.dimension(value, dim)
   return of_atom({ operation = "size", value = value, index = dim, least = 1, weight = 1 })
 end
@@ -102,7 +103,7 @@ end
 ---An element of a tensor.
 ---@param value onnx.Value
 ---@param index integer
----@return onnx.Size
+---@return onnx.Extent
 function sizes.element(value, index)
   return of_atom({
     operation = "value",
@@ -113,7 +114,7 @@ function sizes.element(value, index)
   })
 end
 
----@param size onnx.Size
+---@param size onnx.Extent
 ---@return onnx.Atom? atom if it is nothing more
 function sizes.atom(size)
   local terms = terms_of(size)
@@ -121,7 +122,7 @@ function sizes.atom(size)
 end
 
 ---A lower bound.
----@param size onnx.Size
+---@param size onnx.Extent
 ---@return number
 function sizes.least(size)
   local total = 0
@@ -140,9 +141,9 @@ local least = sizes.least
 
 ---An operation of nn.SizedBy, which is carried out if its operands are numbers.
 ---@param operation string
----@param operands onnx.Size[]
+---@param operands onnx.Extent[]
 ---@param bound? number a lower bound of the result
----@return onnx.Size
+---@return onnx.Extent
 function sizes.apply(operation, operands, bound)
   local keys, weight, is_known = { operation }, 1, true
   for i, operand in ipairs(operands) do
@@ -184,10 +185,10 @@ function Polynomial.__sub(a, b)
   return a + b * -1
 end
 
----@param list onnx.Size[]
+---@param list onnx.Extent[]
 ---@param first? integer
 ---@param last? integer
----@return onnx.Size
+---@return onnx.Extent
 function sizes.product(list, first, last)
   local product = 1
   for i = first or 1, last or #list do
@@ -212,10 +213,10 @@ local function divide_term(term, divisor)
 end
 
 ---Whole numbers `quotient` and `rest` with `a = quotient * b + rest`.
----@param a onnx.Size
----@param b onnx.Size
----@return onnx.Size quotient
----@return onnx.Size rest
+---@param a onnx.Extent
+---@param b onnx.Extent
+---@return onnx.Extent quotient
+---@return onnx.Extent rest
 local function divide(a, b)
   local divisor, parts = terms_of(b), {}
   for _, term in ipairs(terms_of(a)) do
@@ -228,9 +229,9 @@ local function divide(a, b)
 end
 
 ---The quotient of whole numbers, rounded down.
----@param a onnx.Size
----@param b onnx.Size
----@return onnx.Size
+---@param a onnx.Extent
+---@param b onnx.Extent
+---@return onnx.Extent
 function sizes.divide(a, b)
   if b == 0 then refuse("it divides a size by 0") end
   local quotient, rest = divide(a, b)
@@ -239,23 +240,25 @@ function sizes.divide(a, b)
   local constant = terms_of(rest)[1][1] and 0 or terms_of(rest)[1].factor
   local inner = type(b) == "number" and b > 0 and sizes.atom(rest - constant)
   local m = inner and inner.operation == "//" and tonumber(inner.operands[2])
-  if m and m > 0 then return quotient + sizes.divide(inner.operands[1] + constant * m, m * b) end
+  if inner and m and m > 0 then
+    return quotient + sizes.divide(inner.operands[1] + constant * m, m * b)
+  end
   local is_positive = least(rest) >= 0 and least(b) >= 1
   local bound = is_positive and (type(b) == "number" and math.floor(least(rest) / b) or 0) or nil
   return quotient + apply("//", { rest, b }, bound)
 end
 
 ---The same, rounded up, for a positive `b`.
----@param a onnx.Size
----@param b onnx.Size
----@return onnx.Size
+---@param a onnx.Extent
+---@param b onnx.Extent
+---@return onnx.Extent
 function sizes.divide_up(a, b)
   return sizes.divide(a - 1, b) + 1
 end
 
----@param a onnx.Size
----@param b onnx.Size
----@return onnx.Size remainder with the sign of `b`
+---@param a onnx.Extent
+---@param b onnx.Extent
+---@return onnx.Extent remainder with the sign of `b`
 function sizes.remainder(a, b)
   if b == 0 then refuse("it divides a size by 0") end
   local rest = select(2, divide(a, b))
@@ -263,8 +266,8 @@ function sizes.remainder(a, b)
 end
 
 ---Whether `a <= b` is certain.
----@param a onnx.Size
----@param b onnx.Size
+---@param a onnx.Extent
+---@param b onnx.Extent
 ---@return boolean
 local function is_at_most(a, b)
   if a == b or least(b - a) >= 0 then return true end
@@ -276,57 +279,57 @@ local function is_at_most(a, b)
   return false
 end
 
----@param a onnx.Size
----@param b onnx.Size
----@return onnx.Size
+---@param a onnx.Extent
+---@param b onnx.Extent
+---@return onnx.Extent
 function sizes.min(a, b)
   return is_at_most(a, b) and a
     or is_at_most(b, a) and b
     or apply("min", { a, b }, math.min(least(a), least(b)))
 end
 
----@param a onnx.Size
----@param b onnx.Size
----@return onnx.Size
+---@param a onnx.Extent
+---@param b onnx.Extent
+---@return onnx.Extent
 function sizes.max(a, b)
   return is_at_most(a, b) and b
     or is_at_most(b, a) and a
     or apply("max", { a, b }, math.max(least(a), least(b)))
 end
 
----@param a onnx.Size
----@param b onnx.Size
----@return onnx.Size truth 1 or 0
+---@param a onnx.Extent
+---@param b onnx.Extent
+---@return onnx.Extent truth 1 or 0
 function sizes.less(a, b)
   return least(b - a) > 0 and 1 or is_at_most(b, a) and 0 or apply("<", { a, b }, 0)
 end
 
----@param a onnx.Size
----@param b onnx.Size
----@return onnx.Size truth 1 or 0
+---@param a onnx.Extent
+---@param b onnx.Extent
+---@return onnx.Extent truth 1 or 0
 function sizes.equal(a, b)
   return a == b and 1 or (least(a - b) > 0 or least(b - a) > 0) and 0 or apply("==", { a, b }, 0)
 end
 
----@param condition onnx.Size
----@param a onnx.Size
----@param b onnx.Size
----@return onnx.Size
+---@param condition onnx.Extent
+---@param a onnx.Extent
+---@param b onnx.Extent
+---@return onnx.Extent
 function sizes.where(condition, a, b)
   if a == b or type(condition) == "number" then return condition ~= 0 and a or b end
   return apply("where", { condition, a, b }, math.min(least(a), least(b)))
 end
 
 ---A size as a formula for nn.SizedBy.
----@param size onnx.Size
----@param read fun(size: onnx.Size): nn.SizeFormula? gives those that a tensor has at hand
+---@param size onnx.Extent
+---@param read fun(size: onnx.Extent): nn.SizeFormula? gives those that a tensor has at hand
 ---@return nn.SizeFormula
 function sizes.formula(size, read)
   local sum = type(size) == "number" and size or read(size)
   if sum then return sum end
   local atom = sizes.atom(size)
   if atom then
-    local formula = { atom.operation }
+    local formula = { atom.operation } ---@type any[]
     for i, operand in ipairs(atom.operands) do
       formula[i + 1] = sizes.formula(operand, read)
     end

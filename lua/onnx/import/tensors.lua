@@ -83,7 +83,7 @@ local function locate(source, location)
   if is_plain and not ("/" .. location .. "/"):find("/../", 1, true) then
     local folder = path.dirname(path.abspath(model))
     local file = real_path(folder .. "/" .. location)
-    if not file then refuse("its external data %q is missing", location) end
+      or refuse("its external data %q is missing", location)
     for _, allowed in ipairs({ real_path(folder .. "/"), path.dirname(real_path(model)) }) do
       local prefix = allowed:gsub("/$", "") .. "/"
       if file:sub(1, #prefix) == prefix and lfs.attributes(file, "mode") == "file" then

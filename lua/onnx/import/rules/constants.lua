@@ -17,7 +17,7 @@ local rules = {}
 local function value_of(g, node)
   local message = node:tensor("value")
   local value = message and Builder.constant(tensors.read(message, node.scope.import.source))
-  if value then g:spend("elements", Builder.count(value.shape)) end
+  if value then g:spend("elements", value.tensor:nElement()) end
   return value
 end
 

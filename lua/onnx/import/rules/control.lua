@@ -75,14 +75,14 @@ function rules.SplitToSequence(g, node, x, split)
   local dim, items, start = layout.dim(node:int("axis", 0), #x.shape), {}, 0
   local lengths, keeps = split and g:list(split) or { 1 }, node:flag("keepdims", true) or split
   if not (split and split.shape[1]) then
-    local size, length = tonumber(x.shape[dim]), tonumber(lengths[1])
+    local size, length = tonumber(x.shape[dim]), tonumber(lengths[1]) or 0
     if not size and length == 1 then
       local function slice_at(index)
         index = layout.from_start(index, x.shape[dim])
         return keeps and layout.slice(g, x, dim, index, 1) or layout.select(g, x, dim, index)
       end
       return { slice_at = slice_at }
-    elseif not (size and length and length >= 1) then
+    elseif not (size and length >= 1) then
       refuse("its count of parts must be fixed")
     end
     g:spend("steps", size / length)

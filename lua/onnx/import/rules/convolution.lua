@@ -15,13 +15,13 @@ local rules = {}
 ---@field name string as in Torch7's fields: "T", "H" or "W"
 ---@field dim integer
 ---@field index integer in the attributes; 0 for the row that a sequence is given
----@field size onnx.Size of the input
+---@field size onnx.Extent of the input
 ---@field k integer
 ---@field step integer
 ---@field dilation integer
 ---@field span integer from the window's first element to its last
----@field before onnx.Size
----@field after onnx.Size
+---@field before onnx.Extent
+---@field after onnx.Extent
 
 ---@param g onnx.Builder
 ---@param x onnx.Value
@@ -40,7 +40,7 @@ end
 
 ---Divides the padding of "SAME_UPPER" or "SAME_LOWER" between the ends.
 ---@param axis onnx.Axis
----@param total onnx.Size
+---@param total onnx.Extent
 ---@param mode string
 local function share_padding(axis, total, mode)
   axis.before = mode == "SAME_UPPER" and sizes.divide(total, 2) or total - sizes.divide(total, 2)
@@ -81,7 +81,7 @@ local function axes_of(node, x, kernel)
 end
 
 ---@param axis onnx.Axis
----@return onnx.Size
+---@return onnx.Extent
 local function window_count(axis)
   return sizes.divide(axis.size + axis.before + axis.after - axis.span, axis.step) + 1
 end
@@ -194,7 +194,7 @@ local function pool(g, node, x, kind)
     end
     shape[axis.dim] = count
     local is_even = axis.before == axis.after
-      and tonumber(axis.before)
+      and type(axis.before) == "number"
       and 2 * axis.before <= axis.k
     is_plain = is_plain and is_even and not (rounds_up and axis.step > axis.k)
   end

@@ -13,11 +13,11 @@ local product, reshape, spliced = sizes.product, layout.reshape, layout.spliced
 local rules = {}
 
 ---A bound of a slice, brought within a range. Exporters write a huge number for "to the end".
----@param index onnx.Size
----@param size onnx.Size
+---@param index onnx.Extent
+---@param size onnx.Extent
 ---@param least integer
----@param most onnx.Size
----@return onnx.Size
+---@param most onnx.Extent
+---@return onnx.Extent
 local function clamped(index, size, least, most)
   if tonumber(index) and math.abs(index) >= 2 ^ 31 - 1 then return index > 0 and most or least end
   return sizes.min(sizes.max(layout.from_start(index, size), least), most)
@@ -82,7 +82,7 @@ end
 ---@param indices onnx.Value
 ---@return onnx.Value rows a matrix
 ---@return onnx.Value indices of rows, from 1
----@return onnx.Size[] shape of what the coordinates pick
+---@return onnx.Extent[] shape of what the coordinates pick
 local function as_rows(g, x, indices)
   local rank = #indices.shape
   local depth = tonumber(indices.shape[rank]) or refuse("its count of coordinates must be fixed")

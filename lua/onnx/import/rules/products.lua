@@ -127,7 +127,7 @@ end
 
 ---@param g onnx.Builder
 ---@param x onnx.Value
----@param heads? integer
+---@param heads integer for an input of three dimensions
 ---@return onnx.Value x as batch x heads x time x features
 local function by_heads(g, x, heads)
   if not (tonumber(x.shape[#x.shape]) and tonumber(#x.shape == 4 and x.shape[2] or heads)) then

@@ -109,6 +109,7 @@ function rules.TopK(g, node, x, k)
   local dim, count = layout.dim(node:int("axis", -1), #x.shape), g:numbers(k, "k")[1]
   local shape = layout.resized(x, dim, count)
   local both = {
+    type = x.type,
     vertex = g:add_vertex(nn.TopK(count, dim, not node:flag("largest", true)), { x }),
     shape = shape,
   }

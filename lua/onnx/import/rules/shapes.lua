@@ -28,9 +28,9 @@ function rules.Size(_, _, x)
 end
 
 ---The size that -1 stands for.
----@param from onnx.Size[]
----@param others onnx.Size[] the rest of the new shape
----@return onnx.Size
+---@param from onnx.Extent[]
+---@param others onnx.Extent[] the rest of the new shape
+---@return onnx.Extent
 local function remaining(from, others)
   local left, divisor = tablex.copy(from), 1
   for _, size in ipairs(others) do
