@@ -127,7 +127,7 @@ end
 
 local sh = { ["fine-tuning"] = write_texts }
 
-function sh.compatibility()
+function sh.onnx()
   torch.save("model.t7", require("nn").SpatialConvolution(3, 2, 3, 3))
 end
 
