@@ -18,6 +18,8 @@ examples.modules = {
     "nn.ContainerLayer('Slices', { dimension = 1, total = 2 })", "fractions(2, 3)",
   },
   ["nn.DAG"] = { "branching()", "matrix()" },
+  ["nn.Expand"] = { "nn.Expand({ 2, 1, 1 })", "matrix()" },
+  ["nn.FromZeroBased"] = { "nn.FromZeroBased({ 3 })", "matrix()" },
   ["nn.Gather"] = { "nn.Gather(2)", "{ matrix(), matrix():fill(2):long() }" },
   ["nn.LoRA"] = { "nn.LoRA(nn.Linear(4, 3), 2, 4)", "fractions(2, 4)" },
   ["nn.PackSequences"] = {
