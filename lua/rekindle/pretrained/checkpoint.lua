@@ -1,6 +1,7 @@
 ---A loaded checkpoint: a model, and what is needed to give it texts or images.
 local architecture = require("rekindle.pretrained.architecture")
 local config = require("rekindle.pretrained.config")
+local fields = require("rekindle.pretrained.tokenizer.fields")
 local generation = require("rekindle.pretrained.generation")
 local options = require("rekindle.options")
 local paths = require("paths")
@@ -97,12 +98,13 @@ end
 
 ---Runs of images that have one size.
 ---@param self pretrained.Checkpoint
+---@param caller string
 ---@param items any[]
 ---@param size? integer
 ---@return pretrained.Batches
-local function image_batches(self, items, size)
+local function image_batches(self, caller, items, size)
   local transform = self:transform()
-  local index, sample = 1, transform(items[1])
+  local index, sample = 1, fields.for_item(caller, 1, transform, items[1])
   return function()
     local samples, places = {}, {}
     while
@@ -113,7 +115,7 @@ local function image_batches(self, items, size)
       table.insert(samples, sample)
       table.insert(places, index)
       index = index + 1
-      sample = items[index] ~= nil and transform(items[index]) or nil
+      sample = index <= #items and fields.for_item(caller, index, transform, items[index]) or nil
     end
     if not places[1] then return nil end
     local batch = torch.cat(samples, 1):view(#samples, unpack(samples[1]:size():totable()))
@@ -132,16 +134,14 @@ local function text_batches(self, caller, items, size, limit)
   local tokenizer, lengths, order = tokenizer_of(self, caller), {}, {}
   limit = math.min(limit or tokenizer.maxLength or math.huge, self.maxLength or math.huge)
   limit = limit < math.huge and limit or nil
+  local cutting = { maxLength = limit }
   for i, item in ipairs(items) do
     local is_pair = type(item) == "table" and #item == 2
     for _, text in ipairs(is_pair and item or { item }) do
       options.expect(caller, "text " .. i, text, options.string)
     end
-    local ids = tokenizer:encode(
-      is_pair and item[1] or item,
-      is_pair and item[2] or nil,
-      { maxLength = limit }
-    )
+    local first, second = unpack(is_pair and item or { item })
+    local ids = fields.for_item(caller, i, tokenizer.encode, tokenizer, first, second, cutting)
     if not ids[1] then options.fail(caller, "text %d has no tokens", i) end
     lengths[i], order[i] = #ids, i
   end
@@ -169,7 +169,7 @@ local function list_of(caller, items)
     end, tablex.range(1, items:size(1)))
   end
   if type(items) == "string" or torch.isTensor(items) then return { items } end
-  options.expect(caller, "the input", items, config.list)
+  fields.expect_list(caller, "the input", items)
   return items[1] ~= nil and items or options.fail(caller, "the list is empty")
 end
 
@@ -201,14 +201,15 @@ function Checkpoint:embed(items, given)
   local base = self._head == "Model" and self.model or self.model:cut(nil, self._hidden)
   items = list_of("embed", items)
   if not steps then
-    return gather_rows(self, #items, image_batches(self, items, size), function(input)
+    return gather_rows(self, #items, image_batches(self, "embed", items, size), function(input)
       local features = base:forward(input)
       return features:dim() == 3 and features:select(2, 1) or features
     end)
   end
   local texts = {}
   for i, text in ipairs(items) do
-    texts[i] = sentences.prepare(steps, options.expect("embed", "text " .. i, text, options.string))
+    options.expect("embed", "text " .. i, text, options.string)
+    texts[i] = fields.for_item("embed", i, sentences.prepare, steps, text)
   end
   local batches = text_batches(self, "embed", texts, size, steps.max_length)
   return gather_rows(self, #texts, batches, function(input)
@@ -227,7 +228,7 @@ function Checkpoint:classify(items, given)
     options.fail("classify", message, tostring(self))
   end
   items = list_of("classify", items)
-  local batches = self._channels and image_batches(self, items, size)
+  local batches = self._channels and image_batches(self, "classify", items, size)
     or text_batches(self, "classify", items, size)
   return gather_rows(self, #items, batches, function(input)
     return self.model:forward(input)

@@ -233,6 +233,18 @@ describe("pretrained.load", function()
       fails("missing: encoder.layer.0.output.dense.bias", loaded.save, loaded, root .. "/saved")
     end)
 
+    it("names the item that is nil or unreadable", function()
+      local texts = pretrained.load(checkpoints.write("bert-classes", root))
+      local images = pretrained.load(checkpoints.write("resnet", root), { labels = { "a", "b" } })
+      local picture = checkpoints.picture()
+      for _, method in ipairs({ "embed", "classify" }) do
+        fails("item 2 of the input is nil", texts[method], texts, { "the", nil, "cat" })
+        fails("item 2 of the input is nil", images[method], images, { picture, nil, picture })
+        fails("item 2: the text is not valid UTF-8", texts[method], texts, { "the", "caf\233" })
+        fails("item 2: an image must hold", images[method], images, { picture, picture:float() })
+      end
+    end)
+
     it("saves batch normalisation's counters as PyTorch's scalars", function()
       pretrained
         .load(checkpoints.write("resnet", root), { labels = { "a" } })

@@ -224,6 +224,15 @@ describe("a tokenizer", function()
     assert.same({ 3, 10, 4 }, bert:encode("the"))
   end)
 
+  it("names the item of a list that is nil or not UTF-8", function()
+    files.refuses("item 2: the text is not valid", bert.encodeBatch, bert, { "the", "caf\233" })
+    files.refuses("item 2 of the texts is nil", bert.encodeBatch, bert, { "the", nil, "the" })
+    files.refuses("item 2 of the ids is nil", bert.decode, bert, { 10, nil, 10 })
+    local messages = { { role = "system", content = "a" }, nil, { role = "user", content = "b" } }
+    local given = { template = "{{ messages | length }}" }
+    files.refuses("item 2 of the messages is nil", bert.applyChatTemplate, bert, messages, given)
+  end)
+
   local function split_at(regex)
     return { type = "Split", pattern = { Regex = regex } }
   end

@@ -1,4 +1,5 @@
 ---Lays out a conversation by the model's chat template, with the variables that transformers gives.
+local fields = require("rekindle.pretrained.tokenizer.fields")
 local jinja = require("rekindle.pretrained.jinja")
 local json = require("cjson")
 local options = require("rekindle.options")
@@ -24,6 +25,7 @@ local function check_messages(messages)
   if type(messages) ~= "table" or messages[1] == nil then
     options.fail(CALLER, "expected a list of messages, each with a role and a content")
   end
+  fields.expect_list(CALLER, "the messages", messages)
   for i, message in ipairs(messages) do
     options.expect(CALLER, "message " .. i, message, options.table)
     options.expect(CALLER, "the role of message " .. i, message.role, options.string)

@@ -15,6 +15,29 @@ fields.list = options.kind("a list", function(value)
   return type(value) == "table" and (value[1] ~= nil or next(value) == nil)
 end)
 
+---Fails unless `value` is a list with no nil in it, at which `ipairs` would silently stop.
+---@param caller string
+---@param name string
+---@param value any
+function fields.expect_list(caller, name, value)
+  for i = 1, type(value) == "table" and table.maxn(value) or 0 do
+    if value[i] == nil then options.fail(caller, "item %d of %s is nil", i, name) end
+  end
+  options.expect(caller, name, value, fields.list)
+end
+
+---Calls `action` for one item of a list, so that an error says which.
+---@param caller string
+---@param index integer
+---@param action function
+---@param ... any
+---@return any result the first
+function fields.for_item(caller, index, action, ...)
+  local ok, result = pcall(action, ...)
+  if not ok then options.fail(caller, "item %d: %s", index, result) end
+  return result
+end
+
 fields.character = options.kind("one character", function(value)
   return type(value) == "string" and value:find("^.[\128-\191]*$")
 end)

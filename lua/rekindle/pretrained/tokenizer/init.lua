@@ -239,14 +239,14 @@ end
 ---@return pretrained.Batch
 function Tokenizer:encodeBatch(texts, given)
   given = options.read("encodeBatch", given, BATCH)
-  options.expect("encodeBatch", "the texts", texts, fields.list)
+  fields.expect_list("encodeBatch", "the texts", texts)
   if not texts[1] then options.fail("encodeBatch", "there are no texts") end
   local rows, width = {}, given.padTo or 1
   for i, item in ipairs(texts) do
     local text, pair = unpack(type(item) == "table" and #item == 2 and item or { item })
     local row = { typeIds = {}, sequences = {} }
-    row.ids =
-      assemble(self, (read_arguments("encodeBatch: item " .. i, text, pair, {})), given, row)
+    local parts = read_arguments("encodeBatch: item " .. i, text, pair, {})
+    row.ids = fields.for_item("encodeBatch", i, assemble, self, parts, given, row)
     if #row.ids > (given.padTo or math.huge) then
       options.fail(
         "encodeBatch",
@@ -300,7 +300,7 @@ end
 ---@return string text in UTF-8, with U+FFFD for an incomplete character
 function Tokenizer:decode(ids, given)
   local list = torch.isTensor(ids) and (ids --[[@as torch.Tensor]]):totable() or ids
-  options.expect("decode", "the ids", list, fields.list)
+  fields.expect_list("decode", "the ids", list)
   return decode(self, list, given == nil or options.read("decode", given, DECODE).skipSpecialTokens)
 end
 

@@ -15,7 +15,11 @@ text check_text(lua_State *L, int index) {
     const uint8_t *bytes = (const uint8_t *)luaL_checklstring(L, index, &length);
     if (length > LONGEST_TEXT) luaL_error(L, "the text is longer than 256 MB");
     const size_t valid = valid_length(bytes, length);
-    if (valid < length) luaL_error(L, "the text is not valid UTF-8 at byte %d", (int)valid + 1);
+    if (valid < length) {
+        /* luaL_error would put a line of this package before the message. */
+        lua_pushfstring(L, "the text is not valid UTF-8 at byte %d", (int)valid + 1);
+        lua_error(L);
+    }
     return (text){bytes, length};
 }
 
