@@ -20,6 +20,9 @@ torch.manualSeed(1)
 local tokenizer = pretrained.tokenizer(options.model)
 local texts =
   data.text(options.file, { tokenizer = tokenizer, text = options.text, target = options.target })
+if #texts.classes < 2 then
+  error(("every row of %s has the class '%s'"):format(options.file, texts.classes[1]), 0)
+end
 local train, validation = texts:split(0.8)
 local classifier = pretrained.load(options.model, { labels = texts.classes })
 

@@ -60,6 +60,7 @@ function lua.pretrained()
   package.path = paths.thisfile("../..") .. "/?.lua;" .. package.path
   local checkpoints = require("spec.support.checkpoints")
   os.rename(checkpoints.write("bert", "."), "my-model")
+  os.rename(checkpoints.write("bert-tokens", "."), "my-tagger")
   os.rename(checkpoints.write("llama", "."), "my-chat-model")
   utils.writefile("my-chat-model/chat_template.jinja", "{{ messages[0].content }}")
   os.rename(checkpoints.write("resnet-classes", "."), "my-image-model")

@@ -224,7 +224,8 @@ end
 function Checkpoint:classify(items, given)
   local size = options.read("classify", given, BATCHING).batchSize
   if self._head ~= architecture.classifier_of(architecture.family_of(self.config)) then
-    local message = "%s has no classifier of whole inputs; the option `labels` of load adds one"
+    local message = "%s has no classifier of whole inputs. Its own outputs, such as a class for "
+      .. "each token, come from model:forward; the option `labels` of load adds a new classifier"
     options.fail("classify", message, tostring(self))
   end
   items = list_of("classify", items)
@@ -260,6 +261,12 @@ end
 ---@param folder string
 function Checkpoint:save(folder)
   options.expect("save", "the folder", folder, options.string)
+  if self.model:findModules("nn.LoRA")[1] then
+    options.fail(
+      "save",
+      "the model has adapters: call lora.merge first, or lora.save for them alone"
+    )
+  end
   local outline = architecture.outline(self.config, #self.model:listModules())
   local ok, tensors = pcall(weights.export, self.model, outline.model, outline.family)
   if not ok then options.fail("save", "%s", tensors) end

@@ -18,6 +18,10 @@ require("rekindle.pretrained.checkpoint")
 ---@param labels string[]
 local function set_labels(given, labels)
   given.id2label, given.label2id, given.num_labels, given._num_labels = nil, nil, nil, nil
+  local place_of = tablex.index_map(labels)
+  for i, label in ipairs(labels) do
+    if place_of[label] ~= i then error(("labels has %q twice"):format(label), 0) end
+  end
   if architecture.is_timm(given) then
     given.num_classes, given.label_names, given.label_descriptions = #labels, labels, nil
     return
@@ -106,6 +110,9 @@ end
 ---@param chosen table the options of `pretrained.load`
 ---@return pretrained.Checkpoint
 return function(files, chosen)
+  if not files:find("config.json") and files:find("adapter_config.json") then
+    error("it is an adapter: load its base model, and give both to lora.load", 0)
+  end
   local given = config.without_nulls(files:json("config.json"))
   if chosen.labels then set_labels(given, tablex.copy(chosen.labels)) end
   -- A wrong setting is found here, before the weights are downloaded.

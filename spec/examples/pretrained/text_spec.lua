@@ -34,6 +34,15 @@ describe("examples/pretrained/", function()
     assert.same({ 2, 1 }, saved:classify({ "cat cat", "dog" }):argmax(2):view(-1):totable())
   end)
 
+  it("text_classifier.lua refuses a file of one class", function()
+    local path, model = folder .. "/reviews.csv", checkpoints.write("bert", folder)
+    files.write(path, "text,label\ncat,yes\ndog,yes\nbird,yes\n")
+    assert.matches(
+      "every row of .* has the class 'yes'",
+      run("text_classifier.lua", path, model, "")
+    )
+  end)
+
   for _, weights in ipairs({ "float", "bf16", "int8" }) do
     it("chat_lora.lua learns an answer, over weights in " .. weights, function()
       local model, path = checkpoints.write("llama", folder), folder .. "/chat.jsonl"

@@ -1,6 +1,7 @@
 local checkpoints = require("spec.support.checkpoints")
 local files = require("spec.support.files")
 local json = require("cjson")
+local lora = require("rekindle.lora")
 local nn = require("nn")
 local pretrained = require("rekindle.pretrained")
 local safetensors = require("safetensors")
@@ -182,6 +183,18 @@ describe("pretrained.load", function()
     safetensors.save(root .. "/model.safetensors", {})
     fails("resnetblur50 is not supported", pretrained.load, root)
     fails('weights must be "float" or', pretrained.load, root, { weights = "int4" })
+  end)
+
+  it("refuses two classes of one name", function()
+    local given = { labels = { "a", "b", "a" } }
+    fails('labels has "a" twice', pretrained.load, checkpoints.write("bert", root), given)
+  end)
+
+  it("says how to save and load a model that has adapters", function()
+    local adapted = lora.add(pretrained.load(checkpoints.write("llama", root)))
+    fails("call lora.merge first", adapted.save, adapted, root .. "/saved")
+    lora.save(adapted, root .. "/adapter")
+    fails("it is an adapter", pretrained.load, root .. "/adapter")
   end)
 
   it("names what is wrong with the weights", function()
