@@ -153,15 +153,16 @@ struct rk_layer {
     rk_input_types input_types;
     bool takes_list; /* of one or more tensors */
     bool is_criterion;
-    bool is_private;    /* only the library itself makes one */
+    bool is_private; /* only the library itself makes one */
+
+    /* The runner leaves these results unsized: the method calls rk_lend or rk_own on them. */
+    bool lends_output, lends_grad_input;
+
     int backward_reads; /* the values that must last until backward: RK_READS_ bits */
     rk_traits traits;
 
     /* Only for a layer that uses random numbers: whether it does with these settings. */
     bool (*draws)(const rk_call *call);
-
-    /* The runner leaves these results unsized: the method calls rk_lend or rk_own on them. */
-    bool lends_output, lends_grad_input;
 
     /* The shape rule, which also checks the settings. It reads only those and the shapes of the
      * inputs, target, parameters and state: there may be no data. */

@@ -500,9 +500,8 @@ end
 function passes.track_roots(package)
   for name, constructor in pairs(package) do
     local class = type(constructor) == "table" and classes.find(constructor.__typename)
-    local is_module = class and class.__is_repeatable and class.accGradParameters
-    if is_module and name ~= "Module" and not (class.__stateless or rawget(class, "__claims")) then
-      track_root(class)
+    if class and class.__is_repeatable and class.accGradParameters and name ~= "Module" then
+      if not (class.__stateless or rawget(class, "__claims")) then track_root(class) end
     end
   end
 end

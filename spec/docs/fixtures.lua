@@ -133,8 +133,6 @@ function sh.onnx()
   torch.save("model.t7", require("nn").SpatialConvolution(3, 2, 3, 3))
 end
 
-sh.onnx = sh.compatibility
-
 function sh.distributed()
   utils.writefile("train.lua", "assert(select(2, require('rekindle.distributed').init()) == 4)")
 end

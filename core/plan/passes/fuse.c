@@ -39,7 +39,7 @@ static bool may_wait(const rk_plan_node *norm, const rk_plan_node *until) {
 
 static bool is_fusible_norm(const rk_plan *plan, const rk_plan_node *node,
                             const rk_plan_node *relu) {
-    if (!rk_traits_of(node)->batch_norm_relu) return false;
+    if (!node || !rk_traits_of(node)->batch_norm_relu) return false;
     const rk_tensor *output = rk_output_of(plan, node);
     return rk_has_kernel(output, rk_kernel_batch_norm_relu) &&
            rk_operation_of(plan, node)->propagates &&

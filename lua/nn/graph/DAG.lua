@@ -53,9 +53,9 @@ end
 ---@param ... table|string modules, or the names of those that the DAG has
 ---@return nn.DAG self
 function DAG:connect(...)
-  local chain = { ... } --[[@as table[] ]]
+  local given, chain = { ... }, {}
   for i = 1, select("#", ...) do
-    chain[i] = module_for(self, chain[i], ("argument %d of connect"):format(i))
+    chain[i] = module_for(self, given[i], ("argument %d of connect"):format(i))
   end
   local previous
   for _, module in ipairs(chain) do

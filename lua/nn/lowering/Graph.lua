@@ -455,7 +455,7 @@ end
 
 ---@param self nn.Graph
 ---@param input any
----@param results any[]
+---@param results table a list with its length in `n`
 ---@return boolean
 local function replay(self, input, results)
   if not rebind(self, self.calls[1].input, input) then return false end

@@ -186,10 +186,12 @@ end
 ---@param ... rekindle.Transform|table<string|integer, rekindle.Transform>
 ---@return rekindle.Dataset
 function Dataset:map(...)
-  local source, transforms = self.source, { ... } --[[@as any[] ]]
+  local source, transforms = self.source, { ... }
   for i = 1, select("#", ...) do
     local what = "transform " .. i
-    if torch.type(transforms[i]) == "table" then transforms[i] = for_items(transforms[i], what) end
+    if torch.type(transforms[i]) == "table" then
+      transforms[i] = for_items(transforms[i] --[[@as table]], what)
+    end
     options.expect("dataset:map", what, transforms[i], options.callback)
   end
   local function get(index)

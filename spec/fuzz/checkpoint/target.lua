@@ -5,17 +5,9 @@
 package.preload["torch.native"] = nil
 
 local checkpoints = require("spec.support.checkpoints")
+local expect_own = require("spec.fuzz.expect_own")
 local files = require("spec.support.files")
 local pretrained = require("rekindle.pretrained")
-
-local LUA_ERRORS = { "attempt to", "bad argument", "assertion failed", "not enough memory" }
-
-local function expect_own(ok, result)
-  for _, words in ipairs(LUA_ERRORS) do
-    if not ok and result:find(words) then error(result, 0) end
-  end
-  return ok and result
-end
 
 local function use(loaded, folder)
   if loaded.tokenizer then

@@ -1,4 +1,5 @@
 -- What must hold for any chat template: it soon gives a text, or a message of the renderer's own.
+local expect_own = require("spec.fuzz.expect_own")
 local jinja = require("rekindle.pretrained.jinja")
 local variables = require("spec.rekindle.pretrained.templates").variables
 
@@ -7,5 +8,5 @@ return function(source)
     return jinja.compile(source)(variables)
   end)
   assert(type(text) == "string")
-  assert(ok or not (text:find("attempt to") or text:find("bad argument")), text)
+  expect_own(ok, text)
 end

@@ -1,6 +1,7 @@
 -- What must hold for any files: they are refused with a message of the reader's own, or they give a
 -- tokenizer whose ids do not depend on its cache, and whose offsets lie within the text.
 local Tokenizer = require("rekindle.pretrained.tokenizer")
+local expect_own = require("spec.fuzz.expect_own")
 
 local TEXT = "Aab  unaffable, b a <s>é\u{323}ﬁ 日本12\r\n😀[MASK] aaaa"
 
@@ -13,17 +14,6 @@ local function use(tokenizer)
     assert(offsets[1] >= 1 and offsets[2] <= #TEXT)
   end
   tokenizer:decode(found.ids)
-end
-
-local function expect_own(ok, message)
-  local is_lua_error = not ok
-    and (
-      message:find("attempt to")
-      or message:find("bad argument")
-      or message:find("assertion failed")
-    )
-  if is_lua_error then error(message, 0) end
-  return ok
 end
 
 return function(bytes)
