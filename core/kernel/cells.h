@@ -115,8 +115,10 @@ RK_INLINE bool takes_step(const cell_operands *p, int64_t row) {
 
 RK_INLINE void cell_skip(const cell_operands *p, int64_t row, int64_t j) {
     const int64_t i = row * p->units + j;
+    // NOLINTBEGIN(clang-analyzer-core.NullDereference): a task with a mask has both states
     p->h[i] = p->step_mask[row] == 0 ? p->h_before[i] : 0;
     p->c[i] = p->step_mask[row] == 0 ? p->c_before[i] : 0;
+    // NOLINTEND(clang-analyzer-core.NullDereference)
 }
 
 RK_INLINE void cell_skip_grad(const cell_operands *p, int64_t row, int64_t j) {
