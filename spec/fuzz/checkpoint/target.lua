@@ -7,6 +7,7 @@ package.preload["torch.native"] = nil
 local checkpoints = require("spec.support.checkpoints")
 local expect_own = require("spec.fuzz.expect_own")
 local files = require("spec.support.files")
+local in_folder = require("spec.fuzz.in_folder")
 local pretrained = require("rekindle.pretrained")
 
 local function use(loaded, folder)
@@ -21,10 +22,10 @@ return function(bytes)
   local name, file, text = bytes:match("^(%S+) (%S+)\n(.*)$")
   local case = name ~= "timm" and checkpoints.cases[name]
   if not (case and type(case.files[file]) == "string") then return end
-  local root = files.new_folder()
-  local folder = checkpoints.write(name, root)
-  files.write(folder .. "/" .. file, text)
-  local loaded = expect_own(pcall(pretrained.load, folder))
-  if loaded then use(loaded, root .. "/saved") end
-  files.remove_folder(root)
+  in_folder(function(root)
+    local folder = checkpoints.write(name, root)
+    files.write(folder .. "/" .. file, text)
+    local loaded = expect_own(pcall(pretrained.load, folder))
+    if loaded then use(loaded, root .. "/saved") end
+  end)
 end
