@@ -155,7 +155,7 @@ local function through_onnx(case)
     end, shapes, exported.shapes(larger))
   end
   -- A class that is patched would change the imported model too.
-  local imports = not (case.patched or mentions(case, { unpooling = "it needs MaxPool's indices" }))
+  local imports = not case.patched
   local in_runtime, imported = exported.run(model, shapes, input, imports)
   for route, outputs in pairs({ onnxruntime = in_runtime, ["onnx.load"] = imported }) do
     local gap = trees.gap(outputs, exported.tensors(want[1].output))

@@ -71,6 +71,11 @@ function models.images_of_any_size()
     { { "N", 4, "H", "W" } }
 end
 
+function models.unpooling()
+  local pooling = nn.SpatialMaxPooling(2, 2):ceil()
+  return chain(pooling, nn.Tanh(), nn.SpatialMaxUnpooling(pooling)), { { "N", 2, "H", "W" } }
+end
+
 function models.a_padded_batch()
   return all_of(
     nn.LayerNorm(8),

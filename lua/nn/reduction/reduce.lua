@@ -297,7 +297,8 @@ function TopK:__onnx(call)
   local graph, lines = call.graph, lines_of(self, call.input)
   local x, lengths = sequences.split(call.x, call.input)
   x = sequences.fill(graph, x, lines.x:dim(), lengths, self.smallest and math.huge or -math.huge)
-  local arguments = { export_rows(graph, x, lines), { self.k }, largest = self.smallest and 0 or 1 }
+  local k = graph:vector({ call.sized.k or self.k })
+  local arguments = { export_rows(graph, x, lines), k, largest = self.smallest and 0 or 1 }
   local best, indices = graph:add_with_indices("TopK", arguments)
   local results, remains = { best, graph:to_indices(indices) }, lines.remains and lengths
   for i, y in ipairs(results) do

@@ -6,6 +6,7 @@ local nn = require("nn")
 local refuse = require("onnx.import.refuse")
 local sizes = require("onnx.import.sizes")
 local tablex = require("pl.tablex")
+local tensors = require("onnx.import.tensors")
 
 ---@type onnx.Rules
 local rules = {}
@@ -225,9 +226,51 @@ local function pool(g, node, x, kind)
   return like_input(g, arithmetic.div(g, padded_pool(image, 0, 0), shares), x)
 end
 
+---Where the maximum of each window lies, counted through the whole of `x`.
+---@param g onnx.Builder
+---@param node onnx.Node
+---@param x onnx.Value
+---@param pooled onnx.Value
+---@return onnx.Value
+local function places_of_maxima(g, node, x, pooled)
+  local axes, windows, shape = axes_of(node, x), as_image(g, x), as_image(g, pooled).shape
+  local inner, taps = {}, 1
+  for i = #axes, 1, -1 do -- Each axis becomes two: across the windows, and within each.
+    local axis, count = axes[i], shape[axes[i].dim]
+    local starts = layout.reshape(g, layout.range(g, 0, count, axis.step), { count, 1 })
+    local picks = arithmetic.add(g, starts, layout.range(g, 0, axis.k, axis.dilation))
+    windows = layout.pad(g, windows, axis.dim, axis.before, axis.after + axis.step, nil, -math.huge)
+    windows, inner[i], taps = layout.gather(g, windows, axis.dim, picks), 2 * i + 2, taps * axis.k
+  end
+  local best = arithmetic.add(g, arithmetic.reduce(g, "argmax", windows, inner), -1)
+  local places = layout.reshape(
+    g,
+    layout.range(g, 0, shape[1] * shape[2]),
+    layout.spliced(tablex.new(#shape, 1), 1, 2, { shape[1], shape[2] })
+  )
+  for _, axis in ipairs(axes) do
+    taps = taps / axis.k
+    local tap = arithmetic.remainder(g, g:map(nn.Floor(), arithmetic.div(g, best, taps)), axis.k)
+    local count = shape[axis.dim]
+    local starts = layout.reshape(
+      g,
+      layout.range(g, 0 - axis.before, count, axis.step),
+      { count, unpack(tablex.new(#shape - axis.dim, 1)) }
+    )
+    local at = arithmetic.add(
+      g,
+      arithmetic.mul(g, arithmetic.cast(g, tap, tensors.INT64), axis.dilation),
+      starts
+    )
+    places = arithmetic.mul(g, places, Builder.scalar(axis.size, tensors.INT64))
+    places = arithmetic.add(g, arithmetic.max(g, at, 0), places) -- Padding ties with -inf.
+  end
+  return like_input(g, places, x)
+end
+
 function rules.MaxPool(g, node, x)
-  node:ignore("storage_order") -- It is for the indices, which are not given.
-  return pool(g, node, x, "MaxPooling")
+  local y, is_by_columns = pool(g, node, x, "MaxPooling"), node:flag("storage_order")
+  return y, node:is_read(2) and not is_by_columns and places_of_maxima(g, node, x, y) or nil
 end
 
 function rules.AveragePool(g, node, x)

@@ -106,13 +106,11 @@ end
 
 function rules.TopK(g, node, x, k)
   node:ignore("sorted")
-  local dim, count = layout.dim(node:int("axis", -1), #x.shape), g:numbers(k, "k")[1]
+  local dim, count = layout.dim(node:int("axis", -1), #x.shape), g:list(k)[1]
   local shape = layout.resized(x, dim, count)
-  local both = {
-    type = x.type,
-    vertex = g:add_vertex(nn.TopK(count, dim, not node:flag("largest", true)), { x }),
-    shape = shape,
-  }
+  local layer = nn.TopK(1, dim, not node:flag("largest", true))
+  local vertex = g:add_vertex(g:configure(layer, { x }, { k = count }))
+  local both = { type = x.type, vertex = vertex, shape = shape }
   return g:call(nn.SelectTable(1), { both }, shape, x.type),
     from_zero(g, g:call(nn.SelectTable(2), { both }, shape, x.type))
 end
