@@ -19,6 +19,7 @@ return {
   paths = "paths",
   ["rekindle.data"] = "",
   ["rekindle.distributed"] = "",
+  ["rekindle.lora"] = "",
   ["rekindle.pretrained"] = "",
   ["rekindle.pretrained.hub"] = "",
   ["rekindle.tensorboard"] = "",
