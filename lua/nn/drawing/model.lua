@@ -23,6 +23,8 @@ local function numbers_of(module)
   return numbers
 end
 
+local LONGEST_SETTINGS = 80
+
 ---What follows the type in a module's printed form, such as "3 -> 4", or else its first numbers.
 ---@param module table
 ---@param numbers string[]
@@ -33,7 +35,13 @@ local function settings_of(module, numbers)
   if not settings then
     return numbers[1] and table.concat(numbers, ", ", 1, math.min(#numbers, 3))
   end
-  settings = settings:gsub("%) ?%(", ", "):gsub("%) (%a)", ", %1"):gsub("[()]", "")
+  settings = settings:gsub("%) ?%(", ", "):gsub("%) (%a)", ", %1")
+  settings = settings:gsub("%b()", function(group)
+    return group:sub(2, -2) -- Inner parentheses belong to a formula.
+  end)
+  if #settings > LONGEST_SETTINGS then
+    settings = settings:sub(1, LONGEST_SETTINGS):gsub("%s*%S*$", "") .. " …"
+  end
   return (settings:gsub("%->", "→"):gsub("(%.%d%d-)0+%f[%D]", "%1"))
 end
 

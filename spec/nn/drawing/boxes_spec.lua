@@ -204,3 +204,18 @@ describe("saveDot with a shape", function()
     assert.matches("3x12", dot_of(net, { 3, 4 }))
   end)
 end)
+
+describe("the box of a layer with a formula", function()
+  local function drawn(formula)
+    return dot_of(nn.Sequential(nn.SizedBy(nn.Slice(1, 1), { last = formula })):toDAG())
+  end
+
+  it("keeps its parentheses, and cuts a long one short", function()
+    local formula = { "*", 2, { "+", { "size", 1, 2 }, 1 } }
+    assert.matches("last = (2 * (x1:size(2) + 1))", drawn(formula), 1, true)
+    for _ = 1, 4 do
+      formula = { "max", formula, formula }
+    end
+    assert.matches(" …", drawn(formula), 1, true)
+  end)
+end)
