@@ -129,6 +129,7 @@ with_python("onnx.load", function()
     local input = { ids = torch.LongTensor(2, 3):zero(), mask = torch.LongTensor(2, 4):zero() }
 
     files.refuses("expected N=2 x T=3 as mask, got 2x4", model.forward, model, input)
+    files.refuses("got 2x4", model.outputShape, model, { ids = { 2, 3 }, mask = { 2, 4 } })
   end)
 
   it("refuses an index that is out of range, or that a float would round", function()

@@ -14,7 +14,7 @@ local Module = torch.getmetatable("nn.Module")
 ---Shapes: `shape` -> the same
 ---@class nn.CheckShape: nn.Module
 local CheckShape = common.define("nn.CheckShape", {})
-CheckShape.__passes_input, CheckShape.__arguments = true, { kinds = { shape = "any" } }
+CheckShape.__arguments = { kinds = { shape = "any" } }
 
 ---@param shape table a list of sizes, or such lists by name for a table of tensors
 function CheckShape:__init(shape)
@@ -62,6 +62,11 @@ end
 function CheckShape:updateGradInput(_, gradOutput)
   self.gradInput = gradOutput
   return gradOutput
+end
+
+---@type onnx.Converter
+function CheckShape.__onnx(_, call)
+  return call.x
 end
 
 ---Converts whole numbers of any tensor type to the module's own. It fails on a finite one that is

@@ -178,7 +178,8 @@ function import.decode(bytes, path, settings)
   local default, random = torch.getdefaulttensortype(), torch.getRNGState()
   torch.setdefaulttensortype("torch.FloatTensor")
   local ok, dag, description = pcall(function()
-    local model = protobuf.decode(schemas.Model, bytes)
+    local is_read, model = pcall(protobuf.decode, schemas.Model, bytes)
+    if not is_read then refuse("it is cut off, damaged or not an ONNX file (%s)", model) end
     bytes = ""
     return convert(model, source, settings)
   end)
