@@ -14,6 +14,7 @@ local probes = {}
 ---@field graph onnx.Graph
 ---@field sizes table<string, integer> of each free size
 ---@field names table<integer, string> of the values of the pass, in the ONNX graph
+---@field searches? boolean in the first probe, whether a size depends on the input's values
 
 ---Many numbers divide the first two of these, and the others leave remainders.
 local LARGE = { 720, 1440, 1441, 1447 }
@@ -107,6 +108,12 @@ function probes.make(model, shapes)
     refusal = convert.refusal(model, module)
     if refusal then error(refusal, 0) end
   end
+  -- What a layer such as nn.NonZero finds is a free size too. No two of these counts are equal.
+  local searches, tries = 0, 0
+  local function count()
+    searches = searches + 1
+    return 60 * (6 + searches) + (tries % 3 == 0 and 1 or 0)
+  end
   local function try(row, large, size)
     local sizes, words = {}, {}
     for k, name in ipairs(names) do
@@ -115,7 +122,9 @@ function probes.make(model, shapes)
     end
     local caller = words[1] and "cannot convert the model for " .. table.concat(words, ", ")
     local given = with_sizes(shapes, sizes, #found % 2)
-    local ok, pass = pcall(shape_pass, caller or "onnx.export", model, given, { accept = accept })
+    tries = tries + 1
+    local how = { accept = accept, count = count }
+    local ok, pass = pcall(shape_pass, caller or "onnx.export", model, given, how)
     if refusal then error(refusal, 0) end
     failure = failure or not ok and pass
     found[#found + 1] = ok and { pass = pass, graph = Graph.new(), sizes = sizes, names = {} }
@@ -129,12 +138,16 @@ function probes.make(model, shapes)
   for _ = 1, names[1] and 0 or is_padded and 2 or 1 do
     try({})
   end
+  for _ = 1, searches > 0 and not names[1] and 2 or 0 do
+    try({})
+  end
   for _, rows in ipairs(SPARE) do
     for _, row in ipairs(each_varies(found, names) and {} or rows) do
       try(row)
     end
   end
-  return found[1] and each_varies(found, names) and found or error(failure, 0)
+  if found[1] then found[1].searches = searches > 0 end
+  return found[searches > 0 and 2 or 1] and each_varies(found, names) and found or error(failure, 0)
 end
 
 ---The pass for the smallest size that the model takes, from `least` to `most`.
@@ -143,11 +156,17 @@ end
 ---@param sizes_for fun(size: integer): table<string, integer>
 ---@param least integer
 ---@param most integer
+---@param count? integer of what each search finds; many by default
 ---@return nn.ShapePass?
 ---@return integer? size
-local function smallest_pass(model, shapes, sizes_for, least, most)
+local function smallest_pass(model, shapes, sizes_for, least, most, count)
+  local how = {}
+  function how.count()
+    return count or LARGE[1]
+  end
   for size = least, most do
-    local ok, pass = pcall(shape_pass, "onnx.export", model, with_sizes(shapes, sizes_for(size), 0))
+    local given = with_sizes(shapes, sizes_for(size), 0)
+    local ok, pass = pcall(shape_pass, "onnx.export", model, given, how)
     if ok then return pass, size end
   end
 end
@@ -157,6 +176,13 @@ end
 ---@param shapes table
 ---@param usual onnx.Probe which has been converted
 function probes.check_smallest(model, shapes, usual)
+  local single = usual.searches
+    and smallest_pass(model, shapes, function()
+      return usual.sizes
+    end, 1, 1, 1)
+  local dropper = single
+    and differs_when_smallest(model, usual.pass.graph, single.graph, function() end)
+  if dropper then convert.refuse(dropper, "it drops a dimension when one element is found") end
   for _, name in ipairs((free_sizes(shapes))) do
     local small, least = smallest_pass(model, shapes, function(size)
       return setmetatable({ [name] = size }, { __index = usual.sizes })

@@ -337,6 +337,19 @@ describe("ONNX export", function()
     end
   end)
 
+  in_runtime("leaves free how many elements a mask picks #onnxruntime", function()
+    local picked = chain(nn.MaskedSelect(), nn.View(-1, 1), nn.Linear(1, 2))
+    local found = chain(nn.SelectTable(1), nn.ReLU(), nn.NonZero())
+    local x = torch.Tensor({ { 1, -2, 3 }, { 4, 5, -6 } })
+    for _, shape in ipairs({ { "N", 3 }, { 2, 3 } }) do
+      local model = all_of(picked, found)
+      onnx.export(model, { shape, shape }, path)
+      assert.same({ "float", "output_1_size1", 2 }, compare(model, { x, x:lt(2) }).output_1)
+    end
+    local squeezed = chain(nn.NonZero(), nn.Squeeze())
+    files.refuses("when one element is found", onnx.export, squeezed, { 2, 3 }, path)
+  end)
+
   in_runtime("separates sequences by frames of zeros #onnxruntime", function()
     local x = torch.randn(6, 2, 3)
     x[3][1], x[5][2] = 0, 0
@@ -405,11 +418,11 @@ describe("ONNX export", function()
   it("names each layer that it cannot convert, and its place", function()
     local patched = nn.Tanh()
     patched.updateOutput = nn.Sigmoid.updateOutput
-    local model = chain(nn.Linear(2, 2), chain(nn.MaskedSelect()), patched)
+    local model = chain(nn.Linear(2, 2), chain(nn.SparseLinear(2, 2)), patched)
 
     assert.has_error(function()
       onnx.export(model, { 1, 2 }, path)
-    end, "cannot convert nn.MaskedSelect (model.modules[2].modules[1]), nn.Tanh (model.modules[3])")
+    end, "cannot convert nn.SparseLinear (model.modules[2].modules[1]), nn.Tanh (model.modules[3])")
     assert.is_nil(io.open(path))
   end)
 end)

@@ -76,6 +76,18 @@ function NonZero:__meta_forward()
   check.fail(self, "the size of the output depends on the values of the input")
 end
 
+---@param input torch.Tensor
+---@param count integer
+---@return integer[]
+function NonZero:__counted_sizes(input, count)
+  return { count, check.tensor(self, input):dim() }
+end
+
+---@type onnx.Converter
+function NonZero.__onnx(_, call)
+  return call.graph:to_indices(call.graph:permute(call.graph:add("NonZero", { call.x }), { 2, 1 }))
+end
+
 ---From `{x, indices, updates}` makes a copy of `x` with `scatter(dim, indices, updates)` applied.
 ---It is the inverse of nn.Gather. The indices must not name an element twice, unless it adds.
 ---Shapes: `{x, indices, the same}` -> that of `x`

@@ -79,6 +79,23 @@ function MaskedSelect:__meta_forward()
   check.fail(self, "the size of the output depends on the values of the mask")
 end
 
+---@param input torch.Tensor[]
+---@param count integer
+---@return integer[]
+function MaskedSelect:__counted_sizes(input, count)
+  local source, mask = operands(self, input)
+  check.that(self, mask:nElement() == source:nElement(), "a mask with as many elements", mask)
+  return { count }
+end
+
+---@type onnx.Converter
+function MaskedSelect.__onnx(_, call)
+  local graph = call.graph
+  local mask = graph:cast(graph:reshape(call.x[2], { -1 }), "BOOL")
+  local places = graph:reshape(graph:add("NonZero", { mask }), { -1 })
+  return graph:add("Gather", { graph:reshape(call.x[1], { -1 }), places })
+end
+
 ---Replaces each index in the input, a tensor or a number, with a vector that has a 1 there.
 ---Shapes: indices of `*` -> `* x outputSize`
 ---@class nn.OneHot: nn.Module

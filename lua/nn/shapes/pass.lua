@@ -18,6 +18,7 @@ local values = require("nn.values")
 ---@field output nn.Value
 ---@field sized {module: table, size: integer}[] the input sizes that were found
 ---@field accept? fun(module: table) may refuse a node's module before it runs
+---@field count? fun(): integer how many elements the next layer that searches its input finds
 
 ---@type nn.ShapePass the one that is running
 local current
@@ -111,7 +112,10 @@ local function evaluate(node, input)
     module.__rule = getmetatable(module).updateOutput
   end
   local before = native.shapes_operations()
-  local output = protect(module, (module.__rule or module.updateOutput)(module, input))
+  local output = current.count
+      and module.__counted_sizes
+      and meta.of_shape(module:__counted_sizes(input, current.count()))
+    or protect(module, (module.__rule or module.updateOutput)(module, input))
   node.operations = native.shapes_operations() - before
   -- New views, since a module that is used twice resizes its output in the second call.
   return values.map_tensors(output, function(tensor)
@@ -145,15 +149,16 @@ end
 ---@param caller string for messages
 ---@param model table
 ---@param shape nn.Shape
----@param options? { inherited: boolean?, accept: fun(module: table)? } `inherited` looks past a
----rule that the model declares itself
+---@param options? { inherited: boolean?, accept: function?, count: function? } `inherited` looks
+---past a rule that the model declares itself; the others are fields of the pass
 ---@return nn.ShapePass
 return function(caller, model, shape, options)
   local graph = Graph.new({ is_static = true, lowering = lowering, evaluate = evaluate })
-  local pass = { graph = graph, sized = {}, accept = options and options.accept }
+  options = options or {}
+  local pass = { graph = graph, sized = {}, accept = options.accept, count = options.count }
   local outer, random = current, torch.getRNGState()
   current = pass
-  local ok, message = pcall(fill, pass, model, shape, options and options.inherited)
+  local ok, message = pcall(fill, pass, model, shape, options.inherited)
   current = outer
   torch.setRNGState(random)
   if not ok then
