@@ -37,7 +37,7 @@ local overrides = require("nn.overrides")
 ---@field __compile nn.compile.Rule for a C layer whose passes are wrapped in Lua
 ---@field __meta_forward fun(self: any, input: any, forward: function): any runs on meta tensors
 ---@field __output_sizes fun(self: any, input: any): integer[] for a forward that reads values
----@field __counted_sizes fun(self: any, input: any, count: integer): integer[] if it finds so many
+---@field __probe_sizes fun(self: any, input: any, count: function): integer[] in an export's probes
 ---@field __diag_hessian fun(self: any, input: any): torch.Tensor of a criterion, for nn.hessian
 ---@field __couplings nn.Coupling[] how one sample depends on the others in its batch
 ---@field __after_local_forward fun(self: any, world: table) agrees with the other ranks again

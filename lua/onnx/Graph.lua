@@ -14,6 +14,8 @@ local wire = require("onnx.wire")
 ---@field integers table<string, string?> the integers from which a value of floats was cast
 ---@field too_large table<string, true?> the indices that floats cannot hold
 ---@field notes table<any, any> what one rule leaves for a later one
+---@field scans integer how many loops it has
+---@field inner table<integer, true?> the positions of the nodes that are in a loop
 local Graph = {}
 Graph.__index = Graph
 
@@ -27,6 +29,7 @@ Graph.__index = Graph
 function Graph.new()
   local graph = { nodes = {}, constants = {}, log = {}, readers = {}, weights = {} }
   graph.integers, graph.too_large, graph.notes = {}, {}, {}
+  graph.scans, graph.inner = 0, {}
   return setmetatable(graph, Graph)
 end
 
@@ -121,6 +124,27 @@ function Graph:add_with_indices(op, arguments)
   local name = op .. "_" .. #self.nodes + 1
   self:add_named(op, arguments, { name, name .. "_indices" })
   return name, name .. "_indices"
+end
+
+---Adds a loop over the first axis of `x`, and gives the state after each step.
+---@param x string
+---@param state string
+---@param advance fun(step: string, state: string): string adds the nodes that give the next state
+---@return string
+function Graph:scan(x, state, advance)
+  local first, body = #self.nodes + 1, {}
+  self.scans = self.scans + 1
+  local name = "Scan_" .. self.scans
+  local inputs = { name .. "_state", name .. "_step" }
+  local after = advance(inputs[2], inputs[1])
+  local outputs = { self:add("Identity", { after }), self:add("Identity", { after }) }
+  for i = first, #self.nodes do
+    body[#body + 1] = not self.inner[i] and self.nodes[i] or nil
+    self.inner[i] = true
+  end
+  local arguments = { state, x, num_scan_inputs = 1, body = wire.body(body, inputs, outputs) }
+  self:add_named("Scan", arguments, { name .. "_last", name })
+  return name
 end
 
 -- Layout

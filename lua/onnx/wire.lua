@@ -3,6 +3,7 @@ local protobuf = require("rekindle.protobuf")
 local replace = require("torch.file.replace")
 local schemas = require("onnx.schemas")
 local sorted_keys = require("torch.support.sorted_keys")
+local tablex = require("pl.tablex")
 
 local Model, Node = schemas.Model, schemas.Node
 
@@ -14,22 +15,23 @@ local EXTERNAL = 1 -- a value of data_location
 ---the file, since shape inference reads them.
 local PAGE, LEAST_EXTERNAL = 4096, 1024
 
-local ATTRIBUTE_TYPES = { f = 1, i = 2, s = 3, ints = 7 }
+local ATTRIBUTE_TYPES = { f = 1, i = 2, s = 3, g = 5, ints = 7 }
 
 local wire = { FLOAT = 1, INT32 = 6, INT64 = 7, BOOL = 9, DOUBLE = 11 }
 
 ---@param name string
----@param value any a whole number, a list of them, a string, or { real = number }
+---@param value any a whole number, a list of them, a string, { real = number }, or a body
 ---@return table
 local function attribute(name, value)
   local field = type(value) == "number" and "i"
     or type(value) == "string" and "s"
     or value.real and "f"
+    or value.graph and "g"
     or "ints"
   return {
     name = name,
     type = ATTRIBUTE_TYPES[field],
-    [field] = field == "f" and value.real or value,
+    [field] = field == "f" and value.real or field == "g" and value.graph or value,
   }
 end
 
@@ -61,14 +63,29 @@ function wire.value_info(name, sizes, element)
   return { name = name, type = { tensor_type = { elem_type = element, shape = { dim = dims } } } }
 end
 
+---The graph of a loop, as an attribute. Its inputs and outputs are floats of any shape.
+---@param nodes table[]
+---@param inputs string[]
+---@param outputs string[]
+---@return { graph: string }
+function wire.body(nodes, inputs, outputs)
+  local function declare(name)
+    return { name = name, type = { tensor_type = { elem_type = wire.FLOAT } } }
+  end
+  local graph = { name = "body", node = nodes }
+  graph.input, graph.output = tablex.imap(declare, inputs), tablex.imap(declare, outputs)
+  return { graph = protobuf.encode(schemas.Graph, graph) }
+end
+
 ---@param graph onnx.Graph
 ---@param inputs table[]
 ---@param outputs table[]
 ---@return table
 function wire.model(graph, inputs, outputs)
-  local constants, opset = {}, OPSET
-  for _, node in ipairs(graph.nodes) do
+  local nodes, constants, opset = {}, {}, OPSET
+  for i, node in ipairs(graph.nodes) do
     opset = math.max(opset, NEWER_OPERATORS[node.op_type] or OPSET)
+    nodes[#nodes + 1] = not graph.inner[i] and node or nil
   end
   for i, constant in ipairs(graph.constants) do
     constants[i] = {
@@ -84,7 +101,7 @@ function wire.model(graph, inputs, outputs)
     opset_import = { { version = opset } },
     graph = {
       name = "model",
-      node = graph.nodes,
+      node = nodes,
       initializer = constants,
       input = inputs,
       output = outputs,

@@ -71,6 +71,13 @@ function models.images_of_any_size()
     { { "N", 4, "H", "W" } }
 end
 
+function models.scans()
+  local function scan()
+    return nn.Scan(chain(nn.JoinTable(2), nn.Linear(5, 2), nn.LayerNorm(2), nn.Tanh()))
+  end
+  return all_of(scan(), scan()), { { "T", "N", 3 }, { "N", 2 } }
+end
+
 function models.unpooling()
   local pooling = nn.SpatialMaxPooling(2, 2):ceil()
   return chain(pooling, nn.Tanh(), nn.SpatialMaxUnpooling(pooling)), { { "N", 2, "H", "W" } }

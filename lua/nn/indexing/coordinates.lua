@@ -77,10 +77,10 @@ function NonZero:__meta_forward()
 end
 
 ---@param input torch.Tensor
----@param count integer
+---@param count fun(): integer
 ---@return integer[]
-function NonZero:__counted_sizes(input, count)
-  return { count, check.tensor(self, input):dim() }
+function NonZero:__probe_sizes(input, count)
+  return { count(), check.tensor(self, input):dim() }
 end
 
 ---@type onnx.Converter

@@ -80,12 +80,12 @@ function MaskedSelect:__meta_forward()
 end
 
 ---@param input torch.Tensor[]
----@param count integer
+---@param count fun(): integer
 ---@return integer[]
-function MaskedSelect:__counted_sizes(input, count)
+function MaskedSelect:__probe_sizes(input, count)
   local source, mask = operands(self, input)
   check.that(self, mask:nElement() == source:nElement(), "a mask with as many elements", mask)
-  return { count }
+  return { count() }
 end
 
 ---@type onnx.Converter

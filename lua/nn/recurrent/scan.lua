@@ -36,6 +36,22 @@ function Scan:updateOutput(input)
   return self.output
 end
 
+---An export converts one step.
+---@param input torch.Tensor[]
+---@return integer[]
+function Scan:__probe_sizes(input)
+  local x, state = unpack(check.list(self, input, nil, 2))
+  local states = Scan.updateOutput(self, { check.tensor(self, x):narrow(1, 1, 1), state })
+  return { x:size(1), unpack(states:size():totable(), 2) }
+end
+
+---@type onnx.Converter
+function Scan.__onnx(_, call)
+  return call.graph:scan(call.x[1], call.x[2], function(step, state)
+    return (call.inner({ step, state }))
+  end)
+end
+
 ---Goes back through the steps, and returns the gradient of the input.
 ---@param self nn.Scan
 ---@param input torch.Tensor[]

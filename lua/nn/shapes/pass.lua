@@ -113,8 +113,8 @@ local function evaluate(node, input)
   end
   local before = native.shapes_operations()
   local output = current.count
-      and module.__counted_sizes
-      and meta.of_shape(module:__counted_sizes(input, current.count()))
+      and module.__probe_sizes
+      and meta.of_shape(module:__probe_sizes(input, current.count))
     or protect(module, (module.__rule or module.updateOutput)(module, input))
   node.operations = native.shapes_operations() - before
   -- New views, since a module that is used twice resizes its output in the second call.

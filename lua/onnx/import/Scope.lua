@@ -1,11 +1,13 @@
 ---Imports the nodes of a graph, of a branch or a loop's body, or of a function.
 local Node = require("onnx.import.Node")
 local fuse = require("onnx.import.fusions")
+local layout = require("onnx.import.layout")
 local protobuf = require("rekindle.protobuf")
 local refuse = require("onnx.import.refuse")
 local rules = require("onnx.import.rules")
 local schemas = require("onnx.schemas")
 local sorted_keys = require("torch.support.sorted_keys")
+local tablex = require("pl.tablex")
 local weights = require("onnx.import.weights")
 
 ---What all the scopes of one import share.
@@ -270,13 +272,23 @@ end
 ---@param node onnx.Node
 ---@param key string
 ---@param arguments onnx.Value[]
+---@param builder? onnx.Builder of a DAG of its own, in which case it can read only constants
 ---@return onnx.Value[] outputs
-function Scope:run_inner(node, key, arguments)
+function Scope:run_inner(node, key, arguments, builder)
   local graph = node:graph(key) and graph_in(self.import, node.attributes[key])
-  local scope, inputs = Scope.new(self.import, self), {}
+  local import = builder and tablex.update(tablex.copy(self.import), { builder = builder })
+  local scope, inputs = Scope.new(import or self.import, self), {}
   self.import.builder:spend("steps", 1 + (#graph.input + #graph.output) / 8)
   scope.arguments, scope.prefix = self.arguments, self.prefix
-  setmetatable(scope.values, { __index = self.values })
+  local function constant(_, name)
+    local value = self.values[name]
+    if not value then return value end
+    if not value.tensor or value.is_learned and not value.initializer then
+      refuse("its body reads %q, which is not constant", name)
+    end
+    return layout.alias(value, value.shape, nil, value.tensor)
+  end
+  setmetatable(scope.values, { __index = builder and constant or self.values })
   for i, input in ipairs(graph.input) do
     inputs[input.name] = arguments[i]
   end

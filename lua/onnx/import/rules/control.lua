@@ -1,8 +1,10 @@
----Branches, loops and lists of tensors. All are resolved as the file is read, so a condition, a
----count of steps or a position must be constant.
+---Branches, loops and lists of tensors. All but Scan are resolved as the file is read, so a
+---condition, a count of steps or a position must be constant.
 local Builder = require("onnx.import.Builder")
 local layout = require("onnx.import.layout")
+local nn = require("nn")
 local refuse = require("onnx.import.refuse")
+local sizes = require("onnx.import.sizes")
 local tensors = require("onnx.import.tensors")
 
 ---@type onnx.Rules
@@ -35,6 +37,29 @@ function rules.Loop(g, node)
     state[count + i] = layout.stack(g, values, 1)
   end
   return { results = state }
+end
+
+---The body becomes the cell of an nn.Scan.
+function rules.Scan(g, node, state, x)
+  if g.opset < 9 or node:int("num_scan_inputs") ~= 1 or not x then
+    refuse("it must have one state and one sequence")
+  end
+  local cell, inputs, vertices, inner_sizes = Builder.new(g.opset, g.budget), {}, {}, {}
+  cell.is_double = g.is_double
+  for i, outer in ipairs({ x, state }) do
+    vertices[i] = cell:add_vertex(nn.Identity(), {})
+    local input = { shape = {}, type = outer.type, vertex = vertices[i] }
+    for dim, size in ipairs(i == 1 and layout.resized(x, 1) or state.shape) do
+      inner_sizes[size] = inner_sizes[size] or tonumber(size) or sizes.dimension(input, dim)
+      input.shape[dim] = inner_sizes[size]
+    end
+    inputs[i] = input.shape[1] and input or refuse("its steps and its state must not be scalars")
+  end
+  local results = node.scope:run_inner(node, "body", { inputs[2], inputs[1] }, cell)
+  local module = nn.Scan(cell:finish(vertices, { results[1] }))
+  local shape = { x.shape[1], unpack(state.shape) }
+  local states = g:call(module, { x, state }, shape, state.type, { cost = math.huge })
+  return layout.select(g, states, 1, x.shape[1] - 1), results[2] == results[1] and states or nil
 end
 
 -- A sequence is `{ items = list }`. The slices along a free size can only be taken one by one.
