@@ -146,6 +146,9 @@ function probes.make(model, shapes)
       try(row)
     end
   end
+  if failure and searches > 0 then
+    failure = "cannot convert the model for every count of elements that it may find: " .. failure
+  end
   if found[1] then found[1].searches = searches > 0 end
   return found[searches > 0 and 2 or 1] and each_varies(found, names) and found or error(failure, 0)
 end

@@ -353,6 +353,8 @@ describe("ONNX export", function()
       onnx.export(model, { shape, shape }, path)
       assert.same({ "float", "output_1_size1", 2 }, compare(model, { x, x:lt(2) }).output_1)
     end
+    local counted = chain(nn.MaskedSelect(), nn.Linear(2, 1))
+    files.refuses("for every count", onnx.export, counted, { { 3 }, { 3 } }, path)
     local squeezed = chain(nn.NonZero(), nn.Squeeze())
     files.refuses("when one element is found", onnx.export, squeezed, { 2, 3 }, path)
   end)
