@@ -96,8 +96,8 @@ local function states_for(call, parts)
     state.groupStates[i] = state.groupStates[i] or { first = part.first }
     fits = fits and state.groupStates[i].first == part.first
   end
-  return fits and assert(state.groupStates)
-    or call:fail("the state is of other parameterGroups: start a new one")
+  if not fits then call:fail("the state is of other parameterGroups: start a new one") end
+  return state.groupStates
 end
 
 ---Evaluates the objective once, and steps each part with its own settings.
