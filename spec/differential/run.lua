@@ -76,4 +76,4 @@ end
 
 exported.stop()
 if rank == 1 then io.write(("%d models, %d failures\n"):format(count, failures)) end
-os.exit(failures == 0 and count > 0 and 0 or 1)
+os.exit(failures == 0 and count > 0 and 0 or 1, true)

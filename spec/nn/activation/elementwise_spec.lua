@@ -21,6 +21,8 @@ for name, class in require("pl.tablex").sort(nn) do
 
       it("has a second derivative", function()
         local layer, x, step = build(), torch.Tensor({ 0.3, 0.8, 2.5 }), 1e-5
+        local y = layer:forward(x)
+        if y:ne(y):any() then x:div(4) end -- into the domain of asin and acos
         local apply, ones = autograd.functionalize(build()), torch.ones(3)
         local gradient = autograd(function(input)
           return torch.sum(apply(input))
