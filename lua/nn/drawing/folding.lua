@@ -6,6 +6,7 @@
 ---the same `identity` also have the same settings, and names that differ only in their digits.
 local Picture = require("nn.drawing.Picture")
 local bit = require("bit")
+local tablex = require("pl.tablex")
 
 -- These bound the searches, which keeps the time linear in the size of the model.
 local MOST_BRANCHES, LARGEST_BLOCK, LONGEST_PERIOD, DEEPEST_BLOCKS = 30, 64, 200, 32
@@ -274,6 +275,24 @@ end
 ---@field readers table<integer, integer> how many edges leave each item
 ---@field is_too_large table<integer, boolean?> its block, and so any around it, is past the limit
 
+---Whether an item at which branches meet only feeds a chain of joins from the side, as a mask feeds
+---each layer of a transformer. Those joins make a repeat, and not blocks within blocks.
+---@param search nn.drawing.Search
+---@param fork integer|nn.drawing.Item
+---@param members integer[] those between it and the last join
+---@return boolean
+local function is_side_input(search, fork, members)
+  local joins, last = 0, members[1]
+  local following = search.items[last + 1]
+  local goes_on = following and following.identity == search.items[last].identity
+  for _, member in ipairs(goes_on and { last, last + 1 } or members) do
+    local sources = search.wiring[member]
+    if sources[2] and tablex.find(sources, fork) then joins = joins + 1 end
+  end
+  -- The readers of an item outside the group are not counted.
+  return joins > 1 and (search.readers[fork] or math.huge) > 2
+end
+
 ---Walks back from an item, always at the latest of the items that it has reached, until all its
 ---branches meet. An item that is also read from elsewhere stays outside, as a side input.
 ---@param search nn.drawing.Search
@@ -281,6 +300,7 @@ end
 ---@return integer[]? positions of the block, last first
 local function block_ending_at(search, join)
   local reached, branches, edges, members, all = {}, {}, {}, { join }, 0
+  local has_other_input = false
   local function reach(source, bits)
     if not branches[source] then reached[#reached + 1] = source end
     branches[source], edges[source] = bit.bor(branches[source] or 0, bits), (edges[source] or 0) + 1
@@ -296,7 +316,10 @@ local function block_ending_at(search, join)
       if type(source) == "number" and (type(rival) == "table" or source > rival) then latest = i end
     end
     local source = table.remove(reached, latest)
-    if branches[source] == all then return members[2] and members or nil end
+    if branches[source] == all then
+      local is_chain = (reached[1] or has_other_input) and is_side_input(search, source, members)
+      return members[2] and not is_chain and members or nil
+    end
     if edges[source] == search.readers[source] then
       search.is_too_large[join] = search.is_too_large[source]
       if search.is_too_large[join] then return nil end
@@ -304,6 +327,8 @@ local function block_ending_at(search, join)
       for _, earlier in ipairs(search.wiring[source]) do
         reach(earlier, branches[source])
       end
+    else
+      has_other_input = true
     end
   end
   search.is_too_large[join] = #members == LARGEST_BLOCK

@@ -35,7 +35,7 @@ local function settings_of(module, numbers)
   if not settings then
     return numbers[1] and table.concat(numbers, ", ", 1, math.min(#numbers, 3))
   end
-  settings = settings:gsub("%) ?%(", ", "):gsub("%) (%a)", ", %1")
+  settings = settings:gsub("%) ?%(", ", "):gsub("(%b()) (%a)", "%1, %2")
   settings = settings:gsub("%b()", function(group)
     return group:sub(2, -2) -- Inner parentheses belong to a formula.
   end)

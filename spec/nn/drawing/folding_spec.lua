@@ -101,6 +101,21 @@ describe("folding", function()
     end
   end)
 
+  it("folds layers that all read one side input, as a transformer's read its mask", function()
+    local net, first, mask, last = nn.DAG(), linear(), nn.Identity(), nn.CAddTable()
+    net:connect(first, last):connect(mask, linear(), last) -- as positions are counted from a mask
+    for i = 1, 24 do
+      local layer = nn.Sequential(nn.CMulTable(), nn.Linear(2, 2, false), nn.Tanh())
+        :setName("layer" .. i)
+      net:connect(last, layer):connect(mask, layer)
+      last = layer
+    end
+    local dot = dot_of(net:setInput({ x = first, mask = mask }):setOutput(last))
+    assert.same({ "x24" }, badges_of(dot))
+    assert.equal(1, count(dot, "[^(]2 → 2, without bias"))
+    assert_fits(dot)
+  end)
+
   it("tells apart settings that a module does not print", function()
     local net = stack(30, function(i)
       return nn.MulConstant(i <= 12 and 2 or 3)
