@@ -71,6 +71,15 @@ function models.images_of_any_size()
     { { "N", 4, "H", "W" } }
 end
 
+function models.full_convolutions_given_a_size()
+  return all_of(
+    nn.SpatialFullConvolution(2, 3, 3, 4, 2, 3, 1, 0),
+    nn.SpatialFullConvolution(2, 1, 2, 2, 4, 1),
+    nn.VolumetricFullConvolution(4, 2, 2, 3, 3, 2, 3, 2, 0, 1, 1)
+  ),
+    { { 4, 2, "H", "W" }, { 3, "T", "S" } }
+end
+
 function models.scans()
   local function scan()
     return nn.Scan(chain(nn.JoinTable(2), nn.Linear(5, 2), nn.LayerNorm(2), nn.Tanh()))
@@ -312,6 +321,39 @@ describe("ONNX export", function()
     end)
   end
 
+  in_runtime("takes sparse samples in each form #onnxruntime", function()
+    local model = nn.SparseLinear(5, 3)
+    local batch = torch.Tensor({ { { 5, 0.5 }, { 1, -2 } }, { { 2, 3 }, { 0, 0 } } })
+    model.bias:uniform()
+    for shapes, input in pairs({
+      [{ "K", 2 }] = batch[1],
+      [{ "N", "K", 2 }] = batch,
+      [{ { "K", 2 }, { "L", 2 } }] = { batch[1], batch[2]:narrow(1, 1, 1) },
+    }) do
+      onnx.export(model, shapes, path)
+      compare(model, input)
+    end
+  end)
+
+  in_runtime("takes keys and values in each form #onnxruntime", function()
+    local keys, values = torch.LongTensor({ 0, 4, 2, 4 }), torch.Tensor({ 0.5, -3, 0, 1 })
+    for _, normalize in ipairs({ false, true }) do
+      local model = nn.IndexLinear(5, 3, false, 1, nil, torch.randn(3), normalize)
+      model.weight:uniform()[3][1] = 0
+      for shapes, input in pairs({
+        [{ { "K" }, { "K" } }] = { keys, values },
+        [{ { { "K" }, { 2 } }, { { "K" }, { 2 } } }] = {
+          { keys, keys:narrow(1, 2, 2) },
+          { values, values:narrow(1, 1, 2) },
+        },
+        [{ { "K" }, { "K" }, { "N" } }] = { keys, values, torch.LongTensor({ 0, 1, 0, 3, 0 }) },
+      }) do
+        onnx.export(model, shapes, path)
+        compare(model, input)
+      end
+    end
+  end)
+
   in_runtime("takes word indices as integers, or as floats on request #onnxruntime", function()
     local model, words =
       chain(nn.Narrow(2, 2, -1), nn.LookupTable(9, 3)), torch.Tensor({ { 4, 1, 9 } })
@@ -427,11 +469,11 @@ describe("ONNX export", function()
   it("names each layer that it cannot convert, and its place", function()
     local patched = nn.Tanh()
     patched.updateOutput = nn.Sigmoid.updateOutput
-    local model = chain(nn.Linear(2, 2), chain(nn.SparseLinear(2, 2)), patched)
+    local model = chain(nn.Linear(2, 2), chain(nn.Module()), patched)
 
     assert.has_error(function()
       onnx.export(model, { 1, 2 }, path)
-    end, "cannot convert nn.SparseLinear (model.modules[2].modules[1]), nn.Tanh (model.modules[3])")
+    end, "cannot convert nn.Module (model.modules[2].modules[1]), nn.Tanh (model.modules[3])")
     assert.is_nil(io.open(path))
   end)
 end)

@@ -126,6 +126,28 @@ local function takes_target_size(class, axes)
     return to.graph:is_tensor(input) and compiled.emit(self, to, input)
   end
 
+  local export_plain = class.__onnx
+
+  ---ONNX fixes the adjustments. So the file has the largest, and crops what the target leaves over.
+  ---@type onnx.Converter
+  function class:__onnx(call)
+    if torch.isTensor(call.input) then return export_plain(self, call) end
+    local graph, widest = call.graph, setmetatable({}, { __index = self })
+    for _, axis in ipairs(axes) do
+      widest["adj" .. axis] = self["d" .. axis] - 1
+    end
+    local first = setmetatable({ x = call.x[1], input = call.input[1] }, { __index = call })
+    local y = export_plain(widest, first)
+    for a, axis in ipairs(axes) do
+      local step, margin = self["d" .. axis], 2 * self["pad" .. axis] - self["k" .. axis]
+      local reach = graph:add("Add", { graph:sizes(call.x[2], -a), { margin % step } })
+      local least = graph:add("Sub", { graph:sizes(y, -a), { step - 1 } })
+      local size = graph:add("Add", { least, graph:add("Mod", { reach, { step } }) })
+      y = graph:add("Slice", { y, { 0 }, size, { -a } })
+    end
+    return y
+  end
+
   function class:updateOutput(input)
     if type(input) ~= "table" then return forward(self, input) end
     check.that(

@@ -1,5 +1,4 @@
 ---What the ONNX converters of layers over sequences, images and volumes share.
-local torch = require("torch")
 
 local export = {}
 
@@ -31,7 +30,6 @@ end
 function export.batched(converter)
   return function(module, call)
     local graph, x = call.graph, call.x
-    if not torch.isTensor(call.input) then error("it is given the size of its output", 0) end
     local temporal = module.kW and not module.kH
     local single = call.input:dim() == (temporal and 2 or module.kT and 4 or 3)
     if single then x = graph:add("Unsqueeze", { x, { 0 } }) end

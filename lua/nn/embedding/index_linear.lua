@@ -246,3 +246,60 @@ function IndexLinear:__output_sizes(input)
   if sizes then return { sizes:nElement(), self.outputSize } end
   return torch.isTensor(keys) and { self.outputSize } or { #keys, self.outputSize }
 end
+
+---What each entry adds to the output of its sample, in an ONNX graph.
+---@param self nn.IndexLinear
+---@param graph onnx.Graph
+---@param keys string
+---@param values string
+---@return string terms entries x outputs
+local function export_terms(self, graph, keys, values)
+  local indices = graph:from_indices(keys, self.weight:size(1) - self.offset - 1)
+  indices = graph:add("Add", { graph:add("Reshape", { indices, { -1 } }), { self.offset + 1 } })
+  local rows = graph:add("Gather", { self.weight, indices })
+  values = graph:unsqueeze(values, 1)
+  if self.normalize > 0 then
+    local largest = graph:slice(rows, 1, LARGEST, LARGEST)
+    local divisors = graph:add("Max", { graph:add("Abs", { values }), largest })
+    divisors = graph:add("Where", { graph:add("Equal", { divisors, 0 }), 1, divisors })
+    values = graph:add("Div", { values, divisors })
+    values = graph:add("Add", { values, graph:slice(rows, 1, SHIFT, SHIFT) })
+    rows = graph:slice(rows, 1, SHIFT + 1, -1)
+  end
+  return graph:add("Mul", { rows, values })
+end
+
+---Adds up the terms of samples that lie end to end, in an ONNX graph.
+---@param graph onnx.Graph
+---@param terms string entries x outputs
+---@param sizes string how many entries each sample has
+---@return string sums samples x outputs
+local function export_sums(graph, terms, sizes)
+  local function filled(value, shape)
+    return graph:add("Expand", { value, shape })
+  end
+  local count, axis = graph:sizes(sizes, 0), { int = 0 }
+  -- An entry's sample is the number of samples that end at or before it.
+  local ends = graph:add("CumSum", { graph:cast(sizes, "INT64"), axis })
+  local marks = filled({ 0 }, graph:add("Add", { graph:sizes(terms, 0), { 1 } }))
+  marks = graph:add("ScatterElements", { marks, ends, filled({ 1 }, count), reduction = "add" })
+  local samples = graph:slice(graph:add("CumSum", { marks, axis }), 0, 1, -2)
+  samples = filled(graph:unsqueeze(samples, 1), graph:add("Shape", { terms }))
+  local zeros = filled(0, graph:vector({ count, graph:sizes(terms, 1) }))
+  return graph:add("ScatterElements", { zeros, samples, terms, reduction = "add" })
+end
+
+---@type onnx.Converter
+function IndexLinear:__onnx(call)
+  local graph, keys, values, sizes = call.graph, unpack(call.x)
+  if type(keys) == "string" then
+    keys, values = { keys }, { values }
+  end
+  local parts = { axis = 0 }
+  for i = 1, #keys do
+    local terms = export_terms(self, graph, keys[i], values[i])
+    parts[i] = sizes and terms or graph:reduce("ReduceSum", terms, { 0 }, not is_single(call.input))
+  end
+  local joined = parts[2] and graph:add("Concat", parts) or parts[1]
+  return graph:add("Add", { sizes and export_sums(graph, joined, sizes) or joined, self.bias })
+end

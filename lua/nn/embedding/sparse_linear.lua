@@ -162,3 +162,22 @@ function SparseLinear:__output_sizes(input)
   if not torch.isTensor(input) then return { #input, outputs } end
   return input:dim() == 3 and { input:size(1), outputs } or { outputs }
 end
+
+---@type onnx.Converter
+function SparseLinear:__onnx(call)
+  local graph = call.graph
+  if self.weight:size(2) > 2 ^ 24 then error("floats cannot number its features", 0) end
+  local function product(entries)
+    -- Padding may have a feature below 1.
+    local keys = graph:add("Max", { graph:select(entries, 2, -1, 1), 1 })
+    local rows = graph:add("Gather", { self.weight:t(), graph:from_indices(keys) })
+    local terms = graph:add("Mul", { rows, graph:slice(entries, -1, 2, 2) })
+    return graph:add("Add", { graph:reduce("ReduceSum", terms, { -2 }), self.bias })
+  end
+  if torch.isTensor(call.input) then return product(call.x) end
+  local samples = { axis = 0 }
+  for i, entries in ipairs(call.x) do
+    samples[i] = graph:unsqueeze(product(entries), 0)
+  end
+  return graph:add("Concat", samples)
+end
