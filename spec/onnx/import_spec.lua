@@ -115,6 +115,18 @@ with_python("onnx.load", function()
     assert.equal(7, model:forward(torch.FloatTensor(2, 2, 5, 5):fill(1)):size(2))
   end)
 
+  it("keeps the digits of asinh for tiny and huge numbers, and its gradient at 0", function()
+    local model = onnx.load(case_named("asinh").path)
+    local x = torch.FloatTensor({ 1e-20, -1e-5, -1e30, 0, math.huge })
+    local y = model:forward(x)
+
+    for i, expected in ipairs({ 1e-20, -1e-5, -math.log(2e30) }) do
+      assert.near(1, y[i] / expected, 1e-6)
+    end
+    assert.same({ 0, math.huge }, { y[4], y[5] })
+    assert.equal(1, model:backward(x, torch.FloatTensor(5):fill(1))[4])
+  end)
+
   it("keeps a weight tied that two nodes use, one of them transposed", function()
     assert.equal(5 * 3, onnx.load(case_named("tied").path):getParameters():nElement())
   end)

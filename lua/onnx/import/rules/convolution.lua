@@ -265,12 +265,45 @@ local function places_of_maxima(g, node, x, pooled)
     places = arithmetic.mul(g, places, Builder.scalar(axis.size, tensors.INT64))
     places = arithmetic.add(g, arithmetic.max(g, at, 0), places) -- Padding ties with -inf.
   end
-  return like_input(g, places, x)
+  places = like_input(g, places, x)
+  places.pooled_shape = x.shape
+  return places
 end
 
 function rules.MaxPool(g, node, x)
   local y, is_by_columns = pool(g, node, x, "MaxPooling"), node:flag("storage_order")
   return y, node:is_read(2) and not is_by_columns and places_of_maxima(g, node, x, y) or nil
+end
+
+---Given an output shape, ONNX Runtime counts the indices through it, and ONNX's reference through
+---the shape that the window implies. So those must be equal, unless a MaxPool settles the matter.
+function rules.MaxUnpool(g, node, x, indices, output_shape)
+  local axes, mode = axes_of(node, x)
+  local implied, overlaps = { x.shape[1], x.shape[2] }, false
+  for _, axis in ipairs(axes) do
+    local size = (axis.size - 1) * axis.step + axis.span - axis.before - axis.after
+    implied[#implied + 1] = axis.index > 0 and size or nil
+    overlaps = overlaps or axis.span > axis.step
+  end
+  local shape = g:list(output_shape) or implied
+  if mode or not layout.equal(indices.shape, x.shape) then
+    refuse("its padding or its indices do not fit its input")
+  elseif not (layout.equal(shape, implied) or layout.equal(shape, indices.pooled_shape or {})) then
+    refuse("its output shape is neither the one that its window implies nor a MaxPool's input's")
+  end
+  local total, count = { sizes.product(shape) }, { sizes.product(x.shape) }
+  local places = layout.from_one(g, layout.reshape(g, indices, count), total)
+  local function scatter(values, adds)
+    local zeros = layout.expand(g, Builder.scalar(0, values.type), total)
+    return g:call(nn.Scatter(1, adds), { zeros, places, values }, total)
+  end
+  local values = layout.reshape(g, x, count)
+  if overlaps then -- Of the values for one place, only the one that stays may get a gradient.
+    local order = layout.range(g, 0, count[1])
+    local stays = arithmetic.eq(g, layout.pick(g, scatter(order), 1, places), order)
+    values = arithmetic.where(g, stays, values, Builder.scalar(0, x.type))
+  end
+  return layout.reshape(g, scatter(values, overlaps), shape)
 end
 
 function rules.AveragePool(g, node, x)

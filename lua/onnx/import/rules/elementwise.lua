@@ -6,6 +6,8 @@ local nn = require("nn")
 local sizes = require("onnx.import.sizes")
 local tensors = require("onnx.import.tensors")
 
+local add, mul = arithmetic.add, arithmetic.mul
+
 ---@type onnx.Rules
 local rules = {}
 
@@ -80,6 +82,50 @@ function rules.Round(g, _, x)
   local goes_up =
     arithmetic.where(g, arithmetic.eq(g, rest, 0.5), is_odd, arithmetic.gt(g, rest, 0.5))
   return arithmetic.add(g, below, goes_up)
+end
+
+---`log(1 + x)`, plus what rounding that sum loses of a small `x`.
+---@param g onnx.Builder
+---@param x onnx.Value
+---@return onnx.Value
+local function log1p(g, x)
+  local small = g:map(nn.Clamp(-0.5, 1), x)
+  local sum = add(g, small, 1)
+  local lost = arithmetic.sub(g, small, add(g, sum, -1))
+  return add(g, g:map(nn.Log(), add(g, x, 1)), arithmetic.div(g, lost, sum))
+end
+
+---Above this, asinh and acosh are `log(2 * x)` to the last bit of a double.
+local LARGE = 2 ^ 30
+
+---Splits `x` so that its square cannot overflow.
+---@param g onnx.Builder
+---@param x onnx.Value
+---@return onnx.Value capped at most LARGE
+---@return onnx.Value rest `log(x / capped)`
+local function cap(g, x)
+  local is_large, large = arithmetic.gt(g, x, LARGE), Builder.scalar(LARGE, x.type)
+  local ratio = mul(g, arithmetic.where(g, is_large, x, large), 1 / LARGE)
+  return arithmetic.where(g, is_large, large, x), g:map(nn.Log(), ratio)
+end
+
+function rules.Asinh(g, _, x)
+  -- The sign of 0 is 1 here, which keeps the gradient there.
+  local sign = add(g, mul(g, arithmetic.cast(g, arithmetic.lt(g, x, 0), x.type), -2), 1)
+  local size, rest = cap(g, mul(g, x, sign))
+  local square = g:map(nn.Square(), size)
+  local excess = arithmetic.div(g, square, add(g, g:map(nn.Sqrt(1), square), 1))
+  return mul(g, add(g, log1p(g, add(g, size, excess)), rest), sign)
+end
+
+function rules.Acosh(g, _, x)
+  local capped, rest = cap(g, x)
+  local root = mul(g, g:map(nn.Sqrt(-1), capped), g:map(nn.Sqrt(1), capped))
+  return add(g, log1p(g, add(g, add(g, capped, -1), root)), rest)
+end
+
+function rules.Atanh(g, _, x)
+  return mul(g, arithmetic.sub(g, log1p(g, x), log1p(g, mul(g, x, -1))), 0.5)
 end
 
 function rules.Not(g, _, x)
