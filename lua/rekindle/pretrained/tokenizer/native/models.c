@@ -230,6 +230,47 @@ static bool merge_in_windows(pipeline *owner, text word, size_t count, size_t wi
     return true;
 }
 
+/* The rank of the merge of two tokens above the token that it makes, or all ones. */
+static inline uint64_t ranked_merge(const model *bpe, uint32_t left, uint32_t right) {
+    const entry *merge = map_find(&bpe->merges, left, right);
+    return merge ? (uint64_t)merge->value << 32 | merge->id : UINT64_MAX;
+}
+
+enum { SHORT_WORD = 32 };
+
+/* Emits the tokens of a short word, where a scan finds each merge faster than a heap does. */
+static void merge_by_scanning(pipeline *owner, text word, uint32_t count) {
+    const model *bpe = &owner->model;
+    symbol *symbols = owner->scratch.data;
+    uint64_t merges[SHORT_WORD];
+    for (uint32_t i = 0; i < count; i++) {
+        symbols[i].previous = i - 1, symbols[i].next = i + 1;
+        merges[i] =
+            i + 1 < count ? ranked_merge(bpe, symbols[i].id, symbols[i + 1].id) : UINT64_MAX;
+    }
+    while (true) {
+        uint64_t least = UINT64_MAX; /* a rank above an index */
+        for (uint32_t i = 0; i < count; i++) {
+            const uint64_t item = merges[i] >> 32 << 32 | i;
+            least = item < least ? item : least;
+        }
+        if (least >> 32 == NONE) break;
+        const uint32_t at = (uint32_t)least;
+        symbol *left = &symbols[at];
+        const symbol *right = &symbols[left->next];
+        left->id = (uint32_t)merges[at];
+        merges[at] = merges[left->next] = UINT64_MAX;
+        left->end = right->end, left->next = right->next;
+        if (at > 0)
+            merges[left->previous] = ranked_merge(bpe, symbols[left->previous].id, left->id);
+        if (left->next == count) continue;
+        symbols[left->next].previous = at;
+        merges[at] = ranked_merge(bpe, left->id, symbols[left->next].id);
+    }
+    for (uint32_t at = 0; at < count; at = symbols[at].next)
+        emit(owner, symbols[at].id, word, symbols[at].start, symbols[at].end);
+}
+
 static void byte_pairs(step *self, text word) {
     enum { FIRST_WIDTH = 256 };
     pipeline *owner = self->owner;
@@ -239,6 +280,10 @@ static void byte_pairs(step *self, text word) {
         return;
     }
     const size_t count = first_symbols(owner, word), before = owner->count;
+    if (count <= SHORT_WORD) {
+        merge_by_scanning(owner, word, count);
+        return;
+    }
     for (size_t width = FIRST_WIDTH; !merge_in_windows(owner, word, count, width); width *= 4)
         owner->count = before;
 }

@@ -160,6 +160,21 @@ static inline size_t contraction_length(text rest) {
                                                                                                 : 0;
 }
 
+/* Moves past ASCII letters, eight bytes at a time, so that a word's end costs no mispredicted
+ * branch. It may stop early in the text's last seven bytes. */
+static inline size_t skip_ascii_letters(text input, size_t at) {
+    _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the first byte is the lowest");
+    const uint64_t ones = 0x0101010101010101, tops = 0x80 * ones;
+    for (uint64_t eight = 0; at + sizeof eight <= input.length; at += sizeof eight) {
+        memcpy(&eight, input.bytes + at, sizeof eight);
+        const uint64_t lower = (eight | 0x20 * ones) & ~tops;
+        const uint64_t from_a = lower + (0x80 - 'a') * ones, past_z = lower + (0x7F - 'z') * ones;
+        const uint64_t others = (eight | ~from_a | past_z) & tops;
+        if (others) return at + __builtin_ctzll(others) / 8;
+    }
+    return at;
+}
+
 /* GPT-2's pieces: contractions; runs of letters, of numbers or of other signs, each with any one
  * space before it; and runs of white space, less their last character if more text follows. */
 static void split_as_gpt2(step *self, text input) {
@@ -169,6 +184,7 @@ static void split_as_gpt2(step *self, text input) {
         if (end == start) {
             if (input.bytes[end] == ' ' && end + 1 < input.length) end++;
             const uint32_t kind = classes_of(next_character(input.bytes, &end)) & KIND;
+            if (kind == LETTER) end = skip_ascii_letters(input, end);
             for (size_t next = end; end < input.length; end = next)
                 if ((classes_of(next_character(input.bytes, &next)) & KIND) != kind) break;
             if (kind == SPACE && end < input.length) {
@@ -269,7 +285,10 @@ static inline bool recall(pipeline *owner, const uint32_t *record, text word) {
     const size_t count = record[0] & UINT16_MAX, first = owner->count;
     const uint32_t *known = record + 1 + (word.length + 3) / 4;
     uint32_t *ids = reserve(owner, &owner->ids, (first + count) * sizeof *ids);
-    for (size_t i = 0; i < count; i++) ids[first + i] = known[i];
+    if (count == 1) /* as most words are, and the loop costs more to enter */
+        ids[first] = known[0];
+    else
+        for (size_t i = 0; i < count; i++) ids[first + i] = known[i];
     owner->count += count;
     return true;
 }
