@@ -1,6 +1,5 @@
 #include "characters.h"
 
-#include <string.h>
 #include <unicode/uchar.h>
 
 /* Hugging Face finds the controls and accents that BERT removes in tables of this Unicode version,
@@ -82,20 +81,37 @@ uint32_t classify(uint32_t character) {
     return classes;
 }
 
+enum { BLOCK = 32, LOOK_BACK = 3 };
+
+/* Whether each byte of a block may follow the three before it in UTF-8. It has no branches, so
+ * the compiler checks many bytes at once. */
+static bool continues_validly(const uint8_t *block) {
+    uint8_t faults = 0;
+    for (int i = 0; i < BLOCK; i++) {
+        const uint8_t byte = block[i], last = block[i - 1];
+        const uint8_t must_trail = (last >= 0xC0) | (block[i - 2] >= 0xE0) | (block[i - 3] >= 0xF0);
+        faults |= must_trail ^ ((byte & 0xC0) == 0x80);
+        /* Overlong forms, surrogates, and numbers past U+10FFFF. */
+        faults |= ((byte & 0xFE) == 0xC0) | ((last == 0xE0) & (byte < 0xA0)) |
+                  ((last == 0xF0) & (byte < 0x90));
+        faults |= (last == 0xED) & (byte >= 0xA0);
+        faults |= (byte >= 0xF5) | ((last == 0xF4) & (byte >= 0x90));
+    }
+    return !faults;
+}
+
 size_t valid_length(const uint8_t *bytes, size_t length) {
+    bool has_tried_blocks = false;
     for (size_t at = 0; at < length;) {
-        uint64_t eight = ~0ULL;
-        if (length - at >= sizeof eight) memcpy(&eight, bytes + at, sizeof eight);
-        if (!(eight & 0x8080808080808080)) {
-            at += sizeof eight;
-            continue;
+        if (at >= LOOK_BACK && !has_tried_blocks) {
+            has_tried_blocks = true;
+            while (length - at >= BLOCK && continues_validly(bytes + at)) at += BLOCK;
+            U8_BACK_1_UNSAFE(bytes, at); /* a block may end inside a character */
         }
-        for (const size_t stop = at + sizeof eight; at < stop && at < length;) {
-            const size_t start = at;
-            UChar32 character = 0;
-            U8_NEXT(bytes, at, length, character);
-            if (character < 0) return start;
-        }
+        const size_t start = at;
+        UChar32 character = 0;
+        U8_NEXT(bytes, at, length, character);
+        if (character < 0) return start;
     }
     return length;
 }
