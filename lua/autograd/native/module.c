@@ -171,7 +171,7 @@ static int stamp(lua_State *L) {
     return 1;
 }
 
-/* For the FFI, so that LuaJIT compiles a loop over elements. It is NaN for anything but a index
+/* For the FFI, so that LuaJIT compiles a loop over elements. It is NaN for anything but an index
  * from 1 up in a vector, and the caller then uses brackets. */
 static double element_of(const rkl_handle *handle, double index) {
     const rk_tensor *x = handle->kind == &rkl_tensor ? handle->object : NULL;

@@ -184,22 +184,17 @@ typedef struct stamps {
     bool is_read;
 } stamps;
 
-static void mix(uint64_t *hash, uint64_t number) {
-    *hash = (*hash ^ number) * UINT64_C(0x9E3779B97F4A7C15);
-    *hash ^= *hash >> 32;
-}
-
 static void stamp_tensor(lua_State *L, const rk_tensor *tensor, void *context) {
     (void)L;
     stamps *found = context;
     if (!tensor->storage) return;
-    mix(&found->place, (uintptr_t)tensor->storage);
-    mix(&found->place, (uint64_t)tensor->offset);
+    rk_stamp_mix(&found->place, (uintptr_t)tensor->storage);
+    rk_stamp_mix(&found->place, (uint64_t)tensor->offset);
     for (int d = 0; d < tensor->ndim; d++) {
-        mix(&found->place, (uint64_t)tensor->size[d]);
-        mix(&found->place, (uint64_t)tensor->stride[d]);
+        rk_stamp_mix(&found->place, (uint64_t)tensor->size[d]);
+        rk_stamp_mix(&found->place, (uint64_t)tensor->stride[d]);
     }
-    mix(&found->version, rk_storage_version(tensor->storage));
+    rk_stamp_mix(&found->version, rk_storage_version(tensor->storage));
     found->is_read |= rk_tensor_is_kept(tensor) && rk_count(tensor) == tensor->storage->size;
 }
 
