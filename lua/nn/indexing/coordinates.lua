@@ -18,10 +18,7 @@ FromZeroBased.updateGradInput = common.no_gradient
 ---@param sizes integer[] of the dimensions that are indexed
 function FromZeroBased:__init(sizes)
   Module.__init(self)
-  self.sizes = {}
-  for i, size in ipairs(check.list(self, sizes, "the sizes", 1)) do
-    self.sizes[i] = common.whole(self, "a size", size, 1)
-  end
+  self.sizes = common.size_list(self, sizes)
 end
 
 ---@param input torch.Tensor

@@ -51,10 +51,7 @@ local Expand = common.define("nn.Expand", { "sizes" })
 ---@param sizes integer[]
 function Expand:__init(sizes)
   Module.__init(self)
-  self.sizes = {}
-  for i, size in ipairs(check.list(self, sizes, "the sizes", 1)) do
-    self.sizes[i] = common.whole(self, "a size", size, 1)
-  end
+  self.sizes = common.size_list(self, sizes)
 end
 
 ---@param input torch.Tensor

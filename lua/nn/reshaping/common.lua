@@ -20,6 +20,18 @@ function common.whole(module, name, value, least)
   return check.that(module, holds, expected .. name, value)
 end
 
+---A copy of a list of one or more sizes.
+---@param module table
+---@param sizes any
+---@return integer[]
+function common.size_list(module, sizes)
+  local list = {}
+  for i, size in ipairs(check.list(module, sizes, "the sizes", 1)) do
+    list[i] = common.whole(module, "a size", size, 1)
+  end
+  return list
+end
+
 ---One dimension or a list of them, as a list.
 ---@param module table
 ---@param dims any
