@@ -1,6 +1,7 @@
 -- Small tools for the specs of modules.
 local assert = require("luassert")
 local nn = require("nn")
+local torch = require("torch")
 local values = require("nn.values")
 
 local modules = {}
@@ -23,6 +24,23 @@ function modules.linear(rows)
   layer.weight:copy(layer.weight.new(rows))
   layer.bias:zero()
   return layer
+end
+
+-- A tensor of these sizes that holds 1, 2, 3 and so on.
+function modules.counted(...)
+  local tensor = torch.Tensor(...)
+  return tensor:copy(torch.range(1, tensor:nElement()))
+end
+
+-- A module's output, as nested lists.
+function modules.result(module, input)
+  return module:forward(input):totable()
+end
+
+-- Asserts that two tensors have the same sizes, and elements within 1e-6.
+function modules.close(expected, actual)
+  assert.same(expected:size():totable(), actual:size():totable())
+  assert.near(0, (expected - actual):abs():max(), 1e-6)
 end
 
 -- Asserts that `action` raises an error in which each of the texts occurs.

@@ -1,10 +1,7 @@
 local nn = require("nn")
 local torch = require("torch")
 
-local function close(expected, actual)
-  assert.same(expected:size():totable(), actual:size():totable())
-  assert.near(0, (expected - actual):abs():max(), 1e-6)
-end
+local close = require("spec.support.modules").close
 
 before_each(function()
   torch.manualSeed(1)

@@ -1,14 +1,7 @@
+local modules = require("spec.support.modules")
 local nn = require("nn")
-local torch = require("torch")
 
-local function counted(...)
-  local tensor = torch.Tensor(...)
-  return tensor:copy(torch.range(1, tensor:nElement()))
-end
-
-local function result(module, input)
-  return module:forward(input):totable()
-end
+local counted, result = modules.counted, modules.result
 
 describe("the slicing layers", function()
   it("pick slices", function()

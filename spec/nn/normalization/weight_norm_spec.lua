@@ -3,10 +3,7 @@ local torch = require("torch")
 
 local T = torch.Tensor
 
-local function close(expected, actual)
-  assert.same(expected:size():totable(), actual:size():totable())
-  assert.near(0, (expected - actual):abs():max(), 1e-6)
-end
+local close = require("spec.support.modules").close
 
 before_each(function()
   torch.manualSeed(1)

@@ -4,14 +4,7 @@ local torch = require("torch")
 
 local refuses = modules.refuses
 
-local function counted(...)
-  local tensor = torch.Tensor(...)
-  return tensor:copy(torch.range(1, tensor:nElement()))
-end
-
-local function result(module, input)
-  return module:forward(input):totable()
-end
+local counted, result = modules.counted, modules.result
 
 describe("the reshaping layers", function()
   it("regroup dimensions in row-major order", function()
